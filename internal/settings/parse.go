@@ -1,0 +1,141 @@
+package settings
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"reflect"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Resolve takes each setting from its field in config if that is not zero, else from environ, else from its
+// default. config is a gex.Config or a Values.
+func Resolve(config any, environ []string) (Values, error) {
+	var values Values
+	var problems []error
+	for _, s := range Table {
+		field := reflect.ValueOf(&values).Elem().FieldByName(s.Field)
+		if given := reflect.ValueOf(config).FieldByName(s.Field); !given.IsZero() {
+			field.Set(given)
+			if err := s.validate(field); err != nil {
+				problems = append(problems, fmt.Errorf("Config.%s is %v: %w", s.Field, given, err))
+			}
+			continue
+		}
+		text := lookup(environ, s.Name)
+		if text == "" {
+			text = s.Default
+		}
+		if text == "" {
+			continue
+		}
+		err := parseInto(field, text)
+		if err == nil {
+			err = s.validate(field)
+		}
+		if err != nil {
+			problems = append(problems, fmt.Errorf("%s=%q: %w", s.Name, text, err))
+		}
+	}
+	return values, errors.Join(problems...)
+}
+
+// Unknown returns a warning for each GEX_* variable in environ that means nothing.
+func Unknown(environ []string) []string {
+	var known, warnings []string
+	for _, s := range Table {
+		known = append(known, s.Name)
+	}
+	for _, entry := range environ {
+		name, _, _ := strings.Cut(entry, "=")
+		if strings.HasPrefix(name, "GEX_") && !slices.Contains(known, name) && !slices.Contains(launcherVariables, name) {
+			warnings = append(warnings,
+				fmt.Sprintf("unknown setting %s has no effect; the settings are %s", name, strings.Join(known, ", ")))
+		}
+	}
+	return warnings
+}
+
+// ParseSize reads a count of bytes with an optional binary suffix: K, M or G, alone or followed by B or iB.
+func ParseSize(text string) (int, error) {
+	digits, shift := strings.ToUpper(strings.TrimSpace(text)), 0
+	for i, unit := range []string{"K", "M", "G"} {
+		for _, suffix := range []string{unit, unit + "B", unit + "IB"} {
+			if rest, ok := strings.CutSuffix(digits, suffix); ok && shift == 0 {
+				digits, shift = rest, 10*(i+1)
+			}
+		}
+	}
+	n, err := strconv.Atoi(digits)
+	if errors.Is(err, strconv.ErrRange) || n > math.MaxInt>>shift {
+		return 0, errors.New("the size is too large")
+	}
+	if err != nil || n < 0 {
+		return 0, errors.New("want a size such as 4096, 64K, 1M or 2G")
+	}
+	return n << shift, nil
+}
+
+func lookup(environ []string, name string) string {
+	for _, entry := range slices.Backward(environ) {
+		if value, ok := strings.CutPrefix(entry, name+"="); ok {
+			return strings.TrimSpace(value)
+		}
+	}
+	return ""
+}
+
+func parseInto(field reflect.Value, text string) (err error) {
+	switch p := field.Addr().Interface().(type) {
+	case *string:
+		*p = text
+	case *int:
+		*p, err = ParseSize(text)
+	case *time.Duration:
+		if *p, err = time.ParseDuration(text); err != nil {
+			err = errors.New("want a duration with a unit, such as 500ms, 30s or 2m")
+		}
+	case *bool:
+		if *p, err = strconv.ParseBool(text); err != nil {
+			err = errors.New("want 1 or 0")
+		}
+	}
+	return err
+}
+
+func (s Setting) validate(field reflect.Value) error {
+	if s.check == nil {
+		return nil
+	}
+	return s.check(field.Interface())
+}
+
+func oneOf(choices ...string) func(any) error {
+	return func(value any) error {
+		if s, _ := value.(string); !slices.Contains(choices, s) {
+			return fmt.Errorf("want one of %s", strings.Join(choices, ", "))
+		}
+		return nil
+	}
+}
+
+func atLeast(least time.Duration) func(any) error {
+	return func(value any) error {
+		if d, _ := value.(time.Duration); d < least {
+			return fmt.Errorf("want at least %v", least)
+		}
+		return nil
+	}
+}
+
+func powerOfTwo(least, most int) func(any) error {
+	return func(value any) error {
+		if n, _ := value.(int); n < least || n > most || n&(n-1) != 0 {
+			return fmt.Errorf("want a power of two from %d to %d", least, most)
+		}
+		return nil
+	}
+}

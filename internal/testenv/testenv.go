@@ -1,0 +1,92 @@
+// Package testenv finds the tools and builds the programs that the project's tests run.
+package testenv
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path"
+	"path/filepath"
+	"runtime/debug"
+	"sync"
+	"testing"
+)
+
+// Module is the project's import path.
+const Module = "github.com/gogex/gogex"
+
+// Missing skips a test that cannot run here, saying how to make it run. Under .ci/run it fails the test.
+func Missing(t testing.TB, what, remedy string) {
+	t.Helper()
+	if os.Getenv("GOGEX_TEST_NO_SKIP") != "" {
+		t.Fatalf("needs %s: %s", what, remedy)
+	}
+	t.Skipf("needs %s: %s", what, remedy)
+}
+
+// Tool returns the path of a program, or calls [Missing] with the Debian packages that supply it.
+func Tool(t testing.TB, name, packages string) string {
+	t.Helper()
+	for _, candidate := range []string{name, "/usr/sbin/" + name} {
+		if found, err := exec.LookPath(candidate); err == nil {
+			return found
+		}
+	}
+	Missing(t, name, "apt-get install "+packages)
+	return ""
+}
+
+// Race reports whether this binary was built with -race.
+func Race() bool {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		for _, s := range info.Settings {
+			if s.Key == "-race" {
+				return s.Value == "true"
+			}
+		}
+	}
+	return false
+}
+
+var programs struct {
+	sync.Mutex
+	dir   string
+	built map[string]string
+}
+
+// Main runs a package's tests, then removes what [Build] made. Call it from TestMain.
+func Main(m *testing.M) {
+	dir, err := os.MkdirTemp("", "gogex-test-")
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	programs.dir, programs.built = dir, map[string]string{}
+	code := m.Run()
+	_ = os.RemoveAll(dir)
+	os.Exit(code)
+}
+
+// Build compiles a main package of the module, such as "cmd/gexrun", once, and returns the executable.
+// It uses -race if the tests do.
+func Build(t testing.TB, pkg string) string {
+	t.Helper()
+	programs.Lock()
+	defer programs.Unlock()
+	if programs.dir == "" {
+		t.Fatal("testenv.Build needs testenv.Main in TestMain")
+	}
+	if built, ok := programs.built[pkg]; ok {
+		return built
+	}
+	built := filepath.Join(programs.dir, filepath.FromSlash(pkg), path.Base(pkg))
+	args := []string{"build", "-o", built}
+	if Race() {
+		args = append(args, "-race")
+	}
+	if out, err := exec.CommandContext(t.Context(), "go", append(args, Module+"/"+pkg)...).CombinedOutput(); err != nil {
+		t.Fatalf("building %s: %v\n%s", pkg, err, out)
+	}
+	programs.built[pkg] = built
+	return built
+}
