@@ -1,0 +1,131 @@
+// Package simd holds the loops under reductions and large copies: element-wise operations, conversions
+// of 16-bit floats, and division for averages.
+//
+// Every vector kernel has a portable twin and gives the same bits, NaN payloads aside, so ranks on
+// different processors agree. The processor's level is chosen once, at start-up. A kernel takes any
+// element-aligned address, touches nothing outside its n elements, and does not allocate.
+//
+// The Go scheduler cannot preempt assembly, so callers pass a kernel at most 256 KiB at a time.
+// [Copy] takes any size.
+package simd
+
+import (
+	"strconv"
+	"unsafe"
+)
+
+// Type is the type of an element.
+type Type uint8
+
+// The element types.
+const (
+	Invalid Type = iota
+	Int8
+	Int16
+	Int32
+	Int64
+	Uint8
+	Uint16
+	Uint32
+	Uint64
+	Float32
+	Float64
+	Float16
+	BFloat16
+	numTypes
+)
+
+var typeSizes = [numTypes]uint8{
+	Int8: 1, Int16: 2, Int32: 4, Int64: 8, Uint8: 1, Uint16: 2, Uint32: 4, Uint64: 8,
+	Float32: 4, Float64: 8, Float16: 2, BFloat16: 2,
+}
+
+var typeNames = [numTypes]string{
+	Invalid: "invalid",
+	Int8:    "int8", Int16: "int16", Int32: "int32", Int64: "int64",
+	Uint8: "uint8", Uint16: "uint16", Uint32: "uint32", Uint64: "uint64",
+	Float32: "float32", Float64: "float64", Float16: "float16", BFloat16: "bfloat16",
+}
+
+// Size returns the bytes in one element, or 0 if t is not a type.
+func (t Type) Size() int {
+	if t >= numTypes {
+		return 0
+	}
+	return int(typeSizes[t])
+}
+
+// String returns the type's name, such as "int8".
+func (t Type) String() string {
+	if t >= numTypes {
+		return "Type(" + strconv.Itoa(int(t)) + ")"
+	}
+	return typeNames[t]
+}
+
+// Half reports whether t is a 16-bit float. Such elements are combined as float32: see [Widen] and [Narrow].
+func (t Type) Half() bool { return t == Float16 || t == BFloat16 }
+
+// Op is an operation on two elements. The zero value is invalid; mk.Op has the same values.
+type Op uint8
+
+// The operations. Min and Max treat NaN and signed zero as Go's min and max do. Integers wrap.
+const (
+	Sum Op = iota + 1
+	Prod
+	Min
+	Max
+	Avg
+	And
+	Or
+	Xor
+	Set
+	numOps
+)
+
+// A Kernel sets dst[i] = a[i] op b[i] for n elements. dst may be exactly a or b, but may not otherwise overlap them.
+type Kernel func(dst, a, b unsafe.Pointer, n int)
+
+// A converter changes the type of n elements.
+type converter func(dst, src unsafe.Pointer, n int)
+
+// A divider divides n elements in place.
+type divider func(p unsafe.Pointer, n, by int)
+
+// A level is the full set of loops for one class of processor. An entry is nil where the type lacks it.
+type level struct {
+	name    string
+	combine [numTypes][numOps]Kernel
+	widen   [numTypes]converter
+	narrow  [numTypes]converter
+	divide  [numTypes]divider
+}
+
+// active is the best level that this processor runs.
+var active = *supportedLevels()[0]
+
+// supportedLevels returns the levels that this processor runs, best first.
+func supportedLevels() []*level { return append(vectorLevels(), portableLevel()) }
+
+// Level names the kernels in use: "avx512", "avx2" or "portable".
+func Level() string { return active.name }
+
+// Lookup returns the kernel for op on t; for Avg, that of Sum. It returns nil for Set, for bit operations
+// on floats, for 16-bit floats, and for values that are not a type or an operation.
+func Lookup(t Type, op Op) Kernel {
+	if t >= numTypes || op >= numOps {
+		return nil
+	}
+	return active.combine[t][op]
+}
+
+// Widen converts n elements of t, which must be a 16-bit float, to float32. dst and src may not overlap.
+func Widen(t Type, dst, src unsafe.Pointer, n int) { active.widen[t](dst, src, n) }
+
+// Narrow rounds n float32 elements to t, which must be a 16-bit float, to nearest even.
+// dst and src may not overlap.
+func Narrow(t Type, dst, src unsafe.Pointer, n int) { active.narrow[t](dst, src, n) }
+
+// Divide divides n elements of t in place, as Go's / does. by must be positive, and may exceed the range
+// of an integer type. A 16-bit float is divided as float32 and rounded.
+func Divide(t Type, p unsafe.Pointer, n, by int) { active.divide[t](p, n, by) }
