@@ -8,8 +8,9 @@ import "context"
 
 // Limits on what a rank may put.
 const (
-	MaxKey   = 48
-	MaxValue = 64 << 10
+	MaxKey     = 48
+	MaxValue   = 64 << 10
+	MaxPending = 1 << 20 // keys and values together, between two fences
 )
 
 // MaxRanks is the largest job.
@@ -30,6 +31,7 @@ type Rendezvous interface {
 	// Put publishes a value, which every rank can get after the next Fence.
 	Put(key string, value []byte) error
 	// Fence returns once every rank has called it. It gives a *errs.PeerError if one never will.
+	// A Fence that its context cancels midway still counts for the other ranks.
 	Fence(ctx context.Context) error
 	// Get returns what rank put before an earlier Fence.
 	Get(ctx context.Context, rank int, key string) ([]byte, error)

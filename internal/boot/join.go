@@ -1,0 +1,147 @@
+package boot
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math"
+	"os"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/gogex/gogex/internal/settings"
+)
+
+// welcomeTimeout ends the wait on a socket that is open but has no agent behind it.
+const welcomeTimeout = time.Minute
+
+// foreignSizes are the variables in which other launchers give the number of ranks that they started.
+var foreignSizes = []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}
+
+// link is the process's one connection to its agent. It outlives sessions.
+var link struct {
+	sync.Mutex
+	socket  *os.File
+	current *member
+	joins   int
+	broken  error
+}
+
+// Join enters the job that gexrun started this process for or, with no launcher in sight, a job of one rank.
+// Under gexrun a process has one Rendezvous at a time, and may join again after Leave.
+func Join(ctx context.Context) (Rendezvous, error) {
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	for _, name := range []string{settings.Rank, settings.Size, settings.LocalRank, settings.LocalSize, settings.BootFD} {
+		if value := os.Getenv(name); value != "" {
+			r, err := joinAgent(ctx)
+			if err != nil {
+				return nil, fmt.Errorf("joining the job of gexrun (%s=%s): %w", name, value, err)
+			}
+			return r, nil
+		}
+	}
+	for _, name := range foreignSizes {
+		if value := os.Getenv(name); value != "" && value != "1" {
+			return nil, fmt.Errorf("%s=%s says that another launcher started this process, and each of its ranks "+
+				"would run alone: start the program with gexrun", name, value)
+		}
+	}
+	ranks, err := InProcess(1)
+	if err != nil {
+		return nil, err
+	}
+	return ranks[0], nil
+}
+
+func joinAgent(ctx context.Context) (*member, error) {
+	r, err := nextMember()
+	if err != nil {
+		return nil, err
+	}
+	bounded, cancel := context.WithTimeout(ctx, welcomeTimeout)
+	defer cancel()
+	if err := r.join(bounded); err != nil {
+		if ctx.Err() == nil && bounded.Err() != nil {
+			err = fmt.Errorf("no answer on %s in %v", settings.BootFD, welcomeTimeout)
+		}
+		r.Leave(err)
+		return nil, err
+	}
+	return r, nil
+}
+
+func nextMember() (*member, error) {
+	id, fd, err := readVariables()
+	if err != nil {
+		return nil, fmt.Errorf("%w; start the program with gexrun, or unset gexrun's variables to run it alone", err)
+	}
+	link.Lock()
+	defer link.Unlock()
+	if link.broken != nil {
+		return nil, link.broken
+	}
+	if link.current != nil && !link.current.hasLeft() {
+		return nil, errors.New("this process is in the job already: close its first client before the next Init")
+	}
+	if link.socket == nil {
+		if link.socket, err = adoptSocket(fd); err != nil {
+			return nil, fmt.Errorf("%s=%d: %w; whatever runs between gexrun and the program must leave "+
+				"that descriptor open, and a rank's own children must not inherit gexrun's variables", settings.BootFD, fd, err)
+		}
+		go readFromAgent(link.socket)
+	}
+	link.joins++
+	socket := link.socket
+	// A script may run several programs on one socket, so the ticket names the process too.
+	link.current = newMember(id, os.Getpid()<<32|link.joins, func(m *Message) {
+		_, _ = socket.Write(m.Frame()) // the reader reports a broken socket
+	})
+	return link.current, nil
+}
+
+func readVariables() (id Identity, fd int, err error) {
+	number := func(name string, least, most int) int {
+		text := os.Getenv(name)
+		n, bad := strconv.Atoi(text)
+		switch {
+		case err != nil:
+		case text == "":
+			err = fmt.Errorf("%s is not set", name)
+		case bad != nil || n < least || n > most:
+			err = fmt.Errorf("%s=%q: want a number from %d to %d", name, text, least, most)
+		}
+		return n
+	}
+	id.Size = number(settings.Size, 1, MaxRanks)
+	id.Rank = number(settings.Rank, 0, id.Size-1)
+	id.LocalSize = number(settings.LocalSize, 1, id.Size)
+	id.LocalRank = number(settings.LocalRank, 0, id.LocalSize-1)
+	fd = number(settings.BootFD, 3, math.MaxInt32)
+	return id, fd, err
+}
+
+func readFromAgent(socket *os.File) {
+	in := bufio.NewReader(socket)
+	for {
+		m, err := ReadFrame(in)
+		if errors.Is(err, io.EOF) {
+			err = errors.New("the connection to gexrun has ended")
+		} else if err != nil {
+			err = fmt.Errorf("the connection to gexrun has failed: %w", err)
+		}
+		link.Lock()
+		r := link.current
+		link.broken = err
+		link.Unlock()
+		if err != nil {
+			r.disconnect(err)
+			return
+		}
+		r.receive(m)
+	}
+}
