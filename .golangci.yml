@@ -32,6 +32,10 @@ linters:
       # x/sys/unix returns bare errno values, and the fast paths compare them directly.
       - linters: [errorlint]
         source: '(unix|syscall)\.E[A-Z]+'
+      # An error may open with the name of a field.
+      - linters: [staticcheck]
+        text: ST1005
+        source: '"Config\.'
 
 formatters:
   enable:
