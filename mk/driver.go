@@ -1,0 +1,142 @@
+package mk
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/memkind"
+)
+
+// A driver calls a class's hooks for one device. It is the only caller of hooks, and holds all their defaults.
+type driver struct {
+	class  *Class
+	device Device
+}
+
+func (c *Class) count() (int, error) {
+	if c.Count == nil {
+		return 1, nil
+	}
+	return c.Count()
+}
+
+func newDriver(class *Class, index int) (*driver, error) {
+	d := &driver{class: class, device: Device{Index: index}}
+	if class.Create != nil {
+		var err error
+		if d.device.State, err = class.Create(CreateArgs{Index: index}); err != nil {
+			return nil, err
+		}
+	}
+	return d, nil
+}
+
+func (d *driver) Destroy() error {
+	if d.class.Destroy == nil {
+		return nil
+	}
+	return d.class.Destroy(DestroyArgs{Device: d.device})
+}
+
+func (d *driver) String() string {
+	if d.class.Format == nil {
+		return d.class.Name
+	}
+	return d.class.Format(d.device)
+}
+
+func (d *driver) Sync() error {
+	if d.class.Sync == nil {
+		return nil
+	}
+	return d.class.Sync(d.device)
+}
+
+func (d *driver) CreateSegment(bytes int, wrap *memkind.Span) (memkind.Memory, error) {
+	if d.class.SegmentCreate == nil {
+		return memkind.Memory{}, d.lacks("SegmentCreate")
+	}
+	args := SegmentCreateArgs{Device: d.device, Bytes: bytes}
+	if wrap != nil {
+		args.Wrap = new(publicSpan(*wrap))
+	}
+	m, err := d.class.SegmentCreate(args)
+	if err != nil {
+		return memkind.Memory{}, err
+	}
+	made := internalMemory(m)
+	if wrap == nil && m.Host != nil && len(m.Host) < bytes {
+		return memkind.Memory{}, errors.Join(d.tooShort(m, bytes), d.DestroySegment(made, false))
+	}
+	return made, nil
+}
+
+func (d *driver) DestroySegment(m memkind.Memory, wrapped bool) error {
+	if d.class.SegmentDestroy == nil {
+		return nil
+	}
+	return d.class.SegmentDestroy(SegmentDestroyArgs{Device: d.device, Memory: publicMemory(m), Wrapped: wrapped})
+}
+
+// allocator returns the pair of hooks for device or pinned memory. Either may be nil.
+func (d *driver) allocator(pinned bool) (func(Device, int) (Memory, error), func(Device, Memory) error) {
+	switch {
+	case !pinned:
+		return d.class.Alloc, d.class.Free
+	case d.class.AllocPinned == nil:
+		return hostClass.Alloc, hostClass.Free
+	}
+	return d.class.AllocPinned, d.class.FreePinned
+}
+
+func (d *driver) Alloc(bytes int, pinned bool) (memkind.Memory, error) {
+	alloc, _ := d.allocator(pinned)
+	if alloc == nil {
+		return memkind.Memory{}, d.lacks("Alloc")
+	}
+	m, err := alloc(d.device, bytes)
+	if err != nil {
+		return memkind.Memory{}, err
+	}
+	made := internalMemory(m)
+	if (pinned || m.Host != nil) && len(m.Host) < bytes {
+		return memkind.Memory{}, errors.Join(d.tooShort(m, bytes), d.Free(made, pinned))
+	}
+	return made, nil
+}
+
+func (d *driver) Free(m memkind.Memory, pinned bool) error {
+	_, free := d.allocator(pinned)
+	if free == nil {
+		return nil
+	}
+	return free(d.device, publicMemory(m))
+}
+
+func (d *driver) Copy(dst, src memkind.Span) error {
+	if d.class.Copy == nil {
+		return d.lacks("Copy")
+	}
+	return d.class.Copy(d.device, publicSpan(dst), publicSpan(src))
+}
+
+func (d *driver) lacks(hook string) error {
+	return fmt.Errorf("%w: class %s has no %s hook", errors.ErrUnsupported, d.class.Name, hook)
+}
+
+func (d *driver) tooShort(m Memory, bytes int) error {
+	return fmt.Errorf("class %s gave %d bytes of host memory when asked for %d", d.class.Name, len(m.Host), bytes)
+}
+
+func internalMemory(m Memory) memkind.Memory {
+	return memkind.Memory{Host: unsafe.Pointer(unsafe.SliceData(m.Host)), Bytes: len(m.Host), Addr: m.Addr, State: m.State}
+}
+
+func publicMemory(m memkind.Memory) Memory {
+	return Memory{Host: unsafe.Slice((*byte)(m.Host), m.Bytes), Addr: m.Addr, State: m.State}
+}
+
+func publicSpan(s memkind.Span) Span {
+	return Span{Memory: publicMemory(s.Memory), Offset: s.Offset, Bytes: s.Bytes}
+}

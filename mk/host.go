@@ -1,0 +1,53 @@
+package mk
+
+import (
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/memkind"
+	"github.com/gogex/gogex/internal/shm"
+)
+
+// Host is the kind of ordinary memory. It is always open. Its segments are shared memory, which other ranks on the
+// same host map and reach with loads and stores.
+var Host = (*Kind)(memkind.Host.Init(&driver{class: hostClass}))
+
+// largeHostBuffer is the size from which a buffer is kept out of the Go heap, where running short is fatal. It also
+// gains huge pages that way, and Free returns it at once.
+const largeHostBuffer = 2 << 20
+
+var hostClass = &Class{
+	Name: "host",
+	SegmentCreate: func(args SegmentCreateArgs) (Memory, error) {
+		if args.Wrap != nil {
+			return Memory{}, nil
+		}
+		return newHostRegion("gogex-segment", args.Bytes)
+	},
+	SegmentDestroy: func(args SegmentDestroyArgs) error { return freeHost(args.Device, args.Memory) },
+	Alloc:          allocHost,
+	Free:           freeHost,
+}
+
+func allocHost(_ Device, bytes int) (Memory, error) {
+	if bytes >= largeHostBuffer {
+		return newHostRegion("gogex-buffer", bytes)
+	}
+	words := make([]uint64, (bytes+7)/8) // for their alignment
+	return Memory{Host: unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), bytes)}, nil
+}
+
+// newHostRegion puts the region in State, where memkind.Segment.Shared looks for it.
+func newHostRegion(name string, bytes int) (Memory, error) {
+	region, err := shm.Create(name, bytes)
+	if err != nil {
+		return Memory{}, err
+	}
+	return Memory{Host: unsafe.Slice((*byte)(region.Base()), bytes), State: region}, nil
+}
+
+func freeHost(_ Device, m Memory) error {
+	if region, ok := m.State.(*shm.Region); ok {
+		region.Close()
+	}
+	return nil
+}
