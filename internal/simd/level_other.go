@@ -1,8 +1,10 @@
+//go:build !amd64
+
 package simd
 
 import "unsafe"
 
 func vectorLevels() []*level { return nil }
 
-// Copy copies n bytes. dst and src may not overlap.
-func Copy(dst, src unsafe.Pointer, n int) { copy(view[byte](dst, n), view[byte](src, n)) }
+//go:noinline
+func copyPiece(dst, src unsafe.Pointer, n, _ int) { memmove(dst, src, n) }

@@ -6,8 +6,11 @@
 // element-aligned address, touches nothing outside its n elements, and does not allocate.
 //
 // The Go scheduler cannot preempt assembly, so callers pass a kernel at most 256 KiB at a time.
-// [Copy] takes any size.
+// [Copy] takes any size. Kernels are called through tables, so what their pointers point to escapes
+// to the heap; the arguments of Copy do not. The race detector does not see the assembly's accesses.
 package simd
+
+//go:generate go run -C gen . -dir ..
 
 import (
 	"strconv"

@@ -1,0 +1,26 @@
+package simd
+
+import "unsafe"
+
+const (
+	// Below leastTunedCopy bytes nothing beats the runtime's memmove.
+	leastTunedCopy = 2 << 10
+
+	// pieceBytes is the most that is copied between chances for the scheduler to preempt. Each call of
+	// copyPiece is one, because it is never inlined and so checks its stack.
+	pieceBytes = 256 << 10
+)
+
+// Copy copies n bytes by the quickest method for that size. dst and src may not overlap.
+// As with Go's copy, a later atomic store publishes the bytes.
+func Copy(dst, src unsafe.Pointer, n int) {
+	if n < leastTunedCopy {
+		memmove(dst, src, n)
+		return
+	}
+	for done := 0; done < n; done += pieceBytes {
+		copyPiece(unsafe.Add(dst, done), unsafe.Add(src, done), min(n-done, pieceBytes), n)
+	}
+}
+
+func memmove(dst, src unsafe.Pointer, n int) { copy(view[byte](dst, n), view[byte](src, n)) }

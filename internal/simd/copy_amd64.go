@@ -1,0 +1,49 @@
+package simd
+
+import (
+	"unsafe"
+
+	"golang.org/x/sys/cpu"
+)
+
+// The limits come from BenchmarkCopyMethods on AMD Zen 5.
+const (
+	// Up to here both buffers fit the L1 cache, where 64-byte vectors are quickest.
+	mostVectorCopy = 20 << 10
+
+	// From here the buffers overflow the L3 cache, so stores that bypass it win. The runtime's memmove
+	// switches to them far sooner, which is the main reason not to hand it a whole large copy.
+	leastStreamedCopy = 16 << 20
+)
+
+const zen5Family = 0x1a
+
+var (
+	hasAVX2   = len(vectorLevels()) >= 1
+	hasAVX512 = len(vectorLevels()) >= 2
+	// Earlier AMD processors can run REP MOVSB many times slower than a loop. On Intel's, memmove
+	// already uses REP where it pays.
+	hasQuickRepMovsb = cpu.X86.HasERMS && family() >= zen5Family
+)
+
+// copyPiece copies n bytes of a copy of total bytes.
+//
+//go:noinline
+func copyPiece(dst, src unsafe.Pointer, n, total int) {
+	switch {
+	case total >= leastStreamedCopy && hasAVX2:
+		streamAVX2(dst, src, n)
+	case total > mostVectorCopy && hasQuickRepMovsb:
+		repMovsb(dst, src, n)
+	case total <= mostVectorCopy && hasAVX512:
+		copyAVX512(dst, src, n)
+	default:
+		memmove(dst, src, n)
+	}
+}
+
+// family returns the processor's family, which x/sys/cpu does not report.
+func family() uint32 {
+	signature := cpuSignature()
+	return signature>>8&0xf + signature>>20&0xff
+}
