@@ -1,0 +1,17 @@
+// Gexrun starts the ranks of a job, relays their input, output and signals, and ends them all when one fails.
+//
+// Usage:
+//
+//	gexrun -n N [flags] [--] PROGRAM [ARG...]
+//
+// PROGRAM is an executable, or a Go main package or file, which is built first. Run gexrun -h for the flags, and
+// see docs/launching.md for the rest.
+package main
+
+import (
+	"os"
+
+	"github.com/gogex/gogex/internal/launch"
+)
+
+func main() { os.Exit(launch.Main(os.Args[1:])) }

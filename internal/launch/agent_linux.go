@@ -1,0 +1,396 @@
+package launch
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"sync/atomic"
+	"time"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/boot"
+)
+
+const (
+	// startBatch is how many ranks an agent starts before it looks at its descriptors again.
+	startBatch = 16
+	// linger is how long processes that outlive the last rank, such as a tee, may keep its output open.
+	linger = 200 * time.Millisecond
+	// drainLimit is the most that a pipe can hold. Reading more means that someone is still writing.
+	drainLimit = 1 << 20
+)
+
+// agent runs one host's ranks. It is one loop around poll, so the order of what it reports is its own to choose.
+type agent struct {
+	launcher *bufio.Writer
+	heard    []byte // the start of a frame from the launcher
+	starter  *starter
+	ranks    []*rank
+	running  map[int]*rank // by pid
+	input    pipe          // to rank 0
+	ending   bool          // start no more ranks
+	quit     bool          // kill what is left, now
+	idleAt   time.Time     // when the last rank ended
+
+	wake    int // an eventfd, for signals
+	stopped atomic.Int32
+	buf     []byte
+	polled  []unix.PollFd
+}
+
+func runAgent() error {
+	runtime.LockOSThread() // see starter
+	if err := becomeSubreaper(); err != nil {
+		return err
+	}
+	wake, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return fmt.Errorf("making an eventfd: %w", err)
+	}
+	a := &agent{
+		launcher: bufio.NewWriterSize(os.Stdout, chunkSize), running: map[int]*rank{},
+		input: pipe{fd: closed}, wake: wake, buf: make([]byte, chunkSize),
+	}
+	a.catchSignals()
+	for !a.quit && err == nil {
+		a.startSome()
+		err = a.step()
+	}
+	a.signal(unix.SIGKILL)
+	killDescendants()
+	for _, r := range a.ranks {
+		a.drain(r)
+	}
+	if err != nil {
+		return err
+	}
+	a.send(&boot.Message{Kind: kindFinished})
+	_ = a.launcher.Flush()
+	return nil
+}
+
+func (a *agent) catchSignals() {
+	signals := make(chan os.Signal, 8)
+	notify(signals, unix.SIGCHLD, unix.SIGPIPE, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	go func() {
+		for s := range signals {
+			if sig, _ := s.(unix.Signal); sig != unix.SIGCHLD && sig != unix.SIGPIPE {
+				a.stopped.Store(int32(sig))
+			}
+			_, _ = unix.Write(a.wake, []byte{1, 0, 0, 0, 0, 0, 0, 0})
+		}
+	}()
+}
+
+// notify catches signals, but leaves SIGHUP and SIGINT ignored where nohup or a shell has asked for that.
+func notify(c chan<- os.Signal, signals ...unix.Signal) {
+	for _, sig := range signals {
+		if (sig != unix.SIGHUP && sig != unix.SIGINT) || !signal.Ignored(sig) {
+			signal.Notify(c, sig)
+		}
+	}
+}
+
+// send queues a message for the launcher. A failure shows at the next flush.
+func (a *agent) send(m *boot.Message) { _, _ = a.launcher.Write(m.Frame()) }
+
+func (a *agent) trouble(err error) {
+	a.send(&boot.Message{Kind: kindTrouble, Code: statusOf(err), Text: err.Error()})
+	a.ending = true
+}
+
+func (a *agent) starting() bool {
+	return a.starter != nil && !a.ending && len(a.ranks) < a.starter.Count
+}
+
+func (a *agent) startSome() {
+	for n := 0; n < startBatch && a.starting(); n++ {
+		r, input, err := a.starter.start(len(a.ranks))
+		if err != nil {
+			a.trouble(fmt.Errorf("cannot start rank %d: %w", a.starter.First+len(a.ranks), err))
+			return
+		}
+		a.ranks, a.running[r.pid] = append(a.ranks, r), r
+		if input != closed {
+			a.input.fd = input
+			a.send(&boot.Message{Kind: kindTaken})
+		}
+	}
+}
+
+// timeout returns how many milliseconds the next poll may wait, and sets quit once nothing is left to wait for.
+func (a *agent) timeout() int {
+	switch {
+	case a.starting():
+		return 0
+	case len(a.running) > 0 || (a.starter == nil && !a.ending):
+		return -1
+	case a.idleAt.IsZero():
+		a.idleAt = time.Now()
+	}
+	for _, r := range a.ranks {
+		if left := linger - time.Since(a.idleAt); left > 0 && (r.outputs[stdout].fd != closed || r.outputs[stderr].fd != closed) {
+			return int(left.Milliseconds()) + 1
+		}
+	}
+	a.quit = true
+	return 0
+}
+
+// step waits for something to happen, and deals with all that has.
+func (a *agent) step() error {
+	if a.launcher.Flush() != nil {
+		a.quit = true
+		return nil
+	}
+	fds := a.polled[:0]
+	watch := func(fd int, read, write bool) {
+		p := unix.PollFd{Fd: closed}
+		if read {
+			p.Fd, p.Events = int32(fd), unix.POLLIN
+		}
+		if write {
+			p.Fd, p.Events = int32(fd), p.Events|unix.POLLOUT
+		}
+		fds = append(fds, p)
+	}
+	for _, r := range a.ranks {
+		watch(r.socket.fd, true, len(r.socket.queued) > 0)
+		for _, o := range r.outputs {
+			watch(o.fd, o.unwritten < outputWindow, false)
+		}
+	}
+	watch(a.input.fd, false, len(a.input.queued) > 0)
+	watch(a.wake, true, false)
+	watch(0, true, false)
+	a.polled = fds
+	if _, err := unix.Poll(fds, a.timeout()); err == unix.EINTR {
+		return nil
+	} else if err != nil {
+		return fmt.Errorf("the agent cannot poll: %w", err)
+	}
+
+	ready := func() bool {
+		is := fds[0].Revents != 0
+		fds = fds[1:]
+		return is
+	}
+	for _, r := range a.ranks {
+		if ready() {
+			_ = r.socket.flush()
+			a.readSocket(r)
+		}
+		for stream := range streams {
+			if ready() {
+				a.readOutput(r, stream)
+			}
+		}
+	}
+	if ready() {
+		a.flushInput()
+	}
+	if ready() {
+		a.signalled()
+	}
+	if ready() {
+		return a.readLauncher()
+	}
+	return nil
+}
+
+// read returns what fd holds now, in the agent's one buffer. A pseudo-terminal ends with an error, a pipe without.
+func (a *agent) read(fd int) (data []byte, ended bool) {
+	if fd == closed {
+		return nil, false
+	}
+	n, err := unix.Read(fd, a.buf)
+	if n <= 0 {
+		return nil, err != unix.EAGAIN && err != unix.EINTR
+	}
+	return a.buf[:n], false
+}
+
+func (a *agent) readOutput(r *rank, stream int) int {
+	o := &r.outputs[stream]
+	data, ended := a.read(o.fd)
+	if len(data) > 0 || (ended && o.midLine) {
+		a.send(&boot.Message{Kind: kindOutput, Rank: r.id, Seq: stream, Data: data})
+		o.unwritten, o.midLine = o.unwritten+len(data), !ended && data[len(data)-1] != '\n'
+	}
+	if ended {
+		closeAll(o.fd)
+		o.fd = closed
+	}
+	return len(data)
+}
+
+func (a *agent) readSocket(r *rank) int {
+	data, ended := a.read(r.socket.fd)
+	err := eachFrame(&r.heard, data, func(m *boot.Message) error {
+		if m.Kind >= boot.KindWelcome {
+			return fmt.Errorf("a message of kind %d is not a rank's to send", m.Kind)
+		}
+		m.Rank = r.id
+		a.send(m)
+		return nil
+	})
+	if err != nil {
+		a.trouble(fmt.Errorf("rank %d wrote something unexpected to descriptor %d: %w", r.id, bootFD, err))
+	}
+	if ended || err != nil {
+		r.socket.close()
+	}
+	return len(data)
+}
+
+// eachFrame adds data to what has been heard, and handles the frames that are now whole.
+func eachFrame(heard *[]byte, data []byte, handle func(*boot.Message) error) error {
+	*heard = append(*heard, data...)
+	for {
+		m, rest, err := boot.CutFrame(*heard)
+		if err == nil && m != nil {
+			err = handle(m)
+		}
+		if *heard = rest; err != nil || len(rest) == 0 {
+			*heard = nil
+		}
+		if err != nil || m == nil {
+			return err
+		}
+	}
+}
+
+// drain forwards what a rank has sent and written, whatever its windows say.
+func (a *agent) drain(r *rank) {
+	all := func(read func() int) {
+		for n, total := 1, 0; n > 0 && total <= drainLimit; total += n {
+			n = read()
+		}
+	}
+	for stream := range streams {
+		all(func() int { return a.readOutput(r, stream) })
+	}
+	all(func() int { return a.readSocket(r) })
+}
+
+func (a *agent) signalled() {
+	a.read(a.wake)
+	if sig := unix.Signal(a.stopped.Load()); sig != 0 {
+		a.trouble(statusError{statusSignalBase + int(sig), fmt.Errorf("the agent got %s", unix.SignalName(sig))})
+		a.quit = true
+	}
+	for {
+		var status unix.WaitStatus
+		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG, nil)
+		if pid <= 0 {
+			return
+		}
+		r := a.running[pid]
+		if r == nil {
+			continue // adopted
+		}
+		delete(a.running, pid)
+		r.pid = 0
+		a.drain(r)
+		m := &boot.Message{Kind: kindExit, Rank: r.id, Code: status.ExitStatus()}
+		if status.Signaled() {
+			m.Code, m.Peer = statusSignalBase+int(status.Signal()), int(status.Signal())
+		}
+		a.send(m)
+	}
+}
+
+func (a *agent) signal(sig unix.Signal) {
+	for pid := range a.running {
+		if unix.Kill(-pid, sig) != nil || sig == unix.SIGKILL {
+			_ = unix.Kill(pid, sig) // it may have left its group
+		}
+	}
+}
+
+func (a *agent) readLauncher() error {
+	data, ended := a.read(0)
+	if ended {
+		a.quit = true
+	}
+	if err := eachFrame(&a.heard, data, a.obey); err != nil {
+		return fmt.Errorf("the agent cannot understand the launcher: %w", err)
+	}
+	return nil
+}
+
+func (a *agent) obey(m *boot.Message) error {
+	switch m.Kind {
+	case kindStart:
+		var s spec
+		err := msgpack.Unmarshal(m.Data, &s)
+		if err != nil {
+			return err
+		}
+		warn := func(text string) { a.send(&boot.Message{Kind: kindWarning, Text: text}) }
+		if a.starter, err = newStarter(s, warn); err != nil {
+			a.trouble(err)
+		}
+	case kindSignal:
+		a.signal(unix.Signal(m.Code))
+		if unix.Signal(m.Code) == unix.SIGTSTP {
+			a.send(&boot.Message{Kind: kindPaused})
+		}
+	case kindEnd:
+		a.ending = true
+		a.signal(unix.Signal(m.Code))
+		a.signal(unix.SIGCONT) // a stopped rank would not act on it
+	case kindInput:
+		if len(m.Data) == 0 {
+			a.input.close()
+			break
+		}
+		a.input.queued = append(a.input.queued, m.Data)
+		a.flushInput()
+	default:
+		return a.obeyForRanks(m)
+	}
+	return nil
+}
+
+func (a *agent) obeyForRanks(m *boot.Message) error {
+	ranks := a.ranks
+	if m.Rank != boot.Everyone {
+		if a.starter == nil || m.Rank < a.starter.First || m.Rank >= a.starter.First+len(ranks) {
+			return nil // it has not been started
+		}
+		ranks = ranks[m.Rank-a.starter.First:][:1]
+	}
+	if m.Kind < boot.KindLauncher {
+		frame := m.Frame()
+		for _, r := range ranks {
+			r.socket.queued = append(r.socket.queued, frame)
+			_ = r.socket.flush() // a rank that is gone is reported when it is reaped
+		}
+		return nil
+	}
+	if len(ranks) != 1 || m.Seq < 0 || m.Seq >= streams || (m.Kind != kindWritten && m.Kind != kindResize) {
+		return errors.New("unknown message")
+	}
+	r := ranks[0]
+	if m.Kind == kindWritten {
+		r.outputs[m.Seq].unwritten -= m.Code
+	} else if resize(r.outputs[m.Seq].fd, m.Peer, m.Code); r.pid != 0 {
+		_ = unix.Kill(-r.pid, unix.SIGWINCH)
+	}
+	return nil
+}
+
+// flushInput asks for more input once the pipe has taken the last. If rank 0 has closed it, none is asked for.
+func (a *agent) flushInput() {
+	if a.input.flush() != nil {
+		a.input.close()
+	} else if len(a.input.queued) == 0 {
+		a.send(&boot.Message{Kind: kindTaken})
+	}
+}

@@ -1,0 +1,96 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// build compiles a Go package or file. A process of its own does the work and keeps the result until its input
+// ends, so that neither the compiler nor its files outlive a launcher that is killed.
+func build(source string) (path string, remove func(), err error) {
+	cmd, err := selfCommand(builderMode, source)
+	if err != nil {
+		return "", nil, err
+	}
+	conn, err := startPiped(cmd)
+	if err != nil {
+		return "", nil, err
+	}
+	remove = func() {
+		_ = conn.in.Close()
+		_ = cmd.Wait()
+	}
+	built, _ := io.ReadAll(conn.out)
+	if len(built) == 0 {
+		remove()
+		return "", nil, fmt.Errorf("cannot build %s, which must be a Go main package or file", source)
+	}
+	return string(built), remove, nil
+}
+
+// runBuilder writes the executable's path to standard output and closes it; if the build fails, it writes nothing.
+func runBuilder(source string) error {
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE)
+	go func() {
+		_, _ = io.Copy(io.Discard, os.Stdin)
+		stop <- unix.SIGHUP
+	}()
+	if err := becomeSubreaper(); err != nil {
+		return err
+	}
+	dir, err := os.MkdirTemp("", "gexrun-")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	if dir, err = filepath.Abs(dir); err != nil {
+		return err
+	}
+
+	// Given a directory for its output, go build refuses a package that is not main.
+	bin := filepath.Join(dir, "bin")
+	where := ""
+	if filepath.IsAbs(source) { // build from within the source's own module
+		if where = source; strings.HasSuffix(source, ".go") {
+			where = filepath.Dir(source)
+		}
+	}
+	cmd := exec.Command("go", "build", "-o", bin+"/", source)
+	cmd.Dir, cmd.Stdout, cmd.Stderr = where, os.Stderr, os.Stderr
+	cmd.Env = append(cmd.Environ(), "GOTMPDIR="+dir, "TMPDIR="+dir)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	if err := cmd.Start(); err != nil {
+		return fmt.Errorf("%w; install Go, or give an executable", err)
+	}
+	finished := make(chan error, 1)
+	go func() { finished <- cmd.Wait() }()
+	select {
+	case <-stop:
+		_ = unix.Kill(-cmd.Process.Pid, unix.SIGKILL)
+		<-finished
+		killDescendants()
+		return nil
+	case err := <-finished:
+		if err != nil {
+			return nil // go has said why
+		}
+	}
+	built, err := os.ReadDir(bin)
+	if err != nil || len(built) != 1 {
+		return errors.Join(fmt.Errorf("%s gives %d programs; want 1", source, len(built)), err)
+	}
+	fmt.Print(filepath.Join(bin, built[0].Name()))
+	_ = os.Stdout.Close()
+	<-stop
+	return nil
+}

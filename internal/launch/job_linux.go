@@ -1,0 +1,373 @@
+package launch
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"time"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/boot"
+)
+
+// How a job is ended. Each wait is cut short as soon as no rank is left.
+const (
+	failureGrace = 200 * time.Millisecond // from a failure to SIGTERM, so that other ranks can print what they know
+	termGrace    = 300 * time.Millisecond // from SIGTERM to SIGKILL
+	signalGrace  = 2 * time.Second        // from a signal that the user sent to SIGKILL
+	agentGrace   = 10 * time.Second       // from SIGKILL to giving up on an agent
+	flushGrace   = time.Second            // for a stalled reader of the output, after a signal or a timeout
+)
+
+type phase int
+
+const (
+	running phase = iota
+	failing
+	terminating
+	killing
+)
+
+// job is the launcher's state. One goroutine owns it, and never blocks except to wait for the next event.
+type job struct {
+	*options
+	links []*link
+	live  int // links
+	hub   *boot.Hub
+	blame blame
+	sinks [streams]*sink
+
+	events     chan event
+	signals    chan os.Signal
+	writeError chan error
+	inputTaken chan struct{}
+
+	phase     phase
+	nextPhase <-chan time.Time
+	result    *ending
+	signalled unix.Signal // by the user, to end the job
+	hurried   bool        // the user wants gexrun gone, even if output is lost
+	pausing   int         // agents that have yet to stop their ranks
+}
+
+func runJob(opts *options, path string, hosts []host) (int, error) {
+	j := &job{
+		options: opts, blame: blame{endings: map[int]*ending{}},
+		events: make(chan event, 64), signals: make(chan os.Signal, 16),
+		writeError: make(chan error, streams), inputTaken: make(chan struct{}, 1),
+	}
+	j.hub = boot.NewHub(opts.ranks, j.send)
+	s := spec{Path: path, Args: opts.command, Env: opts.env, Size: opts.ranks, CPUs: opts.cpus}
+	j.openSinks(&s)
+	notify(j.signals, unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2,
+		unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH, unix.SIGPIPE)
+	for _, h := range hosts {
+		s.First, s.Count = h.first, h.count
+		data, err := msgpack.Marshal(&s)
+		if err != nil {
+			return 0, err
+		}
+		conn, err := opts.spawner(h)
+		if err != nil {
+			return 0, fmt.Errorf("cannot start the agent on %s: %w", h.name, err)
+		}
+		l := newLink(h, conn, j.events)
+		l.send(&boot.Message{Kind: kindStart, Data: data})
+		j.links, j.live = append(j.links, l), j.live+1
+	}
+	signal.Ignore(unix.SIGTTIN) // only now, or the agents and their ranks would inherit it
+	go j.relayInput()
+
+	var timeout <-chan time.Time
+	if opts.timeout > 0 {
+		timeout = time.After(opts.timeout)
+	}
+	for j.live > 0 {
+		select {
+		case e := <-j.events:
+			j.onEvent(e)
+		case sig := <-j.signals:
+			j.onSignal(sig)
+		case err := <-j.writeError:
+			j.onWriteError(err)
+		case <-j.nextPhase:
+			j.escalate()
+		case <-timeout:
+			j.onTimeout()
+		}
+	}
+	j.decide(j.blame.verdict(true))
+	j.flush(timeout)
+	if j.result == nil {
+		return 0, nil
+	}
+	return j.result.status, nil
+}
+
+func (j *job) openSinks(s *spec) {
+	out, outErr := os.Stdout.Stat()
+	errs, errsErr := os.Stderr.Stat()
+	s.Merged = outErr == nil && errsErr == nil && os.SameFile(out, errs)
+	for stream, file := range outputFiles() {
+		if stream == stderr && s.Merged {
+			j.sinks[stderr] = j.sinks[stdout]
+			break
+		}
+		s.Terminals[stream] = terminalOf(file)
+		j.sinks[stream] = newSink(file, j.label,
+			func(rank, n int) { j.send(&boot.Message{Kind: kindWritten, Rank: rank, Seq: stream, Code: n}) },
+			func(err error) { j.writeError <- err })
+	}
+}
+
+func outputFiles() [streams]*os.File { return [...]*os.File{os.Stdout, os.Stderr} }
+
+// send passes a message to the agents of the ranks that it addresses.
+func (j *job) send(m *boot.Message) {
+	for _, l := range j.links {
+		if m.Rank == boot.Everyone || l.has(m.Rank) {
+			l.send(m)
+		}
+	}
+}
+
+func (j *job) say(format string, args ...any) {
+	j.sinks[stderr].add(gexrun, fmt.Appendf(nil, "gexrun: "+format+"\n", args...))
+}
+
+func (j *job) onEvent(e event) {
+	switch {
+	case e.err != nil:
+		j.onDisconnect(e.from, e.err)
+	case e.Kind == kindFinished:
+		e.from.finished = true
+	case e.Kind == kindTaken:
+		poke(j.inputTaken)
+	case e.Kind == kindPaused:
+		if j.pausing--; j.pausing == 0 {
+			_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
+		}
+	case e.Kind == kindWarning:
+		j.say("warning: %s", e.Text)
+	case e.Kind == kindTrouble:
+		j.abandon(e.Code, e.Text)
+	case !e.from.has(e.Rank) || (e.Kind == kindOutput && (e.Seq < 0 || e.Seq >= streams)):
+		j.abandon(statusFailed, fmt.Sprintf("the agent on %s sent a malformed message", e.from.name))
+	case e.Kind == kindOutput:
+		j.sinks[e.Seq].add(e.Rank, e.Data)
+	case e.Kind == kindExit:
+		j.onExit(e.Rank, e.Code, unix.Signal(e.Peer))
+	case e.Kind == boot.KindAbort:
+		j.onEnd(e.Rank, &ending{e.Code, fmt.Sprintf("rank %d aborted the job with status %d", e.Rank, e.Code)})
+		if j.result != nil {
+			j.terminate(unix.SIGTERM, termGrace)
+		}
+	default:
+		j.onRendezvous(e.Message)
+	}
+}
+
+func (j *job) onRendezvous(m *boot.Message) {
+	if err := j.hub.Handle(m); err != nil {
+		j.abandon(statusFailed, fmt.Sprintf("rank %d %v", m.Rank, err))
+		return
+	}
+	if m.Kind == boot.KindFail {
+		j.blame.leftWithError(m.Rank, m.Peer, m.Text)
+	} else if m.Kind == boot.KindJoin {
+		j.blame.rejoined(m.Rank)
+	}
+	j.checkAbsent()
+}
+
+func (j *job) onExit(rank, status int, sig unix.Signal) {
+	unfinished := j.hub.Exited(rank)
+	e := &ending{status, fmt.Sprintf("rank %d exited with status %d", rank, status)}
+	if sig != 0 {
+		e.text = fmt.Sprintf("rank %d was killed by signal %d (%s)", rank, sig, unix.SignalName(sig))
+	} else if status == 0 && unfinished != nil {
+		e.status, e.text = statusFailed, fmt.Sprintf("%s %v", e.text, unfinished)
+	}
+	if j.verbose && (e.status == 0 || j.result != nil) {
+		j.say("%s", e.text)
+	}
+	if e.status == 0 {
+		e = nil
+	}
+	j.onEnd(rank, e)
+	j.checkAbsent()
+}
+
+// onEnd takes the end of a rank, which is nil if all went well.
+func (j *job) onEnd(rank int, e *ending) {
+	j.blame.ended(rank, e)
+	j.decide(j.blame.verdict(false))
+	if e != nil {
+		j.fail()
+	}
+}
+
+func (j *job) checkAbsent() {
+	if rank, ok := j.hub.Absent(); ok && j.phase == running {
+		j.abandon(statusFailed, fmt.Sprintf("rank %d exited with status 0 without calling Init, where others wait for it", rank))
+	}
+}
+
+func (j *job) onDisconnect(l *link, err error) {
+	if l.gone {
+		return
+	}
+	if !l.finished {
+		l.sweep()
+	}
+	_ = l.in.Close()
+	if state := l.cmd.Wait(); state != nil && errors.Is(err, io.EOF) {
+		err = state
+	}
+	if !l.finished {
+		j.abandon(statusFailed, fmt.Sprintf("lost the agent on %s: %v", l.name, err))
+	}
+	l.gone, j.live = true, j.live-1
+}
+
+func (j *job) onSignal(s os.Signal) {
+	switch sig, _ := s.(unix.Signal); sig {
+	case unix.SIGPIPE: // the write fails too
+	case unix.SIGWINCH:
+		for stream, file := range outputFiles() {
+			if t := terminalOf(file); t.Is {
+				j.send(&boot.Message{Kind: kindResize, Seq: stream, Peer: t.Rows, Code: t.Cols})
+			}
+		}
+	case unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT:
+		if j.hurried = true; j.phase == running {
+			j.signalled = sig
+			j.terminate(sig, signalGrace)
+		}
+	default:
+		if sig == unix.SIGTSTP {
+			j.pausing = j.live
+		} else if sig == unix.SIGCONT {
+			j.pausing = 0
+		}
+		j.send(&boot.Message{Kind: kindSignal, Rank: boot.Everyone, Code: int(sig)})
+	}
+}
+
+func (j *job) onWriteError(err error) {
+	if errors.Is(err, unix.EPIPE) {
+		j.abandon(statusSignalBase+int(unix.SIGPIPE), "") // in silence, like any program before head
+	} else {
+		j.abandon(statusFailed, fmt.Sprintf("cannot write the job's output: %v", err))
+	}
+}
+
+func (j *job) onTimeout() {
+	j.hurried = true
+	j.abandon(statusTimeout, fmt.Sprintf("timeout: the job is still running after %v", j.timeout))
+}
+
+// decide settles the job's result and reports it, unless that has been done.
+func (j *job) decide(e *ending) {
+	if j.result != nil || e == nil {
+		return
+	}
+	j.result = e
+	if j.signalled != 0 && e.status == statusSignalBase+int(j.signalled) {
+		j.say("the job was ended by %s", unix.SignalName(j.signalled))
+	} else if e.text != "" {
+		j.say("%s", e.text)
+	}
+}
+
+// abandon ends the job for a reason other than a rank's exit. A rank that has failed already still comes first.
+func (j *job) abandon(status int, text string) {
+	j.decide(j.blame.verdict(true))
+	j.decide(&ending{status, text})
+	j.terminate(unix.SIGTERM, termGrace)
+}
+
+func (j *job) fail() {
+	if j.phase == running {
+		j.phase, j.nextPhase = failing, time.After(failureGrace)
+	}
+}
+
+func (j *job) terminate(sig unix.Signal, grace time.Duration) {
+	if j.phase < terminating {
+		j.phase, j.nextPhase = terminating, time.After(grace)
+		j.send(&boot.Message{Kind: kindEnd, Rank: boot.Everyone, Code: int(sig)})
+	}
+}
+
+func (j *job) escalate() {
+	j.decide(j.blame.verdict(true))
+	switch j.phase {
+	case running, failing:
+		j.terminate(unix.SIGTERM, termGrace)
+	case terminating:
+		j.decide(&ending{status: statusSignalBase + int(j.signalled)})
+		j.phase, j.nextPhase = killing, time.After(agentGrace)
+		j.send(&boot.Message{Kind: kindEnd, Rank: boot.Everyone, Code: int(unix.SIGKILL)})
+	case killing:
+		for _, l := range j.links {
+			if !l.gone {
+				j.say("the ranks on %s have not ended %v after SIGKILL", l.name, agentGrace)
+				l.sweep()
+			}
+		}
+	}
+}
+
+// flush waits until the output has been written, for as long as its reader takes unless the user says otherwise.
+func (j *job) flush(timeout <-chan time.Time) {
+	var giveUp <-chan time.Time
+	for _, s := range j.sinks {
+		for done := s.close(); done != nil || len(j.writeError) > 0; {
+			if j.hurried && giveUp == nil {
+				giveUp = time.After(flushGrace)
+			}
+			select {
+			case <-done:
+				done = nil
+			case err := <-j.writeError:
+				j.onWriteError(err)
+			case <-timeout:
+				j.onTimeout()
+			case sig := <-j.signals:
+				if j.onSignal(sig); sig == unix.SIGTSTP {
+					_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
+				}
+			case <-giveUp:
+				j.decide(&ending{status: statusSignalBase + int(j.signalled)})
+				select {
+				case <-j.sinks[stderr].close():
+				case <-time.After(patience):
+				}
+				return
+			}
+		}
+	}
+}
+
+// relayInput sends standard input to rank 0, one chunk each time that its agent asks.
+func (j *job) relayInput() {
+	const backgroundRetry = 100 * time.Millisecond
+	buf := make([]byte, chunkSize)
+	for range j.inputTaken {
+		n, err := os.Stdin.Read(buf)
+		for errors.Is(err, unix.EIO) && controlsUs(os.Stdin) { // in the background, until the shell's fg
+			time.Sleep(backgroundRetry)
+			n, err = os.Stdin.Read(buf)
+		}
+		// nohup leaves an input that cannot be read, and a terminal that has hung up gives EIO.
+		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, unix.EBADF) && !errors.Is(err, unix.EIO) {
+			j.say("warning: %v", err)
+		}
+		j.send(&boot.Message{Kind: kindInput, Data: buf[:n]})
+	}
+}

@@ -1,0 +1,139 @@
+// Package launch is gexrun: the launcher, which the user starts, and the agents, which it starts, one on each host.
+//
+//	user ── launcher ══ agent ─┬─ rank 0
+//	                           └─ rank 1 ...
+//
+// The launcher decides; it runs the rendezvous, judges exits and writes the output. An agent only starts, watches
+// and kills processes, and speaks to the launcher in frames on its standard input and output.
+//
+// Invariants:
+//   - When an agent's input ends, for any reason, it kills every process below it before it exits.
+//   - Control never waits behind data: input and output move within windows, so a stalled reader slows only writers.
+//   - An agent reports a rank's exit after everything that the rank wrote or sent.
+package launch
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// The exit statuses that are gexrun's own. The last four are those of timeout(1) and the shell.
+const (
+	statusFailed     = 1
+	statusUsage      = 2
+	statusTimeout    = 124
+	statusCannotRun  = 126
+	statusNotFound   = 127
+	statusSignalBase = 128
+)
+
+// The first arguments with which gexrun runs itself.
+const (
+	agentMode   = "--agent"
+	builderMode = "--builder"
+)
+
+// statusError is an error with the exit status that it calls for.
+type statusError struct {
+	status int
+	error
+}
+
+func statusOf(err error) int {
+	if e, ok := errors.AsType[statusError](err); ok {
+		return e.status
+	}
+	return statusFailed
+}
+
+// Main runs gexrun with the given arguments, and returns its exit status.
+func Main(args []string) int {
+	var status int
+	var err error
+	switch {
+	case len(args) == 1 && args[0] == agentMode:
+		err = runAgent()
+	case len(args) == 2 && args[0] == builderMode:
+		err = runBuilder(args[1])
+	default:
+		status, err = runLauncher(args)
+	}
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "gexrun: %v\n", err)
+		return statusOf(err)
+	}
+	return status
+}
+
+func runLauncher(args []string) (int, error) {
+	opts, err := parseOptions(args)
+	if errors.Is(err, flag.ErrHelp) {
+		fmt.Print(usage)
+		return 0, nil
+	} else if err != nil {
+		return 0, statusError{statusUsage, err}
+	}
+	prog, err := findProgram(opts.command[0])
+	if err != nil {
+		return 0, err
+	}
+	hosts, err := place(opts)
+	if err != nil {
+		return 0, err
+	}
+	if opts.dryRun {
+		fmt.Print(describe(opts, prog, hosts))
+		return 0, nil
+	}
+	if opts.verbose {
+		fmt.Fprint(os.Stderr, describe(opts, prog, hosts))
+	}
+	path := prog.path
+	if prog.source {
+		var remove func()
+		if path, remove, err = build(prog.path); err != nil {
+			return 0, err
+		}
+		defer remove()
+	}
+	return runJob(opts, path, hosts)
+}
+
+// describe says what a job would run, and where.
+func describe(opts *options, prog program, hosts []host) string {
+	var b strings.Builder
+	if prog.source {
+		fmt.Fprintf(&b, "gexrun: build %s\n", quote(prog.path))
+	}
+	var words []string
+	for _, entry := range opts.env {
+		name, _, _ := strings.Cut(entry, "=")
+		if !strings.HasPrefix(name, "GEX_") {
+			entry = name + "=..." // values passed with -E are often credentials
+		}
+		words = append(words, quote(entry))
+	}
+	words = append(words, quote(prog.path))
+	for _, arg := range opts.command[1:] {
+		words = append(words, quote(arg))
+	}
+	for _, h := range hosts {
+		fmt.Fprintf(&b, "gexrun: ranks %d to %d on %s", h.first, h.first+h.count-1, h.name)
+		if opts.cpus > 0 {
+			fmt.Fprintf(&b, " (CPUs for each: %d)", opts.cpus)
+		}
+		fmt.Fprintf(&b, ": %s\n", strings.Join(words, " "))
+	}
+	return b.String()
+}
+
+func quote(word string) string {
+	if quoted := strconv.Quote(word); word == "" || len(quoted) != len(word)+2 || strings.ContainsAny(word, " '`$") {
+		return quoted
+	}
+	return word
+}

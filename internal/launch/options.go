@@ -1,0 +1,130 @@
+package launch
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/settings"
+)
+
+var usage = `usage: gexrun -n N [flags] [--] PROGRAM [ARG...]
+
+PROGRAM is an executable, or a Go main package or file, which is built first.
+
+  -n, -np N       ranks
+  -N N            hosts to use: 1
+  -c N            CPUs bound to each rank
+  -E A,B          variables to pass on; may be repeated
+  -conduit NAME   ` + strings.Join(settings.Conduits, ", ") + `
+  -spawner NAME   local
+  -label          prefix each output line with "[rank] "
+  -timeout D      end the job after D, such as 90s or 10m, with status 124
+  -v              say what runs where, and how each rank ends
+  -t              say what would run, and do not run it
+`
+
+type options struct {
+	ranks, hosts, cpus     int
+	spawner                spawner
+	label, verbose, dryRun bool
+	timeout                time.Duration
+	env                    []string // NAME=value for what every rank must see, wherever it runs
+	command                []string
+}
+
+func parseOptions(args []string) (*options, error) {
+	o := &options{}
+	var conduit, spawnerName string
+	var passed []string
+	flags := flag.NewFlagSet("gexrun", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.IntVar(&o.ranks, "n", 0, "")
+	flags.IntVar(&o.ranks, "np", 0, "")
+	flags.IntVar(&o.hosts, "N", 1, "")
+	flags.IntVar(&o.cpus, "c", 0, "")
+	flags.StringVar(&conduit, "conduit", "", "")
+	flags.StringVar(&spawnerName, "spawner", "local", "")
+	flags.BoolVar(&o.label, "label", false, "")
+	flags.BoolVar(&o.verbose, "v", false, "")
+	flags.BoolVar(&o.dryRun, "t", false, "")
+	flags.Func("timeout", "", func(text string) (err error) {
+		if o.timeout, err = time.ParseDuration(text); err != nil || o.timeout < 0 {
+			return errors.New("want a duration with a unit, such as 90s or 10m")
+		}
+		return nil
+	})
+	flags.Func("E", "", func(list string) error {
+		for name := range strings.SplitSeq(list, ",") {
+			if name == "" || strings.ContainsAny(name, "= \t") {
+				return errors.New("want names of variables with commas between them, such as A,B")
+			}
+			passed = append(passed, name)
+		}
+		return nil
+	})
+	if err := flags.Parse(args); err != nil {
+		return nil, fmt.Errorf("%w; see gexrun -h", err)
+	}
+	given := map[string]bool{}
+	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	o.command, o.spawner = flags.Args(), spawners[spawnerName]
+
+	switch {
+	case !given["n"] && !given["np"]:
+		return nil, errors.New("give the number of ranks before the program, as in gexrun -n 4 ./program; see gexrun -h")
+	case o.ranks < 1 || o.ranks > boot.MaxRanks:
+		return nil, fmt.Errorf("-n %d: want 1 to %d ranks", o.ranks, boot.MaxRanks)
+	case o.hosts != 1:
+		return nil, fmt.Errorf("-N %d: the job has 1 host, this one", o.hosts)
+	case given["c"] && o.cpus < 1:
+		return nil, fmt.Errorf("-c %d: want at least 1 CPU for each rank", o.cpus)
+	case given["conduit"] && !slices.Contains(settings.Conduits, conduit):
+		return nil, fmt.Errorf("-conduit %q: want one of %s", conduit, strings.Join(settings.Conduits, ", "))
+	case o.spawner == nil:
+		return nil, fmt.Errorf("-spawner %q: want local", spawnerName)
+	case len(o.command) == 0:
+		return nil, errors.New("give a program to run, as in gexrun -n 4 ./program; see gexrun -h")
+	}
+	o.env = passedEnvironment(passed, conduit)
+	_, err := settings.Resolve(settings.Values{}, o.env)
+	return o, err
+}
+
+// passedEnvironment returns the GEX_* settings and the variables named with -E.
+func passedEnvironment(names []string, conduit string) []string {
+	var env []string
+	for _, entry := range os.Environ() {
+		name, _, _ := strings.Cut(entry, "=")
+		if (strings.HasPrefix(name, "GEX_") || slices.Contains(names, name)) && !slices.Contains(placeVariables, name) {
+			env = append(env, entry)
+		}
+	}
+	for _, name := range names {
+		if _, ok := os.LookupEnv(name); !ok {
+			fmt.Fprintf(os.Stderr, "gexrun: warning: -E names %s, which is not set\n", name)
+		}
+	}
+	if conduit != "" {
+		env = overlay(env, []string{"GEX_CONDUIT=" + conduit})
+	}
+	return env
+}
+
+// placeVariables say where a rank is. They are set anew for each, also when gexrun runs inside another job's rank.
+var placeVariables = []string{settings.Rank, settings.Size, settings.LocalRank, settings.LocalSize, settings.BootFD}
+
+// overlay returns env with the entries of top in place of those of the same names.
+func overlay(env, top []string) []string {
+	env = slices.DeleteFunc(slices.Clone(env), func(entry string) bool {
+		prefix := entry[:strings.IndexByte(entry, '=')+1]
+		return prefix != "" && slices.ContainsFunc(top, func(t string) bool { return strings.HasPrefix(t, prefix) })
+	})
+	return append(env, top...)
+}

@@ -1,0 +1,69 @@
+package launch
+
+import (
+	"os"
+
+	"golang.org/x/sys/unix"
+)
+
+// terminalOf describes f if it is a terminal.
+func terminalOf(f *os.File) (t terminal) {
+	control(f, func(fd int) {
+		if size, err := unix.IoctlGetWinsize(fd, unix.TIOCGWINSZ); err == nil {
+			t = terminal{Is: true, Rows: int(size.Row), Cols: int(size.Col)}
+		}
+	})
+	return t
+}
+
+// controlsUs reports whether f is this process's controlling terminal.
+func controlsUs(f *os.File) (is bool) {
+	control(f, func(fd int) {
+		_, err := unix.IoctlGetUint32(fd, unix.TIOCGPGRP)
+		is = err == nil
+	})
+	return is
+}
+
+// control lends f's descriptor to fn. File.Fd could change its blocking mode, which other processes share.
+func control(f *os.File, fn func(fd int)) {
+	if raw, err := f.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { fn(int(fd)) })
+	}
+}
+
+// openPTY returns the ends of a pseudo-terminal that passes output through unchanged.
+func openPTY(like terminal) (ends [2]int, err error) {
+	const flags = unix.O_RDWR | unix.O_NOCTTY | unix.O_CLOEXEC
+	master, err := unix.Open("/dev/ptmx", flags, 0)
+	if err != nil {
+		return ends, err
+	}
+	_ = unix.IoctlSetPointerInt(master, unix.TIOCSPTLCK, 0) // if it stays locked, the next call fails
+	slave, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(master), unix.TIOCGPTPEER, flags)
+	if errno != 0 {
+		closeAll(master)
+		return ends, errno
+	}
+	mode, err := unix.IoctlGetTermios(master, unix.TCGETS)
+	if err == nil {
+		mode.Oflag &^= unix.OPOST
+		err = unix.IoctlSetTermios(master, unix.TCSETS, mode)
+	}
+	if err != nil {
+		closeAll(master, int(slave))
+		return ends, err
+	}
+	resize(master, like.Rows, like.Cols)
+	return [2]int{master, int(slave)}, nil
+}
+
+func resize(pty, rows, cols int) {
+	_ = unix.IoctlSetWinsize(pty, unix.TIOCSWINSZ, &unix.Winsize{Row: uint16(rows), Col: uint16(cols)})
+}
+
+func closeAll(fds ...int) {
+	for _, fd := range fds {
+		_ = unix.Close(fd)
+	}
+}
