@@ -11,9 +11,9 @@ const (
 	// Up to here both buffers fit the L1 cache, where 64-byte vectors are quickest.
 	mostVectorCopy = 20 << 10
 
-	// From here the buffers overflow the L3 cache, so stores that bypass it win. The runtime's memmove
+	// From here the two buffers crowd the L3 cache, so stores that bypass it win. The runtime's memmove
 	// switches to them far sooner, which is the main reason not to hand it a whole large copy.
-	leastStreamedCopy = 16 << 20
+	leastStreamedCopy = 12 << 20
 )
 
 const zen5Family = 0x1a

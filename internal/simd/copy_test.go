@@ -33,7 +33,7 @@ func checkCopy(t *testing.T, run converter, lengths, gaps []int) {
 
 func TestCopy(t *testing.T) {
 	lengths := []int{0}
-	for _, limit := range []int{2, leastTunedCopy, 20 << 10, pieceBytes, 3 * pieceBytes, 16 << 20} {
+	for _, limit := range []int{2, leastTunedCopy, 20 << 10, pieceBytes, 3 * pieceBytes, 12 << 20} {
 		lengths = append(lengths, limit-1, limit, limit+1)
 	}
 	checkCopy(t, Copy, lengths, []int{0, 5})
