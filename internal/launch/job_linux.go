@@ -176,9 +176,10 @@ func (j *job) onRendezvous(m *boot.Message) {
 		j.abandon(statusFailed, fmt.Sprintf("rank %d %v", m.Rank, err))
 		return
 	}
-	if m.Kind == boot.KindFail {
+	switch m.Kind {
+	case boot.KindFail:
 		j.blame.leftWithError(m.Rank, m.Peer, m.Text)
-	} else if m.Kind == boot.KindJoin {
+	case boot.KindJoin:
 		j.blame.rejoined(m.Rank)
 	}
 	j.checkAbsent()
@@ -248,14 +249,19 @@ func (j *job) onSignal(s os.Signal) {
 			j.signalled = sig
 			j.terminate(sig, signalGrace)
 		}
+	case unix.SIGTSTP:
+		j.pausing = j.live
+		j.forward(sig)
+	case unix.SIGCONT:
+		j.pausing = 0
+		j.forward(sig)
 	default:
-		if sig == unix.SIGTSTP {
-			j.pausing = j.live
-		} else if sig == unix.SIGCONT {
-			j.pausing = 0
-		}
-		j.send(&boot.Message{Kind: kindSignal, Rank: boot.Everyone, Code: int(sig)})
+		j.forward(sig)
 	}
+}
+
+func (j *job) forward(sig unix.Signal) {
+	j.send(&boot.Message{Kind: kindSignal, Rank: boot.Everyone, Code: int(sig)})
 }
 
 func (j *job) onWriteError(err error) {

@@ -1,0 +1,119 @@
+// Probe is a rank that does what its first argument says, using the rendezvous alone.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gogex/gogex/internal/boot"
+)
+
+var ctx = context.Background()
+
+func main() {
+	rank, _ := strconv.Atoi(os.Getenv("GEX_RANK"))
+	switch os.Args[1] {
+	case "args":
+		fmt.Printf("%q %q\n", os.Args[2:], os.Getenv("PASSED"))
+	case "lines":
+		lines(rank)
+	case "exchange":
+		for range 3 {
+			exchange(join())
+		}
+	case "join-twice":
+		r := join()
+		_, err := boot.Join(ctx)
+		fmt.Println(err)
+		r.Leave(nil)
+	case "child":
+		r := join()
+		out, _ := exec.Command(os.Args[0], "exchange").CombinedOutput()
+		fmt.Printf("%s", out)
+		r.Leave(nil)
+	case "never-join":
+		if rank != 1 {
+			must(join().Fence(ctx))
+		}
+	case "never-leave":
+		if r := join(); rank != 1 {
+			must(r.Fence(ctx))
+		}
+	case "abort":
+		r := join()
+		must(r.Fence(ctx))
+		if code, _ := strconv.Atoi(os.Args[2]); rank == 1 {
+			fmt.Println("last words")
+			r.Abort(code)
+		}
+		time.Sleep(time.Minute)
+	case "leave-with-cause":
+		leaveWithCause(join())
+	case "watch":
+		r := join()
+		lost := make(chan error, r.Identity().Size)
+		r.Watch(func(_ int, cause error) { lost <- cause })
+		fmt.Println("watching")
+		fmt.Printf("fence: %v\nwatch: %v\n", r.Fence(ctx), <-lost)
+	}
+}
+
+func must(err error) {
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "probe:", err)
+		os.Exit(9)
+	}
+}
+
+func join() boot.Rendezvous {
+	r, err := boot.Join(ctx)
+	must(err)
+	return r
+}
+
+// lines prints lines of one letter, from a byte to far more than any buffer on the way, each in two writes.
+func lines(rank int) {
+	for i := range 60 {
+		line := strings.Repeat(string(rune('a'+rank)), 1<<(i%20)) + "\n"
+		fmt.Print(line[:len(line)/2])
+		fmt.Print(line[len(line)/2:])
+	}
+}
+
+func exchange(r boot.Rendezvous) {
+	id := r.Identity()
+	card := func(rank int) string { return fmt.Sprintf("%d of %d, %x", rank, id.Size, id.Secret) }
+	must(r.Put("card", []byte(card(id.Rank))))
+	must(r.Fence(ctx))
+	for rank := range id.Size {
+		got, err := r.Get(ctx, rank, "card")
+		must(err)
+		if string(got) != card(rank) {
+			must(fmt.Errorf("got card %q, want %q", got, card(rank)))
+		}
+	}
+	if id.Rank == 0 {
+		fmt.Println(card(0))
+	}
+	r.Leave(nil)
+}
+
+// leaveWithCause has rank 1 fail first and exit last.
+func leaveWithCause(r boot.Rendezvous) {
+	lost := make(chan string, r.Identity().Size)
+	r.Watch(func(rank int, cause error) { lost <- fmt.Sprintf("lost %d: %v", rank, cause) })
+	must(r.Fence(ctx))
+	if r.Identity().Rank == 1 {
+		r.Leave(errors.New("disk on fire"))
+		time.Sleep(20 * time.Millisecond)
+		os.Exit(7)
+	}
+	fmt.Println(<-lost)
+	os.Exit(8)
+}
