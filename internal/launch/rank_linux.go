@@ -93,6 +93,7 @@ func newStarter(s spec, warn func(string)) (*starter, error) {
 		return nil, fmt.Errorf("opening %s: %w", os.DevNull, err)
 	}
 	st.files[0] = uintptr(null)
+	go growFileTable(null, int(need))
 	if s.CPUs == 0 {
 		return st, nil
 	}
@@ -112,6 +113,14 @@ func newStarter(s spec, warn func(string)) (*starter, error) {
 			s.CPUs, s.Count, s.CPUs*s.Count, len(st.cpus)))
 	}
 	return st, nil
+}
+
+// growFileTable makes room for n descriptors. Each doubling of a threaded process's table waits out an RCU grace
+// period, some 15 ms; this waits out one, while the first ranks start.
+func growFileTable(open, n int) {
+	if fd, err := unix.FcntlInt(uintptr(open), unix.F_DUPFD_CLOEXEC, n-1); err == nil {
+		closeAll(fd)
+	}
 }
 
 // start runs the host's local-th rank. input is the way to its standard input, or closed.
