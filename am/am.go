@@ -1,0 +1,29 @@
+// Package am holds what an active-message handler sees: a message and its limits. Handlers are registered with
+// gex.Team.Register.
+//
+// A client's handlers run one at a time and exactly once. Requests that one goroutine sends to one rank, or that
+// one Batch does, run in that order. A request's handler may reply once; it makes no other communication call and
+// does not block. A handler may run on any goroutine, inside any gex call, so it may take a lock only if no holder
+// of that lock calls gex.
+package am
+
+import "github.com/gogex/gogex/internal/wire"
+
+// MaxArgs is the most arguments that a message carries.
+const MaxArgs = wire.MaxUserArgs
+
+// MaxMedium is the longest payload of a medium message or of any reply, on every conduit.
+const MaxMedium = wire.MaxPayload
+
+// Message is a request or reply that has arrived. It is valid until its handler returns.
+type Message wire.Message
+
+// Source returns the sender's rank in the team on which the handler was registered.
+func (m *Message) Source() int { return (*wire.Message)(m).Source() }
+
+// Args returns the arguments. They are valid until the handler returns.
+func (m *Message) Args() []uint64 { return (*wire.Message)(m).Args() }
+
+// Payload returns the payload, or nil if there is none. A medium payload is 8-byte aligned, and valid until the
+// handler returns. A long payload is the destination memory itself.
+func (m *Message) Payload() []byte { return (*wire.Message)(m).Payload() }

@@ -1,0 +1,87 @@
+package engine
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/gogex/gogex/conduit"
+	"github.com/gogex/gogex/internal/raw"
+)
+
+const (
+	// While the program polls, it holds a lease: the background goroutine naps without asking peers to wake it,
+	// which would cost them a system call for each message. The nap doubles between these, and a request that
+	// arrives just after the polling stops waits at most two of them.
+	minLease, maxLease = time.Millisecond, 4 * time.Millisecond
+	// linger is how long the background goroutine polls after its last work, in case more follows.
+	linger = 30 * time.Microsecond
+)
+
+// server makes progress on behalf of one conduit while the program does not.
+type server struct {
+	conduit conduit.Conduit
+	kick    chan struct{} // ends a nap
+}
+
+// handOver ends the lease, as the caller is about to stop polling.
+func (e *Engine) handOver() {
+	e.polled.Store(0)
+	for _, s := range e.servers {
+		select {
+		case s.kick <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (e *Engine) serve(s *server) {
+	nap := time.NewTimer(time.Hour)
+	defer nap.Stop()
+	lease := minLease
+	for !e.stopped.Load() {
+		if e.polled.Swap(0) != 0 {
+			nap.Reset(lease)
+			select {
+			case <-nap.C:
+				lease = min(2*lease, maxLease*time.Duration(min(e.pacer.RanksPerCPU, 4)))
+			case <-s.kick:
+				e.polled.Store(0)
+			case <-e.stop:
+			}
+			continue
+		}
+		lease = minLease
+		s.conduit.Arm()
+		if !e.pollInBackground() && !e.stopped.Load() {
+			s.conduit.Sleep()
+		}
+		s.conduit.Disarm()
+		e.serveBurst()
+	}
+}
+
+func (e *Engine) pollInBackground() bool {
+	e.lock()
+	return e.pollAndUnlock()
+}
+
+// serveBurst polls until the traffic pauses or the program polls for itself.
+func (e *Engine) serveBurst() {
+	patience := linger
+	if e.pacer.RanksPerCPU > 1 {
+		patience = 0
+	}
+	for lastWork := time.Duration(0); e.tryLock(); raw.Relax() {
+		if e.pollAndUnlock() {
+			lastWork = 0
+		} else if lastWork == 0 {
+			runtime.Gosched() // lets a goroutine that the work woke have this thread
+			lastWork = clock()
+		} else if clock()-lastWork >= patience {
+			return
+		}
+		if e.polled.Load() != 0 {
+			return
+		}
+	}
+}

@@ -1,0 +1,189 @@
+// Package engine drives a rank's conduits: it routes messages, runs handlers, queues what a full lane refuses, and
+// completes operations.
+//
+// A goroutine that waits polls for itself (see [Waiter]). When none does, a background goroutine for each conduit
+// takes over. Whoever polls holds the progress lock, so handlers run one at a time; code that runs under it never
+// waits for another rank.
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gogex/gogex/conduit"
+	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/race"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// ErrClientClosed is what every operation gives once the engine has stopped.
+var ErrClientClosed = fmt.Errorf("the client is %w", errs.ErrClosed)
+
+// Config describes a rank to its engine.
+type Config struct {
+	Rank, Size  int
+	Conduits    []conduit.Conduit
+	Route       func(rank int) conduit.Conduit
+	Bell        *bell.Bell // this rank's
+	Race        race.Domain
+	PeerTimeout time.Duration
+	Crowding    Crowding
+}
+
+// Engine is one rank's.
+type Engine struct {
+	Config
+	peers []atomic.Pointer[peer] // made on first contact
+
+	progress atomic.Uint64 // the progress lock: 1 while held
+	polled   atomic.Uint64 // 1 if a caller has polled since the lease was last renewed
+	stalls   atomic.Int32  // len(stalled)
+	stopped  atomic.Bool
+
+	// Under the progress lock.
+	services [wire.FirstUserHandler]func(*Call)
+	handlers handlerTable
+	call     Call
+	message  wire.Message
+	head     [1 + wire.MaxArgs]uint64 // of a reply
+
+	pacer   pacer
+	memory  Gate // holds the goroutines that wait on words of memory
+	watcher sync.Once
+	servers []*server
+	stop    chan struct{}
+	running sync.WaitGroup
+
+	mu         sync.Mutex
+	contacted  []*peer
+	stalled    []*peer // those with a queue
+	onFailure  []func(rank int, err error)
+	unreported error
+}
+
+// New returns an engine that handles nothing until Start.
+func New(config Config) *Engine {
+	e := &Engine{Config: config, peers: make([]atomic.Pointer[peer], config.Size), stop: make(chan struct{})}
+	e.pacer.Crowding = config.Crowding
+	e.services[wire.Answer] = e.answered
+	e.services[wire.Ping] = func(*Call) {}
+	return e
+}
+
+// Serve sets one of the runtime's own handlers. It is called before Start.
+func (e *Engine) Serve(id wire.HandlerID, service func(*Call)) { e.services[id] = service }
+
+// OnFailure adds a function to call, on any goroutine, when a peer fails. It is called before Start.
+func (e *Engine) OnFailure(notify func(rank int, err error)) { e.onFailure = append(e.onFailure, notify) }
+
+// Start begins background progress.
+func (e *Engine) Start() {
+	for _, c := range e.Conduits {
+		e.servers = append(e.servers, &server{conduit: c, kick: make(chan struct{}, 1)})
+	}
+	for _, s := range e.servers {
+		e.running.Go(func() { e.serve(s) })
+	}
+	e.running.Go(e.watchPeers)
+}
+
+// Poll makes what progress it can without waiting, and reports whether there was any.
+func (e *Engine) Poll() bool {
+	if !e.tryLock() {
+		return false
+	}
+	raw.StoreRelease(&e.polled, 1)
+	return e.pollAndUnlock()
+}
+
+func (e *Engine) pollAndUnlock() (worked bool) {
+	defer e.unlock() // a handler's panic must not leave the rank silently stuck
+	if e.stopped.Load() {
+		return false
+	}
+	for _, c := range e.Conduits {
+		if c.Poll(e) {
+			worked = true
+		}
+	}
+	return e.stalls.Load() != 0 && e.pumpStalled() || worked
+}
+
+func (e *Engine) tryLock() bool { return e.progress.Load() == 0 && e.progress.CompareAndSwap(0, 1) }
+
+func (e *Engine) unlock() { raw.StoreRelease(&e.progress, 0) }
+
+// lock takes the progress lock off the fast path. It is not a sync.Mutex, whose unlock would cost every poll.
+func (e *Engine) lock() {
+	for tries := 0; !e.tryLock(); tries++ {
+		switch {
+		case tries < 200:
+			raw.Relax()
+		case tries < 220:
+			bell.Yield()
+			runtime.Gosched()
+		default:
+			time.Sleep(50 * time.Microsecond)
+		}
+	}
+}
+
+// Flush returns once every live peer has handled all that this rank sent before, and its replies have been handled.
+func (e *Engine) Flush(ctx context.Context) error {
+	var events []Event
+	for _, p := range e.contactedPeers() {
+		op := e.NewOp()
+		e.Post(p.rank, &Request{Handler: wire.Ping, Op: op})
+		events = append(events, e.Launch(op))
+	}
+	for _, event := range events {
+		var dead *errs.PeerError
+		if err := event.Wait(ctx); err != nil && !errors.As(err, &dead) {
+			return err
+		}
+	}
+	return nil
+}
+
+// Report keeps an error that no call is in a position to return, for Stop.
+func (e *Engine) Report(err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.unreported == nil {
+		e.unreported = err
+	}
+}
+
+// Stopped reports whether Stop has begun.
+func (e *Engine) Stopped() bool { return e.stopped.Load() }
+
+// Stop ends every pending operation with ErrClientClosed, and returns the first error given to Report. No handler
+// runs after it. The conduits are the caller's to close.
+func (e *Engine) Stop() error {
+	e.lock()
+	e.mu.Lock()
+	e.stopped.Store(true) // under mu, so that a peer is either in the list below or made failed
+	unreported := e.unreported
+	e.mu.Unlock()
+	e.unlock()
+
+	for _, p := range e.contactedPeers() {
+		p.fail(ErrClientClosed)
+	}
+	close(e.stop)
+	e.watcher.Do(func() {})
+	e.Bell.Interrupt()
+	for _, s := range e.servers {
+		s.conduit.Wake()
+	}
+	e.running.Wait()
+	e.memory.Open()
+	return unreported
+}

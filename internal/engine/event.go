@@ -1,0 +1,179 @@
+package engine
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+)
+
+// Op counts the unfinished parts of an operation and keeps their first error. One that succeeds is reused under a
+// new generation, which is how old Events know that it succeeded. One that fails never is.
+type Op struct {
+	pending atomic.Int64
+	state   atomic.Uint64 // twice the generation, plus one once failed; publishes the operation's effects
+	err     atomic.Pointer[error]
+	gate    Gate
+	then    func(error)
+}
+
+var ops = sync.Pool{New: func() any { return new(Op) }}
+
+// NewOp returns an operation with one part, which Launch ends.
+func (e *Engine) NewOp() *Op {
+	op, _ := ops.Get().(*Op)
+	op.pending.Store(1)
+	return op
+}
+
+// Add counts one more part. The caller holds a part already.
+func (op *Op) Add() { op.pending.Add(1) }
+
+// Then sets a function to call as the operation completes, before any Event shows it. It may run under any of the
+// engine's locks, so it neither waits nor sends.
+func (op *Op) Then(f func(err error)) { op.then = f }
+
+// Fail records an error, if it is the first. The caller holds a part.
+func (op *Op) Fail(err error) {
+	first := err // only this copy goes to the heap
+	op.err.CompareAndSwap(nil, &first)
+}
+
+// Done ends one part.
+func (op *Op) Done(err error) {
+	if err != nil {
+		op.Fail(err)
+	}
+	if op.pending.Add(-1) != 0 {
+		return
+	}
+	if first := op.err.Load(); first != nil {
+		err = *first
+	}
+	if then := op.then; then != nil {
+		op.then = nil
+		then(err)
+	}
+	if err != nil {
+		op.state.Add(1)
+		op.gate.Open()
+		return
+	}
+	op.state.Add(2)
+	op.gate.Open()
+	ops.Put(op)
+}
+
+// Event is a view of one generation of an Op. The zero Event is complete.
+type Event struct {
+	engine *Engine // nil if a goroutine completes the operation, so that polling would not help
+	op     *Op
+	state  uint64 // while pending
+}
+
+// Launch ends the part that NewOp made, and returns the operation's Event.
+func (e *Engine) Launch(op *Op) Event {
+	event := Event{engine: e, op: op, state: op.state.Load()}
+	op.Done(nil)
+	return event
+}
+
+// Delegated returns the Event of an operation whose one part a goroutine will end. Waiting on it parks at once, to
+// leave the CPU to that goroutine.
+func Delegated(op *Op) Event { return Event{op: op, state: op.state.Load()} }
+
+// Failed returns a complete Event with the outcome err, which may be nil.
+func Failed(err error) Event {
+	if err == nil {
+		return Event{}
+	}
+	op := new(Op)
+	op.Fail(err)
+	op.state.Store(1)
+	return Event{op: op}
+}
+
+func (v Event) pending() bool { return v.op != nil && v.op.state.Load() == v.state }
+
+// outcome is for an Event that is not pending.
+func (v Event) outcome() error {
+	if v.op != nil && v.op.state.Load() == v.state+1 {
+		return *v.op.err.Load()
+	}
+	return nil
+}
+
+// Test reports whether the operation is complete, and its error.
+func (v Event) Test() (bool, error) {
+	if v.pending() && v.engine != nil {
+		v.engine.Poll()
+	}
+	if v.pending() {
+		return false, nil
+	}
+	return true, v.outcome()
+}
+
+// Wait returns the operation's outcome, or the context's error.
+func (v Event) Wait(ctx context.Context) error {
+	if v.pending() {
+		w := v.engine.waiter(ctx, &v.op.gate)
+		defer w.End()
+		for v.pending() {
+			if err := w.Pause(); err != nil && v.pending() {
+				return err
+			}
+		}
+	}
+	return v.outcome()
+}
+
+var closedChannel = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
+// Done returns a channel that is closed once the operation is complete.
+func (v Event) Done() <-chan struct{} {
+	if !v.pending() {
+		return closedChannel
+	}
+	c := v.op.gate.channel()
+	if !v.pending() {
+		return closedChannel
+	}
+	if v.engine != nil {
+		v.engine.handOver()
+	}
+	return c
+}
+
+// WaitAny returns the index and outcome of a complete one among n events, or -1 and the context's error.
+func WaitAny(ctx context.Context, n int, event func(int) Event) (int, error) {
+	first := event(0)
+	if !first.pending() {
+		return 0, first.outcome()
+	}
+	w := first.engine.waiter(ctx, &first.op.gate)
+	defer w.End()
+	var err error
+	for {
+		for i := range n {
+			if v := event(i); !v.pending() {
+				return i, v.outcome()
+			}
+		}
+		if err != nil {
+			return -1, err
+		}
+		if err = w.Pause(); w.Parking() {
+			for i := 1; i < n; i++ {
+				v := event(i)
+				w.sleeper.enter(&v.op.gate)
+				if v.engine != nil && v.engine != first.engine {
+					v.engine.handOver()
+				}
+			}
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package engine
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gogex/gogex/conduit"
+	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/group"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// MaxHandlers is the most user handlers that a rank has at once.
+const MaxHandlers = 1 << 16
+
+// handlerTable holds users' handlers. An id is a slot in its low half and the slot's generation, never zero, in
+// its high half, so a message for a closed handler does not run the slot's next tenant.
+type handlerTable struct {
+	slots  []userHandler
+	vacant []uint16
+}
+
+type userHandler struct {
+	id      wire.HandlerID
+	members *group.Group
+	run     func(*wire.Message) // nil while the slot is vacant
+}
+
+// AddHandler installs a user's handler for messages from the given ranks.
+func (e *Engine) AddHandler(members *group.Group, run func(*wire.Message)) (wire.HandlerID, error) {
+	e.lock()
+	defer e.unlock()
+	t := &e.handlers
+	if len(t.vacant) == 0 {
+		if len(t.slots) == MaxHandlers {
+			return 0, fmt.Errorf("rank %d already has %d handlers; close some", e.Rank, MaxHandlers)
+		}
+		t.vacant = append(t.vacant, uint16(len(t.slots)))
+		t.slots = append(t.slots, userHandler{})
+	}
+	slot := t.vacant[0]
+	t.vacant = t.vacant[1:]
+	h := &t.slots[slot]
+	generation := h.id>>16%(1<<16-1) + 1
+	*h = userHandler{id: generation<<16 | wire.HandlerID(slot), members: members, run: run}
+	return h.id, nil
+}
+
+// RemoveHandler returns once the handler will never run again.
+func (e *Engine) RemoveHandler(id wire.HandlerID) {
+	e.lock()
+	defer e.unlock()
+	e.handlers.slots[uint16(id)] = userHandler{id: id}
+	e.handlers.vacant = append(e.handlers.vacant, uint16(id))
+}
+
+// RunHandler runs a user's handler. The caller holds the progress lock and, for a request, room for a reply.
+func (e *Engine) RunHandler(rank int, lane conduit.Lane, id wire.HandlerID, args []uint64, payload []byte) error {
+	if slot := int(uint16(id)); slot < len(e.handlers.slots) {
+		if h := &e.handlers.slots[slot]; h.id == id && h.run != nil {
+			source, _ := h.members.RankOf(rank)
+			e.message.Open(rank, source, wire.IsRequest+wire.State(lane), args, payload)
+			h.run(&e.message)
+			e.message.SetState(wire.Over)
+			return nil
+		}
+	}
+	return fmt.Errorf("a message from rank %d reached rank %d after its handler was %w", rank, e.Rank, errs.ErrClosed)
+}
+
+// CheckReply returns why m cannot be replied to, or nil.
+func (e *Engine) CheckReply(m *wire.Message) error {
+	switch {
+	case m != &e.message:
+		return errors.New("the message is not one that this client is handling")
+	case m.State() == wire.IsRequest:
+		return nil
+	case m.State() == wire.Replied:
+		return fmt.Errorf("the request from rank %d already has its one reply", m.Peer())
+	case m.State() == wire.IsReply:
+		return fmt.Errorf("the message from rank %d is itself a reply", m.Peer())
+	}
+	return errors.New("the message's handler has returned")
+}
+
+// Reply sends the one reply to m, which has passed CheckReply. It keeps neither slice.
+func (e *Engine) Reply(m *wire.Message, handler wire.HandlerID, args []uint64, payload []byte) {
+	m.SetState(wire.Replied)
+	e.sendReply(e.peer(m.Peer()), handler, 0, args, payload)
+}

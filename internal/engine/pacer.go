@@ -1,0 +1,106 @@
+package engine
+
+import (
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/gogex/gogex/internal/bell"
+)
+
+// Crowding says how ranks compete for CPUs.
+type Crowding struct {
+	RanksPerCPU   int  // on this host, rounded up
+	SharedProcess bool // the ranks also compete for this process's Ps
+}
+
+const (
+	// spinFor is how long a waiter keeps its CPU to itself, unless ranks outnumber CPUs.
+	spinFor = 30 * time.Microsecond
+	// parkAfter is well above the time that waking takes; otherwise two ranks fall into waking each other forever.
+	parkAfter = time.Millisecond
+	// slowYield is far longer than another waiter keeps the CPU, and shorter than the kernel lets a busy thread.
+	slowYield = 500 * time.Microsecond
+	// yieldPerRank is what each rank that shares the CPU adds to a yield.
+	yieldPerRank = 10 * time.Microsecond
+	// A slow yield bans yielding for a time that doubles between these, and that quick yields wear down.
+	minBan, maxBan = 250 * time.Microsecond, 256 * time.Millisecond
+)
+
+var (
+	epoch = time.Now()
+	// spinners counts this process's goroutines that have been spinning for a while.
+	spinners atomic.Int32
+)
+
+// clock returns monotonic time, never zero.
+func clock() time.Duration { return time.Since(epoch) + 1 }
+
+// pacer decides how an idle waiter passes time. Yielding is the quickest way to share a CPU among ranks that wait
+// for one another, and the slowest beside a thread that computes, which keeps the CPU for a whole time slice. A
+// parked thread preempts such a one when it is woken.
+type pacer struct {
+	Crowding
+	bannedUntil atomic.Int64 // on the clock
+	ban         atomic.Int64 // the next one's length, over minBan
+}
+
+// pass lets others run if they should, and reports whether a waiter that has been idle this long may stay awake.
+func (p *pacer) pass(now, idle time.Duration) bool {
+	crowded := p.RanksPerCPU > 1
+	slow := slowYield + time.Duration(p.RanksPerCPU)*yieldPerRank
+	if idle > parkAfter+slow {
+		return false
+	}
+	if spinners.Load() >= processors.count.Load() || crowded && p.SharedProcess {
+		if runtime.Gosched(); idle > 4*spinFor {
+			return false
+		}
+		now = clock()
+	}
+	if !crowded && idle < spinFor {
+		return true
+	}
+	if now < time.Duration(p.bannedUntil.Load()) {
+		return false
+	}
+	bell.Yield()
+	after, ban := clock(), p.ban.Load()
+	if after-now > slow {
+		p.bannedUntil.Store(int64(after+minBan) + ban)
+		p.ban.Store(min(2*ban+int64(minBan), int64(maxBan)))
+		return false
+	}
+	if ban != 0 {
+		p.ban.Store(ban * 255 / 256)
+	}
+	return true
+}
+
+// processors tracks the spare P that the process has while any client is open.
+var processors struct {
+	sync.Mutex
+	clients int
+	count   atomic.Int32 // GOMAXPROCS, which is costly to ask for
+}
+
+// AddSpareProcessor raises GOMAXPROCS by one, so that background progress has a P while the program keeps all of
+// its own busy. The returned function undoes it.
+func AddSpareProcessor() (undo func()) {
+	processors.Lock()
+	defer processors.Unlock()
+	if processors.clients++; processors.clients == 1 {
+		raised := runtime.GOMAXPROCS(0) + 1
+		runtime.GOMAXPROCS(raised)
+		processors.count.Store(int32(raised))
+	}
+	return func() {
+		processors.Lock()
+		defer processors.Unlock()
+		raised := int(processors.count.Load())
+		if processors.clients--; processors.clients == 0 && runtime.GOMAXPROCS(0) == raised {
+			runtime.GOMAXPROCS(raised - 1)
+		}
+	}
+}

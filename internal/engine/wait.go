@@ -1,0 +1,187 @@
+package engine
+
+import (
+	"context"
+	"runtime"
+	"time"
+
+	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/raw"
+)
+
+// spinsPerLook is how many pauses pass between looks at the clock and the context.
+const spinsPerLook = 128
+
+// Waiter paces one wait: it polls, spins, yields and at last parks. It lives on the caller's stack:
+//
+//	w := e.MemoryWaiter(ctx, topics)
+//	defer w.End()
+//	for !condition() {
+//		if err := w.Pause(); err != nil { ... }
+//	}
+//
+// Parking takes two pauses, so that the caller looks at its condition between entering the gate and blocking.
+type Waiter struct {
+	// Alarm, if not zero, is a value of Waited past which Pause does not stay parked.
+	Alarm time.Duration
+
+	engine   *Engine // nil to park at once
+	ctx      context.Context
+	gate     *Gate
+	topics   bell.Topics
+	pollMask uint
+
+	spins     uint
+	began     time.Duration // on the clock; zero until the first look
+	idleSince time.Duration // zero after progress
+	counted   bool          // in spinners
+	sleeper   *sleeper      // set between the two pauses that park
+}
+
+func (e *Engine) waiter(ctx context.Context, gate *Gate) Waiter {
+	return Waiter{engine: e, ctx: ctx, gate: gate}
+}
+
+// MemoryWaiter paces a wait for a word that a neighbour may change, or a handler. A neighbour rings this rank's
+// bell with one of the topics; code in this process calls Ring. It is woken too when a peer fails or the engine
+// stops.
+func (e *Engine) MemoryWaiter(ctx context.Context, topics bell.Topics) Waiter {
+	return Waiter{engine: e, ctx: ctx, gate: &e.memory, topics: topics}
+}
+
+// PollRarely is for a condition that no message brings about: looking at it more often shortens the wait.
+func (w *Waiter) PollRarely() { w.pollMask = 15 }
+
+// Ring wakes the goroutines that wait on memory, to look at their conditions again.
+func (e *Engine) Ring() { e.memory.Open() }
+
+// Pause passes a little time, or a long time if nothing is happening. It returns the context's error.
+func (w *Waiter) Pause() error {
+	e := w.engine
+	if w.sleeper != nil {
+		return w.block()
+	}
+	if e == nil {
+		w.park()
+		return nil
+	}
+	w.spins++
+	crowded := e.pacer.RanksPerCPU > 1
+	if (w.spins&w.pollMask == 0 || crowded && w.spins > 1) && e.Poll() {
+		w.idleSince = 0
+		if w.spins%spinsPerLook != 0 {
+			return nil
+		}
+		return w.ctx.Err()
+	}
+	if !crowded && w.spins%spinsPerLook != 0 {
+		raw.Relax()
+		return nil
+	}
+	return w.look()
+}
+
+// look decides whether to go on spinning, to yield or to park.
+func (w *Waiter) look() error {
+	if err := w.ctx.Err(); err != nil {
+		return err
+	}
+	now := clock()
+	if w.began == 0 {
+		w.began = now
+	}
+	if w.idleSince == 0 {
+		w.idleSince = now
+	}
+	if !w.counted {
+		w.counted = true
+		spinners.Add(1)
+	}
+	if !w.engine.pacer.pass(now, now-w.idleSince) {
+		w.park()
+	}
+	return nil
+}
+
+func (w *Waiter) park() {
+	w.uncount()
+	w.sleeper, _ = sleepers.Get().(*sleeper)
+	w.sleeper.enter(w.gate)
+	if e := w.engine; e != nil {
+		if w.topics != 0 {
+			e.watcher.Do(e.startWatcher)
+			e.Bell.Want(w.topics)
+		}
+		e.handOver()
+	}
+}
+
+func (w *Waiter) block() (err error) {
+	s := w.sleeper
+	var alarm <-chan time.Time
+	if w.Alarm != 0 {
+		if s.alarm == nil {
+			s.alarm = time.NewTimer(time.Hour)
+		}
+		s.alarm.Reset(w.Alarm - w.Waited())
+		alarm = s.alarm.C
+	}
+	select {
+	case <-s.wake:
+	case <-alarm:
+	case <-w.ctx.Done():
+		err = w.ctx.Err()
+	}
+	if alarm != nil {
+		s.alarm.Stop()
+	}
+	s.leave()
+	w.sleeper, w.idleSince = nil, 0
+	return err
+}
+
+// Parking reports whether the next Pause will block. It is the moment to tell others how to wake this goroutine.
+func (w *Waiter) Parking() bool { return w.sleeper != nil }
+
+// Waited returns about how long the wait has lasted.
+func (w *Waiter) Waited() time.Duration {
+	if w.began == 0 {
+		return 0
+	}
+	return clock() - w.began
+}
+
+// End finishes the wait.
+func (w *Waiter) End() {
+	if w.counted || w.sleeper != nil {
+		w.release()
+	}
+}
+
+func (w *Waiter) release() {
+	w.uncount()
+	if w.sleeper != nil {
+		w.sleeper.leave()
+		w.sleeper = nil
+	}
+}
+
+func (w *Waiter) uncount() {
+	if w.counted {
+		w.counted = false
+		spinners.Add(-1)
+	}
+}
+
+// startWatcher starts the goroutine that passes neighbours' rings on to the memory gate.
+func (e *Engine) startWatcher() {
+	seen := e.Bell.Rings()
+	e.running.Go(func() {
+		for !e.stopped.Load() {
+			e.Bell.Sleep(seen)
+			seen = e.Bell.Rings()
+			e.memory.Open()
+			runtime.Gosched() // lets those just woken have this thread, which is already running
+		}
+	})
+}

@@ -1,0 +1,13 @@
+//go:build amd64 || arm64
+
+package raw
+
+import "unsafe"
+
+// onStack reports whether p lies in the calling goroutine's stack.
+//
+//go:noescape
+func onStack(p unsafe.Pointer) bool
+
+// Relax tells the core that the caller is spinning.
+func Relax()

@@ -1,0 +1,62 @@
+// Package wire defines the messages that conduits carry: their header, their limits, and the runtime's own handlers.
+//
+// A message is a header word, the argument words, then the payload, all little-endian:
+//
+//	| header | arg 0 | ... | arg n-1 | payload ... |
+package wire
+
+// Version changes whenever the format of a message or of shared memory does. All ranks of a job run one version.
+const Version = 1
+
+// Limits on a message.
+const (
+	MaxUserArgs = 8
+	MaxArgs     = MaxUserArgs + 4 // a long message adds its destination and handler
+	MaxPayload  = 64 << 10
+	MaxMessage  = 8*(1+MaxArgs) + MaxPayload
+	MaxToken    = 1<<28 - 1
+)
+
+// Header is the first word of a message.
+//
+//	63        36 35    32 31          0
+//	|   token   |  args  |   handler   |
+//
+// A request with a token other than zero gets exactly one Answer that bears it.
+type Header uint64
+
+// NewHeader packs a header.
+func NewHeader(handler HandlerID, args int, token uint32) Header {
+	return Header(handler) | Header(args)<<32 | Header(token)<<36
+}
+
+// Handler returns the handler that the message runs.
+func (h Header) Handler() HandlerID { return HandlerID(h) }
+
+// Args returns the number of argument words.
+func (h Header) Args() int { return int(h >> 32 & 15) }
+
+// Token returns what ties an answer to its request.
+func (h Header) Token() uint32 { return uint32(h >> 36) }
+
+// HandlerID names a handler on the rank that receives the message.
+type HandlerID uint32
+
+// The runtime's own handlers. Each one's arguments are described where it is served.
+const (
+	Answer HandlerID = iota
+	Ping
+	Describe
+	Revoke
+	Put
+	Get
+	Move
+	Atomic
+	Long
+	Packet
+	TeamParcel
+	TeamData
+	TeamAudit
+	TeamBroken
+	FirstUserHandler
+)
