@@ -36,25 +36,16 @@ func address(secret [32]byte, rank int) *unix.SockaddrUnix {
 	return &unix.SockaddrUnix{Name: fmt.Sprintf("@gogex-%x", name[:16])}
 }
 
-// Duplicate returns a copy of fd for an Offer to give away, or -1 if there are no descriptors left.
-func Duplicate(fd int) int {
-	duplicate, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
-	if err != nil {
-		return -1
-	}
-	return duplicate
-}
-
 type server struct {
 	config   Config
-	offer    func(peer int, key uint32) (uint64, int)
+	offer    func(peer int, key uint32, share func(fd int)) uint64
 	listener *os.File
 	stop     chan struct{}
 	running  sync.WaitGroup
 	open     sync.Map // of *os.File: the connections being answered
 }
 
-func listen(config Config, offer func(int, uint32) (uint64, int)) (*server, error) {
+func listen(config Config, offer func(int, uint32, func(int)) uint64) (*server, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socket", err)
@@ -114,7 +105,12 @@ func (s *server) answer(conn *os.File) {
 		return
 	}
 	peer, key := binary.LittleEndian.Uint32(question[passSize:]), binary.LittleEndian.Uint32(question[passSize+4:])
-	info, fd := s.offer(int(peer), key)
+	fd := -1
+	info := s.offer(int(peer), key, func(shared int) {
+		// A copy, since the original may close once offer returns. If there is no descriptor to spare, the answer
+		// goes without one, as for memory that cannot be mapped.
+		fd, _ = unix.FcntlInt(uintptr(shared), unix.F_DUPFD_CLOEXEC, 0)
+	})
 	var rights []byte
 	if fd >= 0 {
 		rights = unix.UnixRights(fd)

@@ -6,6 +6,7 @@
 package smp
 
 import (
+	"errors"
 	"fmt"
 	"sync/atomic"
 	"time"
@@ -23,8 +24,8 @@ type Config struct {
 	Secret   [32]byte      // the job's
 	RingSize int           // 0 for the default; the lowest rank's value holds for the host
 	Timeout  time.Duration // for a hand-over
-	// Offer answers a neighbour's Fetch. The descriptor, or -1, is the conduit's to close.
-	Offer func(peer int, key uint32) (info uint64, fd int)
+	// Offer answers a neighbour's Fetch. It may call share once, with a descriptor of which to send a copy.
+	Offer func(peer int, key uint32, share func(fd int)) (info uint64)
 }
 
 // Conduit is one rank's end. It implements conduit.Conduit once Attach has succeeded.
@@ -92,21 +93,20 @@ func (c *Conduit) mapRegion(commons int) (*shm.Region, error) {
 		return nil, err
 	}
 	if fd < 0 {
-		return nil, fmt.Errorf("it could not make the memory")
+		return nil, errors.New("it could not make the memory")
 	}
 	c.layout.ringSize = int(ringSize)
 	return shm.Map(fd, c.layout.commonsOffset()+commons)
 }
 
-func (c *Conduit) offer(peer int, key uint32) (info uint64, fd int) {
+func (c *Conduit) offer(peer int, key uint32, share func(fd int)) (info uint64) {
 	if key != regionKey {
-		return c.config.Offer(peer, key)
+		return c.config.Offer(peer, key, share)
 	}
-	<-c.attached
-	if c.region == nil {
-		return 0, -1
+	if <-c.attached; c.region != nil {
+		share(c.region.FD())
 	}
-	return uint64(c.layout.ringSize), Duplicate(c.region.FD())
+	return uint64(c.layout.ringSize)
 }
 
 // Fetch asks a neighbour's Offer about key, which is not 0. It needs no polling on either side. The descriptor, or

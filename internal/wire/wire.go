@@ -11,7 +11,7 @@ const Version = 1
 // Limits on a message.
 const (
 	MaxUserArgs = 8
-	MaxArgs     = MaxUserArgs + 4 // a long message adds its destination and handler
+	MaxArgs     = MaxUserArgs + 5 // a long message adds its destination and handler
 	MaxPayload  = 64 << 10
 	MaxMessage  = 8*(1+MaxArgs) + MaxPayload
 	MaxToken    = 1<<28 - 1

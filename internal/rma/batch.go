@@ -1,0 +1,259 @@
+package rma
+
+import (
+	"fmt"
+
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// Batch gathers operations under one Event. What this process can do itself is done at once. Small operations for
+// other ranks are packed, and all that goes to one rank goes in order.
+type Batch struct {
+	Node *Node
+
+	op      *engine.Op // made by the first message
+	err     error
+	targets []target // by rank; made by the first message
+	touched []int    // the ranks that have been sent anything
+	copies  []engine.Event
+}
+
+type target struct {
+	open    *packet
+	touched bool
+}
+
+// maxCopies is how many copies a batch has in flight.
+const maxCopies = 64
+
+// Fail records an error, if it is the first.
+func (b *Batch) Fail(err error) {
+	switch {
+	case err == nil:
+	case b.op != nil:
+		b.op.Fail(err)
+	case b.err == nil:
+		b.err = err
+	}
+}
+
+// operation returns the Op that stands for the batch.
+func (b *Batch) operation() *engine.Op {
+	if b.op == nil {
+		b.op = b.Node.Engine.NewOp()
+		b.Fail(b.err)
+		b.err = nil
+	}
+	return b.op
+}
+
+func (b *Batch) target(rank int) *target {
+	if b.targets == nil {
+		b.targets = make([]target, b.Node.Engine.Size)
+	}
+	t := &b.targets[rank]
+	if !t.touched {
+		t.touched = true
+		b.touched = append(b.touched, rank)
+	}
+	return t
+}
+
+// room returns the packet for a rank, with room for a record and its result.
+func (b *Batch) room(rank, words, resultBytes int) *packet {
+	if rank < len(b.targets) {
+		if p := b.targets[rank].open; p != nil && p.fits(words, resultBytes) {
+			return p
+		}
+	}
+	b.send(rank)
+	p, _ := packets.Get().(*packet)
+	b.targets[rank].open = p
+	return p
+}
+
+// send sends what is packed for a rank, so that whatever is sent next follows it.
+func (b *Batch) send(rank int) {
+	if t := b.target(rank); t.open != nil {
+		r := engine.Request{Handler: wire.Packet, Payload: raw.Bytes(t.open.words), Receiver: t.open, Op: b.operation()}
+		t.open = nil
+		b.Node.post(rank, &r)
+	}
+}
+
+// Put adds a put. src is kept only if it is long.
+func (b *Batch) Put(dst Addr, src []byte) {
+	if len(src) <= maxPacked {
+		b.PutCopy(dst, src)
+		return
+	}
+	if b.remains(dst, src) {
+		r := bulkRequest(wire.Put, dst)
+		r.Payload = src
+		b.post(dst.Segment.Rank(), &r)
+	}
+}
+
+// PutCopy adds a put, and does not keep src.
+func (b *Batch) PutCopy(dst Addr, src []byte) {
+	if !b.remains(dst, src) {
+		return
+	}
+	for len(src) > 0 {
+		piece := src[:min(len(src), maxPacked)]
+		p := b.room(dst.Segment.Rank(), 2+wordsFor(len(piece)), 0)
+		p.words = append(p.words, recordHead(putRecord, uint64(len(piece)), dst.Segment.Number()), uint64(dst.Offset))
+		p.appendData(piece)
+		src, dst.Offset = src[len(piece):], dst.Offset+int64(len(piece))
+	}
+}
+
+// remains checks a put, does it if this process can, and reports whether it is left for a message.
+func (b *Batch) remains(dst Addr, src []byte) bool {
+	v, err := b.Node.resolve(dst, len(src))
+	if err != nil {
+		b.Fail(accessError("put", dst, len(src), err))
+		return false
+	}
+	return len(src) > 0 && !v.store(dst.Offset, src)
+}
+
+func (b *Batch) post(rank int, r *engine.Request) {
+	b.send(rank)
+	r.Op = b.operation()
+	b.Node.post(rank, r)
+}
+
+// Get adds a get.
+func (b *Batch) Get(dst []byte, src Addr) {
+	v, err := b.Node.resolve(src, len(dst))
+	switch {
+	case err != nil:
+		b.Fail(accessError("get", src, len(dst), err))
+	case len(dst) == 0 || v.load(dst, src.Offset):
+	case len(dst) > maxPacked:
+		r := bulkRequest(wire.Get, src)
+		r.Into = dst
+		b.post(src.Segment.Rank(), &r)
+	default:
+		p := b.room(src.Segment.Rank(), 2, len(dst))
+		p.words = append(p.words, recordHead(getRecord, uint64(len(dst)), src.Segment.Number()), uint64(src.Offset))
+		p.expect(dst)
+	}
+}
+
+// Copy adds a copy.
+func (b *Batch) Copy(dst, src Addr, bytes int) {
+	if from := b.Node.Mapped(src, uintptr(bytes)); from != nil && bytes <= maxPacked {
+		b.PutCopy(dst, from.bytes(src.Offset, bytes))
+		from.unpin()
+		return
+	}
+	if len(b.copies) == maxCopies {
+		b.awaitCopies()
+	}
+	if event := b.Node.CopyNB(dst, src, bytes, nil); event != (engine.Event{}) {
+		b.copies = append(b.copies, event)
+	}
+}
+
+// awaitCopies is for what must follow the batch's copies, whose last step may be anywhere.
+func (b *Batch) awaitCopies() {
+	for _, event := range b.copies {
+		b.Fail(wait(event))
+	}
+	b.copies = b.copies[:0]
+}
+
+// Atomic adds a supported operation. If old is not nil it takes the word's old value.
+func (b *Batch) Atomic(old []byte, a Addr, x Atomic) {
+	x.Fetch = old != nil
+	v, err := b.Node.resolveWord(a, x.Type.Size())
+	if err != nil {
+		b.Fail(atomicError(a, x, err))
+		return
+	}
+	if value, done := b.Node.applyHere(v, a, x); done {
+		copy(old, raw.BytesOf(&value))
+		return
+	}
+	b.packAtomic(old, a, x)
+}
+
+func (b *Batch) packAtomic(old []byte, a Addr, x Atomic) {
+	p := b.room(a.Segment.Rank(), x.recordLength(), len(old))
+	p.words = append(p.words, recordHead(atomicRecord, x.code(), a.Segment.Number()), uint64(a.Offset), x.Value)
+	if x.Op == CompareAndSwap {
+		p.words = append(p.words, x.Want)
+	}
+	if x.Fetch {
+		p.expect(old)
+	}
+}
+
+// Signal adds a signal that follows the batch's earlier writes to its rank.
+func (b *Batch) Signal(s Signal) {
+	v, err := b.Node.checkSignal(s, Addr{})
+	if err != nil {
+		b.Fail(fmt.Errorf("gex: %w", err))
+		return
+	}
+	b.awaitCopies()
+	if rank := s.At.Segment.Rank(); rank >= len(b.targets) || !b.targets[rank].touched {
+		if _, done := b.Node.applyHere(v, s.At, s.atomic()); done {
+			return
+		}
+	}
+	b.packAtomic(nil, s.At, s.atomic())
+}
+
+// Request adds a request for a user's handler, and keeps neither slice.
+func (b *Batch) Request(rank int, handler wire.HandlerID, args []uint64, payload []byte) {
+	if len(payload) > maxPacked {
+		b.send(rank)
+		b.Fail(b.Node.Engine.Send(rank, handler, args, payload))
+		b.room(rank, 0, 0) // the answer to the next packet, even an empty one, shows that it has been handled
+		return
+	}
+	p := b.room(rank, 2+len(args)+wordsFor(len(payload)), 0)
+	p.words = append(p.words, recordHead(requestRecord, uint64(len(payload)), uint32(handler)), uint64(len(args)))
+	p.words = append(p.words, args...)
+	p.appendData(payload)
+}
+
+// Flush sends what is packed.
+func (b *Batch) Flush() {
+	for _, rank := range b.touched {
+		b.send(rank)
+	}
+}
+
+// Event flushes, returns an Event for all so far, and leaves b as new.
+func (b *Batch) Event() engine.Event {
+	b.Flush()
+	for _, rank := range b.touched {
+		b.targets[rank].touched = false
+	}
+	b.touched = b.touched[:0]
+	if len(b.copies) > 0 {
+		op, copies := b.operation(), b.copies
+		b.copies = nil
+		op.Add()
+		go func() {
+			for _, event := range copies {
+				if err := wait(event); err != nil {
+					op.Fail(err)
+				}
+			}
+			op.Done(nil)
+		}()
+	}
+	op, err := b.op, b.err
+	b.op, b.err = nil, nil
+	if op == nil {
+		return engine.Failed(err)
+	}
+	return b.Node.Engine.Launch(op)
+}

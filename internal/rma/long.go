@@ -1,0 +1,90 @@
+package rma
+
+import (
+	"fmt"
+
+	"github.com/gogex/gogex/conduit"
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// The arguments of wire.Long, after those of any bulk request. The user's follow. Its last piece runs the handler;
+// if the sender has stored the payload itself, that is the only piece, and is empty.
+const (
+	argTarget = engine.BulkArgs + iota // the segment's number, and the handler in the high half
+	argStart                           // the payload's offset
+	longArgs
+)
+
+// RequestLong writes payload at dst, then runs a handler there. It returns once payload may be reused.
+func (n *Node) RequestLong(dst Addr, handler wire.HandlerID, args []uint64, payload []byte) error {
+	v, err := n.resolve(dst, len(payload))
+	if err == nil {
+		r := longRequest(dst, handler, args)
+		rest := payload
+		if v.store(dst.Offset, payload) {
+			r.Args[engine.ArgOffset] += uint64(len(payload))
+			rest = nil
+		}
+		err = n.Engine.Do(dst.Segment.Rank(), &r, rest, nil)
+	}
+	return accessError("long request", dst, len(payload), err)
+}
+
+// ReplyLong is RequestLong as the reply to m, which has passed CheckReply. The payload fits one message.
+func (n *Node) ReplyLong(m *wire.Message, dst Addr, handler wire.HandlerID, args []uint64, payload []byte) error {
+	// A handler cannot wait for an answer to a message, so a distant segment that is new here is left to its owner
+	// to check.
+	v, err := n.known(dst.Segment), error(nil)
+	if rank := dst.Segment.Rank(); v == nil && (dst.Segment.Number() == 0 || rank == n.Engine.Rank || n.neighbours.Bell(rank) != nil) {
+		v, err = n.learn(dst.Segment)
+	}
+	if v != nil {
+		err = v.check(dst.Offset, len(payload))
+	}
+	if err != nil {
+		return accessError("long reply", dst, len(payload), err)
+	}
+	r := longRequest(dst, handler, args)
+	if v != nil && v.store(dst.Offset, payload) {
+		r.Args[engine.ArgOffset] += uint64(len(payload))
+		payload = nil
+	}
+	r.Args[engine.ArgRemaining] = uint64(len(payload))
+	n.Engine.Reply(m, wire.Long, r.Args[:r.NArgs], payload)
+	return nil
+}
+
+func longRequest(dst Addr, handler wire.HandlerID, args []uint64) engine.Request {
+	r := bulkRequest(wire.Long, dst)
+	r.Unanswered = true
+	r.Args[argTarget] |= uint64(handler) << 32
+	r.Args[argStart] = uint64(dst.Offset)
+	r.SetArgs(longArgs, args...)
+	return r
+}
+
+func (n *Node) serveLong(c *engine.Call) {
+	if !c.Has(longArgs) {
+		return
+	}
+	dst := n.ownAddr(c.Args[argTarget], c.Args[argStart])
+	done, remaining := c.Args[engine.ArgOffset]-c.Args[argStart], c.Args[engine.ArgRemaining]
+	if done > MaxOffset || remaining > MaxOffset || remaining < uint64(len(c.Payload)) {
+		c.Reject()
+		return
+	}
+	v, err := n.owned(dst, done+remaining)
+	if err == nil {
+		defer v.unpin()
+		whole := v.bytes(dst.Offset, int(done+remaining))
+		Move(whole[done:][:len(c.Payload)], c.Payload)
+		if remaining == uint64(len(c.Payload)) {
+			err = n.Engine.RunHandler(c.Peer, c.Lane, wire.HandlerID(c.Args[argTarget]>>32), c.Args[longArgs:], whole)
+		}
+	}
+	if err != nil {
+		kind := map[conduit.Lane]string{conduit.Request: "request", conduit.Reply: "reply"}[c.Lane]
+		n.Engine.Report(accessError(fmt.Sprintf("rank %d's long %s", c.Peer, kind), dst, int(done+remaining), err))
+	}
+}

@@ -1,0 +1,86 @@
+// Package rma keeps a rank's table of segments and moves data between them.
+//
+// Every access first resolves its address to a [View], which says how big the segment is and whether this process
+// can reach its memory. If it can, the access is a load, store or copy. If not, it is a message that the owner
+// serves; the owner checks the bounds again. A bad access is refused before any memory changes.
+package rma
+
+import (
+	"sync"
+	"sync/atomic"
+
+	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/race"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// Neighbours is the capability of a conduit whose peers can map one another's memory.
+type Neighbours interface {
+	// Bell returns the bell of a rank that can map this one's memory, or nil for any other.
+	Bell(rank int) *bell.Bell
+	// Fetch calls Offer on such a rank.
+	Fetch(rank int, number uint32) (info uint64, fd int, err error)
+}
+
+const recentViews = 1 << 12
+
+// Node is one rank's table.
+type Node struct {
+	// recent is a direct-mapped cache of views, changed only under mu.
+	recent [recentViews]atomic.Pointer[View]
+
+	Engine     *engine.Engine
+	race       race.Domain
+	neighbours Neighbours
+
+	mu         sync.RWMutex
+	views      map[SegmentID]*View // of own segments, and of those learned
+	learning   map[SegmentID]*lookup
+	lastNumber uint32
+	closed     bool
+	byAddress  atomic.Pointer[[]*View] // own shared segments, sorted
+
+	relays  relays
+	resumed map[int]*packetRun // by sender; under the progress lock
+	run     packetRun          // likewise
+}
+
+// Init readies a zero Node, and makes e serve other ranks' accesses to it.
+func (n *Node) Init(e *engine.Engine, neighbours Neighbours) {
+	n.mu.Lock() // Offer may already be running
+	defer n.mu.Unlock()
+	n.Engine, n.race, n.neighbours = e, e.Race, neighbours
+	n.views = map[SegmentID]*View{}
+	n.learning = map[SegmentID]*lookup{}
+	n.resumed = map[int]*packetRun{}
+	n.byAddress.Store(new([]*View))
+	e.Serve(wire.Describe, n.serveDescribe)
+	e.Serve(wire.Revoke, n.serveRevoke)
+	e.Serve(wire.Put, n.servePut)
+	e.Serve(wire.Get, n.serveGet)
+	e.Serve(wire.Move, n.serveMove)
+	e.Serve(wire.Atomic, n.serveAtomic)
+	e.Serve(wire.Long, n.serveLong)
+	e.Serve(wire.Packet, n.servePacket)
+	e.OnFailure(n.forgetRank)
+}
+
+// Close frees every segment and mapping. The engine has stopped.
+func (n *Node) Close() (err error) {
+	n.mu.Lock()
+	n.closed = true
+	var views []*View
+	for _, v := range n.views {
+		views = append(views, v)
+		n.remove(v)
+	}
+	n.mu.Unlock()
+	n.Engine.Ring()
+	for _, v := range views {
+		if failure := v.release(); err == nil {
+			err = failure
+		}
+	}
+	return err
+}

@@ -1,0 +1,197 @@
+package rma
+
+import (
+	"fmt"
+	"runtime"
+	"sync/atomic"
+	"time"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/memkind"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/shm"
+)
+
+// View is what this rank knows of a segment. A mapping stays safe to touch for as long as its View is reachable,
+// so an access needs no count of users. Wrapped memory, which its owner may free after Close, does: see pin.
+type View struct {
+	mappedID SegmentID // id if the memory is mapped and needs no pin; else no segment's
+	size     uint64
+	base     unsafe.Pointer // nil if this process cannot reach the memory
+	bell     *bell.Bell     // the owner's, where base is not nil
+
+	id      SegmentID
+	skew    uint64 // the first byte's address, modulo 8
+	region  *shm.Region
+	closed  atomic.Bool
+	pins    atomic.Int32
+	memory  *memkind.Segment // on the owner
+	knowers map[int]struct{} // on the owner, under Node.mu: the ranks that have a view
+}
+
+const notMapped = ^SegmentID(0)
+
+// slot spreads a rank's segments, and keeps the ranks of one array apart.
+func slot(id SegmentID) uint32 { return (uint32(id>>32)*2531 + uint32(id)) % recentViews }
+
+// Mapped returns the view through which the bytes at a can be loaded and stored, if that takes no further work.
+// On nil, the caller takes the general path, which also explains a bad address.
+func (n *Node) Mapped(a Addr, bytes uintptr) *View {
+	v := n.recent[slot(a.Segment)].Load()
+	if v == nil || v.mappedID != a.Segment || uint64(a.Offset) > v.size || uint64(bytes) > v.size-uint64(a.Offset) {
+		return nil
+	}
+	return v
+}
+
+// At returns the address of an offset. The caller keeps v alive until it has done with the memory.
+func (v *View) At(offset int64) unsafe.Pointer { return unsafe.Add(v.base, offset) }
+
+func (v *View) bytes(offset int64, n int) []byte {
+	if n == 0 {
+		return nil
+	}
+	return raw.At(v.At(offset), n)
+}
+
+func (v *View) check(offset int64, bytes int) error {
+	if uint64(offset) > v.size || uint64(bytes) > v.size-uint64(offset) {
+		return fmt.Errorf("%w (%d bytes)", errs.ErrBounds, v.size)
+	}
+	return nil
+}
+
+func (v *View) checkWord(offset int64, size int) error {
+	if err := v.check(offset, size); err != nil {
+		return err
+	}
+	if past := (uint64(offset) + v.skew) & uint64(size-1); past != 0 {
+		return fmt.Errorf("misaligned: the address is %d past a multiple of %d", past, size)
+	}
+	return nil
+}
+
+// pin reports whether this process can touch the memory, and if so keeps it there until unpin. An access to a
+// wrapped segment that has just closed goes on as a message, which is refused.
+func (v *View) pin() bool {
+	if v.mappedID == v.id {
+		return true
+	}
+	if v.base == nil {
+		return false
+	}
+	if v.pins.Add(1); v.closed.Load() {
+		v.pins.Add(-1)
+		return false
+	}
+	return true
+}
+
+func (v *View) unpin() {
+	if v.mappedID != v.id {
+		v.pins.Add(-1)
+	}
+	runtime.KeepAlive(v)
+}
+
+// release gives up the memory of a view that has been removed.
+func (v *View) release() error {
+	for v.pins.Load() != 0 {
+		time.Sleep(50 * time.Microsecond)
+	}
+	if v.memory != nil {
+		return v.memory.Destroy()
+	}
+	if v.region != nil {
+		v.region.Close()
+	}
+	return nil
+}
+
+// known returns the view of a segment if this rank has one.
+func (n *Node) known(id SegmentID) *View {
+	if v := n.recent[slot(id)].Load(); v != nil && v.id == id {
+		return v
+	}
+	n.mu.RLock()
+	defer n.mu.RUnlock()
+	v := n.views[id]
+	if v != nil {
+		n.recent[slot(id)].Store(v)
+	}
+	return v
+}
+
+// add and remove are called with n.mu held.
+func (n *Node) add(v *View) {
+	n.views[v.id] = v
+	n.recent[slot(v.id)].Store(v)
+}
+
+func (n *Node) remove(v *View) {
+	v.closed.Store(true)
+	delete(n.views, v.id)
+	n.recent[slot(v.id)].CompareAndSwap(v, nil)
+}
+
+// resolve returns the view of the bytes at a, or why they cannot be accessed. It may wait for the owner.
+func (n *Node) resolve(a Addr, bytes int) (*View, error) {
+	v, err := n.view(a.Segment)
+	if err != nil {
+		return nil, err
+	}
+	return v, v.check(a.Offset, bytes)
+}
+
+func (n *Node) view(id SegmentID) (*View, error) {
+	if v := n.known(id); v != nil {
+		return v, nil
+	}
+	return n.learn(id)
+}
+
+// Reach returns the bytes at a if this process can load and store them, with the view that keeps them mapped.
+func (n *Node) Reach(a Addr, bytes int) (unsafe.Pointer, *View, error) {
+	v, err := n.resolve(a, bytes)
+	if err != nil || v.base == nil {
+		return nil, nil, accessError("access", a, bytes, err)
+	}
+	if bytes == 0 {
+		return v.base, v, nil // not one past the end, which could be another object
+	}
+	return v.At(a.Offset), v, nil
+}
+
+// Buf returns the bytes at a as a buffer of their kind, if this process has them.
+func (n *Node) Buf(a Addr, bytes int) (memkind.Buf, bool) {
+	v, err := n.resolve(a, bytes)
+	switch {
+	case err != nil || v.base == nil:
+		return memkind.Buf{}, false
+	case v.memory != nil:
+		return v.memory.Buf().Slice(int(a.Offset), int(a.Offset)+bytes), true
+	}
+	return memkind.HostBuf(v.At(a.Offset), bytes), true
+}
+
+// owned resolves and pins bytes of this rank's own for a handler.
+func (n *Node) owned(a Addr, bytes uint64) (*View, error) {
+	v := n.known(a.Segment)
+	if v == nil {
+		return nil, errSegmentClosed
+	}
+	if err := v.check(a.Offset, int(bytes)); err != nil {
+		return nil, err
+	}
+	if !v.pin() {
+		return nil, errSegmentClosed
+	}
+	return v, nil
+}
+
+// ownAddr builds an address on this rank from a message's words.
+func (n *Node) ownAddr(number, offset uint64) Addr {
+	return Addr{NewSegmentID(n.Engine.Rank, uint32(number)), int64(offset)}
+}
