@@ -1,7 +1,6 @@
 package mk
 
 import (
-	"fmt"
 	"strconv"
 
 	"github.com/gogex/gogex/internal/elem"
@@ -30,17 +29,8 @@ const (
 	Set  = Op(simd.Set)  // the new value replaces the old; for atomics and signals only
 )
 
-var opNames = [...]string{
-	Sum: "Sum", Prod: "Prod", Min: "Min", Max: "Max", Avg: "Avg", And: "And", Or: "Or", Xor: "Xor", Set: "Set",
-}
-
 // String returns the constant's name.
-func (op Op) String() string {
-	if op == 0 || int(op) >= len(opNames) {
-		return fmt.Sprintf("Op(%d)", uint8(op))
-	}
-	return opNames[op]
-}
+func (op Op) String() string { return simd.Op(op).String() }
 
 // A Float16 is an IEEE 754 half-precision number: a sign, 5 bits of exponent and 10 of fraction. The zero value is 0.
 // == compares bits, not values.

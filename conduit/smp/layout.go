@@ -48,7 +48,9 @@ func (l layout) ringOffset(index int) int {
 
 func (l layout) commonsOffset() int { return raw.RoundUp(l.ringOffset(2*l.ranks*l.ranks), pageSize) }
 
-func (l layout) mailbox(slot int) *mailbox { return (*mailbox)(unsafe.Add(l.base, slot*l.mailboxSize())) }
+func (l layout) mailbox(slot int) *mailbox {
+	return (*mailbox)(unsafe.Add(l.base, slot*l.mailboxSize()))
+}
 
 func (l layout) bitmap(slot int) []atomic.Uint64 {
 	first := unsafe.Add(unsafe.Pointer(l.mailbox(slot)), unsafe.Sizeof(mailbox{}))

@@ -116,7 +116,9 @@ func (c *Conduit) Fetch(peer int, key uint32) (info uint64, fd int, err error) {
 }
 
 // Commons returns the zeroed, page-aligned memory that Attach set aside for the layers above.
-func (c *Conduit) Commons() unsafe.Pointer { return unsafe.Add(c.layout.base, c.layout.commonsOffset()) }
+func (c *Conduit) Commons() unsafe.Pointer {
+	return unsafe.Add(c.layout.base, c.layout.commonsOffset())
+}
 
 // Piece returns the payload that fits one record, unless the rings are tiny.
 func (c *Conduit) Piece() int { return min(max(c.layout.ringSize/4, 4<<10), wire.MaxPayload) }

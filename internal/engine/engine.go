@@ -54,12 +54,13 @@ type Engine struct {
 	message  wire.Message
 	head     [1 + wire.MaxArgs]uint64 // of a reply
 
-	pacer   pacer
-	memory  Gate // holds the goroutines that wait on words of memory
-	watcher sync.Once
-	servers []*server
-	stop    chan struct{}
-	running sync.WaitGroup
+	pacer     pacer
+	fruitless atomic.Uint32 // calls of Idle that found nothing
+	memory    Gate          // holds the goroutines that wait on words of memory
+	watcher   sync.Once
+	servers   []*server
+	stop      chan struct{}
+	running   sync.WaitGroup
 
 	mu         sync.Mutex
 	contacted  []*peer
@@ -81,7 +82,9 @@ func New(config Config) *Engine {
 func (e *Engine) Serve(id wire.HandlerID, service func(*Call)) { e.services[id] = service }
 
 // OnFailure adds a function to call, on any goroutine, when a peer fails. It is called before Start.
-func (e *Engine) OnFailure(notify func(rank int, err error)) { e.onFailure = append(e.onFailure, notify) }
+func (e *Engine) OnFailure(notify func(rank int, err error)) {
+	e.onFailure = append(e.onFailure, notify)
+}
 
 // Start begins background progress.
 func (e *Engine) Start() {

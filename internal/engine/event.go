@@ -38,6 +38,9 @@ func (op *Op) Fail(err error) {
 	op.err.CompareAndSwap(nil, &first)
 }
 
+// Failing reports whether an error has been recorded. The caller holds a part.
+func (op *Op) Failing() bool { return op.err.Load() != nil }
+
 // Done ends one part.
 func (op *Op) Done(err error) {
 	if err != nil {

@@ -25,8 +25,8 @@ type peer struct {
 	sends    uint
 	queue    fifo // requests that the lane has not yet taken
 	queued   atomic.Int32
-	room     Gate // opened when the queue shortens
-	listed   bool // in Engine.stalled
+	room     Gate          // opened when the queue shortens
+	listed   bool          // in Engine.stalled
 	expected []expectation // by token, less one
 	vacant   []uint32      // tokens not in use
 }

@@ -49,6 +49,17 @@ func (e *Engine) MemoryWaiter(ctx context.Context, topics bell.Topics) Waiter {
 	return Waiter{engine: e, ctx: ctx, gate: &e.memory, topics: topics}
 }
 
+// Idle is a poll by a program that spins in a loop of its own. Where ranks outnumber CPUs, a run of fruitless ones
+// yields, or the rank that it waits for might not run for a whole time slice.
+func (e *Engine) Idle() {
+	if e.Poll() || e.pacer.RanksPerCPU == 1 {
+		return
+	}
+	if e.fruitless.Add(1)%16 == 0 {
+		e.pacer.pass(clock(), 0)
+	}
+}
+
 // PollRarely is for a condition that no message brings about: looking at it more often shortens the wait.
 func (w *Waiter) PollRarely() { w.pollMask = 15 }
 

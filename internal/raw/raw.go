@@ -44,3 +44,12 @@ func Overlap(a, b []byte) bool {
 
 // RoundUp rounds n up to a multiple of unit, a power of two.
 func RoundUp(n, unit int) int { return (n + unit - 1) &^ (unit - 1) }
+
+// Move copies n bytes that may overlap. One word, the commonest short transfer, takes no call.
+func Move(dst, src unsafe.Pointer, n uintptr) {
+	if n == 8 {
+		*(*[8]byte)(dst) = *(*[8]byte)(src)
+		return
+	}
+	copy(unsafe.Slice((*byte)(dst), n), unsafe.Slice((*byte)(src), n))
+}

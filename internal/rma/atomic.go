@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"sync/atomic"
 	"unsafe"
 
@@ -120,6 +121,13 @@ func arithmetic[T int32 | int64 | uint64 | float32 | float64](op simd.Op, a, b T
 		return min(a, b)
 	}
 	return max(a, b)
+}
+
+// Load returns the aligned 8-byte word at an offset of a view from Mapped.
+func (v *View) Load(offset int64) uint64 {
+	word := (*atomic.Uint64)(v.At(offset)).Load()
+	runtime.KeepAlive(v)
+	return word
 }
 
 // Changed wakes the owner if it waits on the word at an offset, which the caller has just changed atomically.

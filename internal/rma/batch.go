@@ -200,7 +200,9 @@ func (b *Batch) Signal(s Signal) {
 		b.Fail(fmt.Errorf("gex: %w", err))
 		return
 	}
-	b.awaitCopies()
+	if b.awaitCopies(); b.err != nil || b.op != nil && b.op.Failing() {
+		return
+	}
 	if rank := s.At.Segment.Rank(); rank >= len(b.targets) || !b.targets[rank].touched {
 		if _, done := b.Node.applyHere(v, s.At, s.atomic()); done {
 			return

@@ -32,7 +32,9 @@ const (
 	maxPacked = 1 << 10
 )
 
-func recordHead(kind, detail uint64, target uint32) uint64 { return kind | detail<<8 | uint64(target)<<32 }
+func recordHead(kind, detail uint64, target uint32) uint64 {
+	return kind | detail<<8 | uint64(target)<<32
+}
 
 func wordsFor(bytes int) int { return (bytes + 7) / 8 }
 

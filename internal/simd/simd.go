@@ -13,6 +13,7 @@ package simd
 //go:generate go run -C gen . -dir ..
 
 import (
+	"fmt"
 	"strconv"
 	"unsafe"
 )
@@ -85,6 +86,18 @@ const (
 	Set
 	numOps
 )
+
+var opNames = [...]string{
+	Sum: "Sum", Prod: "Prod", Min: "Min", Max: "Max", Avg: "Avg", And: "And", Or: "Or", Xor: "Xor", Set: "Set",
+}
+
+// String returns the constant's name.
+func (op Op) String() string {
+	if op == 0 || int(op) >= len(opNames) {
+		return fmt.Sprintf("Op(%d)", uint8(op))
+	}
+	return opNames[op]
+}
 
 // A Kernel sets dst[i] = a[i] op b[i] for n elements. dst may be exactly a or b, but may not otherwise overlap them.
 type Kernel func(dst, a, b unsafe.Pointer, n int)

@@ -1,0 +1,193 @@
+package gex
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/collective"
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/fabric"
+	"github.com/gogex/gogex/internal/rma"
+	"github.com/gogex/gogex/internal/settings"
+)
+
+// Client is one rank's part in a job.
+type Client struct {
+	node rma.Node // by value and first: the fast paths index its table
+
+	identity     boot.Identity
+	rendezvous   boot.Rendezvous
+	fabric       *fabric.Fabric
+	engine       *engine.Engine
+	teams        *collective.Job
+	world, nbrhd *Team
+	dropSpare    func()
+
+	closing atomic.Bool
+	closed  chan struct{}
+}
+
+// The keys of the teams that every client has.
+const (
+	worldKey = iota + 1
+	nbrhdKey
+)
+
+// Main runs a program: it calls Init, fn and Close. An error from any of them is printed, and the process exits
+// with status 1, which ends the job.
+func Main(fn func(ctx context.Context, c *Client) error) {
+	ctx := context.Background()
+	c, err := Init(ctx, Config{})
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	if err = fn(ctx, c); err == nil {
+		err = c.Close(ctx)
+	}
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "rank %d: %v\n", c.Rank(), err)
+		os.Exit(1)
+	}
+}
+
+// Init joins this process to its job, and returns once every rank has. With no launcher in sight, the job has one
+// rank. While a client is open GOMAXPROCS is one higher, so that requests are served while the program computes.
+func Init(ctx context.Context, cfg Config) (*Client, error) {
+	values, err := settings.Resolve(cfg, os.Environ())
+	if err != nil {
+		return nil, fmt.Errorf("gex: %w", err)
+	}
+	rendezvous, err := boot.Join(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("gex: %w", err)
+	}
+	return start(ctx, rendezvous, values)
+}
+
+// InitAll makes a whole job of n ranks inside this process. Each client needs a goroutine of its own for
+// collectives, Close among them.
+func InitAll(ctx context.Context, n int, cfg Config) ([]*Client, error) {
+	values, err := settings.Resolve(cfg, os.Environ())
+	if err != nil {
+		return nil, fmt.Errorf("gex: %w", err)
+	}
+	rendezvous, err := boot.InProcess(n)
+	if err != nil {
+		return nil, fmt.Errorf("gex: %w", err)
+	}
+	clients, failures := make([]*Client, n), make([]error, n)
+	var starting sync.WaitGroup
+	for rank := range clients {
+		starting.Go(func() { clients[rank], failures[rank] = start(ctx, rendezvous[rank], values) })
+	}
+	starting.Wait()
+	for _, failure := range failures {
+		if failure != nil && (err == nil || errors.As(err, new(*PeerError))) { // a cause, not its echo
+			err = failure
+		}
+	}
+	if err == nil {
+		return clients, nil
+	}
+	for _, c := range clients {
+		if c != nil {
+			_ = c.release(err) // the failure to start is the one to report
+		}
+	}
+	return nil, err
+}
+
+func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Values) (*Client, error) {
+	c := &Client{identity: rendezvous.Identity(), rendezvous: rendezvous, closed: make(chan struct{})}
+	if c.Rank() == 0 {
+		for _, warning := range settings.Unknown(os.Environ()) {
+			fmt.Fprintln(os.Stderr, "gex:", warning)
+		}
+	}
+	f, err := fabric.Connect(ctx, rendezvous, values, c.node.Offer)
+	if err != nil {
+		rendezvous.Leave(err)
+		return nil, fmt.Errorf("gex: starting rank %d: %w", c.Rank(), err)
+	}
+	c.fabric, c.dropSpare = f, engine.AddSpareProcessor()
+	c.engine = engine.New(f.Engine)
+	c.node.Init(c.engine, f)
+	c.teams = collective.NewJob(&c.node, f.Bell, values.StallWarn)
+	c.world = (*Team)(c.teams.NewTeam(c, worldKey, f.World, f.WorldBoard))
+	c.nbrhd = (*Team)(c.teams.NewTeam(c, nbrhdKey, f.Nbrhd, f.NbrhdBoard))
+	c.engine.Start()
+	rendezvous.Watch(c.engine.Fail)
+	return c, nil
+}
+
+// Close is collective. It waits for all traffic to drain and for every live rank to call it, then closes all that
+// was made on the client. If ctx ends first it frees everything all the same, and the other ranks get a *PeerError.
+func (c *Client) Close(ctx context.Context) error {
+	if c.closing.Swap(true) {
+		<-c.closed
+		return nil
+	}
+	defer close(c.closed)
+	err := c.node.Drain(ctx)
+	if err != nil {
+		err = fmt.Errorf("gex: Client.Close: draining: %w", err)
+	} else {
+		err = c.world.state().Meet(ctx, collective.CloseClient, 0)
+	}
+	c.teams.Close()
+
+	// The launcher's fence works on a broken team too, and afterwards nobody needs an answer from this rank.
+	left := ctx.Err()
+	if left == nil {
+		left = c.rendezvous.Fence(ctx)
+	}
+	if left != nil {
+		if err == nil && !errors.As(left, new(*errs.PeerError)) && !c.world.state().Reported() {
+			err = fmt.Errorf("gex: Client.Close: waiting for the other ranks: %w", left)
+		}
+		left = fmt.Errorf("it closed its client without the others: %w", left)
+	}
+	return errors.Join(err, c.release(left))
+}
+
+// release frees all that is local, and leaves the job.
+func (c *Client) release(cause error) error {
+	c.teams.Close()
+	err := errors.Join(c.engine.Stop(), c.node.Close())
+	c.rendezvous.Leave(cause)
+	err = errors.Join(err, c.fabric.Close())
+	c.dropSpare()
+	return err
+}
+
+// Abort ends every rank, with code as the job's exit status. It does not return.
+func (c *Client) Abort(code int) { c.rendezvous.Abort(code) }
+
+// Rank returns this rank's number in the job.
+func (c *Client) Rank() int { return c.identity.Rank }
+
+// Size returns the number of ranks in the job.
+func (c *Client) Size() int { return c.identity.Size }
+
+// LocalRank returns this rank's number among those on its host.
+func (c *Client) LocalRank() int { return c.identity.LocalRank }
+
+// LocalSize returns the number of ranks on this host.
+func (c *Client) LocalSize() int { return c.identity.LocalSize }
+
+// World returns the team of all ranks.
+func (c *Client) World() *Team { return c.world }
+
+// Nbrhd returns the team of the ranks that share memory with this one.
+func (c *Client) Nbrhd() *Team { return c.nbrhd }
+
+// Poll runs the handlers of messages that have arrived. Progress never depends on it, but a rank that spins on a
+// flag which a handler sets sees it sooner.
+func (c *Client) Poll() { c.engine.Idle() }

@@ -1,0 +1,22 @@
+package gex
+
+import "time"
+
+// Config holds a rank's settings. A zero field takes the value of its GEX_* variable, or else its default, so the
+// zero Config works.
+type Config struct {
+	_ struct{} // fields will be added
+
+	// Conduit (GEX_CONDUIT) is "auto" or "smp".
+	Conduit string
+	// PeerTimeout (GEX_PEER_TIMEOUT) is how long a peer may leave a request unanswered before it counts as dead.
+	PeerTimeout time.Duration
+	// StallWarn (GEX_STALL_WARN) is how long a rank waits in a collective before it says on standard error whom it
+	// waits for.
+	StallWarn time.Duration
+	// SMPRingSize (GEX_SMP_RING_SIZE) is the bytes in each shared-memory message ring.
+	SMPRingSize int
+	// RMAOverMessages (GEX_RMA_OVER_MESSAGES) is for tests. No rank maps another's segments, so that all travels as
+	// it does between hosts.
+	RMAOverMessages bool
+}

@@ -1,0 +1,36 @@
+// Package gex is a PGAS runtime: the ranks of a job read and write one another's memory.
+//
+// A program calls [Main] or [Init], and is started by gexrun. It makes memory with [Alloc], [NewSegment] or a [Heap],
+// names it with a [Ptr], and moves data with [Put], [Get] and [Copy]. It orders that work with signals, atomics,
+// active messages and the collectives of package coll.
+//
+// # Rules
+//
+// Contexts. A call that waits for another rank's program takes a context first. A call that waits only for the
+// network takes none: it ends when it is done, or when the peer is dead or silent for GEX_PEER_TIMEOUT.
+//
+// Three forms. Put blocks and returns an error. PutNB returns an [Event]. PutNBI adds to a [Batch].
+//
+// Buffers. Those given to an NB or NBI call belong to the runtime until it completes. Cancelling a wait abandons
+// the wait, not the operation. A blocking call returns, even with an error, only when nothing can touch its
+// buffers. A message's payload is free for reuse when the sending call returns.
+//
+// Visibility. Completed operations, and a rank's plain stores to its segments, are seen by whatever follows them
+// through a signal, atomic, message or collective. Incomplete operations are unordered, also within a Batch. A
+// program that orders its work through these calls is clean under -race.
+//
+// Goroutines. Everything may be called from many at once, except that a Batch has one user at a time, and all
+// members start a team's collectives (Alloc, Register and their Closes too) in one order. Different teams never
+// wait on one another.
+//
+// Errors. Bad arguments, stale pointers and dead peers give errors, and change no memory. At and Add cannot fail:
+// the transfer reports [ErrBounds]. A bad rank given to At, Len or JobRank panics, as an index does. A collective
+// with bad arguments returns without taking part. Data races and broken handler rules are not detected.
+//
+// Element types hold no Go pointers. Constructors and collectives check that, so transfers need not.
+//
+// Broken teams. A mismatch, a cancelled collective or a member's death breaks a team: its later collectives fail,
+// and members may have had different outcomes from the last one. Every Close still works. It skips dead peers,
+// always frees what is local, ends pending events with [ErrClosed], may be repeated, and returns only errors that
+// no earlier call has. Closing a client closes all that was made on it.
+package gex

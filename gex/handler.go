@@ -1,0 +1,209 @@
+package gex
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"hash/fnv"
+	"sync/atomic"
+
+	"github.com/gogex/gogex/am"
+	"github.com/gogex/gogex/internal/collective"
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/group"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// Handler is a function that the members of a team run on one another, by active messages. Package am gives the
+// rules that it must keep.
+type Handler struct {
+	engine  *engine.Engine
+	members *group.Group
+	ids     []wire.HandlerID // by member
+	state   atomic.Int32     // storing handlerOpen publishes ids
+
+	team   *Team
+	name   string
+	number int
+}
+
+const (
+	handlerNew = iota
+	handlerOpen
+	handlerClosing // it still runs, and may still be replied with
+	handlerClosed
+)
+
+// handlerCard is what members tell one another. An id of zero says that the member failed.
+type handlerCard struct {
+	nameHash uint64
+	id       wire.HandlerID
+	name     [52]byte // its start, for errors
+}
+
+func (c *handlerCard) call() string {
+	return fmt.Sprintf("Register(%q)", bytes.TrimRight(c.name[:], "\x00"))
+}
+
+// Register is collective: every member passes the same name. fn may run before Register has returned, so it is
+// given its own Handler.
+func (t *Team) Register(ctx context.Context, name string, fn func(h *Handler, m *am.Message)) (*Handler, error) {
+	h := &Handler{engine: t.Client().engine, members: t.state().Members(), team: t, name: name, number: t.state().Number()}
+	hash := fnv.New64a()
+	_, _ = hash.Write([]byte(name)) // never fails
+	card := handlerCard{nameHash: hash.Sum64()}
+	copy(card.name[:], name)
+	failure := fmt.Errorf("the function of handler %q is nil", name)
+	if fn != nil {
+		card.id, failure = h.engine.AddHandler(h.members, func(m *wire.Message) { fn(h, (*am.Message)(m)) })
+	}
+	if err := h.introduce(ctx, &card, failure); err != nil {
+		if failure == nil {
+			h.engine.RemoveHandler(card.id)
+		}
+		return nil, err
+	}
+	return h, nil
+}
+
+// introduce learns the other members' ids, and returns once all know all.
+func (h *Handler) introduce(ctx context.Context, own *handlerCard, failure error) error {
+	state, cards := h.team.state(), make([]handlerCard, h.members.Size())
+	if err := state.Run(ctx, collective.Call{Kind: collective.Register}, raw.Bytes(cards), raw.BytesOf(own)); err != nil {
+		return err
+	}
+	for member, card := range cards {
+		if card.id == 0 {
+			return h.team.shareFailure(ctx, collective.Register, member, failure)
+		}
+		if card.nameHash != cards[0].nameHash {
+			return state.Refuse(collective.Register, collective.Mismatch(0, cards[0].call(), member, card.call()))
+		}
+		h.ids = append(h.ids, card.id)
+	}
+	h.state.Store(handlerOpen)
+	return h.team.Barrier(ctx)
+}
+
+// Close is collective. It returns once every member's earlier requests and their replies have run.
+func (h *Handler) Close(ctx context.Context) error {
+	if !h.state.CompareAndSwap(handlerOpen, handlerClosing) {
+		return nil
+	}
+	err := h.team.settle(ctx, collective.CloseHandler, h.number)
+	h.state.Store(handlerClosed)
+	h.engine.RemoveHandler(h.ids[h.team.Rank()])
+	return err
+}
+
+// Request runs h on a member. The payload, which may be nil, is at most am.MaxMedium bytes. It waits only if the
+// way there is full.
+func (h *Handler) Request(rank int, payload []byte, args ...uint64) error {
+	if !h.mayRequest(rank, len(payload), len(args)) {
+		return h.refusal("request", rank, len(payload), len(args))
+	}
+	if err := h.engine.Send(h.members.JobRank(rank), h.ids[rank], args, payload); err != nil {
+		return h.failure("request", rank, err)
+	}
+	return nil
+}
+
+// TryRequest is Request, but returns ErrWouldBlock instead of waiting.
+func (h *Handler) TryRequest(rank int, payload []byte, args ...uint64) error {
+	if !h.mayRequest(rank, len(payload), len(args)) {
+		return h.refusal("request", rank, len(payload), len(args))
+	}
+	err := h.engine.TrySend(h.members.JobRank(rank), h.ids[rank], args, payload)
+	if err != nil && !errors.Is(err, ErrWouldBlock) {
+		return h.failure("request", rank, err)
+	}
+	return err
+}
+
+// RequestLong writes a payload of any length at dst, then runs h on dst's rank.
+func (h *Handler) RequestLong(dst Ptr[byte], payload []byte, args ...uint64) error {
+	rank, ok := h.members.RankOf(dst.Rank())
+	if !ok {
+		return fmt.Errorf("gex: long request for handler %q to %v: %w (it is not on a member of the team)", h.name, dst.addr, ErrBounds)
+	}
+	if !h.mayRequest(rank, 0, len(args)) {
+		return h.refusal("long request", rank, 0, len(args))
+	}
+	return h.team.Client().node.RequestLong(dst.addr, h.ids[rank], args, payload)
+}
+
+// RequestNBI adds a Request to a batch. It is complete once it has been handled, and its reply too.
+func (h *Handler) RequestNBI(b *Batch, rank int, payload []byte, args ...uint64) {
+	switch {
+	case !h.mayRequest(rank, len(payload), len(args)):
+		b.batch.Fail(h.refusal("request", rank, len(payload), len(args)))
+	case b.batch.Node.Engine != h.engine:
+		b.batch.Fail(h.failure("request", rank, errors.New("the batch belongs to another client")))
+	default:
+		b.batch.Request(h.members.JobRank(rank), h.ids[rank], args, payload)
+	}
+}
+
+// Reply runs h on the source of the request m, from within m's handler. A request has at most one reply.
+func (h *Handler) Reply(m *am.Message, payload []byte, args ...uint64) error {
+	rank, err := h.checkReply((*wire.Message)(m), len(payload), len(args))
+	if err == nil {
+		h.engine.Reply((*wire.Message)(m), h.ids[rank], args, payload)
+	}
+	return err
+}
+
+// ReplyLong is Reply with a payload, of at most am.MaxMedium bytes, that is written at dst on m's source. A handler
+// cannot wait for another host, so if this rank has never used that segment its owner checks dst, and reports a bad
+// one from its Client.Close.
+func (h *Handler) ReplyLong(m *am.Message, dst Ptr[byte], payload []byte, args ...uint64) error {
+	message := (*wire.Message)(m)
+	rank, err := h.checkReply(message, len(payload), len(args))
+	if err != nil {
+		return err
+	}
+	if dst.Rank() != message.Peer() {
+		return h.failure("long reply", rank, fmt.Errorf("%v is %w (it is not on the request's source)", dst.addr, ErrBounds))
+	}
+	return h.team.Client().node.ReplyLong(message, dst.addr, h.ids[rank], args, payload)
+}
+
+func (h *Handler) mayRequest(rank, payload, args int) bool {
+	return h.state.Load() == handlerOpen && h.members.Has(rank) && payload <= am.MaxMedium && args <= am.MaxArgs
+}
+
+func (h *Handler) checkReply(m *wire.Message, payload, args int) (rank int, err error) {
+	if err := h.engine.CheckReply(m); err != nil {
+		return 0, fmt.Errorf("gex: reply for handler %q: %w", h.name, err)
+	}
+	rank, ok := h.members.RankOf(m.Peer())
+	if !ok {
+		return 0, fmt.Errorf("gex: reply for handler %q: %w (rank %d of the job is not in its team)", h.name, ErrBounds, m.Peer())
+	}
+	if h.state.Load() == handlerClosed || payload > am.MaxMedium || args > am.MaxArgs {
+		return 0, h.refusal("reply", rank, payload, args)
+	}
+	return rank, nil
+}
+
+// refusal explains why a message may not be sent.
+func (h *Handler) refusal(operation string, rank, payload, args int) error {
+	var err error
+	switch {
+	case !h.members.Has(rank):
+		err = fmt.Errorf("%w (the team has %d ranks)", ErrBounds, h.members.Size())
+	case payload > am.MaxMedium:
+		err = fmt.Errorf("a payload of %d bytes is %w (am.MaxMedium is %d; RequestLong has no limit)", payload, ErrBounds, am.MaxMedium)
+	case args > am.MaxArgs:
+		err = fmt.Errorf("%d arguments are %w (am.MaxArgs is %d)", args, ErrBounds, am.MaxArgs)
+	default:
+		err = fmt.Errorf("the handler is %w", ErrClosed)
+	}
+	return h.failure(operation, rank, err)
+}
+
+func (h *Handler) failure(operation string, rank int, cause error) error {
+	return fmt.Errorf("gex: %s for handler %q to rank %d: %w", operation, h.name, rank, cause)
+}

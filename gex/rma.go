@@ -1,0 +1,147 @@
+package gex
+
+import (
+	"fmt"
+	"runtime"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/rma"
+)
+
+// Each function does a short transfer to mapped memory itself, as a call through the byte-level core would double
+// its cost. Element types hold no Go pointers, so moving them as bytes is safe.
+
+// shortCopy is the length up to which Go's own copy is the quickest.
+const shortCopy = 2048
+
+// Put writes src at dst, and returns once it is there.
+func Put[T any](c *Client, dst Ptr[T], src []T) error {
+	bytes := uintptr(len(src)) * unsafe.Sizeof(src[0])
+	if v := c.node.Mapped(dst.addr, bytes); v != nil && bytes <= shortCopy {
+		raw.Move(v.At(dst.addr.Offset), unsafe.Pointer(unsafe.SliceData(src)), bytes)
+		runtime.KeepAlive(v)
+		return nil
+	}
+	return c.node.Put(dst.addr, raw.Bytes(src), nil)
+}
+
+// PutNB starts a Put.
+func PutNB[T any](c *Client, dst Ptr[T], src []T) Event {
+	bytes := uintptr(len(src)) * unsafe.Sizeof(src[0])
+	if v := c.node.Mapped(dst.addr, bytes); v != nil && bytes <= shortCopy {
+		raw.Move(v.At(dst.addr.Offset), unsafe.Pointer(unsafe.SliceData(src)), bytes)
+		runtime.KeepAlive(v)
+		return Event{}
+	}
+	return Event(c.node.PutNB(dst.addr, raw.Bytes(src), nil))
+}
+
+// PutNBI adds a Put to a batch.
+func PutNBI[T any](b *Batch, dst Ptr[T], src []T) {
+	bytes := uintptr(len(src)) * unsafe.Sizeof(src[0])
+	if v := b.batch.Node.Mapped(dst.addr, bytes); v != nil && bytes <= shortCopy {
+		raw.Move(v.At(dst.addr.Offset), unsafe.Pointer(unsafe.SliceData(src)), bytes)
+		runtime.KeepAlive(v)
+		return
+	}
+	b.batch.Put(dst.addr, raw.Bytes(src))
+}
+
+// PutVal writes one element.
+func PutVal[T any](c *Client, dst Ptr[T], v T) error {
+	if view := c.node.Mapped(dst.addr, unsafe.Sizeof(v)); view != nil {
+		*(*T)(view.At(dst.addr.Offset)) = v
+		runtime.KeepAlive(view)
+		return nil
+	}
+	value := v // so that v itself stays in a register
+	return c.node.Put(dst.addr, raw.BytesOf(&value), nil)
+}
+
+// PutValNBI adds a PutVal to a batch.
+func PutValNBI[T any](b *Batch, dst Ptr[T], v T) {
+	if view := b.batch.Node.Mapped(dst.addr, unsafe.Sizeof(v)); view != nil {
+		*(*T)(view.At(dst.addr.Offset)) = v
+		runtime.KeepAlive(view)
+		return
+	}
+	value := v
+	b.batch.PutCopy(dst.addr, raw.BytesOf(&value))
+}
+
+// Get fills dst from src.
+func Get[T any](c *Client, dst []T, src Ptr[T]) error {
+	bytes := uintptr(len(dst)) * unsafe.Sizeof(dst[0])
+	if v := c.node.Mapped(src.addr, bytes); v != nil && bytes <= shortCopy {
+		raw.Move(unsafe.Pointer(unsafe.SliceData(dst)), v.At(src.addr.Offset), bytes)
+		runtime.KeepAlive(v)
+		return nil
+	}
+	return c.node.Get(raw.Bytes(dst), src.addr)
+}
+
+// GetNB starts a Get.
+func GetNB[T any](c *Client, dst []T, src Ptr[T]) Event {
+	return Event(c.node.GetNB(raw.Bytes(dst), src.addr))
+}
+
+// GetNBI adds a Get to a batch.
+func GetNBI[T any](b *Batch, dst []T, src Ptr[T]) {
+	bytes := uintptr(len(dst)) * unsafe.Sizeof(dst[0])
+	if v := b.batch.Node.Mapped(src.addr, bytes); v != nil && bytes <= shortCopy {
+		raw.Move(unsafe.Pointer(unsafe.SliceData(dst)), v.At(src.addr.Offset), bytes)
+		runtime.KeepAlive(v)
+		return
+	}
+	b.batch.Get(raw.Bytes(dst), src.addr)
+}
+
+// GetVal reads one element.
+func GetVal[T any](c *Client, src Ptr[T]) (T, error) {
+	if view := c.node.Mapped(src.addr, sizeOf[T]()); view != nil {
+		v := *(*T)(view.At(src.addr.Offset))
+		runtime.KeepAlive(view)
+		return v, nil
+	}
+	var v T
+	err := c.node.Get(raw.BytesOf(&v), src.addr)
+	return v, err
+}
+
+// Copy copies n elements between any two places, neither of which need be the caller's. They may overlap.
+func Copy[T any](c *Client, dst, src Ptr[T], n int) error {
+	bytes, err := copyLength[T](n)
+	if err != nil {
+		return err
+	}
+	return c.node.Copy(dst.addr, src.addr, bytes, nil)
+}
+
+// CopyNB starts a Copy.
+func CopyNB[T any](c *Client, dst, src Ptr[T], n int) Event {
+	bytes, err := copyLength[T](n)
+	if err != nil {
+		return Event(engine.Failed(err))
+	}
+	return Event(c.node.CopyNB(dst.addr, src.addr, bytes, nil))
+}
+
+// CopyNBI adds a Copy to a batch.
+func CopyNBI[T any](b *Batch, dst, src Ptr[T], n int) {
+	bytes, err := copyLength[T](n)
+	if err != nil {
+		b.batch.Fail(err)
+		return
+	}
+	b.batch.Copy(dst.addr, src.addr, bytes)
+}
+
+func copyLength[T any](n int) (bytes int, err error) {
+	size := int(sizeOf[T]())
+	if n < 0 || n > rma.MaxOffset/max(size, 1) {
+		return 0, fmt.Errorf("gex: copy of %d elements of %d bytes: %w (the length is negative or overflows)", n, size, ErrBounds)
+	}
+	return n * size, nil
+}

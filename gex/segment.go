@@ -1,0 +1,91 @@
+package gex
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gogex/gogex/internal/elem"
+	"github.com/gogex/gogex/internal/memkind"
+	"github.com/gogex/gogex/internal/rma"
+	"github.com/gogex/gogex/mk"
+)
+
+// Segment is global memory that one rank makes alone, at any time. Whoever learns a Ptr into it can use it.
+type Segment[T any] struct {
+	client *Client
+	id     rma.SegmentID
+	memory *memkind.Segment
+}
+
+// SegmentOption is an option of NewSegment, WrapSegment, Alloc or NewHeap. There are none at present.
+type SegmentOption func(*segmentOptions)
+
+type segmentOptions struct{}
+
+// NewSegment makes a segment of n zeroed elements. Its memory is committed, so a shortage shows here and not later.
+func NewSegment[T any](c *Client, kind *mk.Kind, n int, _ ...SegmentOption) (*Segment[T], error) {
+	s, err := newSegment[T](c, kind, n)
+	if err != nil {
+		return nil, fmt.Errorf("gex: making a segment of %d elements on rank %d: %w", n, c.Rank(), err)
+	}
+	return s, nil
+}
+
+func newSegment[T any](c *Client, kind *mk.Kind, n int) (*Segment[T], error) {
+	bytes, err := elem.Of[T]().Bytes(n)
+	if err != nil {
+		return nil, err
+	}
+	if kind == nil {
+		return nil, errors.New("the kind is nil; use mk.Host for host memory")
+	}
+	memory, err := (*memkind.Kind)(kind).NewSegment(bytes)
+	if err != nil {
+		return nil, err
+	}
+	return adopt[T](c, memory)
+}
+
+// WrapSegment makes a segment of memory that the caller owns, and may free after Close. Neighbours cannot map it,
+// so they reach it by messages.
+func WrapSegment[T any](c *Client, buf mk.Buf[T], _ ...SegmentOption) (s *Segment[T], err error) {
+	var memory *memkind.Segment
+	if err = elem.Of[T]().Err; err == nil {
+		memory, err = memkind.WrapSegment(memkind.Typed[T](buf).Raw())
+	}
+	if err == nil {
+		s, err = adopt[T](c, memory)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("gex: wrapping a segment on rank %d: %w", c.Rank(), err)
+	}
+	return s, nil
+}
+
+func adopt[T any](c *Client, memory *memkind.Segment) (*Segment[T], error) {
+	id, err := c.node.Adopt(memory)
+	if err != nil {
+		return nil, err
+	}
+	return &Segment[T]{client: c, id: id, memory: memory}, nil
+}
+
+// At returns a pointer to element i. It cannot fail: a transfer reports a pointer that is out of bounds.
+func (s *Segment[T]) At(i int) Ptr[T] {
+	return Ptr[T]{addr: rma.Addr{Segment: s.id}.Add(i, sizeOf[T]())}
+}
+
+// Local returns the elements, or nil for device memory or after Close.
+func (s *Segment[T]) Local() []T { return s.Buf().Local() }
+
+// Buf returns the segment's memory.
+func (s *Segment[T]) Buf() mk.Buf[T] { return mk.Buf[T](memkind.As[T](s.memory.Buf())) }
+
+// Close revokes the segment on every rank and frees it. Later operations on it give ErrClosed, and its slices are
+// invalid. An operation that races Close may succeed with unspecified data.
+func (s *Segment[T]) Close() error {
+	if err := s.client.node.CloseSegment(s.id); err != nil {
+		return fmt.Errorf("gex: closing %v: %w", s.id, err)
+	}
+	return nil
+}

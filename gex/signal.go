@@ -1,0 +1,90 @@
+package gex
+
+import (
+	"context"
+	"fmt"
+	"math"
+
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/rma"
+	"github.com/gogex/gogex/internal/simd"
+)
+
+// Signal is a change to a word of host memory on the data's target, made after the data is visible there. Op is Set
+// or Sum.
+type Signal struct {
+	At    Ptr[uint64]
+	Op    Op
+	Value uint64
+}
+
+func (s Signal) untyped() *rma.Signal {
+	return &rma.Signal{At: s.At.addr, Op: simd.Op(s.Op), Value: s.Value}
+}
+
+// PutSignal is a Put followed by a signal. With no data, dst may be nil.
+func PutSignal[T any](c *Client, dst Ptr[T], src []T, s Signal) error {
+	return c.node.Put(dst.addr, raw.Bytes(src), s.untyped())
+}
+
+// PutSignalNB starts a PutSignal.
+func PutSignalNB[T any](c *Client, dst Ptr[T], src []T, s Signal) Event {
+	return Event(c.node.PutNB(dst.addr, raw.Bytes(src), s.untyped()))
+}
+
+// CopySignal is a Copy followed by a signal.
+func CopySignal[T any](c *Client, dst, src Ptr[T], n int, s Signal) error {
+	return CopySignalNB(c, dst, src, n, s).Wait(context.Background())
+}
+
+// CopySignalNB starts a CopySignal.
+func CopySignalNB[T any](c *Client, dst, src Ptr[T], n int, s Signal) Event {
+	bytes, err := copyLength[T](n)
+	if err != nil {
+		return Event(engine.Failed(err))
+	}
+	return Event(c.node.CopyNB(dst.addr, src.addr, bytes, s.untyped()))
+}
+
+// SignalNBI adds to a batch a signal that follows the batch's earlier writes to the signal's rank. If the batch
+// has already failed, the signal is not raised: its data may be missing.
+func SignalNBI(b *Batch, s Signal) { b.batch.Signal(*s.untyped()) }
+
+// Cmp is how WaitUntil compares a word with a value.
+type Cmp uint8
+
+// The comparisons, with the word on the left.
+const (
+	EQ Cmp = iota + 1
+	NE
+	LT
+	LE
+	GT
+	GE
+)
+
+// String returns the comparison's name.
+func (c Cmp) String() string {
+	if c < EQ || c > GE {
+		return fmt.Sprintf("Cmp(%d)", uint8(c))
+	}
+	return [...]string{EQ: "EQ", NE: "NE", LT: "LT", LE: "LE", GT: "GT", GE: "GE"}[c]
+}
+
+// WaitUntil returns the word at p, which is this rank's own, once it compares with v as asked. Signals and gex
+// atomics wake the wait; puts and plain stores may not.
+func WaitUntil(ctx context.Context, c *Client, p Ptr[uint64], cmp Cmp, v uint64) (uint64, error) {
+	var r rma.Range
+	switch cmp {
+	case EQ, NE:
+		r = rma.Range{Least: v, Most: v, Outside: cmp == NE}
+	case LE, GT:
+		r = rma.Range{Most: v, Outside: cmp == GT}
+	case GE, LT:
+		r = rma.Range{Least: v, Most: math.MaxUint64, Outside: cmp == LT}
+	default:
+		return 0, fmt.Errorf("gex: WaitUntil with %v: want EQ, NE, LT, LE, GT or GE", cmp)
+	}
+	return c.node.WaitUntil(ctx, p.addr, r)
+}

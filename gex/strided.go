@@ -1,0 +1,44 @@
+package gex
+
+import (
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/rma"
+)
+
+// Dim is one dimension of a strided transfer, in elements. A transfer lists every dimension, innermost first, and
+// at most 32; with none it moves one element. A stride may be negative on the side of a Ptr.
+type Dim struct{ Count, DstStride, SrcStride int }
+
+// shape checks dims into s, or fails the batch.
+func (b *Batch) shape(s *rma.Shape, dims []Dim, size uintptr) bool {
+	var room [4]rma.Dim
+	converted := room[:0]
+	for _, d := range dims {
+		converted = append(converted, rma.Dim(d))
+	}
+	err := s.Init(converted, max(int(size), 1))
+	b.batch.Fail(err)
+	return err == nil
+}
+
+// PutStridedNBI adds a strided Put to a batch. If any of it is out of bounds, none is done.
+func PutStridedNBI[T any](b *Batch, dst Ptr[T], src []T, dims ...Dim) {
+	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T]()) {
+		b.batch.PutStrided(dst.addr, raw.Bytes(src), s)
+	}
+}
+
+// GetStridedNBI adds a strided Get to a batch. If any of it is out of bounds, none is done.
+func GetStridedNBI[T any](b *Batch, dst []T, src Ptr[T], dims ...Dim) {
+	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T]()) {
+		b.batch.GetStrided(raw.Bytes(dst), src.addr, s)
+	}
+}
+
+// CopyStridedNBI adds a strided Copy to a batch. If any of it is out of bounds, none is done. Its contiguous runs
+// are unordered, so one must not write what another reads.
+func CopyStridedNBI[T any](b *Batch, dst, src Ptr[T], dims ...Dim) {
+	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T]()) {
+		b.batch.CopyStrided(dst.addr, src.addr, s)
+	}
+}

@@ -1,0 +1,45 @@
+package gex
+
+import (
+	"context"
+
+	"github.com/gogex/gogex/internal/collective"
+)
+
+// Team is an ordered set of ranks that run collectives together. A rank passed to or from a team, or anything made
+// on a team, is a rank in that team.
+type Team collective.Team
+
+func (t *Team) state() *collective.Team { return (*collective.Team)(t) }
+
+// Rank returns this rank's number in the team.
+func (t *Team) Rank() int { return t.state().Rank() }
+
+// Size returns the number of members.
+func (t *Team) Size() int { return t.state().Members().Size() }
+
+// Client returns the client on which the team was made.
+func (t *Team) Client() *Client {
+	c, _ := t.state().Owner().(*Client)
+	return c
+}
+
+// JobRank returns a member's rank in the job. It panics if there is no such member.
+func (t *Team) JobRank(rank int) int { return t.state().Members().JobRank(rank) }
+
+// RankOf returns the member that has the given rank in the job, if there is one.
+func (t *Team) RankOf(jobRank int) (rank int, ok bool) { return t.state().Members().RankOf(jobRank) }
+
+// Barrier returns once every member has called it. It does not complete anyone's pending operations.
+func (t *Team) Barrier(ctx context.Context) error {
+	return t.state().Run(ctx, collective.Call{Kind: collective.Barrier}, nil, nil)
+}
+
+// BarrierNB starts a Barrier.
+func (t *Team) BarrierNB() Event {
+	return Event(t.state().Start(collective.Call{Kind: collective.Barrier}, nil, nil))
+}
+
+// Close is collective. The team's later collectives give ErrClosed. Arrays and handlers made on it last until they
+// or the client are closed.
+func (t *Team) Close(ctx context.Context) error { return t.state().Close(ctx) }

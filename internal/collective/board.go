@@ -1,0 +1,241 @@
+package collective
+
+import (
+	"fmt"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/rma"
+)
+
+// A board is memory that all of a team's members map. Collectives on it go in steps. At each, every member
+// publishes an entry at its own desk, and waits for the entries that it needs.
+//
+//	| boardHeader | a desk for each member | two stages for each member |
+//
+// Every member publishes at every step whatever its role, and checks each entry that it waits for. So members that
+// disagree still meet, and find out.
+type boardHeader struct {
+	sleepers atomic.Int32  // members with a wish
+	halted   atomic.Uint32 // a member has failed: touch no more of anyone's buffers
+	_        [120]byte
+}
+
+type desk struct {
+	wish     atomic.Uint64 // while parked: the step, and in the low half two more than whom it waits for
+	touching atomic.Uint32 // the member is in others' buffers
+	_        [116]byte
+	entries  [2 * maxLead]entry // by step
+}
+
+// inlineBytes is the data that fits an entry. Its first 32 bytes share a cache line with the stamp.
+const inlineBytes = 224
+
+type entry struct {
+	stamp     atomic.Uint64 // the hash of earlier steps' calls over the step's low 16 bits; publishes the rest
+	signature signature
+	data      [inlineBytes]byte
+}
+
+// Whom a step waits for, besides one member.
+const (
+	everyone = -1
+	nobody   = -2
+)
+
+type board struct {
+	team      *Team
+	header    *boardHeader
+	desks     []desk
+	stages    unsafe.Pointer
+	stageSize int
+
+	step    uint64 // the latest published
+	synced  uint64 // the latest at which this member saw everyone's entry
+	history uint64
+	turn    int // which of its stages each member fills next
+	next    int // the first member whose entry the current wait has not checked
+	last    int // and the end of those that it needs
+	fence   atomic.Uint32
+
+	// Scratch, by member.
+	leaves, outputs []unsafe.Pointer
+	views           []*rma.View
+}
+
+// stageSize keeps all the stages of a board to 4 MiB, until a member's share of one is down to four lines.
+func stageSize(members int) int {
+	return raw.RoundUp(max(min(2<<20/members, 128<<10), 4*raw.CacheLine*members), 4096)
+}
+
+func stagesOffset(members int) int {
+	return raw.RoundUp(int(unsafe.Sizeof(boardHeader{}))+members*int(unsafe.Sizeof(desk{})), 4096)
+}
+
+// BoardSize returns the bytes of a board, a whole number of pages. Stages are touched only by long messages.
+func BoardSize(members int) int { return stagesOffset(members) + 2*members*stageSize(members) }
+
+func newBoard(t *Team, memory unsafe.Pointer) *board {
+	n := t.members.Size()
+	return &board{
+		team:      t,
+		header:    (*boardHeader)(memory),
+		desks:     unsafe.Slice((*desk)(unsafe.Add(memory, unsafe.Sizeof(boardHeader{}))), n),
+		stages:    unsafe.Add(memory, stagesOffset(n)),
+		stageSize: stageSize(n),
+		leaves:    make([]unsafe.Pointer, n),
+		outputs:   make([]unsafe.Pointer, n),
+	}
+}
+
+func (b *board) entry(member int, step uint64) *entry {
+	return &b.desks[member].entries[step%(2*maxLead)]
+}
+
+// outbox returns the data of the entry that this member publishes next.
+func (b *board) outbox() []byte { return b.entry(b.team.rank, b.step+1).data[:] }
+
+// inbox returns the data of a member's latest entry.
+func (b *board) inbox(member int) []byte { return b.entry(member, b.step).data[:] }
+
+func (b *board) stage(member, turn int) []byte {
+	return raw.At(unsafe.Add(b.stages, (2*member+turn)*b.stageSize), b.stageSize)
+}
+
+// outStage returns the stage that this member's next stagedStep publishes.
+func (b *board) outStage() []byte { return b.stage(b.team.rank, b.turn) }
+
+// inStage returns the stage that a member's latest stagedStep published.
+func (b *board) inStage(member int) []byte { return b.stage(member, b.turn^1) }
+
+// stagedStep publishes the stage too. It waits for everyone, which shows that they have done with the other one.
+func (b *board) stagedStep() error {
+	b.turn ^= 1
+	return b.takeStep(everyone)
+}
+
+// takeStep publishes this member's entry, and waits for that of from.
+func (b *board) takeStep(from int) error {
+	t := b.team
+	b.step++
+	stamp := b.history<<16 | b.step&0xffff
+	t.job.engine.Race.Release(t.key, b.step)
+	own := b.entry(t.rank, b.step)
+	own.signature = t.signature
+	raw.StoreRelease(&own.stamp, stamp)
+	b.history = t.signature.extend(b.history)
+
+	if from == everyone || b.step-b.synced >= maxLead {
+		from, b.next, b.last = everyone, 0, len(b.desks)
+	} else {
+		b.next, b.last = from, from+1
+	}
+	if from != nobody {
+		if err := b.await(from, stamp); err != nil {
+			return err
+		}
+		t.job.engine.Race.Acquire(t.key, b.step)
+	}
+	if from == everyone {
+		b.synced = b.step
+	}
+	// Sleepers are looked for only now, so that the fence does not delay the loads above. That is soon enough: the
+	// last member to publish at a step does not wait in it.
+	raw.Fence(&b.fence)
+	if b.header.sleepers.Load() != 0 {
+		b.wakeSleepers()
+	}
+	return nil
+}
+
+func (b *board) published(member int, step uint64) bool {
+	return uint16(b.entry(member, step).stamp.Load()) == uint16(step)
+}
+
+// check moves b.next past the entries that have come and agree with this member's.
+func (b *board) check(stamp uint64) error {
+	for ; b.next < b.last; b.next++ {
+		if b.next == b.team.rank {
+			continue
+		}
+		e := b.entry(b.next, b.step)
+		theirs := e.stamp.Load()
+		if uint16(theirs) != uint16(stamp) {
+			break
+		}
+		if theirs != stamp || e.signature != b.team.signature {
+			return b.disagreement(b.next)
+		}
+	}
+	return nil
+}
+
+func (b *board) await(from int, stamp uint64) error {
+	t := b.team
+	w := t.job.engine.MemoryWaiter(t.ctx, bell.Collective)
+	w.PollRarely()
+	var failure error
+	wished := false
+	for {
+		if err := b.check(stamp); err != nil || b.next == b.last {
+			failure = err
+			break
+		}
+		if failure != nil {
+			break
+		}
+		if failure = t.pause(&w, b.late); w.Parking() && !wished {
+			wished = true
+			b.desks[t.rank].wish.Store(b.step<<32 | uint64(from+2))
+			b.header.sleepers.Add(1)
+		}
+	}
+	if wished {
+		b.header.sleepers.Add(-1)
+		b.desks[t.rank].wish.Store(0)
+	}
+	w.End()
+	return failure
+}
+
+func (b *board) late() (members []int) {
+	for member := b.next; member < b.last; member++ {
+		if !b.published(member, b.step) {
+			members = append(members, member)
+		}
+	}
+	return members
+}
+
+// wakeSleepers rings each parked member whose wish this step fulfils.
+func (b *board) wakeSleepers() {
+	complete := b.synced == b.step
+	if !complete {
+		b.next, b.last = 0, len(b.desks)
+		for b.next < b.last && b.published(b.next, b.step) {
+			b.next++
+		}
+		complete = b.next == b.last
+	}
+	for member := range b.desks {
+		wish := b.desks[member].wish.Load()
+		if wish != 0 && uint32(wish>>32) == uint32(b.step) && (complete || int(uint32(wish))-2 == b.team.rank) {
+			b.team.job.bellOf(b.team.members.JobRank(member)).Ring(bell.Collective)
+		}
+	}
+}
+
+// disagreement finds the first call in which another member differs from this one. It lies after the last step at
+// which all agreed, and neither desk can have gone round since then.
+func (b *board) disagreement(other int) error {
+	me := b.team.rank
+	for step := b.synced + 1; step <= b.step; step++ {
+		if mine, theirs := b.entry(me, step).signature, b.entry(other, step).signature; mine != theirs {
+			return mismatch(me, mine, other, theirs)
+		}
+	}
+	return fmt.Errorf("%w: ranks %d and %d have made different calls", errs.ErrMismatch, me, other)
+}

@@ -1,0 +1,134 @@
+package collective
+
+import (
+	"fmt"
+	"math/bits"
+
+	"github.com/gogex/gogex/internal/elem"
+	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/simd"
+)
+
+// Kind is a collective as the program calls it. Several share one pattern of data movement.
+type Kind uint8
+
+// The kinds.
+const (
+	Barrier Kind = iota
+	Broadcast
+	AllGather
+	Reduce
+	AllReduce
+	Alloc
+	Register
+	CloseArray
+	CloseHandler
+	CloseTeam
+	CloseClient
+)
+
+type pattern uint8
+
+const (
+	meet pattern = iota
+	spread
+	collect
+	combine
+	combineEverywhere
+)
+
+var kinds = [...]struct {
+	name    string
+	pattern pattern
+}{
+	Barrier:      {"Barrier", meet},
+	Broadcast:    {"Broadcast", spread},
+	AllGather:    {"AllGather", collect},
+	Reduce:       {"Reduce", combine},
+	AllReduce:    {"AllReduce", combineEverywhere},
+	Alloc:        {"Alloc", collect},
+	Register:     {"Register", collect},
+	CloseArray:   {"Array.Close", meet},
+	CloseHandler: {"Handler.Close", meet},
+	CloseTeam:    {"Team.Close", meet},
+	CloseClient:  {"Client.Close", meet},
+}
+
+func (k Kind) String() string {
+	if int(k) < len(kinds) {
+		return kinds[k].name
+	}
+	return fmt.Sprintf("collective %d", uint8(k))
+}
+
+// Call is what the members of a team must agree on. Fields that a kind lacks are zero.
+type Call struct {
+	Kind  Kind
+	Op    simd.Op
+	Root  int
+	Count int // elements from each member; for a Close, which of the team's arrays or handlers
+	Elem  *elem.Info
+}
+
+// signature is a Call as it travels.
+//
+//	what:  | root (32) | 0 (16) | op (8) | kind (8) |
+//	elem:  | name's hash (32) | size (24) | number type (8) |
+type signature struct{ what, elem, count uint64 }
+
+func (c *Call) signature() signature {
+	s := signature{what: uint64(c.Kind) | uint64(c.Op)<<8 | uint64(c.Root)<<32, count: uint64(c.Count)}
+	if c.Elem != nil {
+		s.elem = uint64(c.Elem.Number) | uint64(min(c.Elem.Size, 1<<24-1))<<8 | uint64(c.Elem.Hash)<<32
+	}
+	return s
+}
+
+// extend returns the hash of a sequence of calls, given that of all but the last. Members that compare it find any
+// earlier disagreement, even in a call that neither of them checked.
+func (s signature) extend(history uint64) uint64 {
+	for _, word := range [...]uint64{s.what, s.elem, s.count} {
+		high, low := bits.Mul64(history^word^0xA0761D6478BD642F, 0x9E3779B97F4A7C15)
+		history = high ^ low
+	}
+	return history
+}
+
+func (s signature) describe(withHash bool) string {
+	kind, op, root := Kind(s.what), simd.Op(s.what>>8), s.what>>32
+	name := simd.Type(s.elem).String()
+	if simd.Type(s.elem) == simd.Invalid {
+		name = fmt.Sprintf("a %d-byte type", uint32(s.elem)>>8)
+	}
+	if withHash {
+		name += fmt.Sprintf(" (type name hashed to %08x)", s.elem>>32)
+	}
+	switch kind {
+	case Broadcast:
+		return fmt.Sprintf("%v(%d of %s, root %d)", kind, s.count, name, root)
+	case AllGather:
+		return fmt.Sprintf("%v(%d of %s)", kind, s.count, name)
+	case Reduce:
+		return fmt.Sprintf("%v(%d of %s, %v, root %d)", kind, s.count, name, op, root)
+	case AllReduce:
+		return fmt.Sprintf("%v(%d of %s, %v)", kind, s.count, name, op)
+	case Alloc:
+		return fmt.Sprintf("%v(%s)", kind, name)
+	case CloseArray, CloseHandler:
+		return fmt.Sprintf("%v(the team's number %d)", kind, s.count)
+	}
+	return kind.String()
+}
+
+// Mismatch returns the error for two members that made different calls.
+func Mismatch(memberA int, callA string, memberB int, callB string) error {
+	if memberA > memberB {
+		return Mismatch(memberB, callB, memberA, callA)
+	}
+	return fmt.Errorf("%w: rank %d called %s and rank %d called %s", errs.ErrMismatch, memberA, callA, memberB, callB)
+}
+
+func mismatch(memberA int, a signature, memberB int, b signature) error {
+	alike := a.describe(false) == b.describe(false)
+	return Mismatch(memberA, a.describe(alike), memberB, b.describe(alike))
+}

@@ -1,0 +1,187 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+var errTeamClosed = fmt.Errorf("the team is %w", errs.ErrClosed)
+
+// Err returns why the team can run no more collectives, or nil.
+func (t *Team) Err() error {
+	if err := t.closed.Load(); err != nil {
+		return *err
+	}
+	if err := t.broken.Load(); err != nil {
+		return *err
+	}
+	return nil
+}
+
+// Reported reports whether a call has returned the error that broke the team.
+func (t *Team) Reported() bool { return t.reported.Load() }
+
+// markBroken breaks the team on this member, and reports whether it was whole.
+func (t *Team) markBroken(cause error) bool {
+	err := fmt.Errorf("the team is broken: %w", cause)
+	first := t.broken.CompareAndSwap(nil, &err)
+	t.job.engine.Ring()
+	return first
+}
+
+// breakAll breaks the team on every member, and returns the error that later calls give.
+func (t *Team) breakAll(cause error) error {
+	if t.markBroken(cause) {
+		t.announce(cause)
+	}
+	return t.Err()
+}
+
+// announce tells the other members why the team is broken. It never waits, so handlers may call it.
+func (t *Team) announce(cause error) {
+	code, text := wire.EncodeError(cause)
+	var dead *errs.PeerError
+	deadRank := uint64(0)
+	if errors.As(cause, &dead) {
+		_, text = wire.EncodeError(dead.Err)
+		deadRank = uint64(dead.Rank) + 1
+	}
+	for member := range t.members.Size() {
+		if member != t.rank {
+			r := engine.Request{Handler: wire.TeamBroken, Payload: []byte(text)}
+			r.SetArgs(0, t.key, code, deadRank)
+			t.job.engine.Post(t.members.JobRank(member), &r)
+		}
+	}
+}
+
+// serveBroken serves wire.TeamBroken: the team's key, the cause's code, and one more than the job rank that died,
+// or zero. The payload is the cause's text.
+func (j *Job) serveBroken(c *engine.Call) {
+	if !c.Has(3) {
+		return
+	}
+	if t, _ := j.addressee(c, 0); t != nil {
+		cause := wire.DecodeError(c.Args[1], string(c.Payload))
+		if c.Args[2] != 0 {
+			cause = &errs.PeerError{Rank: int(c.Args[2] - 1), Err: cause}
+		}
+		t.markBroken(cause)
+	}
+}
+
+// abandoned is the error of the call whose context ended. Later calls, and other members, get only its text: their
+// own contexts are fine.
+type abandoned struct{ error }
+
+func (a abandoned) Unwrap() error { return a.error }
+
+func (t *Team) cancelled(kind Kind, cause error) error {
+	_ = t.breakAll(fmt.Errorf("rank %d gave up %v: %s", t.rank, kind, cause.Error()))
+	t.reported.Store(true)
+	return abandoned{cause}
+}
+
+// Refuse returns a call's error, and makes sure that no member goes on waiting for this one.
+func (t *Team) Refuse(kind Kind, err error) error {
+	if !errors.As(err, new(abandoned)) && t.closed.Load() == nil {
+		var dead *errs.PeerError
+		broken := t.breakAll(err)
+		// The others may not have heard of a death that this member found by its own timeout.
+		if errors.As(broken, &dead) && !t.reported.Load() {
+			t.announce(dead)
+		}
+		err = broken
+		t.reported.Store(true)
+	}
+	return fmt.Errorf("gex: %v: %w", kind, err)
+}
+
+// pause is one step of a collective's wait. late lists the members that it waits for.
+func (t *Team) pause(w *engine.Waiter, late func() []int) error {
+	if err := t.Err(); err != nil {
+		return err
+	}
+	if err := w.Pause(); err != nil {
+		return t.cancelled(t.call.Kind, fmt.Errorf("%w while rank %d %s", err, t.rank, waitsFor(late())))
+	}
+	if w.Parking() {
+		t.watchStall(w, late)
+	}
+	return nil
+}
+
+// never is an alarm that has had its say.
+const never = time.Duration(1 << 62)
+
+func (t *Team) watchStall(w *engine.Waiter, late func() []int) {
+	switch waited := w.Waited(); {
+	case w.Alarm == never:
+	case waited < t.job.stallWarn:
+		w.Alarm = t.job.stallWarn
+	default:
+		w.Alarm = never
+		ranks := late()
+		for i, member := range ranks {
+			ranks[i] = t.members.JobRank(member)
+		}
+		fmt.Fprintf(os.Stderr, "gex: after %v in %s, rank %d still %s\n",
+			t.job.stallWarn, t.signature.describe(false), t.job.engine.Rank, waitsFor(ranks))
+	}
+}
+
+func waitsFor(ranks []int) string {
+	const most = 8
+	names := make([]string, 0, most+1)
+	for _, rank := range ranks[:min(len(ranks), most)] {
+		names = append(names, fmt.Sprintf("rank %d", rank))
+	}
+	if len(ranks) > most {
+		names = append(names, fmt.Sprintf("and %d more", len(ranks)-most))
+	}
+	if len(names) == 0 {
+		return "waits"
+	}
+	return "waits for " + strings.Join(names, ", ")
+}
+
+// Meet is the barrier in a Close. On a team that is broken or closed it waits for nobody, and returns only an
+// error that no call has yet.
+func (t *Team) Meet(ctx context.Context, kind Kind, number int) error {
+	if t.closed.Load() != nil || t.broken.Load() != nil && t.reported.Load() {
+		return nil
+	}
+	return t.Run(ctx, Call{Kind: kind, Count: number}, nil, nil)
+}
+
+// Close is collective. It ends pending calls, and may be repeated.
+func (t *Team) Close(ctx context.Context) error {
+	err := t.Meet(ctx, CloseTeam, 0)
+	t.shut(errTeamClosed)
+	return err
+}
+
+func (t *Team) shut(reason error) {
+	if !t.closed.CompareAndSwap(nil, &reason) {
+		return
+	}
+	t.job.engine.Ring()
+	if t.calls.Load() != 0 {
+		cause := fmt.Errorf("rank %d left with a collective pending: %w", t.rank, reason)
+		if t.markBroken(cause) {
+			t.announce(cause)
+		}
+		_ = t.enqueue(context.Background(), Call{}, nil, nil).Wait(context.Background()) // fails, after all before it
+	}
+	t.job.mu.Lock()
+	defer t.job.mu.Unlock()
+	delete(t.job.teams, t.key)
+}

@@ -1,0 +1,85 @@
+// Package collective holds the state of teams and runs their collectives.
+//
+// A team whose members all share memory meets on a board (board.go): each member publishes into its own part and
+// reads the others'. Any other team uses links (link.go), which put data straight into the receiver's buffer.
+// Algorithms are plain blocking code. A blocking call runs on its caller's goroutine, and a non-blocking one on a
+// goroutine that the team starts; either way a team runs one at a time.
+//
+// Invariants: no member uses data before it has seen that its sender made the same call; a call returns only when
+// no other rank can touch its buffers; reductions follow the one order of reduce.go.
+package collective
+
+import (
+	"sync"
+	"time"
+
+	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/rma"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// Job is what one rank's teams share.
+type Job struct {
+	node      *rma.Node
+	engine    *engine.Engine
+	bellOf    func(jobRank int) *bell.Bell
+	stallWarn time.Duration
+
+	mu    sync.RWMutex
+	teams map[uint64]*Team // by key
+}
+
+// NewJob makes node's engine serve teams. It is called before the engine starts.
+func NewJob(node *rma.Node, bellOf func(jobRank int) *bell.Bell, stallWarn time.Duration) *Job {
+	j := &Job{node: node, engine: node.Engine, bellOf: bellOf, stallWarn: stallWarn, teams: map[uint64]*Team{}}
+	j.engine.Serve(wire.TeamParcel, j.serveParcel)
+	j.engine.Serve(wire.TeamData, j.serveData)
+	j.engine.Serve(wire.TeamAudit, j.serveAudit)
+	j.engine.Serve(wire.TeamBroken, j.serveBroken)
+	j.engine.OnFailure(j.peerFailed)
+	return j
+}
+
+// addressee returns the team whose key is the call's argument at index, and the sender's rank in it. It returns
+// nil for a team that has closed.
+func (j *Job) addressee(c *engine.Call, index int) (t *Team, from int) {
+	j.mu.RLock()
+	t = j.teams[c.Args[index]]
+	j.mu.RUnlock()
+	if t == nil {
+		return nil, 0
+	}
+	from, ok := t.members.RankOf(c.Peer)
+	if !ok {
+		c.Reject()
+		return nil, 0
+	}
+	return t, from
+}
+
+func (j *Job) openTeams() []*Team {
+	j.mu.RLock()
+	defer j.mu.RUnlock()
+	teams := make([]*Team, 0, len(j.teams))
+	for _, t := range j.teams {
+		teams = append(teams, t)
+	}
+	return teams
+}
+
+func (j *Job) peerFailed(jobRank int, err error) {
+	for _, t := range j.openTeams() {
+		if _, member := t.members.RankOf(jobRank); member {
+			t.markBroken(err)
+		}
+	}
+}
+
+// Close ends every team's collectives with the error of a closed client, and waits until they have let go of
+// their buffers.
+func (j *Job) Close() {
+	for _, t := range j.openTeams() {
+		t.shut(engine.ErrClientClosed)
+	}
+}

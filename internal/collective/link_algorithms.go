@@ -1,0 +1,313 @@
+package collective
+
+import (
+	"math/bits"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/rma"
+)
+
+const (
+	// linkChunk is how much of a long message passes through a tree or a two-shot reduction at a time. Scratch space
+	// is a small multiple of it.
+	linkChunk = 256 << 10
+	// maxFanOut is the most that one member sends in a step of recursive doubling.
+	maxFanOut = 4
+)
+
+func (l *link) run(dst, src []byte) error {
+	err := l.begin()
+	if err == nil {
+		err = l.runAlgorithm(dst, src)
+	}
+	if err != nil {
+		_ = l.endRound() // the first error is the one to report
+	}
+	return err
+}
+
+func (l *link) runAlgorithm(dst, src []byte) (err error) {
+	t, a := l.team, &l.audit
+	heardFromAll := true
+	switch kinds[t.call.Kind].pattern {
+	case meet:
+		err = l.barrier()
+	case spread:
+		err, heardFromAll = l.broadcast(dst, t.call.Root), false
+	case collect:
+		err = l.allGather(dst, src)
+	case combine:
+		err, heardFromAll = l.reduce(dst, src, t.call.Root), false
+	case combineEverywhere:
+		err = l.allReduce(dst, src)
+	}
+	if err == nil && !heardFromAll && a.calls-a.agreed >= maxLead {
+		err, heardFromAll = l.barrier(), true
+	}
+	if err == nil && heardFromAll {
+		a.agreed = a.calls
+	}
+	return err
+}
+
+// exchange is a round with one transfer each way. A member of -1 leaves that way out.
+func (l *link) exchange(to int, out []byte, from int, in []byte) error {
+	if from >= 0 {
+		if err := l.expect(from, in); err != nil {
+			return err
+		}
+	}
+	if to >= 0 {
+		if err := l.send(to, out); err != nil {
+			return err
+		}
+	}
+	return l.complete()
+}
+
+// scratchSpace returns bytes that last until the next call of it.
+func (l *link) scratchSpace(bytes int) []byte {
+	if bytes > len(l.scratch) {
+		l.scratch = raw.Aligned(1 << bits.Len(uint(bytes-1)))
+	}
+	return l.scratch[:bytes]
+}
+
+// barrier is by dissemination: after the step at distance d, a member has heard from the 2d-1 before it.
+func (l *link) barrier() error {
+	me, n := l.team.rank, l.team.members.Size()
+	for d := 1; d < n; d *= 2 {
+		if err := l.exchange((me+d)%n, nil, (me+n-d)%n, nil); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// broadcast passes each chunk down a binomial tree, while the next comes from above.
+func (l *link) broadcast(buf []byte, root int) error {
+	n := l.team.members.Size()
+	place := (l.team.rank + n - root) % n
+	span := place & -place // of the subtree below this member
+	if place == 0 {
+		span = 1 << bits.Len(uint(n-1))
+	}
+	chunk := func(i int) []byte { return buf[i*linkChunk : min((i+1)*linkChunk, len(buf))] }
+	chunks := max((len(buf)+linkChunk-1)/linkChunk, 1)
+	for i := 0; i <= chunks; i++ {
+		if place != 0 && i < chunks {
+			if err := l.expect((place-span+root)%n, chunk(i)); err != nil {
+				return err
+			}
+		}
+		for d := span / 2; d > 0 && i > 0; d /= 2 {
+			if place+d >= n {
+				continue
+			}
+			if err := l.send((place+d+root)%n, chunk(i-1)); err != nil {
+				return err
+			}
+		}
+		if err := l.complete(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// allGather doubles, at each step, the run of blocks that a member has from its own onwards (Bruck's algorithm).
+// A run that wraps past the last block goes as two transfers, so blocks land in place.
+func (l *link) allGather(dst, src []byte) error {
+	me, n, size := l.team.rank, l.team.members.Size(), len(src)
+	rma.Move(dst[me*size:][:size], src)
+	transfer := func(move func(int, []byte) error, member, first, count int) error {
+		end := min(first+count, n)
+		if err := move(member, dst[first*size:end*size]); err != nil || first+count <= n {
+			return err
+		}
+		return move(member, dst[:(first+count-n)*size])
+	}
+	for d := 1; d < n; d *= 2 {
+		count := min(d, n-d)
+		if err := transfer(l.expect, (me+d)%n, (me+d)%n, count); err != nil {
+			return err
+		}
+		if err := transfer(l.send, (me+n-d)%n, me, count); err != nil {
+			return err
+		}
+		if err := l.complete(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// partials returns src as partial results, and room for as many more.
+func (l *link) partials(src []byte) (own, other []byte) {
+	r := &l.team.reducer
+	bytes := len(src) / r.size * r.wide
+	space := l.scratchSpace(2 * bytes)
+	r.widen(space[:bytes], src)
+	return space[:bytes], space[bytes:]
+}
+
+// absorb combines a sibling subtree's partial results into own.
+func (l *link) absorb(own, other []byte, ownIsLeft bool) {
+	if ownIsLeft {
+		l.team.reducer.merge(own, own, other)
+	} else {
+		l.team.reducer.merge(own, other, own)
+	}
+}
+
+func (l *link) finish(dst, partials []byte) {
+	if r := &l.team.reducer; len(dst) > 0 {
+		r.finish(dst, raw.Data(partials), len(dst)/r.size)
+	}
+}
+
+// reduce passes each chunk up the tree of the fixed order. A subtree's result is held by the root if that is in
+// it, and else by its first member.
+func (l *link) reduce(dst, src []byte, root int) error {
+	me, n := l.team.rank, l.team.members.Size()
+	holder := func(rank, span int) int {
+		if rank&^(span-1) == root&^(span-1) {
+			return root
+		}
+		return rank &^ (span - 1)
+	}
+	for done := 0; done == 0 || done < len(src); done += linkChunk {
+		end := min(done+linkChunk, len(src))
+		own, other := l.partials(src[done:end])
+		for d := 1; d < n && holder(me, d) == me; d *= 2 {
+			sibling := holder(me^d, d)
+			if sibling >= n {
+				continue
+			}
+			if holder(me, 2*d) != me {
+				if err := l.exchange(sibling, own, -1, nil); err != nil {
+					return err
+				}
+				continue
+			}
+			if err := l.exchange(-1, nil, sibling, other); err != nil {
+				return err
+			}
+			l.absorb(own, other, me < sibling)
+		}
+		if me == root {
+			l.finish(dst[done:end], own)
+		}
+	}
+	return nil
+}
+
+func (l *link) allReduce(dst, src []byte) error {
+	n := l.team.members.Size()
+	switch {
+	case len(src) > eagerBytes && len(src) >= n*1024 && n*1024 <= linkChunk:
+		return l.allReduceTwoShot(dst, src)
+	case len(src) <= linkChunk && fanOut(n) <= maxFanOut:
+		return l.allReduceDoubling(dst, src)
+	}
+	if err := l.reduce(dst, src, 0); err != nil {
+		return err
+	}
+	return l.broadcast(dst, 0)
+}
+
+// fanOut returns the most that one member sends in a step of recursive doubling.
+func fanOut(n int) int {
+	most := 1
+	for d := 1; d < n; d *= 2 {
+		if right := n%(2*d) - d; right > 0 {
+			most = max(most, (d+right-1)/right)
+		}
+	}
+	return most
+}
+
+// allReduceDoubling has each member hold the result of an ever larger subtree. Where the right one of two siblings
+// is short, its members each serve several of the left.
+func (l *link) allReduceDoubling(dst, src []byte) error {
+	me, n := l.team.rank, l.team.members.Size()
+	own, other := l.partials(src)
+	for d := 1; d < n; d *= 2 {
+		left := me &^ (2*d - 1)
+		right := left + d
+		rightSize := min(d, n-right)
+		if rightSize <= 0 {
+			continue
+		}
+		from, to, stride, end := me-d, me-d, rightSize, right
+		if me < right {
+			from, to, stride, end = right+(me-left)%rightSize, me+d, d, right+rightSize
+		}
+		if err := l.expect(from, other); err != nil {
+			return err
+		}
+		for ; to < end; to += stride {
+			if err := l.send(to, own); err != nil {
+				return err
+			}
+		}
+		if err := l.complete(); err != nil {
+			return err
+		}
+		l.absorb(own, other, me < right)
+	}
+	l.finish(dst, own)
+	return nil
+}
+
+// allReduceTwoShot gives each member a block of every chunk to reduce, and then to pass to all the others. Each
+// byte crosses the network the least number of times. One round carries a chunk's parts and the last one's results.
+func (l *link) allReduceTwoShot(dst, src []byte) error {
+	me, n := l.team.rank, l.team.members.Size()
+	const chunk = 2 * linkChunk
+	_, share := block(min(chunk, len(src)), 0, n)
+	space := l.scratchSpace(n * share)
+	part := func(buf []byte, offset, member int) []byte {
+		if offset < 0 || offset >= len(buf) {
+			return nil
+		}
+		from, to := block(min(chunk, len(buf)-offset), member, n)
+		return buf[offset+from : offset+to]
+	}
+	leaves := make([]unsafe.Pointer, n)
+	for offset := 0; offset < len(src)+chunk; offset += chunk {
+		own := part(src, offset, me)
+		for i := 1; i < n; i++ {
+			from := (me + n - i) % n
+			leaves[from] = raw.Data(space[from*share:])
+			if err := both(l.expect, from, space[from*share:][:len(own)], part(dst, offset-chunk, from)); err != nil {
+				return err
+			}
+		}
+		for i := 1; i < n; i++ {
+			to := (me + i) % n
+			if err := both(l.send, to, part(src, offset, to), part(dst, offset-chunk, me)); err != nil {
+				return err
+			}
+		}
+		if err := l.complete(); err != nil {
+			return err
+		}
+		leaves[me] = raw.Data(own)
+		l.team.reducer.fold(part(dst, offset, me), leaves, 0)
+	}
+	return nil
+}
+
+// both transfers those of two buffers that are not empty.
+func both(transfer func(member int, buf []byte) error, member int, first, second []byte) error {
+	for _, buf := range [...][]byte{first, second} {
+		if len(buf) > 0 {
+			if err := transfer(member, buf); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}

@@ -1,0 +1,164 @@
+package collective
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/group"
+	"github.com/gogex/gogex/internal/raw"
+)
+
+// maxLead is how many steps a member may take without hearing from all the others. It bounds what is buffered for
+// a slow member, and how far back a disagreement can lie.
+const maxLead = 32
+
+// Team is one member's state. Its fields are unexported because gex.Team is defined over it.
+type Team struct {
+	job     *Job
+	owner   any
+	key     uint64 // the same on every member, and unique in the job
+	members *group.Group
+	rank    int
+	made    atomic.Int64 // arrays and handlers
+
+	broken   atomic.Pointer[error]
+	reported atomic.Bool // a call has returned broken
+	closed   atomic.Pointer[error]
+
+	calls atomic.Int32 // running or queued; whoever raises it from zero runs them
+	mu    sync.Mutex
+	queue []queuedCall
+
+	// These belong to the running call.
+	ctx       context.Context
+	call      Call
+	signature signature
+	reducer   reducer
+	board     *board // one of these two is nil
+	link      *link
+}
+
+type queuedCall struct {
+	ctx      context.Context
+	call     Call
+	dst, src []byte
+	op       *engine.Op
+}
+
+// NewTeam adds a team, before any member sends on it. board is BoardSize zeroed bytes that every member maps, or
+// nil. owner is for the layer above.
+func (j *Job) NewTeam(owner any, key uint64, members *group.Group, board unsafe.Pointer) *Team {
+	t := &Team{job: j, owner: owner, key: key, members: members}
+	t.rank, _ = members.RankOf(j.engine.Rank)
+	if board != nil {
+		t.board = newBoard(t, board)
+	} else {
+		t.link = newLink(t)
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.teams[key] = t
+	return t
+}
+
+// Owner returns what NewTeam was given.
+func (t *Team) Owner() any { return t.owner }
+
+// Members returns the team's ranks in the job.
+func (t *Team) Members() *group.Group { return t.members }
+
+// Rank returns this member's rank.
+func (t *Team) Rank() int { return t.rank }
+
+// Number returns the next in the sequence by which members name what they have made together.
+func (t *Team) Number() int { return int(t.made.Add(1)) }
+
+// Run does a collective whose arguments have been checked. Neither buffer escapes.
+func (t *Team) Run(ctx context.Context, call Call, dst, src []byte) error {
+	out, outLoan := raw.Detach(dst)
+	in, inLoan := raw.Detach(src)
+	var err error
+	if t.calls.CompareAndSwap(0, 1) {
+		err = t.execute(ctx, call, out, in)
+		if t.calls.Add(-1) != 0 {
+			go t.work()
+		}
+	} else {
+		err = t.runQueued(ctx, call, out, in)
+	}
+	inLoan.Return(nil)
+	outLoan.Return(dst)
+	return err
+}
+
+func (t *Team) runQueued(ctx context.Context, call Call, dst, src []byte) error {
+	event := t.enqueue(ctx, call, dst, src)
+	err := event.Wait(ctx)
+	if done, outcome := event.Test(); done {
+		return outcome
+	}
+	err = t.cancelled(call.Kind, err)
+	if event.Wait(context.Background()) == nil {
+		return nil
+	}
+	return fmt.Errorf("gex: %v: %w", call.Kind, err)
+}
+
+// Start begins a collective whose arguments have been checked.
+func (t *Team) Start(call Call, dst, src []byte) engine.Event {
+	return t.enqueue(context.Background(), call, dst, src)
+}
+
+func (t *Team) enqueue(ctx context.Context, call Call, dst, src []byte) engine.Event {
+	op := t.job.engine.NewOp()
+	event := engine.Delegated(op)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.queue = append(t.queue, queuedCall{ctx, call, dst, src, op})
+	if t.calls.Add(1) == 1 {
+		go t.work()
+	}
+	return event
+}
+
+// work runs queued calls until there are none.
+func (t *Team) work() {
+	for more := true; more; {
+		t.mu.Lock()
+		q := t.queue[0]
+		t.queue[0] = queuedCall{}
+		t.queue = t.queue[1:]
+		t.mu.Unlock()
+		err := t.execute(q.ctx, q.call, q.dst, q.src)
+		more = t.calls.Add(-1) != 0
+		q.op.Done(err)
+	}
+}
+
+func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
+	err := t.Err()
+	if err == nil {
+		if err = ctx.Err(); err != nil {
+			err = t.cancelled(call.Kind, err)
+		}
+	}
+	if err == nil {
+		t.ctx, t.call, t.signature = ctx, call, call.signature()
+		if call.Op != 0 {
+			t.reducer.set(call.Elem.Number, call.Op, t.members.Size())
+		}
+		if t.board != nil {
+			err = t.board.run(dst, src)
+		} else {
+			err = t.link.run(dst, src)
+		}
+	}
+	if err != nil {
+		return t.Refuse(call.Kind, err)
+	}
+	return nil
+}

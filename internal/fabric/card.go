@@ -1,0 +1,60 @@
+package fabric
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/gogex/gogex/internal/boot"
+)
+
+// card is what each rank tells all the others. It is a map on the wire, so that any version can read Version.
+type card struct {
+	Version int    `msgpack:"v"`
+	Host    string `msgpack:"h"`
+	CPUs    []int  `msgpack:"c"`
+	Mapping bool   `msgpack:"m"`
+}
+
+// kernel returns the part of a host's id that its network namespaces and users share.
+func kernel(hostID string) string {
+	boot, _, _ := strings.Cut(hostID, "/")
+	return boot
+}
+
+func (c card) agrees(other card, rank, otherRank int) error {
+	switch {
+	case other.Version != c.Version:
+		return fmt.Errorf("rank %d has wire version %d and rank %d has %d: build every rank with one release of gogex",
+			rank, c.Version, otherRank, other.Version)
+	case other.Mapping != c.Mapping:
+		return fmt.Errorf("ranks %d and %d differ in GEX_RMA_OVER_MESSAGES", rank, otherRank)
+	}
+	return nil
+}
+
+// exchange gives every rank each one's value.
+func exchange[T any](ctx context.Context, r boot.Rendezvous, key string, own T) ([]T, error) {
+	encoded, err := msgpack.Marshal(own)
+	if err == nil {
+		err = r.Put(key, encoded)
+	}
+	if err == nil {
+		err = r.Fence(ctx)
+	}
+	if err != nil {
+		return nil, err
+	}
+	values := make([]T, r.Identity().Size)
+	for rank := range values {
+		if encoded, err = r.Get(ctx, rank, key); err == nil {
+			err = msgpack.Unmarshal(encoded, &values[rank])
+		}
+		if err != nil {
+			return nil, fmt.Errorf("reading rank %d's %s: %w", rank, key, err)
+		}
+	}
+	return values, nil
+}
