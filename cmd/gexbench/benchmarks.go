@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+
+	"github.com/gogex/gogex/am"
+)
+
+// A benchmark is one row of the table below.
+type benchmark struct {
+	name, doc string
+	sizes     sizeRule
+	// open is collective. It makes the operation, with room for j.capacity bytes.
+	open func(ctx context.Context, j *job) (operation, error)
+	// bus turns a collective's bandwidth into the rate on each rank's link, as nccl-tests defines it.
+	bus        func(ranks float64) float64
+	bothWays   bool // each iteration moves its size there and back
+	measureCPU bool // one iteration is run, and the result is the CPU that it used
+}
+
+// An operation is one rank's part of a benchmark. A barrier separates each of these calls from the next.
+type operation interface {
+	// prepare fills the sources with data that depends on seed, and clears the destinations.
+	prepare(bytes int, seed uint32)
+	// loop runs n iterations. It is the only timed call.
+	loop(ctx context.Context, n int) error
+	// check reports whether this rank holds what n iterations should have left.
+	check(n int) error
+}
+
+// sizeRule says which sizes a benchmark can take. The zero rule is that of a benchmark that moves no data.
+type sizeRule struct {
+	unit    int  // sizes are rounded down to a multiple of this; if 0, the benchmark is not swept
+	perRank bool // the unit is multiplied by the number of ranks
+	empty   bool // size 0 is measured too
+	most    int  // the largest size, if there is one; the only size of a benchmark that is not swept
+}
+
+var (
+	anyBytes = sizeRule{unit: 1}
+	payloads = sizeRule{unit: 1, empty: true, most: am.MaxMedium}
+	floats   = sizeRule{unit: 4}
+)
+
+var benchmarks = []benchmark{
+	{name: "am", doc: "active-message round trip; the reply returns the payload",
+		sizes: payloads, open: openMessages(roundTrip), bothWays: true},
+	{name: "am-flood", doc: "one-way requests, back to back",
+		sizes: payloads, open: openMessages(flood)},
+	{name: "am-batch", doc: "one-way requests through a Batch",
+		sizes: payloads, open: openMessages(batched)},
+	{name: "put", doc: "blocking Put", sizes: anyBytes, open: openPut(false)},
+	{name: "get", doc: "blocking Get", sizes: anyBytes, open: openGet(false)},
+	{name: "put-flood", doc: "PutNBI, with one wait at the end", sizes: anyBytes, open: openPut(true)},
+	{name: "get-flood", doc: "GetNBI, with one wait at the end", sizes: anyBytes, open: openGet(true)},
+	{name: "put-signal", doc: "round trip of PutSignal and WaitUntil",
+		sizes: anyBytes, open: openPutSignal, bothWays: true},
+	{name: "fetch-add", doc: "blocking FetchAdd of a uint64", sizes: sizeRule{most: 8}, open: openFetchAdd},
+	{name: "barrier", doc: "Barrier of all ranks", open: openBarrier},
+	{name: "broadcast", doc: "Broadcast from rank 0",
+		sizes: anyBytes, open: openBroadcast, bus: func(float64) float64 { return 1 }},
+	{name: "allgather", doc: "AllGather; the size is that of the result",
+		sizes: sizeRule{unit: 1, perRank: true}, open: openAllGather, bus: func(n float64) float64 { return (n - 1) / n }},
+	{name: "reduce", doc: "Reduce to rank 0, float32 sum",
+		sizes: floats, open: openReduction(false), bus: func(float64) float64 { return 1 }},
+	{name: "allreduce", doc: "AllReduce, float32 sum",
+		sizes: floats, open: openReduction(true), bus: func(n float64) float64 { return 2 * (n - 1) / n }},
+	{name: "idle", doc: "CPU used by a rank that waits in Barrier while rank 0 sleeps",
+		open: openIdle, measureCPU: true},
+}
+
+// step returns the number of bytes that every size is a multiple of.
+func (r sizeRule) step(ranks int) int {
+	if r.perRank {
+		return r.unit * ranks
+	}
+	return r.unit
+}
+
+// list returns the sizes to measure, in rising order.
+func (r sizeRule) list(opts *options, ranks int) []int {
+	if r.unit == 0 {
+		return []int{r.most}
+	}
+	var sizes []int
+	for size := opts.least; size <= opts.most; size = max(1, size*opts.factor) {
+		rounded := size - size%r.step(ranks)
+		repeated := len(sizes) > 0 && sizes[len(sizes)-1] == rounded
+		if !repeated && (rounded > 0 || r.empty) && (r.most == 0 || rounded <= r.most) {
+			sizes = append(sizes, rounded)
+		}
+	}
+	return sizes
+}

@@ -1,0 +1,69 @@
+// Gexbench measures latency, message rate, bandwidth and collectives over a sweep of sizes.
+//
+//	gexrun -n 2 gexbench -bench put,allreduce -b 8 -e 16M -f 2
+//
+// It communicates only through the public API. A result is printed only after the data that its timed loop moved has
+// been checked. Only rank 0 prints, unless another rank fails. See docs/benchmarks.md.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/benchfmt"
+)
+
+func main() {
+	status := 0
+	// The flags are read inside the job, so that under any launcher one rank reports a bad one, and no other exits
+	// before it has.
+	gex.Main(func(ctx context.Context, c *gex.Client) error {
+		opts, err := parseOptions(os.Args[1:], c.Size())
+		switch {
+		case err == nil:
+			return run(ctx, c, opts, os.Stdout)
+		case c.Rank() != 0:
+		case errors.Is(err, flag.ErrHelp):
+			printUsage(os.Stdout)
+		default:
+			fmt.Fprintf(os.Stderr, "gexbench: %v\nRun gexbench -h for the flags and benchmarks.\n", err)
+			status = 2
+		}
+		return nil
+	})
+	os.Exit(status)
+}
+
+func run(ctx context.Context, c *gex.Client, opts *options, out io.Writer) error {
+	report := benchfmt.Report{Version: benchfmt.Version, Ranks: c.Size(), Memory: opts.memory}
+	if c.Rank() == 0 {
+		report.Host = benchfmt.ThisHost()
+	}
+	table := c.Rank() == 0 && !opts.json
+	if table {
+		printHeading(out, report)
+	}
+	for _, b := range opts.benchmarks {
+		if table {
+			printColumns(out, b)
+		}
+		err := sweep(ctx, c, opts, b, func(r benchfmt.Result) {
+			report.Results = append(report.Results, r)
+			if table {
+				printResult(out, b, r)
+			}
+		})
+		if err != nil {
+			return fmt.Errorf("benchmark %s: %w", b.name, err)
+		}
+	}
+	if c.Rank() == 0 && opts.json {
+		return benchfmt.Write(out, report)
+	}
+	return nil
+}

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/coll"
+	"github.com/gogex/gogex/internal/benchfmt"
+)
+
+// timePerSize is how long the timed loop should last when the user gives no -n.
+const timePerSize = 50 * time.Millisecond
+
+// A job is one rank's view of one benchmark's run.
+type job struct {
+	client   *gex.Client
+	team     *gex.Team
+	opts     *options
+	capacity int    // the largest size, in bytes
+	seed     uint32 // changes with every pass, so that no pass can rely on the data of an earlier one
+	closers  []func(context.Context) error
+}
+
+// Benchmarks between two ranks go from the first to the last, which a launcher places furthest apart.
+const origin = 0
+
+func (j *job) target() int    { return j.team.Size() - 1 }
+func (j *job) isOrigin() bool { return j.team.Rank() == origin }
+func (j *job) isTarget() bool { return j.team.Rank() == j.target() }
+
+// sweep measures b at each size, and hands each result to emit on every rank.
+func sweep(ctx context.Context, c *gex.Client, opts *options, b benchmark, emit func(benchfmt.Result)) error {
+	sizes := b.sizes.list(opts, c.Size())
+	j := &job{client: c, team: c.World(), opts: opts, capacity: sizes[len(sizes)-1]}
+	op, err := b.open(ctx, j)
+	if err != nil {
+		return err
+	}
+	for _, bytes := range sizes {
+		result, err := j.measure(ctx, b, op, bytes)
+		if err != nil {
+			return fmt.Errorf("%d bytes: %w", bytes, err)
+		}
+		emit(result)
+	}
+	for _, release := range j.closers {
+		if err := release(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) measure(ctx context.Context, b benchmark, op operation, bytes int) (r benchfmt.Result, err error) {
+	r = benchfmt.Result{Benchmark: b.name, Bytes: bytes, Iterations: j.opts.iterations, Warmups: j.opts.warmups}
+	if b.measureCPU {
+		r.Iterations, r.Warmups = 1, 0
+	}
+	if r.Iterations == automatic {
+		if r.Iterations, err = j.calibrate(ctx, op, bytes); err != nil {
+			return r, err
+		}
+	}
+	if r.Warmups == automatic {
+		r.Warmups = (r.Iterations + 9) / 10
+	}
+	if r.Warmups > 0 {
+		if _, err = j.pass(ctx, op, bytes, r.Warmups); err != nil {
+			return r, err
+		}
+	}
+	spent, err := j.pass(ctx, op, bytes, r.Iterations)
+	if err != nil {
+		return r, err
+	}
+	r.NsPerOp = float64(spent.wall) / float64(r.Iterations)
+	r.OpsPerSecond = 1e9 / r.NsPerOp
+	r.GBPerSecond = float64(bytes) / r.NsPerOp
+	if b.bothWays {
+		r.GBPerSecond *= 2
+	}
+	if b.bus != nil {
+		r.BusGBPerSec = r.GBPerSecond * b.bus(float64(j.team.Size()))
+	}
+	if b.measureCPU {
+		r.CPUPercent = new(100 * float64(spent.cpu) / float64(spent.wall))
+	}
+	return r, nil
+}
+
+// calibrate finds the number of iterations that takes timePerSize. All ranks see the same times, so they agree.
+func (j *job) calibrate(ctx context.Context, op operation, bytes int) (int, error) {
+	// The first pass pays for first contact and page faults, and would mislead.
+	if _, err := j.pass(ctx, op, bytes, 1); err != nil {
+		return 0, err
+	}
+	for n := 1; ; n *= 8 {
+		spent, err := j.pass(ctx, op, bytes, n)
+		if err != nil {
+			return 0, err
+		}
+		if spent.wall >= timePerSize/10 {
+			return max(1, int(float64(n)*float64(timePerSize)/float64(spent.wall))), nil
+		}
+	}
+}
+
+// cost is what a loop took: wall on the slowest rank, and cpu on the busiest rank other than the origin.
+type cost struct{ wall, cpu time.Duration }
+
+// pass runs n iterations on fresh data, and checks them.
+func (j *job) pass(ctx context.Context, op operation, bytes, n int) (cost, error) {
+	j.seed++
+	op.prepare(bytes, j.seed)
+	// Ranks leave the first barrier far apart if some slept in it, waiting for others to prepare.
+	for range 2 {
+		if err := j.team.Barrier(ctx); err != nil {
+			return cost{}, err
+		}
+	}
+	cpuBefore, start := cpuTime(), time.Now()
+	if err := op.loop(ctx, n); err != nil {
+		return cost{}, err
+	}
+	spent := []int64{max(1, int64(time.Since(start))), 0}
+	if !j.isOrigin() {
+		spent[1] = int64(cpuTime() - cpuBefore)
+	}
+	if err := j.team.Barrier(ctx); err != nil {
+		return cost{}, err
+	}
+	// A rank that finds wrong data never joins the reduction, so no rank gets a result to print.
+	if err := op.check(n); err != nil {
+		return cost{}, fmt.Errorf("%w on rank %d: %w", errWrongData, j.team.Rank(), err)
+	}
+	err := coll.AllReduce(ctx, j.team, spent, spent, gex.Max)
+	return cost{wall: time.Duration(spent[0]), cpu: time.Duration(spent[1])}, err
+}
