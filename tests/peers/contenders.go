@@ -1,0 +1,133 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"path/filepath"
+	"strconv"
+
+	"github.com/gogex/gogex/internal/benchfmt"
+)
+
+// A side is a column of the table. Several installations of Open MPI are all one side.
+type side string
+
+const (
+	ourSide    side = "gogex"
+	gasnetSide side = "GASNet"
+	mpiSide    side = "Open MPI"
+	floorSide  side = "floor"
+	bestPeer   side = "best peer" // only as the basis of a target
+)
+
+// A contender is one way of running trials.
+type contender struct {
+	side    side
+	name    string
+	runs    func(row) bool // nil if it runs every row
+	measure func(context.Context, trial) (float64, error)
+}
+
+func prepareContenders(ctx context.Context, opts *options, dir string) ([]contender, error) {
+	var peers []contender
+	if opts.gasnet != "" {
+		c, err := newGASNet(opts.gasnet, opts.rows)
+		if err != nil {
+			return nil, err
+		}
+		peers = append(peers, c)
+	}
+	for i, spec := range opts.mpis {
+		c, err := newMPI(ctx, spec, filepath.Join(dir, "mpi"+strconv.Itoa(i)))
+		if err != nil {
+			return nil, err
+		}
+		peers = append(peers, c)
+	}
+	ours, err := newOurs(ctx, dir)
+	return append(append([]contender{ours}, peers...), newFloor()), err
+}
+
+// alternate runs a trial on each contender that has it, for some rounds. Each round starts one contender further on.
+func alternate(ctx context.Context, t trial, all []contender, rounds int, progress io.Writer) ([]series, error) {
+	var contenders []contender
+	var measured []series
+	for _, c := range all {
+		if c.runs == nil || c.runs(t.row) {
+			contenders, measured = append(contenders, c), append(measured, series{Side: c.side, Name: c.name})
+		}
+	}
+	for round := range rounds {
+		for turn := range contenders {
+			i := (round + turn) % len(contenders)
+			value, err := contenders[i].measure(ctx, t)
+			if err != nil {
+				return nil, fmt.Errorf("row %s, %s: %w", t.name, contenders[i].name, err)
+			}
+			measured[i].Rounds = append(measured[i].Rounds, value)
+		}
+		fmt.Fprintf(progress, "%s %d/%d:", t.name, round+1, rounds)
+		for _, s := range measured {
+			fmt.Fprintf(progress, "  %s %s", s.Side, formatValue(s.Rounds[round], t.unit()))
+		}
+		fmt.Fprintln(progress)
+	}
+	return measured, nil
+}
+
+func newOurs(ctx context.Context, dir string) (contender, error) {
+	const commands = "github.com/gogex/gogex/cmd/"
+	build := command{argv: []string{"go", "build", "-o", dir, commands + "gexrun", commands + "gexbench"}}
+	if _, _, err := build.run(ctx); err != nil {
+		return contender{}, fmt.Errorf("building gexrun and gexbench, which works only inside the checkout: %w", err)
+	}
+	return contender{side: ourSide, name: string(ourSide), measure: func(ctx context.Context, t trial) (float64, error) {
+		argv := []string{filepath.Join(dir, "gexrun"), "-n", strconv.Itoa(t.ranks)}
+		if t.bind {
+			argv = append(argv, "-c", "1")
+		}
+		argv = append(argv, filepath.Join(dir, "gexbench"), "-json", "-bench", t.bench,
+			"-b", strconv.Itoa(t.bytes), "-e", strconv.Itoa(t.bytes),
+			"-n", strconv.Itoa(t.iterations), "-w", strconv.Itoa(t.warmups))
+		if t.slices {
+			argv = append(argv, "-memory", "slice")
+		}
+		if t.idle > 0 {
+			argv = append(argv, "-idle", t.idle.String())
+		}
+		return t.figure(ctx, command{argv: argv}, parseOurs)
+	}}, nil
+}
+
+func parseOurs(output string) (float64, error) {
+	report, err := benchfmt.Parse([]byte(output))
+	switch {
+	case err != nil:
+		return 0, err
+	case len(report.Results) != 1:
+		return 0, fmt.Errorf("got %d results, want 1", len(report.Results))
+	case report.Results[0].CPUPercent != nil:
+		return *report.Results[0].CPUPercent, nil
+	}
+	return report.Results[0].NsPerOp, nil
+}
+
+// figure runs a job on the trial's CPUs. Even a job that is timed whole must print what parse expects.
+func (t trial) figure(ctx context.Context, job command, parse func(output string) (float64, error)) (float64, error) {
+	job.cpus = t.cpus
+	output, took, err := job.run(ctx)
+	if err != nil {
+		return 0, err
+	}
+	value, err := parse(output)
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("%v: %w\n%s", job, err, tail(output))
+	case t.wholeJob:
+		return float64(took), nil
+	case t.idle == 0 && !(value > 0):
+		return 0, fmt.Errorf("%v was too quick for its clock: raise -scale", job)
+	}
+	return value, nil
+}

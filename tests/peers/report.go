@@ -1,0 +1,169 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/gogex/gogex/internal/benchfmt"
+)
+
+// reportVersion rises when a field of the JSON is removed or changes its meaning.
+const reportVersion = 1
+
+type report struct {
+	Version int           `json:"version"`
+	Host    benchfmt.Host `json:"host"`
+	CPUs    []int         `json:"cpus"`
+	Bound   bool          `json:"bound"`
+	Rounds  int           `json:"rounds"`
+	Rows    []rowReport   `json:"rows"`
+}
+
+type rowReport struct {
+	Name       string   `json:"name"`
+	Title      string   `json:"title"`
+	Ranks      int      `json:"ranks"`
+	Bytes      int      `json:"bytes"`
+	Iterations int      `json:"iterations"`
+	Warmups    int      `json:"warmups"`
+	Unit       string   `json:"unit"`
+	Series     []series `json:"series"` // ours first
+	Target     target   `json:"target"`
+	Against    string   `json:"against,omitempty"` // the series that is the target's basis
+	Ratio      *float64 `json:"ratio,omitempty"`   // to that series
+	Met        *bool    `json:"met"`               // null if the basis was not run
+}
+
+// A series is one contender's figures for one row.
+type series struct {
+	Side   side      `json:"side"`
+	Name   string    `json:"name"`
+	Rounds []float64 `json:"rounds"`
+	Median float64   `json:"median"`
+	Ratio  float64   `json:"ratio,omitempty"` // the median over the rounds of ours / this
+}
+
+func (r row) unit() string {
+	if r.idle > 0 {
+		return "%"
+	}
+	return "ns"
+}
+
+func summarise(r row, measured []series) rowReport {
+	result := rowReport{Name: r.name, Title: r.title, Ranks: r.ranks, Bytes: r.bytes, Iterations: r.iterations,
+		Warmups: r.warmups, Unit: r.unit(), Series: measured, Target: r.target}
+	for i := range measured {
+		s := &measured[i]
+		s.Median = median(s.Rounds)
+		if i == 0 || slices.Contains(s.Rounds, 0) {
+			continue
+		}
+		ratios := make([]float64, len(s.Rounds))
+		for round, value := range s.Rounds {
+			ratios[round] = measured[0].Rounds[round] / value
+		}
+		s.Ratio = median(ratios)
+	}
+	if r.target.Basis == "" {
+		result.Met = new(measured[0].Median <= r.target.Factor)
+	} else if basis := fastest(measured, r.target.Basis); basis != nil {
+		result.Against, result.Ratio, result.Met = basis.Name, &basis.Ratio, new(basis.Ratio <= r.target.Factor)
+	}
+	return result
+}
+
+// fastest returns the series of a side that has the lowest median, or nil if there is none.
+func fastest(measured []series, of side) (best *series) {
+	for i := range measured {
+		s := &measured[i]
+		belongs := s.Side == of || of == bestPeer && (s.Side == gasnetSide || s.Side == mpiSide)
+		if belongs && (best == nil || s.Median < best.Median) {
+			best = s
+		}
+	}
+	return best
+}
+
+func median(values []float64) float64 {
+	sorted := slices.Sorted(slices.Values(values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
+func printMarkdown(w io.Writer, r report) {
+	fmt.Fprint(w, "| Operation | gogex | GASNet | Open MPI | Floor | Ratio | Target | Met |\n|---|---|---|---|---|---|---|---|\n")
+	var peers, mpis []string
+	for _, row := range r.Rows {
+		for _, s := range row.Series {
+			if s.Side == mpiSide && !slices.Contains(mpis, s.Name) {
+				mpis = append(mpis, s.Name)
+			} else if s.Side == gasnetSide && len(peers) == 0 {
+				peers = append(peers, s.Name)
+			}
+		}
+	}
+	// With several installations, a number says which one each cell shows.
+	mark := func(name string) string {
+		if i := slices.Index(mpis, name); i >= 0 && len(mpis) > 1 {
+			return fmt.Sprintf(" (%d)", i+1)
+		}
+		return ""
+	}
+	for _, row := range r.Rows {
+		cells := []string{row.Title}
+		for _, column := range []side{ourSide, gasnetSide, mpiSide, floorSide} {
+			cell := ""
+			if s := fastest(row.Series, column); s != nil {
+				cell = formatValue(s.Median, row.Unit) + mark(s.Name)
+			}
+			cells = append(cells, cell)
+		}
+		fmt.Fprintf(w, "| %s |\n", strings.Join(append(cells, row.verdict()...), " | "))
+	}
+	for _, name := range mpis {
+		peers = append(peers, name+mark(name))
+	}
+	binding := "unbound"
+	if r.Bound {
+		binding = "bound"
+	}
+	fmt.Fprintf(w, "\nMedians of %d rounds; a ratio is the median of the rounds' ratios. CPUs %d and %d, %s. %s.\n",
+		r.Rounds, r.CPUs[0], r.CPUs[1], binding,
+		strings.Join(append(peers, strings.TrimSpace(r.Host.Go+" "+r.Host.Arch+" "+r.Host.CPU)), "; "))
+}
+
+// verdict returns the last three cells of a row.
+func (r rowReport) verdict() []string {
+	ratio, goal, met := "", fmt.Sprintf("%v × %s", r.Target.Factor, r.Target.Basis), "not measured"
+	if r.Target.Basis == "" {
+		goal = fmt.Sprintf("%v %s", r.Target.Factor, r.Unit)
+	}
+	if r.Ratio != nil {
+		ratio = fmt.Sprintf("%.2f", *r.Ratio)
+	}
+	if r.Met != nil {
+		met = map[bool]string{true: "yes", false: "no"}[*r.Met]
+	}
+	return []string{ratio, goal, met}
+}
+
+// formatValue gives about three digits, and a time in the unit that suits it.
+func formatValue(value float64, unit string) string {
+	if unit == "ns" {
+		for _, larger := range []string{"µs", "ms", "s"} {
+			if value >= 999.5 {
+				value, unit = value/1000, larger
+			}
+		}
+	}
+	decimals := 0
+	for _, below := range []float64{99.95, 9.995} {
+		if value < below {
+			decimals++
+		}
+	}
+	return strconv.FormatFloat(value, 'f', decimals, 64) + " " + unit
+}

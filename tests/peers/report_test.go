@@ -1,0 +1,55 @@
+package main
+
+import (
+	"context"
+	"io"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestTable(t *testing.T) {
+	measured := func() []series {
+		return []series{
+			{Side: ourSide, Name: "gogex", Rounds: []float64{100, 300, 400}},
+			{Side: gasnetSide, Name: "GASNet 1", Rounds: []float64{2000, 1500, 1000}},
+			{Side: mpiSide, Name: "Open MPI 4", Rounds: []float64{9000, 9000, 9000}},
+			// The median of the ratios is 0.5, and the ratio of the medians would be 0.75.
+			{Side: mpiSide, Name: "Open MPI 5", Rounds: []float64{200, 600, 400}},
+			{Side: floorSide, Name: "bare Go", Rounds: []float64{4, 5, 8}},
+		}
+	}
+	var out strings.Builder
+	printMarkdown(&out, report{Rounds: 3, CPUs: []int{0, 1}, Bound: true, Rows: []rowReport{
+		summarise(row{title: "best", target: target{0.6, bestPeer}}, measured()),
+		summarise(row{title: "missed", target: target{0.1, gasnetSide}}, measured()),
+		summarise(row{title: "absent", target: target{1, gasnetSide}}, measured()[:1]),
+		summarise(row{title: "idle", idle: 1, target: target{Factor: 2}}, []series{{Side: ourSide, Rounds: []float64{1, 4}}}),
+	}})
+	for _, want := range []string{
+		"| best | 300 ns | 1.50 µs | 400 ns (2) | 5.00 ns | 0.50 | 0.6 × best peer | yes |\n",
+		"| missed | 300 ns | 1.50 µs | 400 ns (2) | 5.00 ns | 0.20 | 0.1 × GASNet | no |\n",
+		"| absent | 300 ns |  |  |  |  | 1 × GASNet | not measured |\n",
+		"| idle | 2.50 % |  |  |  |  | 2 % | no |\n",
+		"GASNet 1; Open MPI 4 (1); Open MPI 5 (2)",
+	} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("no %q in\n%s", want, &out)
+		}
+	}
+}
+
+func TestContendersTakeTurns(t *testing.T) {
+	var order string
+	named := func(name string, runs func(row) bool) contender {
+		return contender{name: name, runs: runs, measure: func(context.Context, trial) (float64, error) {
+			order += name
+			return float64(len(order)), nil
+		}}
+	}
+	all := []contender{named("a", nil), named("x", func(row) bool { return false }), named("b", nil), named("c", nil)}
+	measured, err := alternate(t.Context(), trial{}, all, 3, io.Discard)
+	if err != nil || order != "abcbcacab" || len(measured) != 3 || !slices.Equal(measured[0].Rounds, []float64{1, 6, 8}) {
+		t.Errorf("ran %s and got %+v, %v", order, measured, err)
+	}
+}
