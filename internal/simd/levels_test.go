@@ -11,7 +11,7 @@ import (
 	"unsafe"
 )
 
-var opNames = [numOps]string{Sum: "sum", Prod: "prod", Min: "min", Max: "max", And: "and", Or: "or", Xor: "xor"}
+var testOps = [numOps]string{Sum: "sum", Prod: "prod", Min: "min", Max: "max", And: "and", Or: "or", Xor: "xor"}
 
 // A loop is any entry of a level's tables, given the shape of a Kernel.
 type loop struct {
@@ -27,7 +27,7 @@ func loopsOf(l *level, divisors ...int) []loop {
 	for t := Int8; t < numTypes; t++ {
 		for op, k := range l.combine[t] {
 			if k != nil && Op(op) != Avg {
-				all = append(all, loop{opNames[op] + "/" + t.String(), t, t, 2, k})
+				all = append(all, loop{testOps[op] + "/" + t.String(), t, t, 2, k})
 			}
 		}
 		if t.Half() {
