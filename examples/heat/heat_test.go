@@ -1,0 +1,168 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"image"
+	"image/png"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/gextest"
+	"github.com/gogex/gogex/internal/testenv"
+)
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+// heat returns a command that runs the program under gexrun.
+func heat(t *testing.T, ranks int, args ...string) *exec.Cmd {
+	launch := []string{"-n", strconv.Itoa(ranks), "-timeout", "2m", testenv.Build(t, "examples/heat")}
+	return exec.CommandContext(t.Context(), testenv.Build(t, "cmd/gexrun"), append(launch, args...)...)
+}
+
+// results runs a command that must succeed, and returns its lines by their first words.
+func results(t *testing.T, cmd *exec.Cmd) map[string]string {
+	t.Helper()
+	var stderr strings.Builder
+	cmd.Stderr = &stderr
+	out, err := cmd.Output()
+	if err != nil {
+		t.Fatalf("%v: %v\n%s%s", cmd, err, out, &stderr)
+	}
+	if strings.ContainsAny(string(out), "\r\x1b") {
+		t.Errorf("progress was drawn into a pipe: %q", out)
+	}
+	lines := map[string]string{}
+	for line := range strings.Lines(string(out)) {
+		name, value, _ := strings.Cut(line, " ")
+		if _, seen := lines[name]; seen {
+			t.Errorf("%q is printed twice:\n%s", name, out)
+		}
+		lines[name] = strings.TrimSpace(value)
+	}
+	return lines
+}
+
+func TestQuickStartWithoutCgo(t *testing.T) {
+	var first map[string]string
+	for _, ranks := range []string{"4", "1", "7"} {
+		cmd := exec.CommandContext(t.Context(), "go", "run", "./cmd/gexrun", "-n", ranks, "./examples/heat")
+		cmd.Dir, cmd.Env = "../..", append(os.Environ(), "CGO_ENABLED=0")
+		got := results(t, cmd)
+		if got["ranks"] != ranks || !strings.HasPrefix(got["check"], "equal") || got["rate"] == "" {
+			t.Errorf("%s ranks printed %q", ranks, got)
+		}
+		if first == nil {
+			first = got
+		}
+		for _, name := range []string{"digest", "residual"} {
+			if got[name] == "" || got[name] != first[name] {
+				t.Errorf("the %s is %q on %s ranks, but %q on 4", name, got[name], ranks, first[name])
+			}
+		}
+	}
+}
+
+func TestUnevenSharesGiveTheSerialAnswer(t *testing.T) {
+	grid, residual := plate{rows: 10, cols: 33}.solve(251)
+	for _, overMessages := range []string{"0", "1"} {
+		for _, ranks := range []int{1, 4, 7} {
+			cmd := heat(t, ranks, "-rows=10", "-cols=33", "-steps=251", "-check=false")
+			cmd.Env = append(os.Environ(), "GEX_RMA_OVER_MESSAGES="+overMessages)
+			got := results(t, cmd)
+			if got["digest"] != digest(grid) || got["residual"] != fmt.Sprint(residual) || got["check"] != "" {
+				t.Errorf("%d ranks, over messages %s: got %q, want digest %s, residual %v and no check",
+					ranks, overMessages, got, digest(grid), residual)
+			}
+		}
+	}
+}
+
+func TestSmallestStrips(t *testing.T) {
+	for _, p := range []plate{{rows: 3, cols: 1}, {rows: 3, cols: 20}, {rows: 7, cols: 5}} {
+		gextest.Run(t, 3, func(ctx context.Context, c *gex.Client) error {
+			s, err := newStrip(ctx, c, p)
+			for err == nil && s.steps < 30 {
+				err = s.step(ctx)
+			}
+			if err != nil {
+				return err
+			}
+			residual, err := s.residual(ctx)
+			if err != nil {
+				return err
+			}
+			grid, err := s.gather()
+			if err != nil {
+				return err
+			}
+			return p.verify(30, grid, residual)
+		})
+	}
+}
+
+func TestPicture(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "heat.png")
+	results(t, heat(t, 2, "-rows=60", "-cols=80", "-steps=3", "-png", path))
+	file, err := os.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = file.Close() }()
+	picture, err := png.Decode(file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := picture.Bounds().Size(); got != image.Pt(80, 60) {
+		t.Fatalf("the picture is %v, want 80 x 60", got)
+	}
+	if _, _, blue, _ := picture.At(31, 23).RGBA(); blue != 0xffff {
+		t.Errorf("the middle of a hot disc is %v, want white", picture.At(31, 23))
+	}
+	if red, _, _, _ := picture.At(20, 58).RGBA(); red != 0 {
+		t.Errorf("a cold cell is %v, want black", picture.At(20, 58))
+	}
+}
+
+func TestProgressOnATerminal(t *testing.T) {
+	job := "'" + strings.Join(heat(t, 2, "-rows=8", "-cols=8", "-steps=300").Args, "' '") + "'"
+	out, err := exec.CommandContext(t.Context(), testenv.Tool(t, "script", "bsdutils"), "-qec", job, os.DevNull).CombinedOutput()
+	if err != nil {
+		t.Fatalf("%v\n%s", err, out)
+	}
+	if strings.Count(string(out), "step 100 of 300") != 1 || !strings.Contains(string(out), eraseLine+"grid ") {
+		t.Errorf("want one progress bar, erased before the results; got %q", out)
+	}
+}
+
+func TestRefusalsArePrintedOnce(t *testing.T) {
+	for _, c := range []struct {
+		arg, want string
+		status    int
+	}{
+		{"-h", "-steps int", 0},
+		{"-bogus", "not defined: -bogus", 2},
+		{"-rows=many", `invalid value "many"`, 2},
+		{"-rows=2", "3 ranks cannot share 2 rows", 2},
+		{"-rows=16385", "-rows is 16385: want 1 to 16384", 2},
+		{"-cols=0", "-cols is 0: want 1 to 16384", 2},
+		{"-steps=-1", "-steps is -1: want at least 1", 2},
+		{"extra", `unexpected argument "extra"`, 2},
+		{"-png=" + filepath.Join(t.TempDir(), "absent", "heat.png"), "writing the picture", 1},
+	} {
+		cmd := heat(t, 3, "-steps=1", c.arg)
+		out, err := cmd.CombinedOutput()
+		if exit := new(exec.ExitError); err != nil && !errors.As(err, &exit) {
+			t.Fatal(err)
+		}
+		if status := cmd.ProcessState.ExitCode(); status != c.status || strings.Count(string(out), c.want) != 1 {
+			t.Errorf("%s: want status %d and %q once, got status %d and:\n%s", c.arg, c.status, c.want, status, out)
+		}
+	}
+}
