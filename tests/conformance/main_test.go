@@ -1,0 +1,193 @@
+package conformance
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/testenv"
+)
+
+// A configuration is one way to run a job.
+type configuration struct {
+	name    string
+	sizes   []int    // ranks in each job
+	wrapper []string // a command to run gexrun under
+	flags   []string // for gexrun
+	env     []string
+	// inProcess, if set, makes the job with gex.InitAll instead of gexrun.
+	inProcess *gex.Config
+
+	mapped bool                     // neighbours have load/store access to one another's segments
+	nbrhd  func(rank, size int) int // the size of a rank's Nbrhd
+}
+
+func oneHost(_, size int) int { return size }
+
+var everySize = []int{1, 2, 3, 4, 7}
+
+var (
+	smp      = configuration{name: "smp", sizes: everySize, flags: []string{"-conduit", "smp"}, mapped: true, nbrhd: oneHost}
+	messages = configuration{name: "messages", sizes: everySize, env: []string{"GEX_RMA_OVER_MESSAGES=1"}, nbrhd: oneHost}
+)
+
+var configurations = []configuration{
+	smp,
+	messages,
+	{name: "tiny-rings", sizes: []int{2, 7}, env: []string{"GEX_SMP_RING_SIZE=1K"}, mapped: true, nbrhd: oneHost},
+	{
+		name: "tiny-rings-over-msgs", sizes: []int{1, 3}, nbrhd: oneHost,
+		env: []string{"GEX_SMP_RING_SIZE=1K", "GEX_RMA_OVER_MESSAGES=1"},
+	},
+	{name: "in-process", sizes: everySize, inProcess: &gex.Config{}, mapped: true, nbrhd: oneHost},
+	{name: "in-process-over-msgs", sizes: []int{3}, inProcess: &gex.Config{RMAOverMessages: true}, nbrhd: oneHost},
+}
+
+// A testCase is a program that every rank of a job runs.
+type testCase struct {
+	name  string
+	run   func(r *rank)
+	needs requirement
+}
+
+type requirement int
+
+const (
+	anyJob      requirement = 0
+	peers       requirement = 1 << iota // two ranks or more
+	ownClient                           // the case breaks a team or closes its client
+	oneProcess                          // the ranks share Go variables
+	withoutRace                         // the race detector would spoil the measurement
+)
+
+func (tc testCase) has(need requirement) bool { return tc.needs&need != 0 }
+
+func (tc testCase) appliesTo(config configuration, size int) bool {
+	return (size > 1 || !tc.has(peers)) &&
+		(config.inProcess != nil || !tc.has(oneProcess)) &&
+		(!testenv.Race() || !tc.has(withoutRace))
+}
+
+func suite() []testCase {
+	return slices.Concat(jobCases, memoryCases, rmaCases, modelCases, eventCases, atomicCases, signalCases, messageCases,
+		collectiveCases, reductionCases, visibilityCases, badInputCases, allocationCases, brokenCases())
+}
+
+// options are the same for the test and for every rank that it starts.
+type options struct {
+	Seed     uint64
+	Deadline time.Duration
+	Checks   int
+}
+
+var opts options
+
+func TestMain(m *testing.M) {
+	flag.Parse()
+	if flag.NArg() > 0 {
+		runAsRank(flag.Arg(0), flag.Args()[1:])
+		return
+	}
+	opts = options{
+		Seed:     fromEnv("GOGEX_TEST_SEED", 1+rand.Uint64N(1e9), func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) }),
+		Deadline: fromEnv("GOGEX_TEST_DEADLINE", time.Minute, time.ParseDuration),
+		Checks:   fromEnv("GOGEX_TEST_CHECKS", 6, strconv.Atoi),
+	}
+	configureRapid(opts.Seed)
+	testenv.Main(m)
+}
+
+func fromEnv[T any](name string, fallback T, parse func(string) (T, error)) T {
+	text := os.Getenv(name)
+	if text == "" {
+		return fallback
+	}
+	value, err := parse(text)
+	if err != nil {
+		fmt.Fprintf(os.Stderr, "%s=%q: %v\n", name, text, err)
+		os.Exit(2)
+	}
+	return value
+}
+
+func configureRapid(seed uint64) {
+	ok(flag.Set("rapid.seed", fmt.Sprint(seed)))
+	ok(flag.Set("rapid.checks", fmt.Sprint(opts.Checks)))
+	ok(flag.Set("rapid.nofailfile", "true"))
+	ok(flag.Set("rapid.shrinktime", "5s"))
+}
+
+func TestConformance(t *testing.T) {
+	t.Logf("GOGEX_TEST_SEED=%d", opts.Seed)
+	for _, config := range configurations {
+		t.Run(config.name, func(t *testing.T) {
+			for _, size := range config.sizes {
+				t.Run(fmt.Sprintf("n=%d", size), func(t *testing.T) { runCases(t, config, size, suite()...) })
+			}
+		})
+	}
+}
+
+// runCases runs each case as a subtest. The job starts with the first case that -run selects.
+func runCases(t *testing.T, config configuration, size int, cases ...testCase) {
+	t.Helper()
+	var current job
+	for _, tc := range cases {
+		if !tc.appliesTo(config, size) {
+			continue
+		}
+		t.Run(tc.name, func(sub *testing.T) {
+			if current == nil {
+				current = startJob(sub, config, size)
+			}
+			current.start(tc)
+			if !awaitCase(sub, current, size) {
+				sub.Errorf("GOGEX_TEST_SEED=%d\n%s", opts.Seed, current.abandon())
+				current = nil
+			}
+		})
+	}
+	if current != nil {
+		if err := current.finish(); err != nil {
+			t.Errorf("ending the job: %v", err)
+		}
+	}
+}
+
+// awaitCase logs the ranks' reports until each has finished the case, and says whether all passed.
+func awaitCase(t *testing.T, j job, size int) bool {
+	t.Helper()
+	passed := true
+	limit := time.NewTimer(opts.Deadline + 5*time.Second) // the ranks' own deadlines come first
+	defer limit.Stop()
+	for running := size; running > 0; {
+		select {
+		case rep, open := <-j.reports():
+			switch {
+			case !open:
+				t.Error("the job ended within the case")
+				return false
+			case rep.Kind == reportDone:
+				running--
+			case rep.Kind == reportLog:
+				t.Logf("rank %d: %s", rep.Rank, rep.Text)
+			default:
+				t.Errorf("rank %d: %s", rep.Rank, rep.Text)
+				if passed {
+					limit.Reset(500 * time.Millisecond) // the others may now wait for ever
+				}
+				passed = false
+			}
+		case <-limit.C:
+			t.Errorf("%d of %d ranks did not finish", running, size)
+			return false
+		}
+	}
+	return passed
+}
