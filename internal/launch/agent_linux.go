@@ -21,6 +21,8 @@ const (
 	startBatch = 16
 	// linger is how long processes that outlive the last rank, such as a tee, may keep its output open.
 	linger = 200 * time.Millisecond
+	// dyingWait bounds the wait for ranks that were already exiting when the first one failed.
+	dyingWait = 200 * time.Millisecond
 	// drainLimit is the most that a pipe can hold. Reading more means that someone is still writing.
 	drainLimit = 1 << 20
 )
@@ -34,6 +36,7 @@ type agent struct {
 	running  map[int]*rank // by pid
 	input    pipe          // to rank 0
 	ending   bool          // start no more ranks
+	failed   bool          // a rank has exited with status 1
 	quit     bool          // kill what is left, now
 	idleAt   time.Time     // when the last rank ended
 
@@ -284,11 +287,31 @@ func (a *agent) signalled() {
 		a.trouble(statusError{statusSignalBase + int(sig), fmt.Errorf("the agent got %s", unix.SignalName(sig))})
 		a.quit = true
 	}
+	// A dying process closes its sockets before it can be reaped, so a rank that notices and exits with status 1
+	// may overtake it. Such exits are reported after those that were under way at the same time.
+	echoes := a.reap(nil)
+	if len(echoes) > 0 && !a.failed && !a.ending {
+		a.failed = true
+		deadline := time.Now().Add(dyingWait)
+		for pid := range a.running {
+			for a.running[pid] != nil && isExiting(pid) && time.Now().Before(deadline) {
+				time.Sleep(time.Millisecond)
+				echoes = a.reap(echoes)
+			}
+		}
+	}
+	for _, r := range echoes {
+		a.reportExit(r, statusFailed, 0)
+	}
+}
+
+// reap reports the ranks that have ended, but appends those with status 1 to held instead.
+func (a *agent) reap(held []*rank) []*rank {
 	for {
 		var status unix.WaitStatus
 		pid, _ := unix.Wait4(-1, &status, unix.WNOHANG, nil)
 		if pid <= 0 {
-			return
+			return held
 		}
 		r := a.running[pid]
 		if r == nil {
@@ -296,13 +319,20 @@ func (a *agent) signalled() {
 		}
 		delete(a.running, pid)
 		r.pid = 0
-		a.drain(r)
-		m := &boot.Message{Kind: kindExit, Rank: r.id, Code: status.ExitStatus()}
-		if status.Signaled() {
-			m.Code, m.Peer = statusSignalBase+int(status.Signal()), int(status.Signal())
+		switch {
+		case status.Signaled():
+			a.reportExit(r, statusSignalBase+int(status.Signal()), status.Signal())
+		case status.ExitStatus() == statusFailed:
+			held = append(held, r)
+		default:
+			a.reportExit(r, status.ExitStatus(), 0)
 		}
-		a.send(m)
 	}
+}
+
+func (a *agent) reportExit(r *rank, status int, sig unix.Signal) {
+	a.drain(r)
+	a.send(&boot.Message{Kind: kindExit, Rank: r.id, Code: status, Peer: int(sig)})
 }
 
 func (a *agent) signal(sig unix.Signal) {

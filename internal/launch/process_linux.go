@@ -50,7 +50,28 @@ func killSession(leader int) {
 	}
 }
 
-type process struct{ pid, parent, session int }
+// isExiting reports whether a process has begun to exit, or has finished and waits to be reaped.
+func isExiting(pid int) bool {
+	const pfExiting = 0x4 // include/linux/sched.h
+	p, ok := readProcess(pid)
+	return ok && p.flags&pfExiting != 0
+}
+
+type process struct{ pid, parent, session, flags int }
+
+func readProcess(pid int) (p process, ok bool) {
+	// "pid (name) state parent group session tty foreground flags ...", where the name may hold anything.
+	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	if len(fields) < 7 {
+		return p, false
+	}
+	number := func(i int) int {
+		n, _ := strconv.Atoi(string(fields[i]))
+		return n
+	}
+	return process{pid: pid, parent: number(1), session: number(3), flags: number(6)}, true
+}
 
 // killEach sends SIGKILL to the processes that match, and returns those that it reached.
 func killEach(match func(process) bool) (killed []int) {
@@ -60,16 +81,7 @@ func killEach(match func(process) bool) (killed []int) {
 		if err != nil {
 			continue
 		}
-		// "pid (name) state parent group session ...", where the name may hold anything.
-		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
-		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-		if len(fields) < 4 {
-			continue
-		}
-		p := process{pid: pid}
-		p.parent, _ = strconv.Atoi(string(fields[1]))
-		p.session, _ = strconv.Atoi(string(fields[3]))
-		if match(p) && unix.Kill(pid, unix.SIGKILL) == nil {
+		if p, ok := readProcess(pid); ok && match(p) && unix.Kill(pid, unix.SIGKILL) == nil {
 			killed = append(killed, pid)
 		}
 	}

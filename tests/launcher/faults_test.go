@@ -1,0 +1,121 @@
+package launcher
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gogex/gogex/internal/testenv"
+)
+
+func spmd(t *testing.T, mode string) *job {
+	return newJob(t, "-n", "4", testenv.Build(t, "tests/launcher/testdata/spmd"), mode)
+}
+
+func TestHealthyJobSaysNothing(t *testing.T) {
+	j := spmd(t, "finish").run(0)
+	equal(t, j.out.String()+j.err.String(), strings.Repeat("up\n", 4))
+}
+
+func TestDeadRankIsNamedFirstAndOnce(t *testing.T) {
+	for _, c := range []struct {
+		mode   string
+		status int
+		want   string
+	}{
+		{"die-before-init", 137, "was killed by signal 9 (SIGKILL)"},
+		{"die-in-collective", 137, "was killed by signal 9 (SIGKILL)"},
+		{"panic", 2, "exited with status 2"},
+		{"exit", 1, "exited with status 0 without calling Close"},
+		{"abort", 42, "aborted the job with status 42"},
+	} {
+		j := spmd(t, c.mode).start().await("dying", 1)
+		died := time.Now()
+		j.finish(c.status, "gexrun: rank 2 "+c.want)
+		within(t, time.Second, died)
+		report := j.err.String()
+		if first := regexp.MustCompile(`.*rank \d.*`).FindString(report); !strings.Contains(first, "rank 2") || strings.Count(report, "gexrun:") != 1 {
+			t.Errorf("%s: want rank 2 named first, and one line from gexrun:\n%s", c.mode, report)
+		}
+	}
+}
+
+func TestSleepingRankIsNamedByTheStallReport(t *testing.T) {
+	j := spmd(t, "sleep").with("GEX_STALL_WARN=200ms").start().await("up", 4)
+	j.until(patience, "the stall report names rank 2", func() bool { return strings.Contains(j.err.String(), "waits for rank 2") })
+}
+
+func TestSleepingRankIsNamedAtTheDeadline(t *testing.T) {
+	spmd(t, "sleep-past-deadline").run(1, "deadline exceeded", "waits for rank 2")
+}
+
+// holdings names what the job's processes have open, or mapped to share.
+func (j *job) holdings() (held []string) {
+	for _, pid := range j.processes() {
+		links, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", pid))
+		for _, link := range links {
+			target, _ := os.Readlink(link)
+			held = append(held, target)
+		}
+		maps, _ := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
+		for line := range strings.Lines(string(maps)) {
+			if fields := strings.Fields(line); len(fields) > 5 && fields[1][3] == 's' {
+				held = append(held, fields[5])
+			}
+		}
+	}
+	return held
+}
+
+func TestKillsDuringStartUpLeaveNothing(t *testing.T) {
+	clean := spmd(t, "finish")
+	began := time.Now()
+	clean.start().await("up", 4)
+	startUp := time.Since(began)
+	clean.finish(0)
+
+	random, dir, sockets := rand.New(rand.NewPCG(1, 2)), t.TempDir(), 0
+	for round := range 12 {
+		j := spmd(t, "idle").with("TMPDIR="+dir, "XDG_RUNTIME_DIR="+dir)
+		j.Dir = dir
+		j.start()
+		// A rank is the victim, but every third time it is the launcher.
+		victim, status := []int{j.Process.Pid}, -1
+		if round%3 != 2 {
+			rank := fmt.Sprint("GEX_RANK=", random.IntN(4))
+			j.until(patience, "the victim has started", func() bool { victim = j.processes(rank); return len(victim) > 0 })
+			status = 137
+		}
+		time.Sleep(time.Duration(random.Int64N(int64(startUp))) / 2)
+		if err := syscall.Kill(victim[0], syscall.SIGKILL); err != nil {
+			t.Fatal(err)
+		}
+		held := j.holdings()
+		j.finish(status)
+
+		for _, name := range held {
+			if inode, ok := strings.CutPrefix(strings.TrimSuffix(name, "]"), "socket:["); ok {
+				sockets++
+				gone := regexp.MustCompile(`(?m) ` + inode + `( |$)`)
+				j.until(2*time.Second, name+" is gone", func() bool {
+					table, _ := os.ReadFile("/proc/net/unix")
+					return !gone.Match(table)
+				})
+			} else if _, err := os.Stat(name); strings.HasPrefix(name, "/SYSV") || (err == nil && strings.HasPrefix(name, "/dev/shm/")) {
+				t.Errorf("round %d left %s", round, name)
+			}
+		}
+		if n := entries(dir); n != 0 {
+			t.Fatalf("round %d left %d files", round, n)
+		}
+	}
+	if sockets == 0 {
+		t.Error("no round saw the job's sockets")
+	}
+}
