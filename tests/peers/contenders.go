@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
+	"slices"
 	"strconv"
 
 	"github.com/gogex/gogex/internal/benchfmt"
@@ -46,7 +47,7 @@ func prepareContenders(ctx context.Context, opts *options, dir string) ([]conten
 		peers = append(peers, c)
 	}
 	ours, err := newOurs(ctx, dir)
-	return append(append([]contender{ours}, peers...), newFloor()), err
+	return slices.Concat([]contender{ours}, peers, newFloors()), err
 }
 
 // alternate runs a trial on each contender that has it, for some rounds. Each round starts one contender further on.

@@ -41,6 +41,7 @@ type floorMemory struct {
 	rings    *[2][ringSlots]cacheLine // by reader
 	arrived  *[2][ringSlots]cacheLine // by writer; only the first line of each is used
 	src, dst [2][]float32
+	copy     func(dst, src []float32)
 }
 
 func (m *floorMemory) roundTrips(rank int, from, n uint64) {
@@ -68,7 +69,7 @@ func (m *floorMemory) barriers(rank int, from, n uint64) {
 
 func (m *floorMemory) copies(rank int, _, n uint64) {
 	for i := uint64(0); rank == 0 && i < n; i++ {
-		copy(m.dst[1], m.src[0])
+		m.copy(m.dst[1], m.src[0])
 	}
 }
 
@@ -81,20 +82,32 @@ func (m *floorMemory) allReduces(rank int, from, n uint64) {
 		for at, end := rank*half, (rank+1)*half; at < end; at += piece {
 			part := m.dst[rank][at:min(at+piece, end)]
 			sum(unsafe.Pointer(&part[0]), unsafe.Pointer(&m.src[0][at]), unsafe.Pointer(&m.src[1][at]), len(part))
-			copy(m.dst[1-rank][at:], part)
+			m.copy(m.dst[1-rank][at:], part)
 		}
 		m.barriers(rank, 2*i+1, 1)
 	}
 }
 
-func newFloor() contender {
+// newFloors returns a floor for each way to copy. Which is faster depends on the processor and the size, and a floor
+// that the runtime's own copy could beat would make its target too easy.
+func newFloors() []contender {
 	// Both ranks spin, so each needs a P.
 	runtime.GOMAXPROCS(max(2, runtime.GOMAXPROCS(0)))
-	return contender{side: floorSide, name: "bare Go", runs: func(r row) bool { return r.floor != nil }, measure: measureFloor}
+	with := func(name string, runs func(row) bool, copyFloats func(dst, src []float32)) contender {
+		return contender{side: floorSide, name: name, runs: runs, measure: func(ctx context.Context, t trial) (float64, error) {
+			return measureFloor(ctx, t, copyFloats)
+		}}
+	}
+	return []contender{
+		with("bare Go", func(r row) bool { return r.floor != nil }, func(dst, src []float32) { copy(dst, src) }),
+		with("bare Go, vector copy", func(r row) bool { return r.floor != nil && r.bytes > 0 }, func(dst, src []float32) {
+			simd.Copy(unsafe.Pointer(&dst[0]), unsafe.Pointer(&src[0]), 4*len(src))
+		}),
+	}
 }
 
-func measureFloor(ctx context.Context, t trial) (float64, error) {
-	m := &floorMemory{rings: new([2][ringSlots]cacheLine), arrived: new([2][ringSlots]cacheLine)}
+func measureFloor(ctx context.Context, t trial, copyFloats func(dst, src []float32)) (float64, error) {
+	m := &floorMemory{rings: new([2][ringSlots]cacheLine), arrived: new([2][ringSlots]cacheLine), copy: copyFloats}
 	n := t.bytes / 4
 	for rank := range 2 {
 		floats, unmap, err := mapFloats(2 * n)

@@ -46,7 +46,7 @@ func TestBesideOpenMPI(t *testing.T) {
 	if flags, _, err := (command{argv: []string{"mpicc.openmpi", "--showme:incdirs"}}).run(t.Context()); err != nil || !hasMPIHeader(flags) {
 		testenv.Missing(t, "mpi.h", "apt-get install libopenmpi-dev")
 	}
-	sides := map[string]int{"am": 3, "fetch-add": 2, "put-1m": 3, "barrier": 3, "allreduce-1m": 3, "idle": 2}
+	sides := map[string]int{"am": 3, "fetch-add": 2, "put-1m": 4, "barrier": 3, "allreduce-1m": 4, "idle": 2}
 	out, err := compare(t, "-json", "-rounds", "1", "-scale", "0.001", "-rows", "am,fetch-add,put-1m,barrier,allreduce-1m,idle")
 	if err != nil {
 		t.Fatal(err)
