@@ -16,7 +16,7 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-// Each of these cases ends with collectives on its team, which shows that the job goes on.
+// The collectives that follow each case show that the job goes on.
 var badInputCases = []testCase{
 	{"bad-range", badRanges, anyJob},
 	{"bad-range-that-overflows", overflowingRanges, anyJob},
@@ -30,6 +30,7 @@ var badInputCases = []testCase{
 	{"bad-signal", badSignals, anyJob},
 	{"bad-message", badMessages, anyJob},
 	{"bad-reply", badReplies, anyJob},
+	{"bad-reply-to-unseen-segment", badReplyToUnseenSegment, ownClient},
 	{"bad-size", badSizes, anyJob},
 	{"bad-size-on-one-rank", oneRankAsksTooMuch, anyJob},
 	{"bad-free", badFrees, anyJob},
@@ -417,6 +418,7 @@ func badMessages(r *rank) {
 func badReplies(r *rank) {
 	long, many := filled[byte](am.MaxMedium+1, 1), make([]uint64, am.MaxArgs+1)
 	landing := alloc[byte](r, len(long))
+	must(gex.GetVal(r.c, landing.At(r.prev, 0))) // so that this rank knows the segment's size
 	var replies atomic.Int32
 	answer := r.register("answer", func(h *gex.Handler, m *am.Message) {
 		replies.Add(1)
@@ -444,6 +446,25 @@ func badReplies(r *rank) {
 	ok(answer.Close(r.ctx))
 	equal("replies", replies.Load(), 2)
 	allEqual("memory", landing.Local(), 0)
+}
+
+// badReplyToUnseenSegment overruns a segment that the replier has never used. A handler cannot wait to learn its size,
+// so the error comes either from ReplyLong or from the owner's Close.
+func badReplyToUnseenSegment(r *rank) {
+	landing, never := wrapped[byte](r, 10), r.neverRuns()
+	outcome := make(chan error, 1)
+	ask := r.register("ask", func(_ *gex.Handler, m *am.Message) {
+		outcome <- never.ReplyLong(m, landing.at(m.Source(), 0), filled[byte](11, 1))
+	})
+	ok(r.batch(func(b *gex.Batch) { ask.RequestNBI(b, r.next, nil) }))
+	err := <-outcome
+	if err != nil {
+		r.refused(err, gex.ErrBounds, 11, 10)
+	}
+	if refusedAtOnce := gather(r, err != nil)[r.next]; !refusedAtOnce {
+		r.refused(r.c.Close(r.ctx), gex.ErrBounds, 11, 10)
+	}
+	allEqual("memory", landing.local, 0)
 }
 
 // tooMuch is a count of 8-byte words, 32 TiB, that fits the address space but no machine's memory.

@@ -55,7 +55,7 @@ var mismatches = []mismatch{
 		return allReduceOf[int](r, 1, either(odd, gex.Prod, gex.Sum))
 	}, []any{gex.Prod, gex.Sum}, false},
 	{"op-in-a-long-nb-call", func(r *rank, odd bool) error {
-		buf := alloc[int](r, 100000).Local()
+		buf := must(gex.NewSegment[int](r.c, mk.Host, 100000)).Local()
 		return r.wait(coll.AllReduceNB(r.world, buf, buf, either(odd, gex.Min, gex.Max)))
 	}, []any{gex.Min, gex.Max}, false},
 	{"length", func(r *rank, odd bool) error {
@@ -73,11 +73,15 @@ var mismatches = []mismatch{
 	{"struct-type", func(r *rank, odd bool) error {
 		type meters struct{ V float64 }
 		type feet struct{ V float64 }
+		var err error
 		if odd {
-			return coll.AllGather(r.ctx, r.world, make([]feet, r.n), []feet{{1}})
+			err = coll.AllGather(r.ctx, r.world, make([]feet, r.n), []feet{{1}})
+		} else {
+			err = coll.AllGather(r.ctx, r.world, make([]meters, r.n), []meters{{1}})
 		}
-		return coll.AllGather(r.ctx, r.world, make([]meters, r.n), []meters{{1}})
-	}, []any{"feet", "meters"}, false},
+		r.refused(err, nil, either(odd, "feet", "meters")) // a rank may know another's type only by its hash
+		return err
+	}, []any{"AllGather"}, false},
 	{"collective", func(r *rank, odd bool) error {
 		if odd {
 			return r.world.Barrier(r.ctx)
@@ -111,9 +115,16 @@ var mismatches = []mismatch{
 	}, []any{"int32", "float32"}, false},
 }
 
+// readyToBreak returns once every rank has left its earlier collectives, which a break might otherwise fail.
+func (r *rank) readyToBreak() *gate {
+	gate := r.newGate()
+	gate.meet()
+	return gate
+}
+
 func (m mismatch) run(r *rank) {
 	a, h := alloc[int](r, 1), r.neverRuns()
-	gate := r.newGate()
+	gate := r.readyToBreak()
 	err := m.call(r, r.me == r.common.IntN(r.n))
 	if err == nil && m.someMayFinish {
 		err = r.world.Barrier(r.ctx)
@@ -142,6 +153,7 @@ func staysBroken(r *rank, gate *gate, a *gex.Array[int], h *gex.Handler) {
 }
 
 func rootLearnsByClose(r *rank) {
+	r.readyToBreak()
 	buf := filled(either(r.me == 0, 37, 41), r.me)
 	err := coll.Broadcast(r.ctx, r.world, buf, 0)
 	allEqual("buffer", buf, r.me)
@@ -155,8 +167,8 @@ func rootLearnsByClose(r *rank) {
 func cancelledCollective(n int) func(r *rank) {
 	return func(r *rank) {
 		a, h := alloc[int](r, 1), r.neverRuns()
-		gate := r.newGate()
 		buf := alloc[int](r, n).Local()
+		gate := r.readyToBreak()
 		copy(buf, filled(n, 1))
 		if r.me == 0 {
 			err := r.briefly(func(ctx context.Context) error { return coll.AllReduce(ctx, r.world, buf, buf, gex.Sum) })

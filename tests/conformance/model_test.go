@@ -137,9 +137,7 @@ func (m *rmaModel[T]) drawExtent(t *rapid.T, n int) extent[T] {
 func (m *rmaModel[T]) fresh(n int) []T {
 	m.fills++
 	data := make([]T, n)
-	for i, b := range pattern(n, m.fills) {
-		data[i] = T(uint64(b) * 0x0123456789abcdef)
-	}
+	copy(bytesOf(data), pattern(len(bytesOf(data)), m.fills))
 	return data
 }
 
@@ -221,7 +219,7 @@ func drawLayout(t *rapid.T, counts []int, mayReverse bool) layout {
 	return l
 }
 
-// drawBlock picks a block that spans at most 14³ × 3 elements on each side.
+// drawBlock picks a block that fits in any stripe, padding and all.
 func drawBlock(t *rapid.T, dstIsPtr, srcIsPtr bool) (dst, src layout, dims []gex.Dim) {
 	counts := rapid.SliceOfN(rapid.IntRange(1, 14), 1, 3).Draw(t, "counts")
 	dst, src = drawLayout(t, counts, dstIsPtr), drawLayout(t, counts, srcIsPtr)

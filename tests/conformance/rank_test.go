@@ -1,7 +1,9 @@
 package conformance
 
 import (
+	"bytes"
 	"context"
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
@@ -156,6 +158,9 @@ func equal[T comparable](what string, got, want T) {
 
 func same[T comparable](what string, got, want []T) {
 	equal(what+": length", len(got), len(want))
+	if bytes.Equal(bytesOf(got), bytesOf(want)) { // far quicker than the loop, above all under -race
+		return
+	}
 	for i := range got {
 		if got[i] != want[i] {
 			panic(fmt.Sprintf("%s: element %d of %d is %v, want %v", what, i, len(got), got[i], want[i]))
@@ -164,6 +169,9 @@ func same[T comparable](what string, got, want []T) {
 }
 
 func allEqual[T comparable](what string, got []T, want T) {
+	if len(got) == 0 || got[0] == want && bytes.Equal(bytesOf(got[1:]), bytesOf(got[:len(got)-1])) {
+		return
+	}
 	for i := range got {
 		if got[i] != want {
 			panic(fmt.Sprintf("%s: element %d of %d is %v, want %v", what, i, len(got), got[i], want))
@@ -302,12 +310,12 @@ func pattern(n int, keys ...int) []byte {
 	for _, key := range keys {
 		x = (x + uint64(key)) * 0x9e3779b97f4a7c15
 	}
-	data := make([]byte, n)
-	for i := range data {
+	data := make([]byte, n+7)
+	for at := 0; at < n; at += 8 {
 		x = x*6364136223846793005 + 1442695040888963407
-		data[i] = byte(x >> 56)
+		binary.LittleEndian.PutUint64(data[at:], x^x>>32)
 	}
-	return data
+	return data[:n:n]
 }
 
 func filled[T any](n int, value T) []T { return slices.Repeat([]T{value}, n) }

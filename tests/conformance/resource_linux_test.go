@@ -127,7 +127,7 @@ func procBytes(file, field string) int {
 }
 
 // footprint counts the whole process against the runtime: its private pages, its share of the shared ones and its page
-// tables. Each rank first sends every other enough to go round any ring, and takes part in long collectives.
+// tables. Each rank first exchanges the longest message with every other, and takes part in long collectives.
 func footprint(r *rank) {
 	const limit = 32 << 20
 	answer := r.register("answer", func(*gex.Handler, *am.Message) {})

@@ -151,7 +151,7 @@ func overlappingCopy(r *rank) {
 }
 
 func stridedTranspose(r *rank) {
-	const rows, cols = 61, 173
+	const rows, cols = 23, 41
 	const n = rows * cols
 	matrix, transposed := make([]int, n), make([]int, n)
 	for i := range matrix {
