@@ -53,6 +53,9 @@ func Main(fn func(ctx context.Context, c *Client) error) {
 	}
 	if err != nil {
 		fmt.Fprintf(os.Stderr, "rank %d: %v\n", c.Rank(), err)
+		if errors.As(err, new(*PeerError)) {
+			c.rendezvous.Leave(err) // so that the launcher names the rank that failed first
+		}
 		os.Exit(1)
 	}
 }

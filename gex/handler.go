@@ -71,7 +71,8 @@ func (t *Team) Register(ctx context.Context, name string, fn func(h *Handler, m 
 // introduce learns the other members' ids, and returns once all know all.
 func (h *Handler) introduce(ctx context.Context, own *handlerCard, failure error) error {
 	state, cards := h.team.state(), make([]handlerCard, h.members.Size())
-	if err := state.Run(ctx, collective.Call{Kind: collective.Register}, raw.Bytes(cards), raw.BytesOf(own)); err != nil {
+	call := collective.Call{Kind: collective.Register}
+	if err := state.Run(ctx, call, raw.Bytes(cards), raw.BytesOf(own)); err != nil {
 		return err
 	}
 	for member, card := range cards {
@@ -79,7 +80,7 @@ func (h *Handler) introduce(ctx context.Context, own *handlerCard, failure error
 			return h.team.shareFailure(ctx, collective.Register, member, failure)
 		}
 		if card.nameHash != cards[0].nameHash {
-			return state.Refuse(collective.Register, collective.Mismatch(0, cards[0].call(), member, card.call()))
+			return state.Refuse(call, collective.Mismatch(0, cards[0].call(), member, card.call()))
 		}
 		h.ids = append(h.ids, card.id)
 	}

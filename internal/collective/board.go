@@ -234,7 +234,7 @@ func (b *board) disagreement(other int) error {
 	me := b.team.rank
 	for step := b.synced + 1; step <= b.step; step++ {
 		if mine, theirs := b.entry(me, step).signature, b.entry(other, step).signature; mine != theirs {
-			return mismatch(me, mine, other, theirs)
+			return mismatch(0, me, mine, other, theirs)
 		}
 	}
 	return fmt.Errorf("%w: ranks %d and %d have made different calls", errs.ErrMismatch, me, other)

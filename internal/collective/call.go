@@ -98,7 +98,7 @@ func (s signature) describe(withHash bool) string {
 	kind, op, root := Kind(s.what), simd.Op(s.what>>8), s.what>>32
 	name := simd.Type(s.elem).String()
 	if simd.Type(s.elem) == simd.Invalid {
-		name = fmt.Sprintf("a %d-byte type", uint32(s.elem)>>8)
+		name = fmt.Sprintf("a type of %d bytes", uint32(s.elem)>>8)
 	}
 	if withHash {
 		name += fmt.Sprintf(" (type name hashed to %08x)", s.elem>>32)
@@ -128,7 +128,15 @@ func Mismatch(memberA int, callA string, memberB int, callB string) error {
 	return fmt.Errorf("%w: rank %d called %s and rank %d called %s", errs.ErrMismatch, memberA, callA, memberB, callB)
 }
 
-func mismatch(memberA int, a signature, memberB int, b signature) error {
+// disagreement is a mismatch, with the number of the call if that is known.
+type disagreement struct {
+	error
+	call uint64
+}
+
+func (d *disagreement) Unwrap() error { return d.error }
+
+func mismatch(call uint64, memberA int, a signature, memberB int, b signature) error {
 	alike := a.describe(false) == b.describe(false)
-	return Mismatch(memberA, a.describe(alike), memberB, b.describe(alike))
+	return &disagreement{Mismatch(memberA, a.describe(alike), memberB, b.describe(alike)), call}
 }

@@ -15,13 +15,20 @@ import (
 
 var errTeamClosed = fmt.Errorf("the team is %w", errs.ErrClosed)
 
+// breakage is why a team is broken, and from which call on. The member that broke it has done its part in all
+// earlier calls, so slower members still finish those.
+type breakage struct {
+	from uint64
+	err  error
+}
+
 // Err returns why the team can run no more collectives, or nil.
 func (t *Team) Err() error {
 	if err := t.closed.Load(); err != nil {
 		return *err
 	}
-	if err := t.broken.Load(); err != nil {
-		return *err
+	if b := t.broken.Load(); b != nil && b.from <= t.number.Load() {
+		return b.err
 	}
 	return nil
 }
@@ -29,24 +36,35 @@ func (t *Team) Err() error {
 // Reported reports whether a call has returned the error that broke the team.
 func (t *Team) Reported() bool { return t.reported.Load() }
 
-// markBroken breaks the team on this member, and reports whether it was whole.
-func (t *Team) markBroken(cause error) bool {
-	err := fmt.Errorf("the team is broken: %w", cause)
-	first := t.broken.CompareAndSwap(nil, &err)
-	t.job.engine.Ring()
-	return first
+// markBroken breaks the team on this member from a call on, and reports whether that is news.
+func (t *Team) markBroken(from uint64, cause error) bool {
+	b := &breakage{from, fmt.Errorf("the team is broken: %w", cause)}
+	for {
+		old := t.broken.Load()
+		if old != nil && old.from <= max(from, t.number.Load()) {
+			return false
+		}
+		if t.broken.CompareAndSwap(old, b) {
+			t.job.engine.Ring()
+			return true
+		}
+	}
 }
 
-// breakAll breaks the team on every member, and returns the error that later calls give.
-func (t *Team) breakAll(cause error) error {
-	if t.markBroken(cause) {
-		t.announce(cause)
+// breakAll breaks the team on every member, from this one's latest call on or from the first that differed.
+func (t *Team) breakAll(cause error) {
+	from := t.number.Load()
+	var differing *disagreement
+	if errors.As(cause, &differing) && differing.call != 0 {
+		from = differing.call
 	}
-	return t.Err()
+	if t.markBroken(from, cause) {
+		t.announce(from, cause)
+	}
 }
 
 // announce tells the other members why the team is broken. It never waits, so handlers may call it.
-func (t *Team) announce(cause error) {
+func (t *Team) announce(from uint64, cause error) {
 	code, text := wire.EncodeError(cause)
 	var dead *errs.PeerError
 	deadRank := uint64(0)
@@ -57,16 +75,16 @@ func (t *Team) announce(cause error) {
 	for member := range t.members.Size() {
 		if member != t.rank {
 			r := engine.Request{Handler: wire.TeamBroken, Payload: []byte(text)}
-			r.SetArgs(0, t.key, code, deadRank)
+			r.SetArgs(0, t.key, code, deadRank, from)
 			t.job.engine.Post(t.members.JobRank(member), &r)
 		}
 	}
 }
 
-// serveBroken serves wire.TeamBroken: the team's key, the cause's code, and one more than the job rank that died,
-// or zero. The payload is the cause's text.
+// serveBroken serves wire.TeamBroken: the team's key, the cause's code, one more than the job rank that died or
+// else zero, and the first call to fail. The payload is the cause's text.
 func (j *Job) serveBroken(c *engine.Call) {
-	if !c.Has(3) {
+	if !c.Has(4) {
 		return
 	}
 	if t, _ := j.addressee(c, 0); t != nil {
@@ -74,7 +92,7 @@ func (j *Job) serveBroken(c *engine.Call) {
 		if c.Args[2] != 0 {
 			cause = &errs.PeerError{Rank: int(c.Args[2] - 1), Err: cause}
 		}
-		t.markBroken(cause)
+		t.markBroken(c.Args[3], cause)
 	}
 }
 
@@ -85,24 +103,28 @@ type abandoned struct{ error }
 func (a abandoned) Unwrap() error { return a.error }
 
 func (t *Team) cancelled(kind Kind, cause error) error {
-	_ = t.breakAll(fmt.Errorf("rank %d gave up %v: %s", t.rank, kind, cause.Error()))
+	t.breakAll(fmt.Errorf("rank %d gave up %v: %s", t.rank, kind, cause.Error()))
 	t.reported.Store(true)
 	return abandoned{cause}
 }
 
 // Refuse returns a call's error, and makes sure that no member goes on waiting for this one.
-func (t *Team) Refuse(kind Kind, err error) error {
+func (t *Team) Refuse(call Call, err error) error {
 	if !errors.As(err, new(abandoned)) && t.closed.Load() == nil {
 		var dead *errs.PeerError
-		broken := t.breakAll(err)
+		t.breakAll(err)
+		broken := t.Err()
 		// The others may not have heard of a death that this member found by its own timeout.
 		if errors.As(broken, &dead) && !t.reported.Load() {
-			t.announce(dead)
+			t.announce(0, dead)
 		}
 		err = broken
 		t.reported.Store(true)
 	}
-	return fmt.Errorf("gex: %v: %w", kind, err)
+	if call.Elem != nil && errors.Is(err, errs.ErrMismatch) { // only a hash of the name travels
+		return fmt.Errorf("gex: %v of %s: %w", call.Kind, call.Elem.Name, err)
+	}
+	return fmt.Errorf("gex: %v: %w", call.Kind, err)
 }
 
 // pause is one step of a collective's wait. late lists the members that it waits for.
@@ -156,7 +178,7 @@ func waitsFor(ranks []int) string {
 // Meet is the barrier in a Close. On a team that is broken or closed it waits for nobody, and returns only an
 // error that no call has yet.
 func (t *Team) Meet(ctx context.Context, kind Kind, number int) error {
-	if t.closed.Load() != nil || t.broken.Load() != nil && t.reported.Load() {
+	if t.closed.Load() != nil || t.reported.Load() {
 		return nil
 	}
 	return t.Run(ctx, Call{Kind: kind, Count: number}, nil, nil)
@@ -175,10 +197,7 @@ func (t *Team) shut(reason error) {
 	}
 	t.job.engine.Ring()
 	if t.calls.Load() != 0 {
-		cause := fmt.Errorf("rank %d left with a collective pending: %w", t.rank, reason)
-		if t.markBroken(cause) {
-			t.announce(cause)
-		}
+		t.breakAll(fmt.Errorf("rank %d left with a collective pending: %w", t.rank, reason))
 		_ = t.enqueue(context.Background(), Call{}, nil, nil).Wait(context.Background()) // fails, after all before it
 	}
 	t.job.mu.Lock()

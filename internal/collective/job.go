@@ -71,7 +71,7 @@ func (j *Job) openTeams() []*Team {
 func (j *Job) peerFailed(jobRank int, err error) {
 	for _, t := range j.openTeams() {
 		if _, member := t.members.RankOf(jobRank); member {
-			t.markBroken(err)
+			t.markBroken(0, err)
 		}
 	}
 }

@@ -25,7 +25,8 @@ type Team struct {
 	rank    int
 	made    atomic.Int64 // arrays and handlers
 
-	broken   atomic.Pointer[error]
+	number   atomic.Uint64 // of the latest call to start running, from one
+	broken   atomic.Pointer[breakage]
 	reported atomic.Bool // a call has returned broken
 	closed   atomic.Pointer[error]
 
@@ -140,6 +141,7 @@ func (t *Team) work() {
 }
 
 func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
+	raw.StoreRelease(&t.number, t.number.Load()+1)
 	err := t.Err()
 	if err == nil {
 		if err = ctx.Err(); err != nil {
@@ -158,7 +160,7 @@ func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 		}
 	}
 	if err != nil {
-		return t.Refuse(call.Kind, err)
+		return t.Refuse(call, err)
 	}
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/raw"
 )
 
 // MaxDims is the most dimensions of a strided transfer.
@@ -148,7 +149,38 @@ func (b *Batch) CopyStrided(dst, src Addr, s *Shape) {
 	if b.spans("strided copy", dst, s.dst) == nil || b.spans("strided copy's read", src, s.src) == nil {
 		return
 	}
+	if b.Node.Mapped(src, 0) == nil && s.run > 0 && s.run <= maxPacked {
+		b.relayRuns(dst, src, s)
+		return
+	}
 	for to, from := range s.runs {
 		b.Copy(dst.Add(to, 1), src.Add(from, 1), s.run)
 	}
+}
+
+// relayRuns gets short runs many at a time and then puts them, as a copy of each would cost a round trip.
+func (b *Batch) relayRuns(dst, src Addr, s *Shape) {
+	const most = 8 << 10 // runs at a time
+	loan := raw.Borrow(min(relayChunk/s.run, most) * s.run)
+	defer loan.Return(nil)
+	gets, buffer := Batch{Node: b.Node}, loan.Bytes()
+	var places []Addr
+	putAll := func() bool {
+		if err := wait(gets.Event()); err != nil {
+			b.Fail(err)
+			return false
+		}
+		for i, place := range places {
+			b.PutCopy(place, buffer[i*s.run:][:s.run])
+		}
+		places = places[:0]
+		return true
+	}
+	for to, from := range s.runs {
+		gets.Get(buffer[len(places)*s.run:][:s.run], src.Add(from, 1))
+		if places = append(places, dst.Add(to, 1)); len(places)*s.run == len(buffer) && !putAll() {
+			return
+		}
+	}
+	putAll()
 }
