@@ -1,6 +1,7 @@
 package gextest_test
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,16 +22,19 @@ import (
 // recorder is a test that may fail without failing the real one.
 type recorder struct {
 	testing.TB
-	deadline time.Time
-	mu       sync.Mutex
-	fatal    string // the last message
-	skipped  atomic.Bool
-	wentOn   bool // Run returned
+	timeout time.Duration
+	mu      sync.Mutex
+	fatal   string // the last message
+	skipped atomic.Bool
+	wentOn  bool // Run returned
 }
 
-func (r *recorder) Deadline() (time.Time, bool)       { return r.deadline, !r.deadline.IsZero() }
 func (r *recorder) Fatalf(format string, args ...any) { r.Fatal(fmt.Sprintf(format, args...)) }
 func (r *recorder) Skipped() bool                     { return r.skipped.Load() }
+
+func (r *recorder) Deadline() (time.Time, bool) {
+	return time.Now().Add(cmp.Or(r.timeout, 30*time.Second)), true
+}
 
 func (r *recorder) Fatal(args ...any) {
 	r.mu.Lock()
@@ -167,7 +171,7 @@ func waitForever(release <-chan struct{}) error {
 func TestHangIsReportedWithStacks(t *testing.T) {
 	release := make(chan struct{})
 	defer close(release)
-	r := &recorder{TB: t, deadline: time.Now().Add(2 * time.Second)}
+	r := &recorder{TB: t, timeout: 2 * time.Second}
 	r.run(2, func(ctx context.Context, c *gex.Client) error {
 		if c.Rank() == 1 {
 			return waitForever(release)
