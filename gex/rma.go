@@ -145,3 +145,7 @@ func copyLength[T any](n int) (bytes int, err error) {
 	}
 	return n * size, nil
 }
+
+// A generic function is compiled in its caller's package, which can inline only those of our internal functions
+// that were inlined here too. These instances see to that.
+var _, _, _ = Put[byte], FetchAdd[int], Load[int]

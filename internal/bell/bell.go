@@ -30,8 +30,8 @@ const Size = 128
 // Want asks for a ring at the next change in any of the topics.
 func (b *Bell) Want(t Topics) { b.wanted.Or(uint64(t)) }
 
-// Wanted reports whether the rank sleeps on any topic.
-func (b *Bell) Wanted() bool { return b.wanted.Load() != 0 }
+// WordWanted reports whether the rank sleeps on any Word.
+func (b *Bell) WordWanted() bool { return b.wanted.Load() > uint64(Collective) }
 
 // Ring wakes the rank if it wants one of the topics.
 func (b *Bell) Ring(t Topics) {

@@ -132,7 +132,7 @@ func (v *View) Load(offset int64) uint64 {
 
 // Changed wakes the owner if it waits on the word at an offset, which the caller has just changed atomically.
 func (v *View) Changed(offset int64) {
-	if v.bell.Wanted() {
+	if v.bell.WordWanted() {
 		v.ring(offset)
 	}
 }

@@ -111,7 +111,7 @@ func (n *Node) ask(id SegmentID) (*View, error) {
 	if err != nil {
 		return nil, err
 	}
-	v := &View{mappedID: notMapped, id: id, size: d.size(), skew: d.skew()}
+	v := &View{mappedID: notMapped(id), id: id, size: d.size(), skew: d.skew()}
 	if fd >= 0 {
 		if v.region, err = shm.Map(fd, int(v.size)); err != nil {
 			return nil, err

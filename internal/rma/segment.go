@@ -36,8 +36,9 @@ func (n *Node) adopt(memory *memkind.Segment) (SegmentID, error) {
 		return 0, fmt.Errorf("rank %d has made %d segments, which is the limit", n.Engine.Rank, n.lastNumber)
 	}
 	n.lastNumber++
+	id := NewSegmentID(n.Engine.Rank, n.lastNumber)
 	v := &View{
-		mappedID: notMapped, id: NewSegmentID(n.Engine.Rank, n.lastNumber),
+		mappedID: notMapped(id), id: id,
 		size: uint64(memory.Len()), base: memory.Host(), skew: uint64(uintptr(memory.Host()) % 8),
 		bell: n.Engine.Bell, memory: memory,
 	}

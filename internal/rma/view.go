@@ -17,7 +17,7 @@ import (
 // View is what this rank knows of a segment. A mapping stays safe to touch for as long as its View is reachable,
 // so an access needs no count of users. Wrapped memory, which its owner may free after Close, does: see pin.
 type View struct {
-	mappedID SegmentID // id if the memory is mapped and needs no pin; else no segment's
+	mappedID SegmentID // id if the memory is mapped and needs no pin; else notMapped(id)
 	size     uint64
 	base     unsafe.Pointer // nil if this process cannot reach the memory
 	bell     *bell.Bell     // the owner's, where base is not nil
@@ -31,7 +31,8 @@ type View struct {
 	knowers map[int]struct{} // on the owner, under Node.mu: the ranks that have a view
 }
 
-const notMapped = ^SegmentID(0)
+// notMapped returns a mappedID that no address can match, as it belongs in another slot than id.
+func notMapped(id SegmentID) SegmentID { return id ^ 1 }
 
 // slot spreads a rank's segments, and keeps the ranks of one array apart.
 func slot(id SegmentID) uint32 { return (uint32(id>>32)*2531 + uint32(id)) % recentViews }
