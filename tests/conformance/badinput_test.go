@@ -173,6 +173,8 @@ func nilPtr(r *rank) {
 	everyUse(r, h, null, g.at(r.next, 0), func(err error) { r.refused(err, gex.ErrBounds, "nil") })
 	everyUse(r, h, null.Add(1), g.at(r.next, 0), func(err error) { r.refused(err, gex.ErrBounds) })
 	r.refused(errOf(gex.WaitUntil(r.ctx, r.c, null, gex.EQ, 0)), gex.ErrBounds, "nil")
+	r.refused(r.batch(func(b *gex.Batch) { gex.FetchOpNBI(b, nil, g.at(r.next, 0), gex.Sum, 1) }), nil, "nil")
+	r.refused(r.batch(func(b *gex.Batch) { gex.CompareAndSwapNBI(b, nil, g.at(r.next, 0), 0, 1) }), nil, "nil")
 	r.barrier()
 	allEqual("memory", g.local, 0)
 }
@@ -236,8 +238,8 @@ func madeUpPtrs(r *rank) {
 	}
 	for i := range encoded {
 		damaged := slices.Clone(encoded)
-		damaged[i] ^= 0x80
-		if p.UnmarshalBinary(damaged) == nil && (p.Rank() != good.Rank() || i%4 != 0) {
+		damaged[i] ^= 0x80 // far enough to miss every segment that is open
+		if p.UnmarshalBinary(damaged) == nil {
 			try(p)
 		}
 	}
@@ -305,6 +307,7 @@ func badElementTypes(r *rank) {
 	p := alloc[particle](r, 1).At(r.me, 0)
 	r.refused(errOf(gex.Field(p, func(*particle) *int { return &outside })), nil)
 	r.refused(errOf(gex.Field(p, func(*particle) *int { return nil })), nil)
+	r.refused(errOf(gex.Field(gex.Ptr[particle]{}, func(p *particle) *uint32 { return &p.Hits })), gex.ErrBounds, "nil")
 }
 
 func refusesType[T any](r *rank) {
@@ -375,6 +378,11 @@ func badSignals(r *rank) {
 			r.refused(gex.CopySignal(r.c, data, word, 1, s), nil, op)
 			r.refused(r.batch(func(b *gex.Batch) { gex.SignalNBI(b, s) }), nil, op)
 		}
+		// A signal vouches for the writes before it, so it is not sent after one that failed.
+		r.refused(r.batch(func(b *gex.Batch) {
+			gex.PutNBI(b, data.Add(2), one)
+			gex.SignalNBI(b, gex.Signal{At: word, Op: gex.Set, Value: 1})
+		}), gex.ErrBounds)
 		r.refused(errOf(gex.WaitUntil(r.ctx, r.c, g.at(r.me, 1), gex.Cmp(99), 0)), nil, 99)
 		if r.n > 1 {
 			elsewhere := gex.Signal{At: g.at(r.me, 1), Op: gex.Set, Value: 1}

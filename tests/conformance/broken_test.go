@@ -18,6 +18,8 @@ func brokenCases() []testCase {
 		{"broken-root-learns-by-close", rootLearnsByClose, peers | ownClient},
 		{"broken-by-cancelling", cancelledCollective(8), peers | ownClient},
 		{"broken-by-cancelling-a-long-one", cancelledCollective(200000), peers | ownClient},
+		// Between processes, gexrun would end the job first.
+		{"broken-by-a-lost-rank", lostRank, peers | ownClient | oneProcess},
 		{"close-drains", closeDrains, ownClient},
 		{"close-ends-pending-events", closeEndsPendingEvents, peers | ownClient},
 		{"close-a-team", closeTeam, ownClient},
@@ -188,6 +190,38 @@ func cancelledCollective(n int) func(r *rank) {
 		}
 		staysBroken(r, gate, a, h)
 	}
+}
+
+// lostRank has the last rank leave without the others, which are then in a barrier.
+func lostRank(r *rank) {
+	a, w, h := alloc[int](r, 1), wrapped[int](r, 1), r.neverRuns()
+	gate, lost := r.readyToBreak(), r.n-1
+	if r.me == lost {
+		for from := range lost {
+			gate.await(from)
+		}
+		ctx, cancel := context.WithCancel(r.ctx)
+		cancel()
+		r.refused(r.c.Close(ctx), context.Canceled)
+		return
+	}
+	namesLostRank := func(err error) {
+		peer, is := errors.AsType[*gex.PeerError](err)
+		assert(is && peer.Rank == lost, "got %v, want a *PeerError for rank %d", err, lost)
+	}
+	pending := r.c.Nbrhd().BarrierNB()
+	// The lost rank may leave before it has answered this.
+	_, _ = gex.FetchAdd(r.c, gate.counts.At(lost, r.me), 1)
+	namesLostRank(r.wait(pending))
+	r.refused(r.world.Barrier(r.ctx), nil, "rank", lost)
+	namesLostRank(r.batch(func(b *gex.Batch) { h.RequestNBI(b, lost, nil) }))
+	for _, p := range []gex.Ptr[int]{a.At(lost, 0), w.at(lost, 0)} {
+		if err := gex.PutVal(r.c, p, 1); !errors.Is(err, gex.ErrClosed) {
+			namesLostRank(err)
+		}
+	}
+	equal("a survivor's memory", must(gex.GetVal(r.c, w.at(0, 0))), 0)
+	ok(errors.Join(h.Close(r.ctx), a.Close(r.ctx)))
 }
 
 func closeDrains(r *rank) {

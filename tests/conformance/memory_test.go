@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"sync"
 	"unsafe"
 
 	"github.com/gogex/gogex/am"
@@ -19,7 +20,7 @@ var memoryCases = []testCase{
 	{"memory-segment-by-one-rank", segmentByOneRank, anyJob},
 	{"memory-wrapped-segment", wrappedSegment, anyJob},
 	{"memory-array-of-uneven-lengths", unevenArray, anyJob},
-	{"memory-other-host-kind", otherHostKind, anyJob},
+	{"memory-array-of-mixed-kinds", mixedKinds, anyJob},
 	{"memory-segments-come-and-go", segmentsComeAndGo, anyJob},
 	{"memory-close-races-transfers", closeRacesTransfers, anyJob},
 	{"memory-heap-list-across-ranks", heapList, anyJob},
@@ -211,20 +212,33 @@ func unevenArray(r *rank) {
 	}
 }
 
-// otherHostKind gives odd ranks a kind of their own.
-func otherHostKind(r *rank) {
-	kind := mk.Host
-	if r.me%2 == 1 {
-		kind = must(mk.Open("host"))
+// plainClass is the least that a class needs to hold segments: host memory that no other process can map.
+var plainClass = sync.OnceValue(func() string {
+	mk.Register(&mk.Class{Name: "plain", SegmentCreate: func(args mk.SegmentCreateArgs) (mk.Memory, error) {
+		return mk.Memory{Host: bytesOf(make([]uint64, args.Bytes/8+1))[:args.Bytes]}, nil
+	}})
+	return "plain"
+})
+
+// mixedKinds gives even ranks a kind of the program's own.
+func mixedKinds(r *rank) {
+	equal("devices", must(mk.Count(plainClass())), 1)
+	kind := must(mk.Open(either(r.me%2 == 0, "plain:0", "host")))
+	a := must(gex.Alloc[int](r.ctx, r.world, kind, 2))
+	assert(a.Buf().Kind() == kind, "the array has kind %v, want %v", a.Buf().Kind(), kind)
+	if kind != mk.Host {
+		r.refused(kind.Close(), nil, "segment")
 	}
-	a := must(gex.Alloc[int](r.ctx, r.world, kind, 1))
-	assert(a.Buf().Kind() == kind, "the array has kind %v", a.Buf().Kind())
 	ok(gex.PutVal(r.c, a.At(r.next, 0), r.me+1))
 	r.barrier()
-	equal("stored", a.Local()[0], r.prev+1)
+	ok(gex.Copy(r.c, a.At(r.prev, 1), a.At(r.next, 0), 1))
+	r.barrier()
+	ok(kind.Sync())
+	same("array", a.Local(), []int{r.prev + 1, r.next + 1})
 	ok(a.Close(r.ctx))
+	ok(kind.Close())
 	if kind != mk.Host {
-		ok(kind.Close())
+		r.refused(errOf(gex.NewSegment[int](r.c, kind, 1)), gex.ErrClosed)
 	}
 }
 

@@ -33,7 +33,7 @@ var programs = map[string]func(ctx context.Context, c *gex.Client) error{
 	"abort": func(_ context.Context, c *gex.Client) error {
 		if c.Rank() == c.Size()-1 {
 			c.Abort(7)
-			fmt.Println("Abort returned")
+			return errors.New("came back from Abort")
 		}
 		time.Sleep(time.Hour)
 		return nil
@@ -42,9 +42,7 @@ var programs = map[string]func(ctx context.Context, c *gex.Client) error{
 		if c.Rank() == 1 {
 			os.Exit(0)
 		}
-		err := c.World().Barrier(ctx)
-		fmt.Println("the barrier gave", err)
-		return err
+		return c.World().Barrier(ctx)
 	},
 }
 
@@ -87,9 +85,7 @@ func TestPrograms(t *testing.T) {
 			expectExit(t, launch(ctx, t, config, 3, "count"), 0, "rank 0 counted 3", "rank 1 counted 3", "rank 2 counted 3")
 			expectExit(t, launch(ctx, t, config, 3, "fail"), 1, "the kettle is empty")
 			expectExit(t, launch(ctx, t, config, 3, "desert"), 1, "rank 1")
-			if out := expectExit(t, launch(ctx, t, config, 3, "abort"), 7); strings.Contains(out, "Abort returned") {
-				t.Error(out)
-			}
+			expectExit(t, launch(ctx, t, config, 3, "abort"), 7)
 		})
 	}
 }

@@ -82,16 +82,19 @@ func everyFormAndSize(r *rank) {
 
 func largeTransfers(r *rank) {
 	const size = 2<<20 + 13
-	a := alloc[byte](r, size+1)
-	if r.me < 2 {
-		data, got := pattern(size, r.me), make([]byte, size)
-		ok(gex.Put(r.c, a.At(r.next, 1), data))
-		ok(gex.Get(r.c, got, a.At(r.next, 1)))
-		same("get", got, data)
+	first, second := 1%r.n, 2%r.n
+	holds := r.me == first || r.me == second
+	a := alloc[byte](r, either(holds, 2*size+1, 0))
+	if r.me == 0 {
+		data, got := pattern(size), make([]byte, size)
+		ok(gex.Put(r.c, a.At(first, 1), data))
+		ok(gex.Copy(r.c, a.At(second, 1+size), a.At(first, 1), size))
+		ok(gex.Get(r.c, got, a.At(second, 1+size)))
+		same("put, copied and got", got, data)
 	}
 	r.barrier()
-	if r.prev < 2 {
-		same("put", a.Local()[1:], pattern(size, r.prev))
+	if r.me == second {
+		same("put and copied", a.Local()[1+size:], pattern(size))
 	}
 }
 
@@ -147,6 +150,13 @@ func overlappingCopy(r *rank) {
 		}
 		r.barrier()
 		same("after overlapping copies", g.local, want)
+
+		// A slice of this rank's own segment may overlap the other end too.
+		ok(gex.Put(r.c, g.at(r.me, 3), g.local[:size-3]))
+		ok(gex.Get(r.c, g.local[1:100], g.at(r.me, 0)))
+		copy(want[3:], want)
+		copy(want[1:100], want)
+		same("after an overlapping put and get", g.local, want)
 	})
 }
 

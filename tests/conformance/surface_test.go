@@ -14,6 +14,7 @@ import (
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/coll"
 	"github.com/gogex/gogex/gex/gextest"
+	"github.com/gogex/gogex/mk"
 )
 
 func TestRoomToGrow(t *testing.T) {
@@ -58,6 +59,21 @@ func TestTypes(t *testing.T) {
 	}
 }
 
+// TestPtrOutlivesItsClient keeps a Ptr from one client to the next, which makes its segments in the same order.
+func TestPtrOutlivesItsClient(t *testing.T) {
+	ctx := deadline(t)
+	var stale gex.Ptr[int]
+	for range 2 {
+		c := must(gex.Init(ctx, gex.Config{}))
+		s := must(gex.NewSegment[int](c, mk.Host, 1))
+		if err := gex.PutVal(c, stale, 1); err == nil || s.Local()[0] != 0 {
+			t.Errorf("a put to %v of a closed client gave %v, and left %d at %v", stale, err, s.Local()[0], s.At(0))
+		}
+		stale = s.At(0)
+		ok(c.Close(ctx))
+	}
+}
+
 // TestJobsSideBySide runs several jobs in one process at once.
 func TestJobsSideBySide(t *testing.T) {
 	for _, size := range everySize {
@@ -69,7 +85,7 @@ func TestJobsSideBySide(t *testing.T) {
 				err := coll.AllReduce(ctx, c.World(), sum, sum, gex.Sum)
 				total.Add(sum[0])
 				return err
-			})
+			}, gextest.WithConfig(gex.Config{RMAOverMessages: size%2 == 0}))
 			if got, want := total.Load(), int64(size*size*(size+1)/2); got != want {
 				t.Errorf("the ranks' sums add up to %d, want %d", got, want)
 			}
