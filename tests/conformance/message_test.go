@@ -192,8 +192,14 @@ func batchedRequests(r *rank) {
 		ok(b.Wait(r.ctx))
 		equal("replies handled when the batch completed", answered.Load(), int64((round+1)*r.n*each/2))
 	}
+	for _, size := range []int{0, 1000, 20000, am.MaxMedium} {
+		before := answered.Load()
+		ask.RequestNBI(b, r.next, make([]byte, size), 1)
+		ok(b.Wait(r.ctx))
+		equal("replies to a batch of one", answered.Load()-before, 1)
+	}
 	r.barrier()
-	equal("requests handled when every batch had completed", handled.Load(), int64(2*r.n*each))
+	equal("requests handled when every batch had completed", handled.Load(), int64(2*r.n*each+4))
 }
 
 // floodWithReplies has all ranks flood all, with replies that are far longer than the requests.
