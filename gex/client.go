@@ -11,7 +11,6 @@ import (
 	"github.com/gogex/gogex/internal/boot"
 	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/engine"
-	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/fabric"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/internal/settings"
@@ -125,6 +124,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	c.teams = collective.NewJob(&c.node, f.Bell, values.StallWarn)
 	c.world = (*Team)(c.teams.NewTeam(c, worldKey, f.World, f.WorldBoard))
 	c.nbrhd = (*Team)(c.teams.NewTeam(c, nbrhdKey, f.Nbrhd, f.NbrhdBoard))
+	c.engine.OnFailure(func(rank int, _ error) { go rendezvous.Excuse(rank) })
 	c.engine.Start()
 	rendezvous.Watch(c.engine.Fail)
 	return c, nil
@@ -146,13 +146,10 @@ func (c *Client) Close(ctx context.Context) error {
 	}
 	c.teams.Close()
 
-	// The launcher's fence works on a broken team too, and afterwards nobody needs an answer from this rank.
-	left := ctx.Err()
-	if left == nil {
-		left = c.rendezvous.Fence(ctx)
-	}
+	// Parting works on a broken team too, and afterwards nobody needs an answer from this rank.
+	left := c.rendezvous.Part(ctx)
 	if left != nil {
-		if err == nil && !errors.As(left, new(*errs.PeerError)) && !c.world.state().Reported() {
+		if err == nil && !c.world.state().Reported() {
 			err = fmt.Errorf("gex: Client.Close: waiting for the other ranks: %w", left)
 		}
 		left = fmt.Errorf("it closed its client without the others: %w", left)

@@ -20,11 +20,11 @@ const MaxRanks = 1 << 24
 type Identity struct {
 	Rank, Size           int
 	LocalRank, LocalSize int      // on this host
-	Secret               [32]byte // random, and the same on every rank
+	Secret               [32]byte // random, new for each join, and the same on every rank
 	SharedProcess        bool     // every rank lives in this process
 }
 
-// Rendezvous is one rank's connection to its launcher. Abort and Leave may be called at any time; the other
+// Rendezvous is one rank's connection to its launcher. Excuse, Abort and Leave may be called at any time; the other
 // methods have one caller at a time.
 type Rendezvous interface {
 	Identity() Identity
@@ -37,8 +37,12 @@ type Rendezvous interface {
 	Get(ctx context.Context, rank int, key string) ([]byte, error)
 	// Watch calls lost, on any goroutine, once for each rank that dies or leaves with a cause, earlier ones too.
 	Watch(lost func(rank int, cause error))
+	// Part returns once every rank has called it, has left, or has been excused by any rank.
+	Part(ctx context.Context) error
+	// Excuse says that a rank is taken for dead, so that Part need not wait for it.
+	Excuse(rank int)
 	// Abort ends every rank, with code as the job's exit status. It does not return.
 	Abort(code int)
-	// Leave ends this rank's part in the job. A nil cause says that it passed the job's last Fence.
+	// Leave ends this rank's part in the job. A nil cause says that no rank needs it any more.
 	Leave(cause error)
 }

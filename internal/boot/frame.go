@@ -35,6 +35,8 @@ const (
 	KindLeave                   // from a rank, in order
 	KindFail                    // from a rank that leaves because of Text; Peer is the rank that it blames, or itself
 	KindAbort                   // from a rank; Code is the job's exit status
+	KindPart                    // from a rank: nobody need wait any longer for Peer, which may be itself
+	KindParted                  // to ranks: nobody is waited for
 	KindWelcome                 // to a rank: its Session, with the secret in Data
 	KindValues                  // to ranks: Items of a fence too large for one message
 	KindFenced                  // to ranks: fence Seq is complete; these are its last Items

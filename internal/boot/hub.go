@@ -28,6 +28,7 @@ type session struct {
 	secret  [32]byte
 	fences  map[int]*fence // begun and not complete
 	left    int            // ranks that have
+	parted  map[int]bool   // ranks that Part does not wait for
 	lost    []*Message     // a KindFail for each rank that left with a cause
 	leaver  int            // of those that left in order, one that joined the fewest fences; -1 if none has
 	ceiling int            // how many that was
@@ -56,6 +57,8 @@ func (h *Hub) Handle(m *Message) error {
 		h.join(m)
 	case m.Kind == KindFence && inside:
 		return h.fence(m)
+	case m.Kind == KindPart && inside && m.Peer >= 0 && m.Peer < len(h.seats):
+		h.part(h.seats[m.Rank].session, m.Peer)
 	case (m.Kind == KindLeave || m.Kind == KindFail) && inside:
 		h.leave(m)
 	default:
@@ -94,7 +97,7 @@ func (h *Hub) join(m *Message) {
 	h.seats[m.Rank] = seat{session: id, inside: true}
 	s := h.sessions[id]
 	if s == nil {
-		s = &session{fences: map[int]*fence{}, leaver: -1}
+		s = &session{fences: map[int]*fence{}, parted: map[int]bool{}, leaver: -1}
 		_, _ = rand.Read(s.secret[:]) // documented never to fail
 		h.sessions[id] = s
 	}
@@ -148,9 +151,18 @@ func (h *Hub) release(id, seq int, items []Item) {
 	h.send(&Message{Kind: KindFenced, Rank: Everyone, Session: id, Seq: seq, Items: items[start:]})
 }
 
+func (h *Hub) part(id, rank int) {
+	if s := h.sessions[id]; !s.parted[rank] {
+		if s.parted[rank] = true; len(s.parted) == len(h.seats) {
+			h.send(&Message{Kind: KindParted, Rank: Everyone, Session: id})
+		}
+	}
+}
+
 func (h *Hub) leave(m *Message) {
 	st := &h.seats[m.Rank]
 	st.inside = false
+	h.part(st.session, m.Rank)
 	s := h.sessions[st.session]
 	if s.left++; s.left == len(h.seats) {
 		delete(h.sessions, st.session)

@@ -35,6 +35,7 @@ type member struct {
 	begun   int // fences that this rank has joined
 	passed  int // fences complete
 	refused *Message
+	parted  bool
 	lost    []*errs.PeerError
 	watch   []func(int, error)
 	ended   error // why no more can be done: the rank has left, or its launcher is gone
@@ -100,6 +101,8 @@ func (r *member) receive(m *Message) {
 		r.passed = m.Seq
 	case m.Kind == KindRefused && (r.refused == nil || m.Seq < r.refused.Seq):
 		r.refused = m
+	case m.Kind == KindParted:
+		r.parted = true
 	case m.Kind == KindLost:
 		r.lose(m.Peer, m.reason())
 	}
@@ -182,6 +185,25 @@ func (r *member) Fence(ctx context.Context) error {
 		}
 		return false, nil
 	})
+}
+
+func (r *member) Part(ctx context.Context) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	r.Excuse(r.id.Rank)
+	return r.wait(ctx, func() (bool, error) { return r.parted, nil })
+}
+
+func (r *member) Excuse(rank int) {
+	r.sending.Lock()
+	defer r.sending.Unlock()
+	r.mu.Lock()
+	open := r.ended == nil
+	r.mu.Unlock()
+	if open {
+		r.send(&Message{Kind: KindPart, Rank: r.id.Rank, Peer: rank})
+	}
 }
 
 func (r *member) Get(_ context.Context, rank int, key string) ([]byte, error) {

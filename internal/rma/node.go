@@ -46,11 +46,21 @@ type Node struct {
 	run     packetRun          // likewise
 }
 
+// retired is the highest segment number of any closed Node in this process. A new Node starts above it, so that a
+// pointer which outlives its job is stale in the next.
+var retired struct {
+	sync.Mutex
+	number uint32
+}
+
 // Init readies a zero Node, and makes e serve other ranks' accesses to it.
 func (n *Node) Init(e *engine.Engine, neighbours Neighbours) {
 	n.mu.Lock() // Offer may already be running
 	defer n.mu.Unlock()
 	n.Engine, n.race, n.neighbours = e, e.Race, neighbours
+	retired.Lock()
+	n.lastNumber = retired.number
+	retired.Unlock()
 	n.views = map[SegmentID]*View{}
 	n.learning = map[SegmentID]*lookup{}
 	n.resumed = map[int]*packetRun{}
@@ -70,6 +80,9 @@ func (n *Node) Init(e *engine.Engine, neighbours Neighbours) {
 func (n *Node) Close() (err error) {
 	n.mu.Lock()
 	n.closed = true
+	retired.Lock()
+	retired.number = max(retired.number, n.lastNumber)
+	retired.Unlock()
 	var views []*View
 	for _, v := range n.views {
 		views = append(views, v)
