@@ -18,10 +18,11 @@ var allocationCases = []testCase{
 }
 
 // allocatesNothing runs op on every rank at once, so that the count includes the target's side. It does not use
-// testing.AllocsPerRun, which takes away all Ps but one. Early rounds may fill pools, and Go's own runtime allocates
-// now and then, so one round in which no rank allocates in a tenth of its runs is enough.
+// testing.AllocsPerRun, which takes away all Ps but one. Go's scheduler allocates until each P's cache of waiters is
+// full, which takes many rounds on a busy machine. So one round with fewer allocations than a tenth of its runs, on every
+// rank, is enough: an operation that allocates fails them all.
 func (r *rank) allocatesNothing(what string, op func()) {
-	const runs, rounds = 50, 8
+	const runs, rounds = 50, 200
 	var before, after runtime.MemStats
 	var most uint64
 	op()
