@@ -33,7 +33,7 @@ type arrayPart struct {
 // it fails on one it fails on all, and the team stays whole.
 func Alloc[T any](ctx context.Context, t *Team, kind *mk.Kind, n int, _ ...SegmentOption) (*Array[T], error) {
 	if t == nil {
-		return nil, errors.New("gex: Alloc on a nil team")
+		return nil, errNilTeam
 	}
 	a := &Array[T]{team: t, number: t.state().Number(), parts: make([]arrayPart, t.Size())}
 	own, failure := newSegment[T](t.Client(), kind, n)
@@ -51,6 +51,7 @@ func Alloc[T any](ctx context.Context, t *Team, kind *mk.Kind, n int, _ ...Segme
 		}
 	}
 	if err == nil {
+		t.state().Hold()
 		return a, nil
 	}
 	if own != nil {
@@ -97,9 +98,10 @@ func (a *Array[T]) Buf() mk.Buf[T] { return a.own.Buf() }
 // Close is collective. It waits until every member has called it and its operations are complete, then closes the
 // segments.
 func (a *Array[T]) Close(ctx context.Context) error {
-	if a.closed.Swap(true) {
+	if a == nil || a.closed.Swap(true) {
 		return nil
 	}
+	defer a.team.state().Release()
 	err := a.team.settle(ctx, collective.CloseArray, a.number)
 	if closeErr := a.own.Close(); closeErr != nil || err != nil {
 		return errors.Join(err, closeErr)

@@ -133,6 +133,9 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 // Close is collective. It waits for all traffic to drain and for every live rank to call it, then closes all that
 // was made on the client. If ctx ends first it frees everything all the same, and the other ranks get a *PeerError.
 func (c *Client) Close(ctx context.Context) error {
+	if c == nil {
+		return nil
+	}
 	if c.closing.Swap(true) {
 		<-c.closed
 		return nil
@@ -143,6 +146,7 @@ func (c *Client) Close(ctx context.Context) error {
 		err = fmt.Errorf("gex: Client.Close: draining: %w", err)
 	} else {
 		err = c.world.state().Meet(ctx, collective.CloseClient, 0)
+		err = errors.Join(err, c.teams.Verify(ctx, c.world.state()))
 	}
 	c.teams.Close()
 

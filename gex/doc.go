@@ -25,7 +25,9 @@
 //
 // Errors. Bad arguments, stale pointers and dead peers give errors, and change no memory. At and Add cannot fail:
 // the transfer reports [ErrBounds]. A bad rank given to At, Len or JobRank panics, as an index does. A collective
-// with bad arguments returns without taking part. Data races and broken handler rules are not detected.
+// with bad arguments returns without taking part. Data races and broken handler rules are not detected. A Client,
+// Batch, Heap, Segment, Array or Handler comes from its constructor: using a nil or zero one panics, as any nil
+// pointer does, except that closing a nil one does nothing.
 //
 // Element types hold no Go pointers. Constructors and collectives check that, so transfers need not.
 //

@@ -50,6 +50,9 @@ func (c *handlerCard) call() string {
 // Register is collective: every member passes the same name. fn may run before Register has returned, so it is
 // given its own Handler.
 func (t *Team) Register(ctx context.Context, name string, fn func(h *Handler, m *am.Message)) (*Handler, error) {
+	if t == nil {
+		return nil, errNilTeam
+	}
 	h := &Handler{engine: t.Client().engine, members: t.state().Members(), team: t, name: name, number: t.state().Number()}
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(name)) // never fails
@@ -65,6 +68,7 @@ func (t *Team) Register(ctx context.Context, name string, fn func(h *Handler, m 
 		}
 		return nil, err
 	}
+	t.state().Hold()
 	return h, nil
 }
 
@@ -90,9 +94,10 @@ func (h *Handler) introduce(ctx context.Context, own *handlerCard, failure error
 
 // Close is collective. It returns once every member's earlier requests and their replies have run.
 func (h *Handler) Close(ctx context.Context) error {
-	if !h.state.CompareAndSwap(handlerOpen, handlerClosing) {
+	if h == nil || !h.state.CompareAndSwap(handlerOpen, handlerClosing) {
 		return nil
 	}
+	defer h.team.state().Release()
 	err := h.team.settle(ctx, collective.CloseHandler, h.number)
 	h.state.Store(handlerClosed)
 	h.engine.RemoveHandler(h.ids[h.team.Rank()])

@@ -117,7 +117,7 @@ func (h *Heap) grow(bytes int) error {
 func (h *Heap) free(a rma.Addr) error {
 	surplus, err := h.release(a)
 	if surplus != nil {
-		return surplus.Close() // outside the lock: closing polls, and a handler may use the heap's pointers
+		return surplus.Close() // outside the lock, as it waits for the network
 	}
 	return err
 }
@@ -148,6 +148,9 @@ func (h *Heap) release(a rma.Addr) (surplus *arena, err error) {
 
 // Close frees every piece, and closes the heap's segments. It may be repeated.
 func (h *Heap) Close() error {
+	if h == nil {
+		return nil
+	}
 	h.mu.Lock()
 	arenas := h.arenas
 	h.arenas, h.spare, h.pieces = nil, nil, extent.Allocator{}

@@ -3,6 +3,7 @@ package gex
 import (
 	"errors"
 	"fmt"
+	"sync"
 
 	"github.com/gogex/gogex/internal/elem"
 	"github.com/gogex/gogex/internal/memkind"
@@ -15,6 +16,8 @@ type Segment[T any] struct {
 	client *Client
 	id     rma.SegmentID
 	memory *memkind.Segment
+
+	closing sync.Mutex // so that no Close returns while another is still draining
 }
 
 // SegmentOption is an option of NewSegment, WrapSegment, Alloc or NewHeap. There are none at present.
@@ -84,6 +87,11 @@ func (s *Segment[T]) Buf() mk.Buf[T] { return mk.Buf[T](memkind.As[T](s.memory.B
 // Close revokes the segment on every rank and frees it. Later operations on it give ErrClosed, and its slices are
 // invalid. An operation that races Close may succeed with unspecified data.
 func (s *Segment[T]) Close() error {
+	if s == nil {
+		return nil
+	}
+	s.closing.Lock()
+	defer s.closing.Unlock()
 	if err := s.client.node.CloseSegment(s.id); err != nil {
 		return fmt.Errorf("gex: closing %v: %w", s.id, err)
 	}

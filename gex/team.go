@@ -2,13 +2,17 @@ package gex
 
 import (
 	"context"
+	"errors"
 
 	"github.com/gogex/gogex/internal/collective"
+	"github.com/gogex/gogex/internal/engine"
 )
 
 // Team is an ordered set of ranks that run collectives together. A rank passed to or from a team, or anything made
 // on a team, is a rank in that team.
 type Team collective.Team
+
+var errNilTeam = errors.New("gex: the team is nil")
 
 func (t *Team) state() *collective.Team { return (*collective.Team)(t) }
 
@@ -32,14 +36,25 @@ func (t *Team) RankOf(jobRank int) (rank int, ok bool) { return t.state().Member
 
 // Barrier returns once every member has called it. It does not complete anyone's pending operations.
 func (t *Team) Barrier(ctx context.Context) error {
+	if t == nil {
+		return errNilTeam
+	}
 	return t.state().Run(ctx, collective.Call{Kind: collective.Barrier}, nil, nil)
 }
 
 // BarrierNB starts a Barrier.
 func (t *Team) BarrierNB() Event {
+	if t == nil {
+		return Event(engine.Failed(errNilTeam))
+	}
 	return Event(t.state().Start(collective.Call{Kind: collective.Barrier}, nil, nil))
 }
 
 // Close is collective. The team's later collectives give ErrClosed. Arrays and handlers made on it last until they
 // or the client are closed.
-func (t *Team) Close(ctx context.Context) error { return t.state().Close(ctx) }
+func (t *Team) Close(ctx context.Context) error {
+	if t == nil {
+		return nil
+	}
+	return t.state().Close(ctx)
+}

@@ -18,6 +18,8 @@ type receiver struct {
 	replies *sender  // this rank's reply lane to the peer
 	box     *mailbox // the peer's
 
+	streaming bool // the last poll found a record
+
 	parts  *messageBuffer // of a message that spans records
 	filled int
 }
@@ -31,7 +33,9 @@ func (c *Conduit) Poll(sink conduit.Sink) (worked bool) {
 		worked = c.pumpBacklogs()
 	}
 	for _, r := range c.receivers {
-		if _, ok := r.peek(); ok && r.drain(sink) {
+		if _, ok := r.peek(); !ok {
+			r.streaming = false
+		} else if r.drain(sink) {
 			worked = true
 		}
 	}
@@ -59,7 +63,12 @@ func (c *Conduit) adopt() {
 }
 
 func (r *receiver) drain(sink conduit.Sink) (worked bool) {
-	for range burst {
+	limit := burst
+	if !r.streaming {
+		// Looking for a second record is likely to miss the cache, and someone may be waiting for just the first.
+		limit, r.streaming = 1, true
+	}
+	for range limit {
 		word, ok := r.peek()
 		if !ok || r.lane == conduit.Request && r.replies.backlogged.Load() {
 			break

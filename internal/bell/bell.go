@@ -12,6 +12,9 @@ type Topics uint64
 // Collective is the topic of every team's progress.
 const Collective Topics = 1
 
+// AnyWord is the topics of all words.
+const AnyWord = ^Collective
+
 // Word returns the topic of the 8-byte word at an offset in a segment. Words share topics, so a wake may be spurious.
 func Word(segment uint32, offset int64) Topics {
 	return 2 << ((uint64(segment)*17 + uint64(offset)/8) % 63)

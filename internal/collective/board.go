@@ -14,7 +14,7 @@ import (
 // A board is memory that all of a team's members map. Collectives on it go in steps. At each, every member
 // publishes an entry at its own desk, and waits for the entries that it needs.
 //
-//	| boardHeader | a desk for each member | two stages for each member |
+//	| boardHeader | each member's quick slots | a desk for each member | two stages for each member |
 //
 // Every member publishes at every step whatever its role, and checks each entry that it waits for. So members that
 // disagree still meet, and find out.
@@ -49,6 +49,7 @@ const (
 type board struct {
 	team      *Team
 	header    *boardHeader
+	quick     [][2]quickSlot
 	desks     []desk
 	stages    unsafe.Pointer
 	stageSize int
@@ -61,9 +62,13 @@ type board struct {
 	last    int // and the end of those that it needs
 	fence   atomic.Uint32
 
+	quickTurn  int    // which quick slot the latest quick step used
+	quickStamp uint64 // of the current wait; zero unless the step is quick
+
 	// Scratch, by member.
 	leaves, outputs []unsafe.Pointer
 	views           []*rma.View
+	words           []uint64
 }
 
 // stageSize keeps all the stages of a board to 4 MiB, until a member's share of one is down to four lines.
@@ -71,8 +76,12 @@ func stageSize(members int) int {
 	return raw.RoundUp(max(min(2<<20/members, 128<<10), 4*raw.CacheLine*members), 4096)
 }
 
+func desksOffset(members int) int {
+	return raw.RoundUp(int(unsafe.Sizeof(boardHeader{}))+members*int(unsafe.Sizeof([2]quickSlot{})), 128)
+}
+
 func stagesOffset(members int) int {
-	return raw.RoundUp(int(unsafe.Sizeof(boardHeader{}))+members*int(unsafe.Sizeof(desk{})), 4096)
+	return raw.RoundUp(desksOffset(members)+members*int(unsafe.Sizeof(desk{})), 4096)
 }
 
 // BoardSize returns the bytes of a board, a whole number of pages. Stages are touched only by long messages.
@@ -83,7 +92,9 @@ func newBoard(t *Team, memory unsafe.Pointer) *board {
 	return &board{
 		team:      t,
 		header:    (*boardHeader)(memory),
-		desks:     unsafe.Slice((*desk)(unsafe.Add(memory, unsafe.Sizeof(boardHeader{}))), n),
+		quick:     unsafe.Slice((*[2]quickSlot)(unsafe.Add(memory, unsafe.Sizeof(boardHeader{}))), n),
+		desks:     unsafe.Slice((*desk)(unsafe.Add(memory, desksOffset(n))), n),
+		words:     make([]uint64, n),
 		stages:    unsafe.Add(memory, stagesOffset(n)),
 		stageSize: stageSize(n),
 		leaves:    make([]unsafe.Pointer, n),
@@ -120,14 +131,24 @@ func (b *board) stagedStep() error {
 // takeStep publishes this member's entry, and waits for that of from.
 func (b *board) takeStep(from int) error {
 	t := b.team
-	b.step++
-	stamp := b.history<<16 | b.step&0xffff
-	t.job.engine.Race.Release(t.key, b.step)
-	own := b.entry(t.rank, b.step)
-	own.signature = t.signature
-	raw.StoreRelease(&own.stamp, stamp)
-	b.history = t.signature.extend(b.history)
+	t.job.engine.Race.Release(t.key, b.step+1)
+	stamp := b.publish()
+	b.history, b.quickStamp = t.signature.extend(b.history), 0
+	return b.finishStep(from, stamp)
+}
 
+// publish begins a step, and returns its stamp.
+func (b *board) publish() (stamp uint64) {
+	b.step++
+	stamp = b.history<<16 | b.step&0xffff
+	own := b.entry(b.team.rank, b.step)
+	own.signature = b.team.signature
+	raw.StoreRelease(&own.stamp, stamp)
+	return stamp
+}
+
+func (b *board) finishStep(from int, stamp uint64) error {
+	t := b.team
 	if from == everyone || b.step-b.synced >= maxLead {
 		from, b.next, b.last = everyone, 0, len(b.desks)
 	} else {
@@ -180,7 +201,13 @@ func (b *board) await(from int, stamp uint64) error {
 	var failure error
 	wished := false
 	for {
-		if err := b.check(stamp); err != nil || b.next == b.last {
+		var err error
+		if b.quickStamp == 0 {
+			err = b.check(stamp)
+		} else if b.checkQuick(); w.Parking() || failure != nil {
+			err = b.auditQuick(stamp)
+		}
+		if err != nil || b.next == b.last {
 			failure = err
 			break
 		}

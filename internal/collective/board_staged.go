@@ -18,11 +18,14 @@ func (b *board) run(dst, src []byte) error {
 	call := &b.team.call
 	pattern := kinds[call.Kind].pattern
 	if pattern == meet {
-		return b.takeStep(everyone)
+		return b.quickStep(0)
 	}
 	bytes := len(src)
 	if pattern == spread {
 		bytes = len(dst)
+	}
+	if bytes <= quickBytes && (pattern == collect || pattern == combineEverywhere) {
+		return b.runQuick(pattern, dst, src)
 	}
 	if bytes <= inlineBytes {
 		return b.runInline(pattern, dst, src)
@@ -43,7 +46,8 @@ func (b *board) run(dst, src []byte) error {
 	return b.reduceTwoShot(dst, src)
 }
 
-// runInline carries the data in the entries, in one step. A member that needs nothing does not wait.
+// runInline carries the data in the entries, in one step. A member that needs nothing does not wait. None reads
+// its own entry back: on some processors a reader takes the cache line away, so that would be a miss.
 func (b *board) runInline(pattern pattern, dst, src []byte) error {
 	t := b.team
 	isRoot := t.rank == t.call.Root
@@ -67,13 +71,18 @@ func (b *board) runInline(pattern pattern, dst, src []byte) error {
 	}
 	if pattern == collect {
 		for member := range b.desks {
-			copy(dst[member*len(src):][:len(src)], b.inbox(member))
+			from := src
+			if member != t.rank {
+				from = b.inbox(member)
+			}
+			copy(dst[member*len(src):][:len(src)], from)
 		}
 		return nil
 	}
 	for member := range b.leaves {
 		b.leaves[member] = raw.Data(b.inbox(member))
 	}
+	b.leaves[t.rank] = raw.Data(src)
 	t.reducer.fold(dst, b.leaves, 0)
 	return nil
 }
@@ -123,6 +132,7 @@ func (b *board) reduceOneShot(dst, src []byte) error {
 	for member := range b.leaves {
 		b.leaves[member] = raw.Data(b.inStage(member))
 	}
+	b.leaves[b.team.rank] = raw.Data(src)
 	b.team.reducer.fold(dst, b.leaves, 0)
 	return nil
 }

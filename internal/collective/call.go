@@ -12,7 +12,7 @@ import (
 // Kind is a collective as the program calls it. Several share one pattern of data movement.
 type Kind uint8
 
-// The kinds.
+// The kinds. Those of a Close come last.
 const (
 	Barrier Kind = iota
 	Broadcast

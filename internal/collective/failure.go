@@ -186,9 +186,25 @@ func (t *Team) Meet(ctx context.Context, kind Kind, number int) error {
 
 // Close is collective. It ends pending calls, and may be repeated.
 func (t *Team) Close(ctx context.Context) error {
+	if t.retired.Load() {
+		return nil
+	}
 	err := t.Meet(ctx, CloseTeam, 0)
-	t.shut(errTeamClosed)
+	t.retired.Store(true)
+	if t.holds.Load() == 0 || t.Err() != nil {
+		t.shut(errTeamClosed)
+	}
 	return err
+}
+
+// Hold keeps the team able to Meet after Close, for something made on it whose own Close is collective.
+func (t *Team) Hold() { t.holds.Add(1) }
+
+// Release undoes a Hold.
+func (t *Team) Release() {
+	if t.holds.Add(-1) == 0 && t.retired.Load() {
+		t.shut(errTeamClosed)
+	}
 }
 
 func (t *Team) shut(reason error) {

@@ -10,11 +10,16 @@
 package collective
 
 import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/internal/wire"
 )
@@ -74,6 +79,24 @@ func (j *Job) peerFailed(jobRank int, err error) {
 			t.markBroken(0, err)
 		}
 	}
+}
+
+// Verify is collective. It meets on every team but one, and returns a mismatch that no call has reported. A team
+// with calls pending is shut instead, which releases the members that wait here.
+func (j *Job) Verify(ctx context.Context, except *Team) (mismatch error) {
+	teams := j.openTeams()
+	slices.SortFunc(teams, func(a, b *Team) int { return cmp.Compare(a.key, b.key) })
+	for _, t := range teams {
+		if t == except {
+			continue
+		}
+		if t.calls.Load() != 0 {
+			t.shut(engine.ErrClientClosed)
+		} else if err := t.Meet(ctx, CloseClient, 0); mismatch == nil && errors.Is(err, errs.ErrMismatch) {
+			mismatch = err
+		}
+	}
+	return mismatch
 }
 
 // Close ends every team's collectives with the error of a closed client, and waits until they have let go of

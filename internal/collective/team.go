@@ -2,6 +2,7 @@ package collective
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
@@ -29,6 +30,8 @@ type Team struct {
 	broken   atomic.Pointer[breakage]
 	reported atomic.Bool // a call has returned broken
 	closed   atomic.Pointer[error]
+	retired  atomic.Bool // Close has been called, but there may be holds
+	holds    atomic.Int64
 
 	calls atomic.Int32 // running or queued; whoever raises it from zero runs them
 	mu    sync.Mutex
@@ -84,15 +87,29 @@ func (t *Team) Run(ctx context.Context, call Call, dst, src []byte) error {
 	in, inLoan := raw.Detach(src)
 	var err error
 	if t.calls.CompareAndSwap(0, 1) {
-		err = t.execute(ctx, call, out, in)
-		if t.calls.Add(-1) != 0 {
-			go t.work()
-		}
+		err = t.runHere(ctx, call, out, in)
 	} else {
 		err = t.runQueued(ctx, call, out, in)
 	}
 	inLoan.Return(nil)
 	outLoan.Return(dst)
+	return err
+}
+
+var errPanicked = errors.New("a collective panicked")
+
+func (t *Team) runHere(ctx context.Context, call Call, dst, src []byte) error {
+	returned := false
+	defer func() {
+		if !returned { // the program may recover, and must then get errors and not a hang
+			t.breakAll(errPanicked)
+		}
+		if t.calls.Add(-1) != 0 {
+			go t.work()
+		}
+	}()
+	err := t.execute(ctx, call, dst, src)
+	returned = true
 	return err
 }
 
@@ -141,6 +158,9 @@ func (t *Team) work() {
 }
 
 func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
+	if t.retired.Load() && call.Kind < CloseArray {
+		return fmt.Errorf("gex: %v: %w", call.Kind, errTeamClosed)
+	}
 	raw.StoreRelease(&t.number, t.number.Load()+1)
 	err := t.Err()
 	if err == nil {

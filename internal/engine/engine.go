@@ -46,6 +46,8 @@ type Engine struct {
 	polled   atomic.Uint64 // 1 if a caller has polled since the lease was last renewed
 	stalls   atomic.Int32  // len(stalled)
 	stopped  atomic.Bool
+	failures atomic.Int32
+	deserted atomic.Pointer[errs.PeerError]
 
 	// Under the progress lock.
 	services [wire.FirstUserHandler]func(*Call)

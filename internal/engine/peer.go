@@ -87,10 +87,21 @@ func (e *Engine) Fail(rank int, cause error) {
 	if !e.peer(rank).fail(err) {
 		return
 	}
+	if rank != e.Rank && int(e.failures.Add(1)) == e.Size-1 {
+		e.deserted.Store(err)
+	}
 	for _, notify := range e.onFailure {
 		notify(rank, err)
 	}
 	e.memory.Open()
+}
+
+// Deserted returns a *errs.PeerError once every other rank has failed, and until then nil.
+func (e *Engine) Deserted() error {
+	if err := e.deserted.Load(); err != nil {
+		return err
+	}
+	return nil
 }
 
 // fail ends all that is pending, and reports whether this was the peer's first failure.

@@ -138,7 +138,14 @@ func (v *View) Changed(offset int64) {
 }
 
 //go:noinline
-func (v *View) ring(offset int64) { v.bell.Ring(bell.Word(v.id.Number(), offset+int64(v.skew))) }
+func (v *View) ring(offset int64) { v.bell.Ring(v.topics(offset)) }
+
+func (v *View) topics(offset int64) bell.Topics {
+	if v.mappedID != v.id {
+		return bell.AnyWord // wrapped memory may also be another segment's
+	}
+	return bell.Word(v.id.Number(), offset)
+}
 
 // release and acquire show the race detector the ordering that passes through the word at a.
 func (n *Node) release(a Addr) {

@@ -18,27 +18,16 @@ const (
 
 // relays runs the copies between two ranks of which this one can reach neither.
 type relays struct {
-	once  sync.Once
-	slots chan struct{}
-}
-
-func (r *relays) acquire(ctx context.Context) error {
-	r.once.Do(func() { r.slots = make(chan struct{}, maxRelays) })
-	select {
-	case r.slots <- struct{}{}:
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
+	slots   chan struct{}
+	running sync.Map // of engine.Event
 }
 
 // Drain returns once all that this rank has started is complete, whatever its outcome.
 func (n *Node) Drain(ctx context.Context) error {
-	for range maxRelays {
-		if err := n.relays.acquire(ctx); err != nil {
-			return err
+	for key := range n.relays.running.Range {
+		if event, _ := key.(engine.Event); event.Wait(ctx) != nil && ctx.Err() != nil {
+			return ctx.Err()
 		}
-		defer func() { <-n.relays.slots }()
 	}
 	return n.Engine.Flush(ctx)
 }
@@ -136,9 +125,10 @@ func (n *Node) startRelay(dst, src Addr, bytes int, signal *Signal) engine.Event
 	if signal != nil {
 		last = new(*signal)
 	}
-	_ = n.relays.acquire(context.Background()) // only a context makes it fail
+	n.relays.slots <- struct{}{}
 	op := n.Engine.NewOp()
 	event := engine.Delegated(op)
+	n.relays.running.Store(event, nil)
 	go func() {
 		var err error
 		if v := n.known(dst.Segment); dst.Segment.Rank() == src.Segment.Rank() || v != nil && v.base != nil {
@@ -150,6 +140,7 @@ func (n *Node) startRelay(dst, src Addr, bytes int, signal *Signal) engine.Event
 			err = n.Put(Addr{}, nil, last)
 		}
 		op.Done(err)
+		n.relays.running.Delete(event)
 		<-n.relays.slots
 	}()
 	return event

@@ -64,6 +64,7 @@ func (n *Node) Init(e *engine.Engine, neighbours Neighbours) {
 	n.views = map[SegmentID]*View{}
 	n.learning = map[SegmentID]*lookup{}
 	n.resumed = map[int]*packetRun{}
+	n.relays.slots = make(chan struct{}, maxRelays)
 	n.byAddress.Store(new([]*View))
 	e.Serve(wire.Describe, n.serveDescribe)
 	e.Serve(wire.Revoke, n.serveRevoke)

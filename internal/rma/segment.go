@@ -6,12 +6,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"runtime"
 	"slices"
 
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/shm"
 	"github.com/gogex/gogex/internal/wire"
 )
 
@@ -104,12 +106,17 @@ func (n *Node) serveRevoke(c *engine.Call) {
 	}
 }
 
+// forgetRank drops the views of a dead rank's segments. Their memory stays mapped for as long as a transfer holds
+// one, since that transfer will report success and so must see the real data.
 func (n *Node) forgetRank(rank int, _ error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	for id := range n.views {
-		if id.Rank() == rank {
-			n.forget(id)
+	for id, v := range n.views {
+		if id.Rank() == rank && v.memory == nil {
+			n.remove(v)
+			if v.region != nil {
+				runtime.AddCleanup(v, (*shm.Region).Close, v.region)
+			}
 		}
 	}
 }

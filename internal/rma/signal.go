@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/simd"
 )
 
@@ -63,7 +62,7 @@ func (n *Node) waitUntil(ctx context.Context, a Addr, r Range) (value uint64, er
 	if err != nil {
 		return 0, err
 	}
-	w := n.Engine.MemoryWaiter(ctx, bell.Word(v.id.Number(), a.Offset+int64(v.skew)))
+	w := n.Engine.MemoryWaiter(ctx, v.topics(a.Offset))
 	defer w.End()
 	for {
 		if !v.pin() {
@@ -80,6 +79,8 @@ func (n *Node) waitUntil(ctx context.Context, a Addr, r Range) (value uint64, er
 		if err != nil {
 			return value, err
 		}
-		err = w.Pause()
+		if err = n.Engine.Deserted(); err == nil {
+			err = w.Pause()
+		}
 	}
 }
