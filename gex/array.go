@@ -44,7 +44,7 @@ func Alloc[T any](ctx context.Context, t *Team, kind *mk.Kind, n int, _ ...Segme
 		failure = fmt.Errorf("%d elements of %d bytes: %w", n, sizeOf[T](), failure)
 	}
 	call := collective.Call{Kind: collective.Alloc, Elem: elem.Of[T]()}
-	err := t.state().Run(ctx, call, raw.Bytes(a.parts), raw.BytesOf(&part))
+	err := t.state().Run(ctx, &call, raw.Bytes(a.parts), raw.BytesOf(&part))
 	for member := 0; err == nil && member < len(a.parts); member++ {
 		if a.parts[member].segment == 0 {
 			err = t.shareFailure(ctx, collective.Alloc, member, failure)
@@ -71,7 +71,7 @@ func (t *Team) shareFailure(ctx context.Context, kind collective.Kind, member in
 		report.code, report.length = code, uint64(copy(report.text[:], text))
 	}
 	call := collective.Call{Kind: collective.Broadcast, Root: member, Count: len(raw.BytesOf(report)), Elem: elem.Of[byte]()}
-	if err := t.state().Run(ctx, call, raw.BytesOf(report), nil); err != nil {
+	if err := t.state().Run(ctx, &call, raw.BytesOf(report), nil); err != nil {
 		return err
 	}
 	if t.Rank() != member {

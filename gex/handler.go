@@ -76,7 +76,7 @@ func (t *Team) Register(ctx context.Context, name string, fn func(h *Handler, m 
 func (h *Handler) introduce(ctx context.Context, own *handlerCard, failure error) error {
 	state, cards := h.team.state(), make([]handlerCard, h.members.Size())
 	call := collective.Call{Kind: collective.Register}
-	if err := state.Run(ctx, call, raw.Bytes(cards), raw.BytesOf(own)); err != nil {
+	if err := state.Run(ctx, &call, raw.Bytes(cards), raw.BytesOf(own)); err != nil {
 		return err
 	}
 	for member, card := range cards {

@@ -12,6 +12,8 @@ import (
 // on a team, is a rank in that team.
 type Team collective.Team
 
+var barrier = collective.Call{Kind: collective.Barrier}
+
 var errNilTeam = errors.New("gex: the team is nil")
 
 func (t *Team) state() *collective.Team { return (*collective.Team)(t) }
@@ -39,7 +41,7 @@ func (t *Team) Barrier(ctx context.Context) error {
 	if t == nil {
 		return errNilTeam
 	}
-	return t.state().Run(ctx, collective.Call{Kind: collective.Barrier}, nil, nil)
+	return t.state().Run(ctx, &barrier, nil, nil)
 }
 
 // BarrierNB starts a Barrier.
@@ -47,7 +49,7 @@ func (t *Team) BarrierNB() Event {
 	if t == nil {
 		return Event(engine.Failed(errNilTeam))
 	}
-	return Event(t.state().Start(collective.Call{Kind: collective.Barrier}, nil, nil))
+	return Event(t.state().Start(barrier, nil, nil))
 }
 
 // Close is collective. The team's later collectives give ErrClosed. Arrays and handlers made on it last until they

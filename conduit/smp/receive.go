@@ -18,7 +18,9 @@ type receiver struct {
 	replies *sender  // this rank's reply lane to the peer
 	box     *mailbox // the peer's
 
-	streaming bool // the last poll found a record
+	opposite     *sender // this rank's other lane to the peer
+	oppositeNext uint64
+	streaming    bool // the last poll found a record
 
 	parts  *messageBuffer // of a message that spans records
 	filled int
@@ -52,11 +54,12 @@ func (c *Conduit) adopt() {
 			bit := 64*i + bits.TrailingZeros64(fresh)
 			slot, lane := bit/2, conduit.Lane(bit%2)
 			c.receivers = append(c.receivers, &receiver{
-				reader:  reader{ring: c.layout.ring(slot, c.slot, lane)},
-				peer:    c.host.JobRank(slot),
-				lane:    lane,
-				replies: &c.senders[slot][conduit.Reply],
-				box:     c.layout.mailbox(slot),
+				reader:   reader{ring: c.layout.ring(slot, c.slot, lane)},
+				peer:     c.host.JobRank(slot),
+				lane:     lane,
+				replies:  &c.senders[slot][conduit.Reply],
+				opposite: &c.senders[slot][lane^1],
+				box:      c.layout.mailbox(slot),
 			})
 		}
 	}
@@ -67,6 +70,11 @@ func (r *receiver) drain(sink conduit.Sink) (worked bool) {
 	if !r.streaming {
 		// Looking for a second record is likely to miss the cache, and someone may be waiting for just the first.
 		limit, r.streaming = 1, true
+		// If the last message led to one the other way, so will this. Fetching the line for it overlaps the handler.
+		if next := r.opposite.next.Load(); next != r.oppositeNext {
+			r.oppositeNext = next
+			raw.PrefetchForWrite(next)
+		}
 	}
 	for range limit {
 		word, ok := r.peek()

@@ -15,6 +15,7 @@ type sender struct {
 	writer
 	box   *mailbox // the receiver's; nil before first contact
 	fence atomic.Uint32
+	next  atomic.Uint64 // the address of the next record, as a hint for Poll
 
 	// A message that is too long for a record, or a reply that finds the ring full, waits in spill. While
 	// backlogged is set the sender belongs to Poll; storing it publishes the sender to its next user.
@@ -52,6 +53,7 @@ func (c *Conduit) Send(peer int, lane conduit.Lane, head []uint64, payload []byt
 				copy(raw.At(unsafe.Add(p, 8*len(head)), len(payload)), payload)
 			}
 			s.commit(length, 0)
+			raw.StoreRelease(&s.next, uint64(uintptr(s.at(s.tail))))
 			raw.Fence(&s.fence)
 			s.box.wake()
 			return true

@@ -13,19 +13,19 @@ import (
 	"github.com/gogex/gogex/internal/simd"
 )
 
-func broadcast(info *elem.Info, count, root int) collective.Call {
-	return collective.Call{Kind: collective.Broadcast, Elem: info, Count: count, Root: root}
+func broadcast(info *elem.Info, count, root int) *collective.Call {
+	return &collective.Call{Kind: collective.Broadcast, Elem: info, Count: count, Root: root}
 }
 
-func allGather(info *elem.Info, count int) collective.Call {
-	return collective.Call{Kind: collective.AllGather, Elem: info, Count: count}
+func allGather(info *elem.Info, count int) *collective.Call {
+	return &collective.Call{Kind: collective.AllGather, Elem: info, Count: count}
 }
 
-func reduction(kind collective.Kind, info *elem.Info, count int, op gex.Op, root int) collective.Call {
-	return collective.Call{Kind: kind, Elem: info, Count: count, Op: simd.Op(op), Root: root}
+func reduction(kind collective.Kind, info *elem.Info, count int, op gex.Op, root int) *collective.Call {
+	return &collective.Call{Kind: kind, Elem: info, Count: count, Op: simd.Op(op), Root: root}
 }
 
-func run(ctx context.Context, t *gex.Team, call collective.Call, dst, src []byte) error {
+func run(ctx context.Context, t *gex.Team, call *collective.Call, dst, src []byte) error {
 	dst, err := check(t, call, dst, src)
 	if err != nil {
 		return fmt.Errorf("gex: %v: %w", call.Kind, err)
@@ -33,16 +33,16 @@ func run(ctx context.Context, t *gex.Team, call collective.Call, dst, src []byte
 	return (*collective.Team)(t).Run(ctx, call, dst, src)
 }
 
-func start(t *gex.Team, call collective.Call, dst, src []byte) gex.Event {
+func start(t *gex.Team, call *collective.Call, dst, src []byte) gex.Event {
 	dst, err := check(t, call, dst, src)
 	if err != nil {
 		return gex.Event(engine.Failed(fmt.Errorf("gex: %v: %w", call.Kind, err)))
 	}
-	return gex.Event((*collective.Team)(t).Start(call, dst, src))
+	return gex.Event((*collective.Team)(t).Start(*call, dst, src))
 }
 
 // check returns why the arguments are bad, or else dst, which is nil on a member that does not need it.
-func check(t *gex.Team, call collective.Call, dst, src []byte) ([]byte, error) {
+func check(t *gex.Team, call *collective.Call, dst, src []byte) ([]byte, error) {
 	switch {
 	case t == nil:
 		return nil, errors.New("the team is nil")

@@ -53,6 +53,7 @@ type board struct {
 	desks     []desk
 	stages    unsafe.Pointer
 	stageSize int
+	crowded   bool
 
 	step    uint64 // the latest published
 	synced  uint64 // the latest at which this member saw everyone's entry
@@ -61,6 +62,7 @@ type board struct {
 	next    int // the first member whose entry the current wait has not checked
 	last    int // and the end of those that it needs
 	fence   atomic.Uint32
+	yields  uint
 
 	quickTurn  int    // which quick slot the latest quick step used
 	quickStamp uint64 // of the current wait; zero unless the step is quick
@@ -97,6 +99,7 @@ func newBoard(t *Team, memory unsafe.Pointer) *board {
 		words:     make([]uint64, n),
 		stages:    unsafe.Add(memory, stagesOffset(n)),
 		stageSize: stageSize(n),
+		crowded:   t.job.engine.Crowding.RanksPerCPU > 1,
 		leaves:    make([]unsafe.Pointer, n),
 		outputs:   make([]unsafe.Pointer, n),
 	}
@@ -132,23 +135,8 @@ func (b *board) stagedStep() error {
 func (b *board) takeStep(from int) error {
 	t := b.team
 	t.job.engine.Race.Release(t.key, b.step+1)
-	stamp := b.publish()
+	stamp := b.publish(t.signature)
 	b.history, b.quickStamp = t.signature.extend(b.history), 0
-	return b.finishStep(from, stamp)
-}
-
-// publish begins a step, and returns its stamp.
-func (b *board) publish() (stamp uint64) {
-	b.step++
-	stamp = b.history<<16 | b.step&0xffff
-	own := b.entry(b.team.rank, b.step)
-	own.signature = b.team.signature
-	raw.StoreRelease(&own.stamp, stamp)
-	return stamp
-}
-
-func (b *board) finishStep(from int, stamp uint64) error {
-	t := b.team
 	if from == everyone || b.step-b.synced >= maxLead {
 		from, b.next, b.last = everyone, 0, len(b.desks)
 	} else {
@@ -166,10 +154,18 @@ func (b *board) finishStep(from int, stamp uint64) error {
 	// Sleepers are looked for only now, so that the fence does not delay the loads above. That is soon enough: the
 	// last member to publish at a step does not wait in it.
 	raw.Fence(&b.fence)
-	if b.header.sleepers.Load() != 0 {
-		b.wakeSleepers()
-	}
+	b.wakeSleepers(b.step)
 	return nil
+}
+
+// publish begins a step, and returns its stamp.
+func (b *board) publish(s signature) (stamp uint64) {
+	b.step++
+	stamp = b.history<<16 | b.step&0xffff
+	own := b.entry(b.team.rank, b.step)
+	own.signature.what, own.signature.elem, own.signature.count = s.what, s.elem, s.count
+	raw.StoreRelease(&own.stamp, stamp)
+	return stamp
 }
 
 func (b *board) published(member int, step uint64) bool {
@@ -204,7 +200,7 @@ func (b *board) await(from int, stamp uint64) error {
 		var err error
 		if b.quickStamp == 0 {
 			err = b.check(stamp)
-		} else if b.checkQuick(); w.Parking() || failure != nil {
+		} else if b.checkQuick(0); w.Parking() || failure != nil {
 			err = b.auditQuick(stamp)
 		}
 		if err != nil || b.next == b.last {
@@ -237,19 +233,22 @@ func (b *board) late() (members []int) {
 	return members
 }
 
-// wakeSleepers rings each parked member whose wish this step fulfils.
-func (b *board) wakeSleepers() {
-	complete := b.synced == b.step
-	if !complete {
-		b.next, b.last = 0, len(b.desks)
-		for b.next < b.last && b.published(b.next, b.step) {
-			b.next++
-		}
-		complete = b.next == b.last
+// wakeSleepers rings each parked member whose wish a step fulfils. The caller has fenced since it published there.
+// It may have gone on to another call since.
+func (b *board) wakeSleepers(step uint64) {
+	if b.header.sleepers.Load() != 0 {
+		b.ringWishers(step)
+	}
+}
+
+func (b *board) ringWishers(step uint64) {
+	complete := true
+	for member := 0; member < len(b.desks) && complete; member++ {
+		complete = b.published(member, step)
 	}
 	for member := range b.desks {
 		wish := b.desks[member].wish.Load()
-		if wish != 0 && uint32(wish>>32) == uint32(b.step) && (complete || int(uint32(wish))-2 == b.team.rank) {
+		if wish != 0 && uint32(wish>>32) == uint32(step) && (complete || int(uint32(wish))-2 == b.team.rank) {
 			b.team.job.bellOf(b.team.members.JobRank(member)).Ring(bell.Collective)
 		}
 	}

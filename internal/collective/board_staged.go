@@ -18,7 +18,7 @@ func (b *board) run(dst, src []byte) error {
 	call := &b.team.call
 	pattern := kinds[call.Kind].pattern
 	if pattern == meet {
-		return b.quickStep(0)
+		return b.runQuick(pattern, nil, nil)
 	}
 	bytes := len(src)
 	if pattern == spread {

@@ -87,11 +87,12 @@ func (c *Call) signature() signature {
 // extend returns the hash of a sequence of calls, given that of all but the last. Members that compare it find any
 // earlier disagreement, even in a call that neither of them checked.
 func (s signature) extend(history uint64) uint64 {
-	for _, word := range [...]uint64{s.what, s.elem, s.count} {
-		high, low := bits.Mul64(history^word^0xA0761D6478BD642F, 0x9E3779B97F4A7C15)
-		history = high ^ low
-	}
-	return history
+	return mix(s.what^0x9E3779B97F4A7C15, s.elem^0xC2B2AE3D27D4EB4F) ^ mix(s.count^0xD6E8FEB86659FD93, history^0xA24BAED4963EE407)
+}
+
+func mix(a, b uint64) uint64 {
+	high, low := bits.Mul64(a, b)
+	return high ^ low
 }
 
 func (s signature) describe(withHash bool) string {

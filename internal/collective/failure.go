@@ -181,7 +181,7 @@ func (t *Team) Meet(ctx context.Context, kind Kind, number int) error {
 	if t.closed.Load() != nil || t.reported.Load() {
 		return nil
 	}
-	return t.Run(ctx, Call{Kind: kind, Count: number}, nil, nil)
+	return t.run(ctx, Call{Kind: kind, Count: number}, nil, nil)
 }
 
 // Close is collective. It ends pending calls, and may be repeated.

@@ -17,6 +17,7 @@ const tile = 8 << 10
 // reducer combines the elements of the running call.
 type reducer struct {
 	element simd.Type
+	op      simd.Op
 	partial simd.Type // of partial results
 	size    int       // of an element
 	wide    int       // of a partial result
@@ -36,7 +37,13 @@ func partialType(t simd.Type) simd.Type {
 }
 
 func (r *reducer) set(t simd.Type, op simd.Op, members int) {
-	r.element, r.partial = t, partialType(t)
+	if t != r.element || op != r.op {
+		r.change(t, op, members)
+	}
+}
+
+func (r *reducer) change(t simd.Type, op simd.Op, members int) {
+	r.element, r.op, r.partial = t, op, partialType(t)
 	r.size, r.wide, r.kernel, r.divisor = t.Size(), r.partial.Size(), simd.Lookup(r.partial, op), 0
 	if op == simd.Avg {
 		r.divisor = members
@@ -60,6 +67,27 @@ func (r *reducer) fold(dst []byte, leaves []unsafe.Pointer, offset int) {
 			root = raw.Data(r.tiles)
 		}
 		r.finish(out, r.subtree(root, leaves, offset+done, n, 0), n)
+	}
+}
+
+// foldWords is fold for the first bytes of one word from each member. The result replaces the first word, and
+// leaves is scratch.
+func (r *reducer) foldWords(words []uint64, leaves []unsafe.Pointer, bytes int) {
+	n := bytes >> bits.TrailingZeros(uint(r.size))
+	if r.size != r.wide {
+		for i := range words {
+			leaves[i] = unsafe.Pointer(&words[i])
+		}
+		r.fold(raw.Bytes(words)[:bytes], leaves, 0)
+		return
+	}
+	for d := 1; d < len(words); d *= 2 {
+		for i := 0; i+d < len(words); i += 2 * d {
+			r.kernel(unsafe.Pointer(&words[i]), unsafe.Pointer(&words[i]), unsafe.Pointer(&words[i+d]), n)
+		}
+	}
+	if r.divisor > 1 {
+		simd.Divide(r.partial, unsafe.Pointer(&words[0]), n, r.divisor)
 	}
 }
 

@@ -82,7 +82,20 @@ func (t *Team) Rank() int { return t.rank }
 func (t *Team) Number() int { return int(t.made.Add(1)) }
 
 // Run does a collective whose arguments have been checked. Neither buffer escapes.
-func (t *Team) Run(ctx context.Context, call Call, dst, src []byte) error {
+func (t *Team) Run(ctx context.Context, call *Call, dst, src []byte) error {
+	if (call.Kind == Barrier || call.Kind == AllReduce && len(src) <= quickBytes) && t.claimQuick(ctx) {
+		return t.board.runAlone(ctx, call, dst, src)
+	}
+	return t.run(ctx, *call, dst, src)
+}
+
+// claimQuick takes the team if it has a board and nothing stands in the way of a call.
+func (t *Team) claimQuick(ctx context.Context) bool {
+	return t.board != nil && ctx.Err() == nil && t.broken.Load() == nil && t.closed.Load() == nil && !t.retired.Load() &&
+		t.calls.CompareAndSwap(0, 1)
+}
+
+func (t *Team) run(ctx context.Context, call Call, dst, src []byte) error {
 	out, outLoan := raw.Detach(dst)
 	in, inLoan := raw.Detach(src)
 	var err error
@@ -100,17 +113,32 @@ var errPanicked = errors.New("a collective panicked")
 
 func (t *Team) runHere(ctx context.Context, call Call, dst, src []byte) error {
 	returned := false
-	defer func() {
-		if !returned { // the program may recover, and must then get errors and not a hang
-			t.breakAll(errPanicked)
-		}
-		if t.calls.Add(-1) != 0 {
-			go t.work()
-		}
-	}()
+	defer t.leave(&returned)
 	err := t.execute(ctx, call, dst, src)
 	returned = true
 	return err
+}
+
+// leave ends a call that ran on its caller's goroutine. If that is panicking the program may recover, and must then
+// get errors and not a hang.
+func (t *Team) leave(returned *bool) {
+	if !*returned {
+		t.breakAll(errPanicked)
+	}
+	if t.endCall() {
+		go t.work()
+	}
+}
+
+// endCall gives up the team, and reports whether calls are queued. Its atomic is also the fence of a quick step.
+func (t *Team) endCall() (more bool) {
+	if t.board == nil {
+		return t.calls.Add(-1) != 0
+	}
+	step := t.board.step
+	more = t.calls.Add(-1) != 0
+	t.board.wakeSleepers(step)
+	return more
 }
 
 func (t *Team) runQueued(ctx context.Context, call Call, dst, src []byte) error {
@@ -152,7 +180,7 @@ func (t *Team) work() {
 		t.queue = t.queue[1:]
 		t.mu.Unlock()
 		err := t.execute(q.ctx, q.call, q.dst, q.src)
-		more = t.calls.Add(-1) != 0
+		more = t.endCall()
 		q.op.Done(err)
 	}
 }

@@ -78,6 +78,17 @@ func (p *pacer) pass(now, idle time.Duration) bool {
 	return true
 }
 
+// YieldUntimed yields without reading the clock, if it may, and reports whether it did. After a switch of process
+// every page touched is a TLB miss, and the clock's are a good share of a short wait's. count is the caller's own:
+// every few calls are refused, so that a Waiter times a yield and notices if they have become slow.
+func (e *Engine) YieldUntimed(count *uint) bool {
+	if *count++; *count%16 == 0 || e.pacer.SharedProcess || e.pacer.ban.Load() > int64(4*minBan) {
+		return false
+	}
+	bell.Yield()
+	return true
+}
+
 // processors tracks the spare P that the process has while any client is open.
 var processors struct {
 	sync.Mutex

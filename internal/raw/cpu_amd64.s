@@ -17,3 +17,9 @@ TEXT ·onStack(SB), NOSPLIT, $0-9
 TEXT ·Relax(SB), NOSPLIT, $0-0
 	PAUSE
 	RET
+
+// func PrefetchForWrite(p uint64)
+TEXT ·PrefetchForWrite(SB), NOSPLIT, $0-8
+	MOVQ p+0(FP), AX
+	BYTE $0x0f; BYTE $0x0d; BYTE $0x08 // PREFETCHW (AX), which the assembler lacks
+	RET

@@ -17,3 +17,9 @@ TEXT ·onStack(SB), NOSPLIT, $0-9
 TEXT ·Relax(SB), NOSPLIT, $0-0
 	YIELD
 	RET
+
+// func PrefetchForWrite(p uint64)
+TEXT ·PrefetchForWrite(SB), NOSPLIT, $0-8
+	MOVD p+0(FP), R0
+	PRFM (R0), PSTL1KEEP
+	RET

@@ -9,5 +9,8 @@ import "unsafe"
 //go:noescape
 func onStack(p unsafe.Pointer) bool
 
+// PrefetchForWrite starts to take p's cache line from other cores. p need not be valid.
+func PrefetchForWrite(p uint64)
+
 // Relax tells the core that the caller is spinning.
 func Relax()

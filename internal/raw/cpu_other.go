@@ -7,5 +7,8 @@ import "unsafe"
 // onStack cannot tell here, and a copy is always safe.
 func onStack(unsafe.Pointer) bool { return true }
 
+// PrefetchForWrite is only a hint.
+func PrefetchForWrite(uint64) {}
+
 // Relax tells the core that the caller is spinning.
 func Relax() {}

@@ -9,11 +9,9 @@ import (
 // Hide returns s in a form that escape analysis cannot follow, so that passing it to an interface method does not
 // move the caller's buffer to the heap. The result must not be stored in the heap or outlive the call.
 func Hide[T any](s []T) []T {
-	// The copy goes through a type that the compiler takes to hold no pointer. Both ends are typed as slices, and
-	// no safe point lies between them, so the collector and a moving stack still see the pointer.
-	var hidden []T
-	*(*[3]uintptr)(unsafe.Pointer(&hidden)) = *(*[3]uintptr)(unsafe.Pointer(&s))
-	return hidden
+	// The address passes through an integer. No call lies between the two ends, so the stack cannot move there.
+	address := uintptr(unsafe.Pointer(unsafe.SliceData(s)))
+	return unsafe.Slice(*(**T)(unsafe.Pointer(&address)), len(s))
 }
 
 // A Loan stands in for a buffer that lies on a goroutine's stack, which may move and which no other goroutine

@@ -38,7 +38,7 @@ var rows = []row{
 		gasnet: &gasnetLarge, floor: floorCopy, target: target{1.05, floorSide}},
 	{name: "barrier", title: "Barrier", bench: "barrier", iterations: 200_000, warmups: 100,
 		gasnet: &gasnetBarrier, floor: floorBarrier, target: target{0.9, gasnetSide}},
-	{name: "barrier-16", title: "Barrier, 16 ranks on 2 CPUs", bench: "barrier", ranks: 16, iterations: 2000, warmups: 20,
+	{name: "barrier-16", title: "Barrier, 16 ranks on 2 CPUs", bench: "barrier", ranks: 16, iterations: 2000, warmups: 6000, // GASNet times three other loops first
 		gasnet: &gasnetBarrier, target: target{1, gasnetSide}},
 	{name: "allreduce", title: "Allreduce, 8 bytes", bench: "allreduce", bytes: 8, slices: true,
 		iterations: 200_000, warmups: 10_000, target: target{0.7, mpiSide}},
