@@ -7,11 +7,13 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/machine"
 )
 
 // Crowding says how ranks compete for CPUs.
 type Crowding struct {
 	RanksPerCPU   int  // on this host, rounded up
+	Seat          int  // this rank's place among those on its host
 	SharedProcess bool // the ranks also compete for this process's Ps
 }
 
@@ -24,6 +26,8 @@ const (
 	slowYield = 500 * time.Microsecond
 	// yieldPerRank is what each rank that shares the CPU adds to a yield.
 	yieldPerRank = 10 * time.Microsecond
+	// reseatEvery is how many untimed yields pass between returns to the rank's own CPU.
+	reseatEvery = 64
 	// A slow yield bans yielding for a time that doubles between these, and that quick yields wear down.
 	minBan, maxBan = 250 * time.Microsecond, 256 * time.Millisecond
 )
@@ -84,6 +88,11 @@ func (p *pacer) pass(now, idle time.Duration) bool {
 func (e *Engine) YieldUntimed(count *uint) bool {
 	if *count++; *count%16 == 0 || e.pacer.SharedProcess || e.pacer.ban.Load() > int64(4*minBan) {
 		return false
+	}
+	if *count%reseatEvery == reseatEvery-1 {
+		// Ranks that only yield to one another run at the pace of the fullest CPU, and the kernel, which sees every
+		// CPU equally busy, is slow to even them out.
+		machine.MoveThread(e.pacer.Seat)
 	}
 	bell.Yield()
 	return true

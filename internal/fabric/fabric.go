@@ -107,7 +107,7 @@ func (f *Fabric) connect(ctx context.Context, r boot.Rendezvous, values settings
 		Bell:        f.bell(id.Rank),
 		Race:        race.NewDomain(id.SharedProcess, binary.LittleEndian.Uint64(job[:])),
 		PeerTimeout: values.PeerTimeout,
-		Crowding:    engine.Crowding{RanksPerCPU: ranksPerCPU(own, cards), SharedProcess: id.SharedProcess},
+		Crowding:    engine.Crowding{RanksPerCPU: ranksPerCPU(own, cards), Seat: id.LocalRank, SharedProcess: id.SharedProcess},
 	}
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -86,4 +87,15 @@ func killEach(match func(process) bool) (killed []int) {
 		}
 	}
 	return killed
+}
+
+// slackenTimers makes the timers of processes that this thread starts coarser, in step with how many share a CPU.
+// Each Go process has a thread that wakes every 20 µs while it is busy, and with 32 to a CPU those wake-ups take
+// half of a job's start.
+func slackenTimers(ranksPerCPU int) {
+	const kernelDefault, most = 50 * time.Microsecond, 2 * time.Millisecond
+	if ranksPerCPU > 2 {
+		slack := min(2*kernelDefault*time.Duration(ranksPerCPU), most)
+		_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(slack), 0, 0, 0) // only speed depends on it
+	}
 }

@@ -3,6 +3,7 @@ package launch
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"strconv"
 	"syscall"
 
@@ -94,6 +95,7 @@ func newStarter(s spec, warn func(string)) (*starter, error) {
 	}
 	st.files[0] = uintptr(null)
 	go growFileTable(null, int(need))
+	slackenTimers(s.Count / runtime.NumCPU())
 	if s.CPUs == 0 {
 		return st, nil
 	}
