@@ -21,6 +21,8 @@ type Sink interface {
 	// Deliver handles a message, which is 8-byte aligned and valid until it returns. It returns false for a
 	// request that it could not finish for want of room to reply; the conduit then delivers that request again.
 	Deliver(peer int, lane Lane, message []byte) bool
+	// Fail reports that a peer cannot be reached.
+	Fail(peer int, cause error)
 }
 
 // Conduit moves messages. Peers are named by their ranks in the job.
@@ -36,6 +38,9 @@ type Conduit interface {
 	// overlap.
 	Poll(sink Sink) bool
 
+	// Drop gives up on a peer that has failed.
+	Drop(peer int)
+
 	// Arm makes the next Sleep end at anything that gives Poll work or frees room in a lane. One goroutine calls
 	// Arm, then Poll, then Sleep if Poll found nothing, then Disarm.
 	Arm()
@@ -46,6 +51,6 @@ type Conduit interface {
 	// Wake ends the Sleep that follows the latest Arm.
 	Wake()
 
-	// Close frees everything. No Poll or Sleep is running; a racing Send does no harm.
+	// Close frees everything. No other call is running, or will.
 	Close() error
 }

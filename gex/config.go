@@ -7,7 +7,7 @@ import "time"
 type Config struct {
 	_ struct{} // fields will be added
 
-	// Conduit (GEX_CONDUIT) is "auto" or "smp".
+	// Conduit (GEX_CONDUIT) is "auto", "smp" or "udp".
 	Conduit string
 	// PeerTimeout (GEX_PEER_TIMEOUT) is how long a peer may leave a request unanswered before it counts as dead.
 	PeerTimeout time.Duration
@@ -19,4 +19,15 @@ type Config struct {
 	// RMAOverMessages (GEX_RMA_OVER_MESSAGES) is for tests. No rank maps another's segments, so that all travels as
 	// it does between hosts.
 	RMAOverMessages bool
+
+	// UDPEncrypt (GEX_UDP_ENCRYPT) seals every datagram with AES-GCM.
+	UDPEncrypt bool
+	// UDPInterface (GEX_UDP_INTERFACE) lists the interfaces, addresses or subnets to use, separated by commas.
+	UDPInterface string
+	// UDPPorts (GEX_UDP_PORTS) is a port or a range of them to bind, such as "50000-50063".
+	UDPPorts string
+	// UDPBuffer (GEX_UDP_BUFFER) is the bytes to ask for as each socket's buffer.
+	UDPBuffer int
+	// UDPNoOffload (GEX_UDP_NO_OFFLOAD) leaves GSO and GRO unused.
+	UDPNoOffload bool
 }

@@ -8,6 +8,7 @@ package smp
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -30,9 +31,12 @@ type Config struct {
 
 // Conduit is one rank's end. It implements conduit.Conduit once Attach has succeeded.
 type Conduit struct {
-	config   Config
-	server   *server
-	attached chan struct{} // closed when Attach ends
+	config     Config
+	server     *server
+	settle     sync.Once
+	attached   chan struct{} // closed when the first Attach ends; publishes the next two
+	shared     *shm.Region   // what to hand to the others
+	sharedRing int
 
 	region *shm.Region
 	layout layout
@@ -63,9 +67,15 @@ func Listen(config Config) (*Conduit, error) {
 }
 
 // Attach makes or maps the memory of the given ranks, this one among them, with commons more bytes for the
-// layers above. It is called once.
+// layers above. After a failure it may be called again, for this rank alone.
 func (c *Conduit) Attach(host *group.Group, commons int) (err error) {
-	defer close(c.attached)
+	defer c.settle.Do(func() {
+		if c.shared = c.region; c.slot != 0 {
+			c.shared = nil
+		}
+		c.sharedRing = c.layout.ringSize
+		close(c.attached)
+	})
 	c.host = host
 	c.slot, _ = host.RankOf(c.config.Rank)
 	c.layout = layout{ranks: host.Size(), ringSize: c.config.RingSize}
@@ -103,10 +113,10 @@ func (c *Conduit) offer(peer int, key uint32, share func(fd int)) (info uint64) 
 	if key != regionKey {
 		return c.config.Offer(peer, key, share)
 	}
-	if <-c.attached; c.region != nil {
-		share(c.region.FD())
+	if <-c.attached; c.shared != nil {
+		share(c.shared.FD())
 	}
-	return uint64(c.layout.ringSize)
+	return uint64(c.sharedRing)
 }
 
 // Fetch asks a neighbour's Offer about key, which is not 0. It needs no polling on either side. The descriptor, or
@@ -122,6 +132,9 @@ func (c *Conduit) Commons() unsafe.Pointer {
 
 // Piece returns the payload that fits one record, unless the rings are tiny.
 func (c *Conduit) Piece() int { return min(max(c.layout.ringSize/4, 4<<10), wire.MaxPayload) }
+
+// Drop has nothing to do: a ring needs no upkeep.
+func (c *Conduit) Drop(int) {}
 
 // Arm asks neighbours to wake this rank.
 func (c *Conduit) Arm() { c.box.asleep.Store(1) }
@@ -140,11 +153,7 @@ func (c *Conduit) Wake() {
 
 // Close closes the socket and gives up the shared memory.
 func (c *Conduit) Close() error {
-	select {
-	case <-c.attached:
-	default:
-		close(c.attached)
-	}
+	c.settle.Do(func() { close(c.attached) })
 	err := c.server.close()
 	if c.region != nil {
 		c.region.Close()

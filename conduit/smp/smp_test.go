@@ -44,6 +44,8 @@ func (in *inbox) Deliver(_ int, lane conduit.Lane, message []byte) bool {
 	return true
 }
 
+func (*inbox) Fail(int, error) {}
+
 // Each message is full of words that would pass for records on the next lap, which a reader must never believe.
 func TestRingsDeliverOnceAndInOrder(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {

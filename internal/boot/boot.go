@@ -33,8 +33,10 @@ type Rendezvous interface {
 	// Fence returns once every rank has called it. It gives a *errs.PeerError if one never will.
 	// A Fence that its context cancels midway still counts for the other ranks.
 	Fence(ctx context.Context) error
-	// Get returns what rank put before an earlier Fence.
+	// Get returns what rank put before an earlier Fence, and since the last Forget.
 	Get(ctx context.Context, rank int, key string) ([]byte, error)
+	// Forget frees the values that fences have brought.
+	Forget()
 	// Watch calls lost, on any goroutine, once for each rank that dies or leaves with a cause, earlier ones too.
 	Watch(lost func(rank int, cause error))
 	// Part returns once every rank has called it, has left, or has been excused by any rank.

@@ -216,6 +216,12 @@ func (r *member) Get(_ context.Context, rank int, key string) ([]byte, error) {
 	return bytes.Clone(value), nil
 }
 
+func (r *member) Forget() {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.values = map[valueKey][]byte{}
+}
+
 func (r *member) Watch(lost func(rank int, cause error)) {
 	r.mu.Lock()
 	defer r.mu.Unlock()

@@ -7,11 +7,12 @@ import (
 
 	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/rma"
 )
 
-// A board is memory that all of a team's members map. Collectives on it go in steps. At each, every member
+// A board is memory that some or all of a team's members map. Collectives on it go in steps. At each, every member
 // publishes an entry at its own desk, and waits for the entries that it needs.
 //
 //	| boardHeader | each member's quick slots | a desk for each member | two stages for each member |
@@ -48,6 +49,10 @@ const (
 
 type board struct {
 	team      *Team
+	members   *group.Group // from ranks on the board to ranks in the team
+	rank      int
+	root      int    // of the running phase
+	key       uint64 // for the race detector
 	header    *boardHeader
 	quick     [][2]quickSlot
 	desks     []desk
@@ -86,13 +91,16 @@ func stagesOffset(members int) int {
 	return raw.RoundUp(desksOffset(members)+members*int(unsafe.Sizeof(desk{})), 4096)
 }
 
-// BoardSize returns the bytes of a board, a whole number of pages. Stages are touched only by long messages.
-func BoardSize(members int) int { return stagesOffset(members) + 2*members*stageSize(members) }
+// boardSize returns the bytes of a board, a whole number of pages. Stages are touched only by long messages.
+func boardSize(members int) int { return stagesOffset(members) + 2*members*stageSize(members) }
 
-func newBoard(t *Team, memory unsafe.Pointer) *board {
-	n := t.members.Size()
+// newBoard returns the board of some of a team's members, this one among them.
+func newBoard(t *Team, members *group.Group, memory unsafe.Pointer) *board {
+	n := members.Size()
+	rank, _ := members.RankOf(t.rank)
 	return &board{
-		team:      t,
+		team: t, members: members, rank: rank,
+		key:       t.key ^ uint64(n)<<40 ^ uint64(members.JobRank(0))<<16,
 		header:    (*boardHeader)(memory),
 		quick:     unsafe.Slice((*[2]quickSlot)(unsafe.Add(memory, unsafe.Sizeof(boardHeader{}))), n),
 		desks:     unsafe.Slice((*desk)(unsafe.Add(memory, desksOffset(n))), n),
@@ -105,12 +113,14 @@ func newBoard(t *Team, memory unsafe.Pointer) *board {
 	}
 }
 
+func (b *board) jobRank(member int) int { return b.team.members.JobRank(b.members.JobRank(member)) }
+
 func (b *board) entry(member int, step uint64) *entry {
 	return &b.desks[member].entries[step%(2*maxLead)]
 }
 
 // outbox returns the data of the entry that this member publishes next.
-func (b *board) outbox() []byte { return b.entry(b.team.rank, b.step+1).data[:] }
+func (b *board) outbox() []byte { return b.entry(b.rank, b.step+1).data[:] }
 
 // inbox returns the data of a member's latest entry.
 func (b *board) inbox(member int) []byte { return b.entry(member, b.step).data[:] }
@@ -120,7 +130,7 @@ func (b *board) stage(member, turn int) []byte {
 }
 
 // outStage returns the stage that this member's next stagedStep publishes.
-func (b *board) outStage() []byte { return b.stage(b.team.rank, b.turn) }
+func (b *board) outStage() []byte { return b.stage(b.rank, b.turn) }
 
 // inStage returns the stage that a member's latest stagedStep published.
 func (b *board) inStage(member int) []byte { return b.stage(member, b.turn^1) }
@@ -134,7 +144,7 @@ func (b *board) stagedStep() error {
 // takeStep publishes this member's entry, and waits for that of from.
 func (b *board) takeStep(from int) error {
 	t := b.team
-	t.job.engine.Race.Release(t.key, b.step+1)
+	t.job.engine.Race.Release(b.key, b.step+1)
 	stamp := b.publish(t.signature)
 	b.history, b.quickStamp = t.signature.extend(b.history), 0
 	if from == everyone || b.step-b.synced >= maxLead {
@@ -146,7 +156,7 @@ func (b *board) takeStep(from int) error {
 		if err := b.await(from, stamp); err != nil {
 			return err
 		}
-		t.job.engine.Race.Acquire(t.key, b.step)
+		t.job.engine.Race.Acquire(b.key, b.step)
 	}
 	if from == everyone {
 		b.synced = b.step
@@ -162,7 +172,7 @@ func (b *board) takeStep(from int) error {
 func (b *board) publish(s signature) (stamp uint64) {
 	b.step++
 	stamp = b.history<<16 | b.step&0xffff
-	own := b.entry(b.team.rank, b.step)
+	own := b.entry(b.rank, b.step)
 	own.signature.what, own.signature.elem, own.signature.count = s.what, s.elem, s.count
 	raw.StoreRelease(&own.stamp, stamp)
 	return stamp
@@ -175,7 +185,7 @@ func (b *board) published(member int, step uint64) bool {
 // check moves b.next past the entries that have come and agree with this member's.
 func (b *board) check(stamp uint64) error {
 	for ; b.next < b.last; b.next++ {
-		if b.next == b.team.rank {
+		if b.next == b.rank {
 			continue
 		}
 		e := b.entry(b.next, b.step)
@@ -212,13 +222,13 @@ func (b *board) await(from int, stamp uint64) error {
 		}
 		if failure = t.pause(&w, b.late); w.Parking() && !wished {
 			wished = true
-			b.desks[t.rank].wish.Store(b.step<<32 | uint64(from+2))
+			b.desks[b.rank].wish.Store(b.step<<32 | uint64(from+2))
 			b.header.sleepers.Add(1)
 		}
 	}
 	if wished {
 		b.header.sleepers.Add(-1)
-		b.desks[t.rank].wish.Store(0)
+		b.desks[b.rank].wish.Store(0)
 	}
 	w.End()
 	return failure
@@ -227,7 +237,7 @@ func (b *board) await(from int, stamp uint64) error {
 func (b *board) late() (members []int) {
 	for member := b.next; member < b.last; member++ {
 		if !b.published(member, b.step) {
-			members = append(members, member)
+			members = append(members, b.members.JobRank(member))
 		}
 	}
 	return members
@@ -248,8 +258,8 @@ func (b *board) ringWishers(step uint64) {
 	}
 	for member := range b.desks {
 		wish := b.desks[member].wish.Load()
-		if wish != 0 && uint32(wish>>32) == uint32(step) && (complete || int(uint32(wish))-2 == b.team.rank) {
-			b.team.job.bellOf(b.team.members.JobRank(member)).Ring(bell.Collective)
+		if wish != 0 && uint32(wish>>32) == uint32(step) && (complete || int(uint32(wish))-2 == b.rank) {
+			b.team.job.bellOf(b.jobRank(member)).Ring(bell.Collective)
 		}
 	}
 }
@@ -257,7 +267,10 @@ func (b *board) ringWishers(step uint64) {
 // disagreement finds the first call in which another member differs from this one. It lies after the last step at
 // which all agreed, and neither desk can have gone round since then.
 func (b *board) disagreement(other int) error {
-	me := b.team.rank
+	if b.team.link != nil {
+		return b.team.link.dispute(b.members.JobRank(other)) // this board has not seen all the calls
+	}
+	me := b.rank
 	for step := b.synced + 1; step <= b.step; step++ {
 		if mine, theirs := b.entry(me, step).signature, b.entry(other, step).signature; mine != theirs {
 			return mismatch(0, me, mine, other, theirs)

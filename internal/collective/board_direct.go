@@ -49,7 +49,7 @@ func (b *board) runDirect(pattern pattern, dst, src []byte) (done bool, err erro
 
 // shares returns which of a member's buffers the others touch.
 func (b *board) shares(pattern pattern, member int) (dst, src bool) {
-	isRoot := member == b.team.call.Root
+	isRoot := member == b.root
 	return pattern == combineEverywhere || isRoot && pattern != collect, pattern != spread
 }
 
@@ -99,14 +99,14 @@ func (b *board) touchOthers(pattern pattern, dst, src []byte) error {
 	}
 	err := b.reach(pattern, bytes)
 	if err == nil {
-		touching := &b.desks[b.team.rank].touching
+		touching := &b.desks[b.rank].touching
 		touching.Store(1)
 		switch pattern {
 		case spread:
-			b.pull(dst, b.outputs[b.team.call.Root])
+			b.pull(dst, b.outputs[b.root])
 		case collect:
 			for i := range b.desks {
-				member := (b.team.rank + i) % len(b.desks)
+				member := (b.rank + i) % len(b.desks)
 				b.pull(dst[member*bytes:][:bytes], b.leaves[member])
 			}
 		default:
@@ -134,11 +134,11 @@ func (b *board) pull(dst []byte, from unsafe.Pointer) {
 // reduceShare reduces this member's block of everyone's source into every destination. Nobody else touches that
 // block, so a destination may be its source.
 func (b *board) reduceShare(dst []byte, bytes int) {
-	first := b.team.rank
+	first := b.rank
 	if len(dst) == 0 {
-		first = b.team.call.Root
+		first = b.root
 	}
-	from, to := block(bytes, b.team.rank, len(b.desks))
+	from, to := block(bytes, b.rank, len(b.desks))
 	for ; from < to && !b.halted(); from += reducePiece {
 		result := raw.At(unsafe.Add(b.outputs[first], from), min(reducePiece, to-from))
 		b.team.reducer.fold(result, b.leaves, from)
@@ -166,7 +166,7 @@ func (b *board) halt() {
 	b.header.halted.Store(1)
 	e := b.team.job.engine
 	for member := range b.desks {
-		rank := b.team.members.JobRank(member)
+		rank := b.jobRank(member)
 		for waited := time.Duration(0); b.desks[member].touching.Load() != 0 && e.Err(rank) == nil; waited += time.Millisecond {
 			if waited > e.PeerTimeout {
 				e.Fail(rank, errors.New("it stopped in the middle of a collective for GEX_PEER_TIMEOUT"))

@@ -98,12 +98,12 @@ func (b *board) reduceWords(dst []byte) {
 func (b *board) publishQuick(s signature, word uint64) (stamp uint64) {
 	t := b.team
 	history, turn := s.extend(b.history), b.quickTurn^1
-	t.job.engine.Race.Release(t.key, b.step+1)
+	t.job.engine.Race.Release(b.key, b.step+1)
 	stamp = b.publish(s) // first, so that whoever sees the slot counts this member as present
-	slot := &b.quick[t.rank][turn&1]
+	slot := &b.quick[b.rank][turn&1]
 	slot.word = word
 	raw.StoreRelease(&slot.stamp, history|1)
-	b.history, b.quickTurn, b.quickStamp, b.words[t.rank] = history, turn, history|1, word
+	b.history, b.quickTurn, b.quickStamp, b.words[b.rank] = history, turn, history|1, word
 	b.next, b.last = 0, len(b.quick)
 	return stamp
 }
@@ -120,7 +120,7 @@ func (b *board) spinQuick() bool {
 		}
 	}
 	b.synced = b.step
-	b.team.job.engine.Race.Acquire(b.team.key, b.step)
+	b.team.job.engine.Race.Acquire(b.key, b.step)
 	return true
 }
 
@@ -129,13 +129,13 @@ func (b *board) awaitQuick(stamp uint64) error {
 		return err
 	}
 	b.synced = b.step
-	b.team.job.engine.Race.Acquire(b.team.key, b.step)
+	b.team.job.engine.Race.Acquire(b.key, b.step)
 	return nil
 }
 
 // checkQuick moves b.next past the slots that come within some further looks, and reports whether all have.
 func (b *board) checkQuick(spins int) bool {
-	quick, me, turn, want := b.quick, b.team.rank, b.quickTurn&1, b.quickStamp
+	quick, me, turn, want := b.quick, b.rank, b.quickTurn&1, b.quickStamp
 	for member := b.next; member < len(quick); member++ {
 		if member == me {
 			continue

@@ -14,9 +14,8 @@ const (
 )
 
 // run picks the algorithm. The choice depends only on what members agree on.
-func (b *board) run(dst, src []byte) error {
-	call := &b.team.call
-	pattern := kinds[call.Kind].pattern
+func (b *board) run(pattern pattern, root int, dst, src []byte) error {
+	b.root = root
 	if pattern == meet {
 		return b.runQuick(pattern, nil, nil)
 	}
@@ -37,7 +36,7 @@ func (b *board) run(dst, src []byte) error {
 	}
 	switch {
 	case pattern == spread:
-		return b.broadcastStaged(dst, call.Root)
+		return b.broadcastStaged(dst, b.root)
 	case pattern == collect:
 		return b.allGatherStaged(dst, src)
 	case bytes <= b.stageSize && bytes*len(b.desks) <= oneShotBytes:
@@ -50,16 +49,16 @@ func (b *board) run(dst, src []byte) error {
 // its own entry back: on some processors a reader takes the cache line away, so that would be a miss.
 func (b *board) runInline(pattern pattern, dst, src []byte) error {
 	t := b.team
-	isRoot := t.rank == t.call.Root
+	isRoot := b.rank == b.root
 	switch {
 	case pattern == spread && isRoot:
 		copy(b.outbox(), dst)
 		return b.takeStep(nobody)
 	case pattern == spread:
-		if err := b.takeStep(t.call.Root); err != nil {
+		if err := b.takeStep(b.root); err != nil {
 			return err
 		}
-		copy(dst, b.inbox(t.call.Root))
+		copy(dst, b.inbox(b.root))
 		return nil
 	}
 	copy(b.outbox(), src)
@@ -72,7 +71,7 @@ func (b *board) runInline(pattern pattern, dst, src []byte) error {
 	if pattern == collect {
 		for member := range b.desks {
 			from := src
-			if member != t.rank {
+			if member != b.rank {
 				from = b.inbox(member)
 			}
 			copy(dst[member*len(src):][:len(src)], from)
@@ -82,7 +81,7 @@ func (b *board) runInline(pattern pattern, dst, src []byte) error {
 	for member := range b.leaves {
 		b.leaves[member] = raw.Data(b.inbox(member))
 	}
-	b.leaves[t.rank] = raw.Data(src)
+	b.leaves[b.rank] = raw.Data(src)
 	t.reducer.fold(dst, b.leaves, 0)
 	return nil
 }
@@ -91,13 +90,13 @@ func (b *board) runInline(pattern pattern, dst, src []byte) error {
 func (b *board) broadcastStaged(buf []byte, root int) error {
 	for done := 0; done < len(buf); done += b.stageSize {
 		chunk := buf[done:min(done+b.stageSize, len(buf))]
-		if b.team.rank == root {
+		if b.rank == root {
 			rma.Move(b.outStage()[:len(chunk)], chunk)
 		}
 		if err := b.stagedStep(); err != nil {
 			return err
 		}
-		if b.team.rank != root {
+		if b.rank != root {
 			rma.Move(chunk, b.inStage(root)[:len(chunk)])
 		}
 	}
@@ -112,7 +111,7 @@ func (b *board) allGatherStaged(dst, src []byte) error {
 			return err
 		}
 		for i := range b.desks {
-			member := (b.team.rank + i) % len(b.desks) // so that members do not all read one stage at once
+			member := (b.rank + i) % len(b.desks) // so that members do not all read one stage at once
 			from := chunk
 			if i != 0 {
 				from = b.inStage(member)[:len(chunk)]
@@ -132,7 +131,7 @@ func (b *board) reduceOneShot(dst, src []byte) error {
 	for member := range b.leaves {
 		b.leaves[member] = raw.Data(b.inStage(member))
 	}
-	b.leaves[b.team.rank] = raw.Data(src)
+	b.leaves[b.rank] = raw.Data(src)
 	b.team.reducer.fold(dst, b.leaves, 0)
 	return nil
 }
@@ -141,7 +140,7 @@ func (b *board) reduceOneShot(dst, src []byte) error {
 // member's stage holds, in its own block, its share of the last chunk's result, and in every other block its part
 // of the next chunk. dst is empty on members that do not want the result.
 func (b *board) reduceTwoShot(dst, src []byte) error {
-	me, n := b.team.rank, len(b.desks)
+	me, n := b.rank, len(b.desks)
 	share := b.stageSize / n &^ (raw.CacheLine - 1)
 	// part returns a member's block of the chunk of buf at an offset, and the place for it in a stage.
 	part := func(buf []byte, offset, member int, stage []byte) (inBuf, inStage []byte) {

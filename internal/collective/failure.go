@@ -137,6 +137,9 @@ func (t *Team) pause(w *engine.Waiter, late func() []int) error {
 	}
 	if w.Parking() {
 		t.watchStall(w, late)
+		if t.link != nil {
+			t.link.probe(w)
+		}
 	}
 	return nil
 }

@@ -1,7 +1,8 @@
 // Package collective holds the state of teams and runs their collectives.
 //
 // A team whose members all share memory meets on a board (board.go): each member publishes into its own part and
-// reads the others'. Any other team uses links (link.go), which put data straight into the receiver's buffer.
+// reads the others'. Any other team uses a link (link.go), which puts data straight into the receiver's buffer, and
+// boards too where some members share memory (tiers.go).
 // Algorithms are plain blocking code. A blocking call runs on its caller's goroutine, and a non-blocking one on a
 // goroutine that the team starts; either way a team runs one at a time.
 //

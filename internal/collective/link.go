@@ -37,8 +37,28 @@ type window struct {
 	missing int // bytes, of long data
 }
 
+// crew is the members that run an algorithm, which knows them by their places in it.
+type crew struct {
+	place, size int // this member's place
+	// The member at a place is ranks[place], or else place*stride. The root stands in at its own place.
+	ranks           []int
+	stride          int
+	rootPlace, root int
+}
+
+func (c *crew) member(place int) int {
+	switch {
+	case place == c.rootPlace:
+		return c.root
+	case c.ranks != nil:
+		return c.ranks[place]
+	}
+	return place * c.stride
+}
+
 type link struct {
 	team     *Team
+	crew     crew
 	history  uint64     // of the calls so far, the running one included
 	sending  *engine.Op // the round's long sends
 	awaiting int        // the member that the running call waits for
@@ -125,6 +145,7 @@ func (l *link) arrived() {
 // expect adds data from a member to the round. It comes before the round's sends, or two members could each wait
 // for the other's invitation.
 func (l *link) expect(from int, buf []byte) error {
+	from = l.crew.member(from)
 	w := window{from: from, buf: buf}
 	if len(buf) > eagerBytes {
 		w.missing = len(buf)
@@ -141,6 +162,7 @@ func (l *link) expect(from int, buf []byte) error {
 
 // send adds data for a member to the round. It must not change until the round is complete.
 func (l *link) send(to int, data []byte) error {
+	to = l.crew.member(to)
 	if len(data) <= eagerBytes {
 		return l.sendParcel(to, 0, data)
 	}
@@ -203,9 +225,7 @@ func (l *link) take(from int, invitation bool) (p parcel, err error) {
 		return i >= 0
 	})
 	if err == nil && p.history != l.history {
-		// The sender finds the calls that differ, and breaks the team.
-		l.sendAudit(from)
-		err = l.await(from, func() bool { return false })
+		err = l.dispute(from)
 	}
 	return p, err
 }
@@ -230,9 +250,7 @@ func (l *link) await(member int, ready func() bool) error {
 		if failure != nil {
 			return failure
 		}
-		if failure = t.pause(&w, l.late); w.Parking() {
-			l.probe(&w)
-		}
+		failure = t.pause(&w, l.late)
 	}
 }
 

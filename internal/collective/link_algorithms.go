@@ -27,28 +27,38 @@ func (l *link) run(dst, src []byte) error {
 	return err
 }
 
-func (l *link) runAlgorithm(dst, src []byte) (err error) {
+func (l *link) runAlgorithm(dst, src []byte) error {
 	t, a := l.team, &l.audit
-	heardFromAll := true
-	switch kinds[t.call.Kind].pattern {
-	case meet:
-		err = l.barrier()
-	case spread:
-		err, heardFromAll = l.broadcast(dst, t.call.Root), false
-	case collect:
-		err = l.allGather(dst, src)
-	case combine:
-		err, heardFromAll = l.reduce(dst, src, t.call.Root), false
-	case combineEverywhere:
-		err = l.allReduce(dst, src)
-	}
+	pattern := kinds[t.call.Kind].pattern
+	err := l.runPattern(pattern, t.call.Root, dst, src)
+	heardFromAll := pattern != spread && pattern != combine
 	if err == nil && !heardFromAll && a.calls-a.agreed >= maxLead {
-		err, heardFromAll = l.barrier(), true
+		err, heardFromAll = l.runPattern(meet, 0, nil, nil), true
 	}
 	if err == nil && heardFromAll {
 		a.agreed = a.calls
 	}
 	return err
+}
+
+func (l *link) runPattern(pattern pattern, root int, dst, src []byte) error {
+	t := l.team
+	if t.tiers != nil && t.tiers.suit(pattern) {
+		return t.tiers.run(pattern, root, dst, src)
+	}
+	l.crew = crew{place: t.rank, size: t.members.Size(), stride: 1}
+	switch pattern {
+	case spread:
+		return l.broadcast(dst, root)
+	case collect:
+		rma.Move(dst[t.rank*len(src):][:len(src)], src)
+		return l.allGather(dst, len(src))
+	case combine:
+		return l.reduce(dst, src, root)
+	case combineEverywhere:
+		return l.allReduce(dst, src)
+	}
+	return l.barrier()
 }
 
 // exchange is a round with one transfer each way. A member of -1 leaves that way out.
@@ -66,17 +76,17 @@ func (l *link) exchange(to int, out []byte, from int, in []byte) error {
 	return l.complete()
 }
 
-// scratchSpace returns bytes that last until the next call of it.
-func (l *link) scratchSpace(bytes int) []byte {
-	if bytes > len(l.scratch) {
-		l.scratch = raw.Aligned(1 << bits.Len(uint(bytes-1)))
+// grow returns bytes of a scratch space, making it larger if need be.
+func grow(space *[]byte, bytes int) []byte {
+	if bytes > len(*space) {
+		*space = raw.Aligned(1 << bits.Len(uint(bytes-1)))
 	}
-	return l.scratch[:bytes]
+	return (*space)[:bytes]
 }
 
 // barrier is by dissemination: after the step at distance d, a member has heard from the 2d-1 before it.
 func (l *link) barrier() error {
-	me, n := l.team.rank, l.team.members.Size()
+	me, n := l.crew.place, l.crew.size
 	for d := 1; d < n; d *= 2 {
 		if err := l.exchange((me+d)%n, nil, (me+n-d)%n, nil); err != nil {
 			return err
@@ -87,8 +97,8 @@ func (l *link) barrier() error {
 
 // broadcast passes each chunk down a binomial tree, while the next comes from above.
 func (l *link) broadcast(buf []byte, root int) error {
-	n := l.team.members.Size()
-	place := (l.team.rank + n - root) % n
+	n := l.crew.size
+	place := (l.crew.place + n - root) % n
 	span := place & -place // of the subtree below this member
 	if place == 0 {
 		span = 1 << bits.Len(uint(n-1))
@@ -117,13 +127,11 @@ func (l *link) broadcast(buf []byte, root int) error {
 }
 
 // allGather doubles, at each step, the run of blocks that a member has from its own onwards (Bruck's algorithm).
-// A run that wraps past the last block goes as two transfers, so blocks land in place.
-func (l *link) allGather(dst, src []byte) error {
-	me, n, size := l.team.rank, l.team.members.Size(), len(src)
-	rma.Move(dst[me*size:][:size], src)
+// A run that wraps past the last block goes as two transfers, so blocks land in place. The last may be short.
+func (l *link) allGather(dst []byte, size int) error {
+	me, n := l.crew.place, l.crew.size
 	transfer := func(move func(int, []byte) error, member, first, count int) error {
-		end := min(first+count, n)
-		if err := move(member, dst[first*size:end*size]); err != nil || first+count <= n {
+		if err := move(member, dst[first*size:min((first+count)*size, len(dst))]); err != nil || first+count <= n {
 			return err
 		}
 		return move(member, dst[:(first+count-n)*size])
@@ -147,7 +155,7 @@ func (l *link) allGather(dst, src []byte) error {
 func (l *link) partials(src []byte) (own, other []byte) {
 	r := &l.team.reducer
 	bytes := len(src) / r.size * r.wide
-	space := l.scratchSpace(2 * bytes)
+	space := grow(&l.scratch, 2*bytes)
 	r.widen(space[:bytes], src)
 	return space[:bytes], space[bytes:]
 }
@@ -170,7 +178,7 @@ func (l *link) finish(dst, partials []byte) {
 // reduce passes each chunk up the tree of the fixed order. A subtree's result is held by the root if that is in
 // it, and else by its first member.
 func (l *link) reduce(dst, src []byte, root int) error {
-	me, n := l.team.rank, l.team.members.Size()
+	me, n := l.crew.place, l.crew.size
 	holder := func(rank, span int) int {
 		if rank&^(span-1) == root&^(span-1) {
 			return root
@@ -204,7 +212,7 @@ func (l *link) reduce(dst, src []byte, root int) error {
 }
 
 func (l *link) allReduce(dst, src []byte) error {
-	n := l.team.members.Size()
+	n := l.crew.size
 	switch {
 	case len(src) > eagerBytes && len(src) >= n*1024 && n*1024 <= linkChunk:
 		return l.allReduceTwoShot(dst, src)
@@ -231,7 +239,7 @@ func fanOut(n int) int {
 // allReduceDoubling has each member hold the result of an ever larger subtree. Where the right one of two siblings
 // is short, its members each serve several of the left.
 func (l *link) allReduceDoubling(dst, src []byte) error {
-	me, n := l.team.rank, l.team.members.Size()
+	me, n := l.crew.place, l.crew.size
 	own, other := l.partials(src)
 	for d := 1; d < n; d *= 2 {
 		left := me &^ (2*d - 1)
@@ -264,10 +272,10 @@ func (l *link) allReduceDoubling(dst, src []byte) error {
 // allReduceTwoShot gives each member a block of every chunk to reduce, and then to pass to all the others. Each
 // byte crosses the network the least number of times. One round carries a chunk's parts and the last one's results.
 func (l *link) allReduceTwoShot(dst, src []byte) error {
-	me, n := l.team.rank, l.team.members.Size()
+	me, n := l.crew.place, l.crew.size
 	const chunk = 2 * linkChunk
 	_, share := block(min(chunk, len(src)), 0, n)
-	space := l.scratchSpace(n * share)
+	space := grow(&l.scratch, n*share)
 	part := func(buf []byte, offset, member int) []byte {
 		if offset < 0 || offset >= len(buf) {
 			return nil

@@ -80,6 +80,12 @@ func (l *link) probe(w *engine.Waiter) {
 	}
 }
 
+// dispute is for a member whose calls are known to differ. That one finds where, and breaks the team.
+func (l *link) dispute(member int) error {
+	l.sendAudit(member)
+	return l.await(member, func() bool { return false })
+}
+
 // sendAudit sends wire.TeamAudit: the team's key and the number of the first call. The payload is the signatures.
 func (l *link) sendAudit(to int) {
 	a := &l.audit

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"unsafe"
 
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/group"
@@ -44,6 +43,7 @@ type Team struct {
 	reducer   reducer
 	board     *board // one of these two is nil
 	link      *link
+	tiers     *tiers // with a link, where some members share memory
 }
 
 type queuedCall struct {
@@ -53,16 +53,11 @@ type queuedCall struct {
 	op       *engine.Op
 }
 
-// NewTeam adds a team, before any member sends on it. board is BoardSize zeroed bytes that every member maps, or
-// nil. owner is for the layer above.
-func (j *Job) NewTeam(owner any, key uint64, members *group.Group, board unsafe.Pointer) *Team {
+// NewTeam adds a team, before any member sends on it. owner is for the layer above.
+func (j *Job) NewTeam(owner any, key uint64, members *group.Group, place Placement) *Team {
 	t := &Team{job: j, owner: owner, key: key, members: members}
 	t.rank, _ = members.RankOf(j.engine.Rank)
-	if board != nil {
-		t.board = newBoard(t, board)
-	} else {
-		t.link = newLink(t)
-	}
+	t.arrange(place)
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.teams[key] = t
@@ -202,7 +197,7 @@ func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 			t.reducer.set(call.Elem.Number, call.Op, t.members.Size())
 		}
 		if t.board != nil {
-			err = t.board.run(dst, src)
+			err = t.board.run(kinds[call.Kind].pattern, call.Root, dst, src)
 		} else {
 			err = t.link.run(dst, src)
 		}

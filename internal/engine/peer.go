@@ -84,9 +84,11 @@ func (p *peer) err() error {
 // it still sends is dropped.
 func (e *Engine) Fail(rank int, cause error) {
 	err := &errs.PeerError{Rank: rank, Err: cause}
-	if !e.peer(rank).fail(err) {
+	p := e.peer(rank)
+	if !p.fail(err) {
 		return
 	}
+	p.conduit.Drop(rank)
 	if rank != e.Rank && int(e.failures.Add(1)) == e.Size-1 {
 		e.deserted.Store(err)
 	}

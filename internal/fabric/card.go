@@ -15,20 +15,29 @@ type card struct {
 	Version int    `msgpack:"v"`
 	Host    string `msgpack:"h"`
 	CPUs    []int  `msgpack:"c"`
+	Conduit string `msgpack:"n"`
+	Encrypt bool   `msgpack:"e"`
 	Mapping bool   `msgpack:"m"`
 }
 
 // kernel returns the part of a host's id that its network namespaces and users share.
-func kernel(hostID string) string {
-	boot, _, _ := strings.Cut(hostID, "/")
+func (c card) kernel() string {
+	boot, _, _ := strings.Cut(c.Host, "/")
 	return boot
 }
+
+// network returns the part that is equal for ranks with one loopback interface.
+func (c card) network() string { return c.Host[:max(strings.LastIndex(c.Host, "/"), 0)] }
 
 func (c card) agrees(other card, rank, otherRank int) error {
 	switch {
 	case other.Version != c.Version:
 		return fmt.Errorf("rank %d has wire version %d and rank %d has %d: build every rank with one release of gogex",
 			rank, c.Version, otherRank, other.Version)
+	case other.Conduit != c.Conduit:
+		return fmt.Errorf("ranks %d and %d differ in GEX_CONDUIT: %s and %s", rank, otherRank, c.Conduit, other.Conduit)
+	case other.Encrypt != c.Encrypt:
+		return fmt.Errorf("ranks %d and %d differ in GEX_UDP_ENCRYPT", rank, otherRank)
 	case other.Mapping != c.Mapping:
 		return fmt.Errorf("ranks %d and %d differ in GEX_RMA_OVER_MESSAGES", rank, otherRank)
 	}

@@ -10,12 +10,11 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
-	"fmt"
-	"math"
 	"unsafe"
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/conduit/smp"
+	"github.com/gogex/gogex/conduit/udp"
 	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/boot"
 	"github.com/gogex/gogex/internal/collective"
@@ -30,11 +29,12 @@ import (
 
 // Fabric is one rank's conduits, and what it knows of its place. It implements rma.Neighbours.
 type Fabric struct {
-	Engine                 engine.Config
-	World, Nbrhd           *group.Group
-	WorldBoard, NbrhdBoard unsafe.Pointer // nil for a team that uses messages
+	Engine       engine.Config
+	World, Nbrhd *group.Group
 
 	smp     *smp.Conduit
+	udp     *udp.Conduit // nil if all ranks are neighbours
+	leaders []int32      // by rank, the first of its neighbours
 	host    *group.Group // the ranks that tried to share memory, by slot
 	mapping bool
 }
@@ -59,64 +59,67 @@ func Connect(ctx context.Context, r boot.Rendezvous, values settings.Values, off
 }
 
 func (f *Fabric) connect(ctx context.Context, r boot.Rendezvous, values settings.Values) error {
+	defer r.Forget()
 	id := r.Identity()
-	own := card{Version: wire.Version, Host: machine.HostID(), CPUs: machine.CPUs(), Mapping: f.mapping}
+	own := card{
+		Version: wire.Version, Host: machine.HostID(), CPUs: machine.CPUs(),
+		Conduit: values.Conduit, Mapping: f.mapping, Encrypt: values.UDPEncrypt,
+	}
 	cards, err := exchange(ctx, r, "card", own)
 	if err != nil {
 		return err
 	}
-	var hostRanks []int
 	for rank, c := range cards {
 		if err := own.agrees(c, id.Rank, rank); err != nil {
 			return err
 		}
-		if c.Host == own.Host {
-			hostRanks = append(hostRanks, rank)
-		}
 	}
-	if len(hostRanks) != id.Size {
-		return fmt.Errorf("only %d of the job's %d ranks can share memory with this one: "+
-			"the smp conduit needs one host, user and network namespace", len(hostRanks), id.Size)
-	}
-	f.host = group.Of(hostRanks)
-
-	var failure string
-	attachErr := f.smp.Attach(f.host, f.boardOffset(2))
-	if attachErr != nil {
-		failure = attachErr.Error()
-	}
-	failures, err := exchange(ctx, r, "attached", failure)
-	if err != nil || attachErr != nil {
-		return errors.Join(attachErr, err)
-	}
-	for rank, failure := range failures {
-		if failure != "" {
-			return fmt.Errorf("on rank %d: %s", rank, failure)
-		}
-	}
-	f.Nbrhd = f.host
-	if f.mapping {
-		f.WorldBoard = unsafe.Add(f.smp.Commons(), f.boardOffset(0))
-		f.NbrhdBoard = unsafe.Add(f.smp.Commons(), f.boardOffset(1))
+	if err := f.findNeighbours(ctx, r, cards); err != nil {
+		return err
 	}
 	job := sha256.Sum256(id.Secret[:])
 	f.Engine = engine.Config{
 		Rank: id.Rank, Size: id.Size,
 		Conduits:    []conduit.Conduit{f.smp},
-		Route:       func(int) conduit.Conduit { return f.smp },
+		Route:       f.route,
 		Bell:        f.bell(id.Rank),
 		Race:        race.NewDomain(id.SharedProcess, binary.LittleEndian.Uint64(job[:])),
 		PeerTimeout: values.PeerTimeout,
-		Crowding:    engine.Crowding{RanksPerCPU: ranksPerCPU(own, cards), Seat: id.LocalRank, SharedProcess: id.SharedProcess},
+		Crowding:    crowding(id, cards),
 	}
+	if f.Nbrhd.Size() == id.Size {
+		return nil
+	}
+	if err := f.connectUDP(ctx, r, values, cards); err != nil {
+		return err
+	}
+	f.Engine.Conduits = append(f.Engine.Conduits, f.udp)
 	return nil
 }
 
-// boardOffset places a board in the smp conduit's commons:
+func (f *Fabric) route(rank int) conduit.Conduit {
+	if _, ok := f.Nbrhd.RankOf(rank); ok {
+		return f.smp
+	}
+	return f.udp
+}
+
+// Placement returns that of the world, for index 0, or of the nbrhd, for 1.
+func (f *Fabric) Placement(index int) collective.Placement {
+	if !f.mapping {
+		return collective.Placement{}
+	}
+	return collective.Placement{
+		Nbrhd:  func(rank int) int { return int(f.leaders[rank]) },
+		Memory: unsafe.Add(f.smp.Commons(), teamOffset(f.host.Size(), index)),
+	}
+}
+
+// teamOffset places a team's memory in the smp conduit's commons:
 //
-//	| a bell for each rank | the world's board | the nbrhd's board |
-func (f *Fabric) boardOffset(index int) int {
-	return raw.RoundUp(f.host.Size()*bell.Size, 4096) + index*collective.BoardSize(f.host.Size())
+//	| a bell for each rank | the world's boards | the nbrhd's board |
+func teamOffset(ranks, index int) int {
+	return raw.RoundUp(ranks*bell.Size, 4096) + index*collective.SharedSize(ranks)
 }
 
 func (f *Fabric) bell(rank int) *bell.Bell {
@@ -138,30 +141,9 @@ func (f *Fabric) Fetch(rank int, number uint32) (info uint64, fd int, err error)
 }
 
 // Close closes the conduits. The engine has stopped.
-func (f *Fabric) Close() error { return f.smp.Close() }
-
-// ranksPerCPU returns how many of the job's ranks compete for each CPU that this one may use, rounded up. A rank
-// counts in proportion to how many of its CPUs are among them.
-func ranksPerCPU(own card, cards []card) int {
-	usable := map[int]bool{}
-	for _, cpu := range own.CPUs {
-		usable[cpu] = true
+func (f *Fabric) Close() error {
+	if f.udp == nil {
+		return f.smp.Close()
 	}
-	var rivals, ranks float64
-	for _, c := range cards {
-		if kernel(c.Host) != kernel(own.Host) {
-			continue
-		}
-		ranks++
-		for _, cpu := range c.CPUs {
-			if usable[cpu] {
-				rivals += 1 / float64(len(c.CPUs))
-			}
-		}
-	}
-	load := rivals / float64(len(own.CPUs))
-	if quota := machine.CPUQuota(); quota > 0 {
-		load = max(load, ranks/quota)
-	}
-	return max(int(math.Ceil(load-1e-6)), 1)
+	return errors.Join(f.smp.Close(), f.udp.Close())
 }

@@ -10,6 +10,11 @@ type Values struct {
 	StallWarn       time.Duration
 	SMPRingSize     int
 	RMAOverMessages bool
+	UDPEncrypt      bool
+	UDPInterface    string
+	UDPPorts        string
+	UDPBuffer       int
+	UDPNoOffload    bool
 }
 
 // Setting is one row of the table.
@@ -25,7 +30,7 @@ type Setting struct {
 var Table = []Setting{
 	{
 		Name: "GEX_CONDUIT", Field: "Conduit", Default: "auto", check: oneOf(Conduits...),
-		Doc: "The conduit between ranks: `auto` or `smp`. `gexrun -conduit` sets it.",
+		Doc: "The conduit between ranks: `auto` is smp where they share memory and udp elsewhere; `smp` and `udp` take every pair. `gexrun -conduit` sets it.",
 	},
 	{
 		Name: "GEX_PEER_TIMEOUT", Field: "PeerTimeout", Default: "60s", check: atLeast(10 * time.Millisecond),
@@ -44,10 +49,31 @@ var Table = []Setting{
 		Name: "GEX_RMA_OVER_MESSAGES", Field: "RMAOverMessages", Default: "0",
 		Doc: "For tests: map no other rank's memory, so that RMA, atomics, signals and collectives travel as messages.",
 	},
+	{
+		Name: "GEX_UDP_ENCRYPT", Field: "UDPEncrypt", Default: "0",
+		Doc: "Seal every datagram with AES-GCM. See [security.md](security.md).",
+	},
+	{
+		Name: "GEX_UDP_INTERFACE", Field: "UDPInterface", check: checkInterfaces,
+		Doc: "The interfaces, addresses or subnets to use, such as `eth1` or `10.1.0.0/16,fd00::/8`. " +
+			"By default all are tried, or only loopback in a job on one host.",
+	},
+	{
+		Name: "GEX_UDP_PORTS", Field: "UDPPorts", check: checkPorts,
+		Doc: "The ports to bind, such as `50000-50063`, for a firewall. Each rank of a host needs one. By default any.",
+	},
+	{
+		Name: "GEX_UDP_BUFFER", Field: "UDPBuffer", Default: "4M", check: between(32<<10, 256<<20),
+		Doc: "Bytes to ask for as each socket's buffer, from 32K to 256M. The kernel caps it at `net.core.rmem_max`.",
+	},
+	{
+		Name: "GEX_UDP_NO_OFFLOAD", Field: "UDPNoOffload", Default: "0",
+		Doc: "Leave GSO and GRO unused, for a device that mishandles them.",
+	},
 }
 
 // Conduits lists the values of GEX_CONDUIT.
-var Conduits = []string{"auto", "smp"}
+var Conduits = []string{"auto", "smp", "udp"}
 
 // The variables that gexrun sets for each rank. They say where a rank is, and are not settings.
 const (

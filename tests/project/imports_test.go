@@ -34,7 +34,7 @@ var layers = [][]string{
 	{
 		"internal/boot", "internal/boot/pmix", "internal/launch", "internal/simd", "internal/dl", "internal/memkind",
 		"internal/shm", "internal/elem", "internal/machine", "internal/extent", "internal/race", "internal/raw",
-		"internal/group", "internal/bell",
+		"internal/group", "internal/reliable", "internal/bell",
 	},
 	{"internal/wire", "internal/settings", "internal/errs", "internal/testenv", "internal/benchfmt"},
 }
