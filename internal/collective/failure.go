@@ -103,7 +103,11 @@ type abandoned struct{ error }
 func (a abandoned) Unwrap() error { return a.error }
 
 func (t *Team) cancelled(kind Kind, cause error) error {
-	t.breakAll(fmt.Errorf("rank %d gave up %v: %s", t.rank, kind, cause.Error()))
+	reason := fmt.Errorf("rank %d gave up %v: %s", t.rank, kind, cause.Error())
+	if kind == CloseClient { // it is about to leave the job
+		reason = &errs.PeerError{Rank: t.job.engine.Rank, Err: reason}
+	}
+	t.breakAll(reason)
 	t.reported.Store(true)
 	return abandoned{cause}
 }

@@ -81,18 +81,23 @@ func (j *Job) peerFailed(jobRank int, err error) {
 	}
 }
 
-// Verify is collective. It meets on every team but one, and returns a mismatch that no call has reported. A team
-// with calls pending is shut instead, which releases the members that wait here.
-func (j *Job) Verify(ctx context.Context, except *Team) (mismatch error) {
-	teams := j.openTeams()
+// Verify is collective, and follows a meeting of the world. It meets on every other team, and returns a mismatch that
+// no call has reported.
+func (j *Job) Verify(ctx context.Context, world *Team) (mismatch error) {
+	teams := slices.DeleteFunc(j.openTeams(), func(t *Team) bool { return t == world })
 	slices.SortFunc(teams, func(a, b *Team) int { return cmp.Compare(a.key, b.key) })
+	// A call that is still pending is ended, and all hear of that first, or it would pass for a mismatch.
 	for _, t := range teams {
-		if t == except {
-			continue
-		}
 		if t.calls.Load() != 0 {
 			t.shut(engine.ErrClientClosed)
-		} else if err := t.Meet(ctx, CloseClient, 0); mismatch == nil && errors.Is(err, errs.ErrMismatch) {
+			_ = j.engine.Flush(ctx) // it fails only if ctx has ended, which the meeting reports
+		}
+	}
+	if err := world.Meet(ctx, CloseClient, 0); err != nil || world.Err() != nil {
+		return err
+	}
+	for _, t := range teams {
+		if err := t.Meet(ctx, CloseClient, 0); mismatch == nil && errors.Is(err, errs.ErrMismatch) {
 			mismatch = err
 		}
 	}

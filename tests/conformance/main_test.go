@@ -76,7 +76,7 @@ func (tc testCase) appliesTo(config configuration, size int) bool {
 
 func suite() []testCase {
 	return slices.Concat(jobCases, memoryCases, rmaCases, modelCases, eventCases, atomicCases, signalCases, messageCases,
-		collectiveCases, reductionCases, visibilityCases, badInputCases, allocationCases, brokenCases())
+		collectiveCases, reductionCases, visibilityCases, badInputCases, allocationCases, closingCases, brokenCases())
 }
 
 // options are the same for the test and for every rank that it starts.
