@@ -36,7 +36,7 @@ var layers = [][]string{
 		"internal/shm", "internal/elem", "internal/machine", "internal/extent", "internal/race", "internal/raw",
 		"internal/group", "internal/reliable", "internal/bell",
 	},
-	{"internal/wire", "internal/settings", "internal/errs", "internal/testenv", "internal/benchfmt", "internal/hostfile"},
+	{"internal/wire", "internal/settings", "internal/errs", "internal/testenv", "internal/testnet", "internal/benchfmt", "internal/hostfile"},
 }
 
 // layerOf returns a package's row in layers, or -1.
