@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"encoding/binary"
 	"fmt"
 
 	"github.com/gogex/gogex/internal/engine"
@@ -85,6 +86,9 @@ func (b *Batch) send(rank int) {
 
 // Put adds a put. src is kept only if it is long.
 func (b *Batch) Put(dst Addr, src []byte) {
+	if len(src) == 8 && b.packWord(dst, src) {
+		return
+	}
 	if len(src) <= maxPacked {
 		b.PutCopy(dst, src)
 		return
@@ -98,7 +102,7 @@ func (b *Batch) Put(dst Addr, src []byte) {
 
 // PutCopy adds a put, and does not keep src.
 func (b *Batch) PutCopy(dst Addr, src []byte) {
-	if !b.remains(dst, src) {
+	if len(src) == 8 && b.packWord(dst, src) || !b.remains(dst, src) {
 		return
 	}
 	for len(src) > 0 {
@@ -108,6 +112,21 @@ func (b *Batch) PutCopy(dst Addr, src []byte) {
 		p.appendData(piece)
 		src, dst.Offset = src[len(piece):], dst.Offset+int64(len(piece))
 	}
+}
+
+// packWord is the common case of a flood in one call: a word for a distant segment that is known, and a packet
+// with room.
+func (b *Batch) packWord(dst Addr, src []byte) bool {
+	v, rank := b.Node.recent[slot(dst.Segment)].Load(), dst.Segment.Rank()
+	if v == nil || v.id != dst.Segment || v.base != nil || v.size < 8 || uint64(dst.Offset) > v.size-8 || rank >= len(b.targets) {
+		return false
+	}
+	p := b.targets[rank].open
+	if p == nil || !p.fits(3, 0) {
+		return false
+	}
+	p.words = append(p.words, recordHead(putRecord, 8, dst.Segment.Number()), uint64(dst.Offset), binary.LittleEndian.Uint64(src))
+	return true
 }
 
 // remains checks a put, does it if this process can, and reports whether it is left for a message.

@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"encoding/binary"
 	"sync"
 
 	"github.com/gogex/gogex/conduit"
@@ -52,12 +53,6 @@ func (p *packet) fits(words, resultBytes int) bool {
 }
 
 func (p *packet) appendData(data []byte) {
-	if len(data) == 8 {
-		var word uint64
-		copy(raw.BytesOf(&word), data[:8])
-		p.words = append(p.words, word)
-		return
-	}
 	at := len(p.words)
 	p.words = append(p.words, make([]uint64, wordsFor(len(data)))...)
 	copy(raw.Bytes(p.words[at:]), data)
@@ -109,6 +104,9 @@ func (n *Node) servePacket(c *engine.Call) {
 		*run = packetRun{results: run.results[:0]}
 	}
 	for words := raw.Words(c.Payload); run.next < len(words); {
+		if run.next += n.storeWords(words[run.next:]); run.next == len(words) {
+			break
+		}
 		record := words[run.next:]
 		length := n.serveRecord(c, run, record)
 		if length == 0 || len(run.results) > maxPacket {
@@ -122,6 +120,23 @@ func (n *Node) servePacket(c *engine.Call) {
 		}
 	}
 	c.Answer(run.results, run.err)
+}
+
+// storeWords does the puts of one word each, to one segment, with which words begins. It returns their length.
+func (n *Node) storeWords(words []uint64) (length int) {
+	head := words[0]
+	if uint64(uint32(head)) != recordHead(putRecord, 8, 0) {
+		return 0
+	}
+	v := n.Mapped(n.ownAddr(head>>32, 0), 8)
+	if v == nil {
+		return 0
+	}
+	for ; length+3 <= len(words) && words[length] == head && words[length+1] <= v.size-8; length += 3 {
+		binary.LittleEndian.PutUint64(v.bytes(int64(words[length+1]), 8), words[length+2])
+	}
+	v.unpin()
+	return length
 }
 
 // serveRecord does the first record of words, and returns its length, or 0 if it is malformed.
