@@ -26,9 +26,9 @@ func (n *Network) SetFaults(ctx context.Context, f Faults) error {
 		family = "ip6"
 	}
 	chance := func(p float64) string { return fmt.Sprintf("numgen random mod 1000000 < %d", int(p*1e6)) }
-	rules := []string{"meta l4proto != udp accept"}
+	rules := []string{"meta protocol arp accept", "meta l4proto != udp accept"}
 	if f.TCP {
-		rules = []string{"meta l4proto != { udp, tcp } accept", "tcp sport 22 accept", "tcp dport 22 accept"}
+		rules[1] = "meta l4proto != { udp, tcp } accept; tcp sport 22 accept; tcp dport 22 accept"
 	}
 	add := func(wanted bool, format string, args ...any) {
 		if wanted {

@@ -108,6 +108,7 @@ func TestFaults(t *testing.T) {
 		t.Run(fmt.Sprint("ipv6=", ipv6), func(t *testing.T) {
 			t.Parallel()
 			n := New(t, Options{IPv6Only: ipv6, Segment: true})
+			must(0, n.SetFaults(t.Context(), Faults{Block: true, TCP: true}))
 			must(n.Command(t.Context(), "a", "ssh", "b", "true").Output())
 			for _, tc := range []struct {
 				faults            Faults
@@ -130,8 +131,6 @@ func TestFaults(t *testing.T) {
 					t.Errorf("%+v: %d arrived and %d were counted; want %d to %d", tc.faults, got, crossed, tc.least, tc.most)
 				}
 			}
-			must(0, n.SetFaults(t.Context(), Faults{Block: true, TCP: true}))
-			must(n.Command(t.Context(), "a", "ssh", "b", "true").Output())
 		})
 	}
 }
