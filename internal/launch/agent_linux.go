@@ -30,7 +30,8 @@ const (
 // agent runs one host's ranks. It is one loop around poll, so the order of what it reports is its own to choose.
 type agent struct {
 	launcher *bufio.Writer
-	heard    []byte // the start of a frame from the launcher
+	heard    []byte  // the start of a frame from the launcher
+	remote   *remote // nil on the launcher's host
 	starter  *starter
 	ranks    []*rank
 	running  map[int]*rank // by pid
@@ -46,7 +47,7 @@ type agent struct {
 	polled  []unix.PollFd
 }
 
-func runAgent() error {
+func runAgent(remote *remote) error {
 	runtime.LockOSThread() // see starter
 	if err := becomeSubreaper(); err != nil {
 		return err
@@ -57,9 +58,12 @@ func runAgent() error {
 	}
 	a := &agent{
 		launcher: bufio.NewWriterSize(os.Stdout, chunkSize), running: map[int]*rank{},
-		input: pipe{fd: closed}, wake: wake, buf: make([]byte, chunkSize),
+		remote: remote, input: pipe{fd: closed}, wake: wake, buf: make([]byte, chunkSize),
 	}
 	a.catchSignals()
+	if remote != nil {
+		a.send(&boot.Message{Kind: kindHello})
+	}
 	for !a.quit && err == nil {
 		a.startSome()
 		err = a.step()
@@ -108,7 +112,7 @@ func (a *agent) trouble(err error) {
 }
 
 func (a *agent) starting() bool {
-	return a.starter != nil && !a.ending && len(a.ranks) < a.starter.Count
+	return a.starter != nil && !a.starter.Hold && !a.ending && len(a.ranks) < a.starter.Count
 }
 
 func (a *agent) startSome() {
@@ -131,7 +135,7 @@ func (a *agent) timeout() int {
 	switch {
 	case a.starting():
 		return 0
-	case len(a.running) > 0 || (a.starter == nil && !a.ending):
+	case len(a.running) > 0 || ((a.starter == nil || a.starter.Hold) && !a.ending):
 		return -1
 	case a.idleAt.IsZero():
 		a.idleAt = time.Now()
@@ -348,6 +352,9 @@ func (a *agent) readLauncher() error {
 	if ended {
 		a.quit = true
 	}
+	if a.remote != nil {
+		a.remote.silent.Store(0)
+	}
 	if err := eachFrame(&a.heard, data, a.obey); err != nil {
 		return fmt.Errorf("the agent cannot understand the launcher: %w", err)
 	}
@@ -357,16 +364,26 @@ func (a *agent) readLauncher() error {
 func (a *agent) obey(m *boot.Message) error {
 	switch m.Kind {
 	case kindStart:
-		var s spec
-		err := msgpack.Unmarshal(m.Data, &s)
-		if err != nil {
-			return err
+		return a.prepare(m.Data)
+	case kindGo:
+		if a.starter != nil {
+			a.starter.Hold = false
 		}
-		warn := func(text string) { a.send(&boot.Message{Kind: kindWarning, Text: text}) }
-		if a.starter, err = newStarter(s, warn); err != nil {
-			a.trouble(err)
+	case kindBeat:
+		a.send(m)
+	case kindProgram:
+		if a.remote == nil || a.remote.dir == "" {
+			return errors.New("there is no place for a program")
+		}
+		if !a.ending {
+			if err := a.remote.store(m.Text, m.Data); err != nil {
+				a.trouble(fmt.Errorf("cannot copy the program: %w", err))
+			}
 		}
 	case kindSignal:
+		if sig := unix.Signal(m.Code); a.remote != nil && (sig == unix.SIGTSTP || sig == unix.SIGCONT) {
+			a.remote.paused.Store(sig == unix.SIGTSTP)
+		}
 		a.signal(unix.Signal(m.Code))
 		if unix.Signal(m.Code) == unix.SIGTSTP {
 			a.send(&boot.Message{Kind: kindPaused})
@@ -384,6 +401,28 @@ func (a *agent) obey(m *boot.Message) error {
 		a.flushInput()
 	default:
 		return a.obeyForRanks(m)
+	}
+	return nil
+}
+
+// prepare takes the spec, and checks all that can be checked before a rank starts.
+func (a *agent) prepare(data []byte) error {
+	var s spec
+	err := msgpack.Unmarshal(data, &s)
+	if err != nil {
+		return err
+	}
+	warn := func(text string) { a.send(&boot.Message{Kind: kindWarning, Text: text}) }
+	if a.remote != nil {
+		err = a.remote.settle(&s, warn)
+	}
+	if err == nil {
+		a.starter, err = newStarter(s, warn)
+	}
+	if err != nil {
+		a.trouble(err)
+	} else if s.Hold && !a.ending {
+		a.send(&boot.Message{Kind: kindReady})
 	}
 	return nil
 }

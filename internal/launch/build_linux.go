@@ -16,10 +16,14 @@ import (
 
 // build compiles a Go package or file. A process of its own does the work and keeps the result until its input
 // ends, so that neither the compiler nor its files outlive a launcher that is killed.
-func build(source string) (path string, remove func(), err error) {
+func build(source string, portable bool) (path string, remove func(), err error) {
 	cmd, err := selfCommand(builderMode, source)
 	if err != nil {
 		return "", nil, err
+	}
+	// Without cgo a program does not depend on this host's libc, but the race detector needs it.
+	if portable && os.Getenv("CGO_ENABLED") == "" && !strings.Contains(os.Getenv("GOFLAGS"), "-race") {
+		cmd.Env = append(cmd.Environ(), "CGO_ENABLED=0")
 	}
 	conn, err := startPiped(cmd)
 	if err != nil {

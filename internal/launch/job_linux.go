@@ -1,11 +1,13 @@
 package launch
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/signal"
+	"slices"
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
@@ -41,6 +43,12 @@ type job struct {
 	blame blame
 	sinks [streams]*sink
 
+	ssh      *sshSpawner // nil if no host is remote
+	dialed   int         // links
+	greeting int         // remote hosts that are dialed and not yet up
+	ready    int         // agents that hold their ranks
+	silence  int64       // beats after which a remote host is lost
+
 	events     chan event
 	signals    chan os.Signal
 	writeError chan error
@@ -54,14 +62,23 @@ type job struct {
 	pausing   int         // agents that have yet to stop their ranks
 }
 
-func runJob(opts *options, path string, hosts []host) (int, error) {
+func runJob(opts *options, path string, hosts []host, ssh *sshSpawner) (int, error) {
 	j := &job{
-		options: opts, blame: blame{endings: map[int]*ending{}},
+		options: opts, ssh: ssh, silence: int64(opts.peerTimeout/beat + silenceMargin/beat), blame: blame{endings: map[int]*ending{}},
 		events: make(chan event, 64), signals: make(chan os.Signal, 16),
 		writeError: make(chan error, streams), inputTaken: make(chan struct{}, 1),
 	}
 	j.hub = boot.NewHub(opts.ranks, j.send)
 	s := spec{Path: path, Args: opts.command, Env: opts.env, Size: opts.ranks, CPUs: opts.cpus}
+	s.Hold, s.Ship, s.Silence = len(hosts) > 1, opts.ship, int(j.silence)
+	var beats <-chan time.Time
+	if ssh != nil {
+		var err error
+		if s.Dir, err = os.Getwd(); err != nil {
+			return 0, fmt.Errorf("finding the working directory: %w", err)
+		}
+		beats = time.Tick(beat)
+	}
 	j.openSinks(&s)
 	notify(j.signals, unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2,
 		unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH, unix.SIGPIPE)
@@ -71,15 +88,14 @@ func runJob(opts *options, path string, hosts []host) (int, error) {
 		if err != nil {
 			return 0, err
 		}
-		conn, err := opts.spawner(h)
-		if err != nil {
-			return 0, fmt.Errorf("cannot start the agent on %s: %w", h.name, err)
-		}
-		l := newLink(h, conn, j.events)
+		l := &link{host: h, wake: make(chan struct{}, 1)}
 		l.send(&boot.Message{Kind: kindStart, Data: data})
 		j.links, j.live = append(j.links, l), j.live+1
 	}
-	signal.Ignore(unix.SIGTTIN) // only now, or the agents and their ranks would inherit it
+	// A local agent comes first, or it and its ranks would inherit the ignored signal.
+	slices.SortStableFunc(j.links, func(a, b *link) int { return cmp.Compare(a.order(), b.order()) })
+	j.dial()
+	signal.Ignore(unix.SIGTTIN)
 	go j.relayInput()
 
 	var timeout <-chan time.Time
@@ -94,6 +110,8 @@ func runJob(opts *options, path string, hosts []host) (int, error) {
 			j.onSignal(sig)
 		case err := <-j.writeError:
 			j.onWriteError(err)
+		case <-beats:
+			j.onBeat()
 		case <-j.nextPhase:
 			j.escalate()
 		case <-timeout:
@@ -101,6 +119,9 @@ func runJob(opts *options, path string, hosts []host) (int, error) {
 		}
 	}
 	j.decide(j.blame.verdict(true))
+	if len(j.blame.endings) < j.ranks {
+		j.decideIfSignalled()
+	}
 	j.flush(timeout)
 	if j.result == nil {
 		return 0, nil
@@ -143,6 +164,11 @@ func (j *job) onEvent(e event) {
 	switch {
 	case e.err != nil:
 		j.onDisconnect(e.from, e.err)
+	case e.Kind == kindBeat:
+	case e.Kind == kindHello && e.from.remote && !e.from.greeted:
+		j.onHello(e.from)
+	case e.Kind == kindReady:
+		j.onReady()
 	case e.Kind == kindFinished:
 		e.from.finished = true
 	case e.Kind == kindTaken:
@@ -152,15 +178,15 @@ func (j *job) onEvent(e event) {
 			_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
 		}
 	case e.Kind == kindWarning:
-		j.say("warning: %s", e.Text)
+		j.say("warning: %s", e.from.sign(e.Text))
 	case e.Kind == kindTrouble:
-		j.abandon(e.Code, e.Text)
+		j.abandon(e.Code, e.from.sign(e.Text))
 	case !e.from.has(e.Rank) || (e.Kind == kindOutput && (e.Seq < 0 || e.Seq >= streams)):
 		j.abandon(statusFailed, fmt.Sprintf("the agent on %s sent a malformed message", e.from.name))
 	case e.Kind == kindOutput:
 		j.sinks[e.Seq].add(e.Rank, e.Data)
 	case e.Kind == kindExit:
-		j.onExit(e.Rank, e.Code, unix.Signal(e.Peer))
+		j.onExit(e.from, e.Rank, e.Code, unix.Signal(e.Peer))
 	case e.Kind == boot.KindAbort:
 		j.onEnd(e.Rank, &ending{e.Code, fmt.Sprintf("rank %d aborted the job with status %d", e.Rank, e.Code)})
 		if j.result != nil {
@@ -185,13 +211,16 @@ func (j *job) onRendezvous(m *boot.Message) {
 	j.checkAbsent()
 }
 
-func (j *job) onExit(rank, status int, sig unix.Signal) {
+func (j *job) onExit(l *link, rank, status int, sig unix.Signal) {
 	unfinished := j.hub.Exited(rank)
 	e := &ending{status, fmt.Sprintf("rank %d exited with status %d", rank, status)}
 	if sig != 0 {
 		e.text = fmt.Sprintf("rank %d was killed by signal %d (%s)", rank, sig, unix.SignalName(sig))
 	} else if status == 0 && unfinished != nil {
 		e.status, e.text = statusFailed, fmt.Sprintf("%s %v", e.text, unfinished)
+	}
+	if l.remote {
+		e.text += ", on " + l.name
 	}
 	if j.verbose && (e.status == 0 || j.result != nil) {
 		j.say("%s", e.text)
@@ -216,23 +245,6 @@ func (j *job) checkAbsent() {
 	if rank, ok := j.hub.Absent(); ok && j.phase == running {
 		j.abandon(statusFailed, fmt.Sprintf("rank %d exited with status 0 without calling Init, where others wait for it", rank))
 	}
-}
-
-func (j *job) onDisconnect(l *link, err error) {
-	if l.gone {
-		return
-	}
-	if !l.finished {
-		l.sweep()
-	}
-	_ = l.in.Close()
-	if state := l.cmd.Wait(); state != nil && errors.Is(err, io.EOF) {
-		err = state
-	}
-	if !l.finished {
-		j.abandon(statusFailed, fmt.Sprintf("lost the agent on %s: %v", l.name, err))
-	}
-	l.gone, j.live = true, j.live-1
 }
 
 func (j *job) onSignal(s os.Signal) {
@@ -307,6 +319,7 @@ func (j *job) terminate(sig unix.Signal, grace time.Duration) {
 	if j.phase < terminating {
 		j.phase, j.nextPhase = terminating, time.After(grace)
 		j.send(&boot.Message{Kind: kindEnd, Rank: boot.Everyone, Code: int(sig)})
+		j.stopDialing()
 	}
 }
 
@@ -323,7 +336,7 @@ func (j *job) escalate() {
 		for _, l := range j.links {
 			if !l.gone {
 				j.say("the ranks on %s have not ended %v after SIGKILL", l.name, agentGrace)
-				l.sweep()
+				l.cut()
 			}
 		}
 	}

@@ -4,10 +4,12 @@
 //	                           └─ rank 1 ...
 //
 // The launcher decides; it runs the rendezvous, judges exits and writes the output. An agent only starts, watches
-// and kills processes, and speaks to the launcher in frames on its standard input and output.
+// and kills processes, and speaks to the launcher in frames on its standard input and output. On another host
+// those are ssh's, and a keeper stands above the agent to clean up after it.
 //
 // Invariants:
 //   - When an agent's input ends, for any reason, it kills every process below it before it exits.
+//   - No argument or variable of the job passes through a shell, and no rank starts until every host is ready.
 //   - Control never waits behind data: input and output move within windows, so a stalled reader slows only writers.
 //   - An agent reports a rank's exit after everything that the rank wrote or sent.
 package launch
@@ -17,8 +19,11 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/kballard/go-shellquote"
 )
 
 // The exit statuses that are gexrun's own. The last four are those of timeout(1) and the shell.
@@ -34,6 +39,7 @@ const (
 // The first arguments with which gexrun runs itself.
 const (
 	agentMode   = "--agent"
+	keeperMode  = "--keeper"
 	builderMode = "--builder"
 )
 
@@ -56,7 +62,11 @@ func Main(args []string) int {
 	var err error
 	switch {
 	case len(args) == 1 && args[0] == agentMode:
-		err = runAgent()
+		err = runAgent(nil)
+	case len(args) == 2 && args[0] == agentMode:
+		err = runAgent(newRemote(args[1]))
+	case len(args) == 2 && args[0] == keeperMode:
+		err = runKeeper(args[1])
 	case len(args) == 2 && args[0] == builderMode:
 		err = runBuilder(args[1])
 	default:
@@ -77,37 +87,55 @@ func runLauncher(args []string) (int, error) {
 	} else if err != nil {
 		return 0, statusError{statusUsage, err}
 	}
-	prog, err := findProgram(opts.command[0])
-	if err != nil {
-		return 0, err
-	}
 	hosts, err := place(opts)
+	if err != nil {
+		return 0, statusError{statusUsage, err}
+	}
+	var ssh *sshSpawner
+	if anyRemote(hosts) {
+		if ssh, err = newSSHSpawner(opts.ship); err != nil {
+			return 0, statusError{statusUsage, err}
+		}
+	}
+	prog, err := findProgram(opts.command[0])
+	if statusOf(err) == statusNotFound && !opts.ship && !slices.ContainsFunc(hosts, func(h host) bool { return !h.remote }) {
+		prog, err = program{path: opts.command[0]}, nil // only the hosts need have it
+	}
 	if err != nil {
 		return 0, err
 	}
 	if opts.dryRun {
-		fmt.Print(describe(opts, prog, hosts))
+		fmt.Print(describe(opts, prog, hosts, ssh))
 		return 0, nil
 	}
 	if opts.verbose {
-		fmt.Fprint(os.Stderr, describe(opts, prog, hosts))
+		fmt.Fprint(os.Stderr, describe(opts, prog, hosts, ssh))
 	}
 	path := prog.path
 	if prog.source {
 		var remove func()
-		if path, remove, err = build(prog.path); err != nil {
+		if path, remove, err = build(prog.path, ssh != nil); err != nil {
 			return 0, err
 		}
 		defer remove()
 	}
-	return runJob(opts, path, hosts)
+	if ssh != nil && (opts.ship || prog.source) {
+		ssh.program = path
+	}
+	return runJob(opts, path, hosts, ssh)
 }
 
 // describe says what a job would run, and where.
-func describe(opts *options, prog program, hosts []host) string {
+func describe(opts *options, prog program, hosts []host, ssh *sshSpawner) string {
 	var b strings.Builder
 	if prog.source {
 		fmt.Fprintf(&b, "gexrun: build %s\n", quote(prog.path))
+	}
+	if ssh != nil {
+		fmt.Fprintf(&b, "gexrun: reach hosts, %d at a time, with %s HOST\n", ssh.parallel, shellquote.Join(ssh.command...))
+		if opts.ship {
+			fmt.Fprintf(&b, "gexrun: copy gexrun and %s to them\n", quote(prog.path))
+		}
 	}
 	var words []string
 	for _, entry := range opts.env {

@@ -3,6 +3,7 @@ package launch
 import (
 	"bufio"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/boot"
 )
@@ -10,9 +11,11 @@ import (
 // link is the launcher's connection to one agent.
 type link struct {
 	host
-	*connection
-	finished bool // the agent has said so
-	gone     bool
+	*connection      // nil until it is dialed
+	greeted     bool // a remote agent is up
+	finished    bool // the agent has said so
+	gone        bool
+	silent      atomic.Int64 // beats since anything was heard or copied
 
 	mu     sync.Mutex
 	queued []byte
@@ -26,20 +29,38 @@ type event struct {
 	err error
 }
 
-func newLink(h host, conn *connection, events chan<- event) *link {
-	l := &link{host: h, connection: conn, wake: make(chan struct{}, 1)}
-	go l.write()
-	go func() {
-		in := bufio.NewReaderSize(conn.out, chunkSize)
-		for {
-			m, err := boot.ReadFrame(in)
-			events <- event{l, m, err}
-			if err != nil {
-				return
-			}
+// run greets the host if it is remote, and then turns its frames into events, the last of which has an error.
+func (l *link) run(events chan<- event) {
+	in := bufio.NewReaderSize(l.out, chunkSize)
+	var err error
+	if l.remote {
+		if err = l.greet(progress{l}, in); err == nil {
+			l.silent.Store(0)
+			events <- event{l, &boot.Message{Kind: kindHello}, nil}
 		}
-	}()
-	return l
+	}
+	if err == nil {
+		go l.write()
+	}
+	for err == nil {
+		var m *boot.Message
+		if m, err = boot.ReadFrame(in); err == nil {
+			l.silent.Store(0)
+			events <- event{l, m, nil}
+		}
+	}
+	if l.remote {
+		l.hangUp()
+	}
+	events <- event{l, nil, err}
+}
+
+// progress writes to a link, and takes each write that ends as a sign of life.
+type progress struct{ *link }
+
+func (p progress) Write(data []byte) (int, error) {
+	defer p.silent.Store(0)
+	return p.in.Write(data)
 }
 
 // send queues a message, and never blocks. Any goroutine may call it.
@@ -59,6 +80,14 @@ func (l *link) write() {
 		l.mu.Unlock()
 		_, _ = l.in.Write(frames) // the reader reports an agent that is gone
 	}
+}
+
+// order puts local links before remote ones.
+func (l *link) order() int {
+	if l.remote {
+		return 1
+	}
+	return 0
 }
 
 func (l *link) has(rank int) bool { return rank >= l.first && rank < l.first+l.count }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/hostfile"
 	"github.com/gogex/gogex/internal/settings"
 )
 
@@ -19,20 +20,33 @@ var usage = `usage: gexrun -n N [flags] [--] PROGRAM [ARG...]
 PROGRAM is an executable, or a Go main package or file, which is built first.
 
   -n, -np N       ranks
-  -N N            hosts to use: 1
+  -H a,b:4        hosts, with optional slots; may be repeated
+  -hostfile F     the same, from a file
+  -N N            hosts to use: the first N
+  -ship           copy gexrun and the program to the hosts first
   -c N            CPUs bound to each rank
   -E A,B          variables to pass on; may be repeated
   -conduit NAME   ` + strings.Join(settings.Conduits, ", ") + `
-  -spawner NAME   local
+  -spawner NAME   local or ssh; by default, ssh for every host but this one
   -label          prefix each output line with "[rank] "
   -timeout D      end the job after D, such as 90s or 10m, with status 124
   -v              say what runs where, and how each rank ends
   -t              say what would run, and do not run it
 `
 
+// The values of -spawner.
+const (
+	spawnerLocal = "local"
+	spawnerSSH   = "ssh"
+)
+
 type options struct {
 	ranks, hosts, cpus     int
-	spawner                spawner
+	spawner                string // empty: chosen for each host
+	hostList               []hostfile.Host
+	hostFile               string
+	ship                   bool
+	peerTimeout            time.Duration
 	label, verbose, dryRun bool
 	timeout                time.Duration
 	env                    []string // NAME=value for what every rank must see, wherever it runs
@@ -41,16 +55,23 @@ type options struct {
 
 func parseOptions(args []string) (*options, error) {
 	o := &options{}
-	var conduit, spawnerName string
+	var conduit string
 	var passed []string
 	flags := flag.NewFlagSet("gexrun", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.IntVar(&o.ranks, "n", 0, "")
 	flags.IntVar(&o.ranks, "np", 0, "")
-	flags.IntVar(&o.hosts, "N", 1, "")
+	flags.IntVar(&o.hosts, "N", 0, "")
 	flags.IntVar(&o.cpus, "c", 0, "")
 	flags.StringVar(&conduit, "conduit", "", "")
-	flags.StringVar(&spawnerName, "spawner", "local", "")
+	flags.StringVar(&o.spawner, "spawner", "", "")
+	flags.StringVar(&o.hostFile, "hostfile", "", "")
+	flags.BoolVar(&o.ship, "ship", false, "")
+	flags.Func("H", "", func(list string) error {
+		hosts, err := hostfile.ParseList(list)
+		o.hostList = append(o.hostList, hosts...)
+		return err
+	})
 	flags.BoolVar(&o.label, "label", false, "")
 	flags.BoolVar(&o.verbose, "v", false, "")
 	flags.BoolVar(&o.dryRun, "t", false, "")
@@ -74,26 +95,31 @@ func parseOptions(args []string) (*options, error) {
 	}
 	given := map[string]bool{}
 	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
-	o.command, o.spawner = flags.Args(), spawners[spawnerName]
+	o.command = flags.Args()
 
 	switch {
 	case !given["n"] && !given["np"]:
 		return nil, errors.New("give the number of ranks before the program, as in gexrun -n 4 ./program; see gexrun -h")
 	case o.ranks < 1 || o.ranks > boot.MaxRanks:
 		return nil, fmt.Errorf("-n %d: want 1 to %d ranks", o.ranks, boot.MaxRanks)
-	case o.hosts != 1:
-		return nil, fmt.Errorf("-N %d: the job has 1 host, this one", o.hosts)
+	case given["N"] && (o.hosts < 1 || o.hosts > o.ranks):
+		return nil, fmt.Errorf("-N %d: want 1 to %d hosts, since each needs a rank", o.hosts, o.ranks)
+	case given["H"] && given["hostfile"]:
+		return nil, errors.New("give -H or -hostfile, not both")
+	case given["hostfile"] && o.hostFile == "":
+		return nil, errors.New("-hostfile: the file's name is empty")
 	case given["c"] && o.cpus < 1:
 		return nil, fmt.Errorf("-c %d: want at least 1 CPU for each rank", o.cpus)
 	case given["conduit"] && !slices.Contains(settings.Conduits, conduit):
 		return nil, fmt.Errorf("-conduit %q: want one of %s", conduit, strings.Join(settings.Conduits, ", "))
-	case o.spawner == nil:
-		return nil, fmt.Errorf("-spawner %q: want local", spawnerName)
+	case given["spawner"] && o.spawner != spawnerLocal && o.spawner != spawnerSSH:
+		return nil, fmt.Errorf("-spawner %q: want local or ssh", o.spawner)
 	case len(o.command) == 0:
 		return nil, errors.New("give a program to run, as in gexrun -n 4 ./program; see gexrun -h")
 	}
 	o.env = passedEnvironment(passed, conduit)
-	_, err := settings.Resolve(settings.Values{}, o.env)
+	values, err := settings.Resolve(settings.Values{}, o.env)
+	o.peerTimeout = values.PeerTimeout
 	return o, err
 }
 

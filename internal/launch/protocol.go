@@ -17,6 +17,11 @@ const (
 	kindWarning                             // from an agent: Text is for the user
 	kindTrouble                             // from an agent: the job cannot go on because of Text; exit with Code
 	kindFinished                            // from an agent: no process is left, and all output has been sent
+	kindHello                               // from a remote agent, first of all
+	kindProgram                             // to a remote agent: Data is the next part of the program, whose name is Text
+	kindBeat                                // to a remote agent, which sends it back
+	kindReady                               // from an agent that holds its ranks: it could start them
+	kindGo                                  // to an agent that holds its ranks: start them
 )
 
 // A rank's output streams.
@@ -41,6 +46,12 @@ type spec struct {
 	CPUs         int  // bound to each; 0 leaves them unbound
 	Merged       bool // both streams go to one file, so one pipe carries them and keeps their order
 	Terminals    [streams]terminal
+	Hold         bool // start no rank before kindGo
+
+	// Only a remote agent heeds these.
+	Dir     string // the working directory
+	Ship    bool   // the host need not have Dir
+	Silence int    // beats without word from the launcher, after which the agent ends its ranks
 }
 
 // terminal describes where one of the launcher's streams goes.

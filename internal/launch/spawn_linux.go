@@ -1,6 +1,7 @@
 package launch
 
 import (
+	"bufio"
 	"fmt"
 	"io"
 	"os"
@@ -8,33 +9,20 @@ import (
 	"syscall"
 )
 
-// host is where a block of ranks runs.
-type host struct {
-	name         string
-	first, count int
-}
-
-// place spreads the ranks over the hosts, in blocks.
-func place(opts *options) ([]host, error) {
-	name, err := os.Hostname()
-	return []host{{name: name, count: opts.ranks}}, err
-}
-
-// A spawner starts the agent of one host.
-type spawner func(host) (*connection, error)
-
-var spawners = map[string]spawner{"local": spawnLocal}
-
 // connection is a running process and the ends of its standard input and output.
 type connection struct {
 	in  io.WriteCloser
-	out io.Reader
+	out io.ReadCloser
 	cmd *exec.Cmd
 	// sweep kills the process and as much of what it started as can be reached.
 	sweep func()
+
+	// These are for ssh: the steps before its agent takes frames, and what it has written to standard error.
+	greet func(to io.Writer, from *bufio.Reader) error
+	said  *tail
 }
 
-func spawnLocal(host) (*connection, error) {
+func spawnLocal() (*connection, error) {
 	cmd, err := selfCommand(agentMode)
 	if err != nil {
 		return nil, err
@@ -52,7 +40,13 @@ func selfCommand(args ...string) (*exec.Cmd, error) {
 
 // startPiped starts cmd in a session of its own, out of reach of whatever is aimed at the launcher's group.
 func startPiped(cmd *exec.Cmd) (*connection, error) {
-	cmd.Stderr, cmd.SysProcAttr = os.Stderr, &syscall.SysProcAttr{Setsid: true}
+	if cmd.Stderr == nil {
+		cmd.Stderr = os.Stderr
+	}
+	if cmd.SysProcAttr == nil {
+		cmd.SysProcAttr = &syscall.SysProcAttr{}
+	}
+	cmd.SysProcAttr.Setsid = true
 	in, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err

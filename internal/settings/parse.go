@@ -51,7 +51,7 @@ func Unknown(environ []string) []string {
 	}
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
-		if strings.HasPrefix(name, "GEX_") && !slices.Contains(known, name) && !slices.Contains(launcherVariables, name) {
+		if strings.HasPrefix(name, "GEX_") && !slices.Contains(slices.Concat(known, launcherVariables, OfLauncher), name) {
 			warnings = append(warnings,
 				fmt.Sprintf("unknown setting %s has no effect; the settings are %s", name, strings.Join(known, ", ")))
 		}

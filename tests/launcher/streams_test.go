@@ -34,24 +34,28 @@ func toFile(j *job) func() string {
 
 func TestLongLinesStayWhole(t *testing.T) {
 	for _, label := range []bool{false, true} {
-		j := newJob(t, "-n", "4", fmt.Sprintf("-label=%v", label), probe(t), "lines")
-		read := toFile(j)
-		j.run(0)
-		var seen [4]int
-		for line := range strings.Lines(read()) {
-			rank := int(line[max(len(line)-2, 0)]-'a') % 4
-			want := strings.Repeat(string(rune('a'+rank)), 1<<(seen[rank]%20)) + "\n"
-			if label {
-				want = fmt.Sprintf("[%d] %s", rank, want)
-			}
-			if line != want {
-				t.Fatalf("line %d of rank %d has %d bytes, want %d: %.50q", seen[rank], rank, len(line), len(want), line)
-			}
-			seen[rank]++
+		checkLongLines(t, newJob(t, "-n", "4", fmt.Sprintf("-label=%v", label), probe(t), "lines"), label)
+	}
+}
+
+// checkLongLines runs a job of four probes that print lines.
+func checkLongLines(t *testing.T, j *job, label bool) {
+	read := toFile(j)
+	j.run(0)
+	var seen [4]int
+	for line := range strings.Lines(read()) {
+		rank := int(line[max(len(line)-2, 0)]-'a') % 4
+		want := strings.Repeat(string(rune('a'+rank)), 1<<(seen[rank]%20)) + "\n"
+		if label {
+			want = fmt.Sprintf("[%d] %s", rank, want)
 		}
-		if seen != [4]int{60, 60, 60, 60} {
-			t.Errorf("lines from each rank: %v, want 60", seen)
+		if line != want {
+			t.Fatalf("line %d of rank %d has %d bytes, want %d: %.50q", seen[rank], rank, len(line), len(want), line)
 		}
+		seen[rank]++
+	}
+	if seen != [4]int{60, 60, 60, 60} {
+		t.Errorf("lines from each rank: %v, want 60", seen)
 	}
 }
 

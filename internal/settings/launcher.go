@@ -1,0 +1,12 @@
+package settings
+
+// The variables that gexrun itself reads. docs/launching.md describes them.
+const (
+	Hostfile    = "GEX_HOSTFILE"
+	SSHCommand  = "GEX_SSH_CMD"
+	SSHOptions  = "GEX_SSH_OPTIONS"
+	SSHParallel = "GEX_SSH_PARALLEL"
+)
+
+// OfLauncher lists them. Ranks see them too, and ignore them.
+var OfLauncher = []string{Hostfile, SSHCommand, SSHOptions, SSHParallel}
