@@ -15,6 +15,7 @@ type benchmark struct {
 	// bus turns a collective's bandwidth into the rate on each rank's link, as nccl-tests defines it.
 	bus        func(ranks float64) float64
 	bothWays   bool // each iteration moves its size there and back
+	manyToOne  bool // each sender has a rate of its own
 	measureCPU bool // one iteration is run, and the result is the CPU that it used
 }
 
@@ -53,6 +54,8 @@ var benchmarks = []benchmark{
 	{name: "get", doc: "blocking Get", sizes: anyBytes, open: openGet(false)},
 	{name: "put-flood", doc: "PutNBI, with one wait at the end", sizes: anyBytes, open: openPut(true)},
 	{name: "get-flood", doc: "GetNBI, with one wait at the end", sizes: anyBytes, open: openGet(true)},
+	{name: "put-fan-in", doc: "every other rank floods the last with PutNBI; GB/s is their sum",
+		sizes: anyBytes, open: openFanIn, manyToOne: true},
 	{name: "put-signal", doc: "round trip of PutSignal and WaitUntil",
 		sizes: anyBytes, open: openPutSignal, bothWays: true},
 	{name: "fetch-add", doc: "blocking FetchAdd of a uint64", sizes: sizeRule{most: 8}, open: openFetchAdd},

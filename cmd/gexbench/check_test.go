@@ -75,7 +75,7 @@ func runSpoiled(t *testing.T, b benchmark, spoil func(op operation, rank int) op
 
 func TestCorruptedDataIsNoticed(t *testing.T) {
 	receivers := map[string][]int{
-		"put": {1}, "put-flood": {1}, "get": {0}, "get-flood": {0}, "broadcast": {1}, "reduce": {0},
+		"put": {1}, "put-flood": {1}, "put-fan-in": {1}, "get": {0}, "get-flood": {0}, "broadcast": {1}, "reduce": {0},
 	}
 	for _, b := range benchmarks {
 		victims, ok := receivers[b.name]

@@ -62,6 +62,12 @@ func TestEveryBenchmark(t *testing.T) {
 				if r.Benchmark == "am" || r.Benchmark == "put-signal" {
 					moved *= 2
 				}
+				if r.Benchmark == "put-fan-in" {
+					moved *= max(1, n-1)
+					if r.LeastGBPerSec == nil || c.ranks < 3 && *r.LeastGBPerSec < r.GBPerSecond {
+						t.Errorf("a wrong least rate in %+v", r)
+					}
+				}
 				bus := map[string]float64{"broadcast": 1, "reduce": 1, "allgather": (n - 1) / n, "allreduce": 2 * (n - 1) / n}
 				if r.Iterations != 3 || r.Warmups != 2 || r.NsPerOp <= 0 || !near(r.OpsPerSecond*r.NsPerOp, 1e9) ||
 					!near(r.GBPerSecond*r.NsPerOp, moved) || !near(r.BusGBPerSec, r.GBPerSecond*bus[r.Benchmark]) {

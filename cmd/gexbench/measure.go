@@ -81,6 +81,12 @@ func (j *job) measure(ctx context.Context, b benchmark, op operation, bytes int)
 	if b.bothWays {
 		r.GBPerSecond *= 2
 	}
+	if f, ok := op.(*fanIn); ok {
+		r.GBPerSecond *= float64(j.senders())
+		if r.LeastGBPerSec, err = f.leastRate(ctx); err != nil {
+			return r, err
+		}
+	}
 	if b.bus != nil {
 		r.BusGBPerSec = r.GBPerSecond * b.bus(float64(j.team.Size()))
 	}

@@ -18,6 +18,9 @@ func printColumns(w io.Writer, b benchmark) {
 	if b.bus != nil {
 		fmt.Fprintf(w, " %9s", "bus GB/s")
 	}
+	if b.manyToOne {
+		fmt.Fprintf(w, " %10s", "least GB/s")
+	}
 	if b.measureCPU {
 		fmt.Fprintf(w, " %9s", "CPU %")
 	}
@@ -29,6 +32,9 @@ func printResult(w io.Writer, b benchmark, r benchfmt.Result) {
 		r.Benchmark, r.Bytes, r.Iterations, r.NsPerOp, r.OpsPerSecond/1e6, r.GBPerSecond)
 	if b.bus != nil {
 		fmt.Fprintf(w, " %9.3f", r.BusGBPerSec)
+	}
+	if b.manyToOne {
+		fmt.Fprintf(w, " %10.4f", *r.LeastGBPerSec)
 	}
 	if b.measureCPU {
 		fmt.Fprintf(w, " %9.2f", *r.CPUPercent)

@@ -40,6 +40,8 @@ type Result struct {
 	GBPerSecond  float64  `json:"gb_per_s"`               // 1e9 bytes
 	BusGBPerSec  float64  `json:"bus_gb_per_s,omitempty"` // collectives only
 	CPUPercent   *float64 `json:"cpu_percent,omitempty"`  // of one CPU; only where that is what is measured
+	// Where several ranks send at once: the lowest rate of any of them, from the start until one finished.
+	LeastGBPerSec *float64 `json:"least_gb_per_s,omitempty"`
 }
 
 // ThisHost describes the machine that it is called on.

@@ -15,11 +15,12 @@ import (
 type side string
 
 const (
-	ourSide    side = "gogex"
-	gasnetSide side = "GASNet"
-	mpiSide    side = "Open MPI"
-	floorSide  side = "floor"
-	bestPeer   side = "best peer" // only as the basis of a target
+	ourSide      side = "gogex"
+	gasnetSide   side = "GASNet"
+	mpiSide      side = "Open MPI"
+	floorSide    side = "floor"
+	baselineSide side = "baseline"  // what a row between hosts is held against, if not a peer
+	bestPeer     side = "best peer" // only as the basis of a target
 )
 
 // A contender is one way of running trials.
@@ -30,8 +31,15 @@ type contender struct {
 	measure func(context.Context, trial) (float64, error)
 }
 
-func prepareContenders(ctx context.Context, opts *options, dir string) ([]contender, error) {
+func prepareContenders(ctx context.Context, opts *options, dir string, net *network) ([]contender, error) {
 	var peers []contender
+	if opts.gasnetUDP != "" {
+		c, err := newGASNetUDP(opts.gasnetUDP, net)
+		if err != nil {
+			return nil, err
+		}
+		peers = append(peers, c)
+	}
 	if opts.gasnet != "" {
 		c, err := newGASNet(opts.gasnet, opts.rows)
 		if err != nil {
@@ -40,14 +48,14 @@ func prepareContenders(ctx context.Context, opts *options, dir string) ([]conten
 		peers = append(peers, c)
 	}
 	for i, spec := range opts.mpis {
-		c, err := newMPI(ctx, spec, filepath.Join(dir, "mpi"+strconv.Itoa(i)))
+		c, err := newMPI(ctx, spec, filepath.Join(dir, "mpi"+strconv.Itoa(i)), net)
 		if err != nil {
 			return nil, err
 		}
 		peers = append(peers, c)
 	}
-	ours, err := newOurs(ctx, dir)
-	return slices.Concat([]contender{ours}, peers, newFloors()), err
+	ours, err := newOurs(ctx, dir, net)
+	return slices.Concat([]contender{ours}, peers, newFloors(), newBaselines(ours, net)), err
 }
 
 // alternate runs a trial on each contender that has it, for some rounds. Each round starts one contender further on.
@@ -77,31 +85,34 @@ func alternate(ctx context.Context, t trial, all []contender, rounds int, progre
 	return measured, nil
 }
 
-func newOurs(ctx context.Context, dir string) (contender, error) {
-	const commands = "github.com/gogex/gogex/cmd/"
-	build := command{argv: []string{"go", "build", "-o", dir, commands + "gexrun", commands + "gexbench"}}
+func newOurs(ctx context.Context, dir string, net *network) (contender, error) {
+	const module = "github.com/gogex/gogex/"
+	build := command{argv: []string{"go", "build", "-o", dir, module + "cmd/gexrun", module + "cmd/gexbench", module + "tests/peers/tcp"}}
 	if _, _, err := build.run(ctx); err != nil {
 		return contender{}, fmt.Errorf("building gexrun and gexbench, which works only inside the checkout: %w", err)
 	}
 	return contender{side: ourSide, name: string(ourSide), measure: func(ctx context.Context, t trial) (float64, error) {
-		argv := []string{filepath.Join(dir, "gexrun"), "-n", strconv.Itoa(t.ranks)}
-		if t.bind {
-			argv = append(argv, "-c", "1")
-		}
-		argv = append(argv, filepath.Join(dir, "gexbench"), "-json", "-bench", t.bench,
+		argv := []string{filepath.Join(dir, "gexbench"), "-json", "-bench", t.bench,
 			"-b", strconv.Itoa(t.bytes), "-e", strconv.Itoa(t.bytes),
-			"-n", strconv.Itoa(t.iterations), "-w", strconv.Itoa(t.warmups))
+			"-n", strconv.Itoa(t.iterations), "-w", strconv.Itoa(t.warmups)}
 		if t.slices {
 			argv = append(argv, "-memory", "slice")
 		}
 		if t.idle > 0 {
 			argv = append(argv, "-idle", t.idle.String())
 		}
-		return t.figure(ctx, command{argv: argv}, parseOurs)
+		gexrun := []string{filepath.Join(dir, "gexrun"), "-n", strconv.Itoa(t.ranks)}
+		if t.net != nil {
+			return net.runOurs(ctx, t, gexrun, argv)
+		}
+		if t.bind {
+			gexrun = append(gexrun, "-c", "1")
+		}
+		return t.figure(ctx, command{argv: append(gexrun, argv...)}, t.parseOurs)
 	}}, nil
 }
 
-func parseOurs(output string) (float64, error) {
+func (t trial) parseOurs(output string) (float64, error) {
 	report, err := benchfmt.Parse([]byte(output))
 	switch {
 	case err != nil:
@@ -110,6 +121,10 @@ func parseOurs(output string) (float64, error) {
 		return 0, fmt.Errorf("got %d results, want 1", len(report.Results))
 	case report.Results[0].CPUPercent != nil:
 		return *report.Results[0].CPUPercent, nil
+	case t.figures == inRate:
+		return report.Results[0].GBPerSecond, nil
+	case t.figures == inShare:
+		return 100 * *report.Results[0].LeastGBPerSec * 8e3 / float64(t.net.megabits), nil
 	}
 	return report.Results[0].NsPerOp, nil
 }
@@ -127,7 +142,7 @@ func (t trial) figure(ctx context.Context, job command, parse func(output string
 		return 0, fmt.Errorf("%v: %w\n%s", job, err, tail(output))
 	case t.wholeJob:
 		return float64(took), nil
-	case t.idle == 0 && !(value > 0):
+	case t.idle == 0 && t.figures != inShare && !(value > 0):
 		return 0, fmt.Errorf("%v was too quick for its clock: raise -scale", job)
 	}
 	return value, nil

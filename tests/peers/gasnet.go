@@ -60,6 +60,10 @@ func (g *gasnetTest) parse(output string, t trial) (float64, error) {
 	return g.nanoseconds(figure, t), nil
 }
 
+func (g *gasnetTest) arguments(t trial) []string {
+	return strings.Fields(strings.NewReplacer("ITERATIONS", strconv.Itoa(t.iterations), "BYTES", strconv.Itoa(t.bytes)).Replace(g.args))
+}
+
 // newGASNet runs the programs in dir, which are built for the smp conduit and fork their own ranks.
 func newGASNet(dir string, chosen []row) (contender, error) {
 	dir, err := filepath.Abs(dir)
@@ -68,22 +72,21 @@ func newGASNet(dir string, chosen []row) (contender, error) {
 	}
 	name := string(gasnetSide)
 	for _, r := range chosen {
-		if r.gasnet == nil {
+		if r.gasnet == nil || r.net != nil {
 			continue
 		}
 		program, err := exec.LookPath(filepath.Join(dir, r.gasnet.program))
 		if err != nil {
 			return contender{}, fmt.Errorf("row %s needs GASNet's %s in the -gasnet folder: %w", r.name, r.gasnet.program, err)
 		}
-		if name, err = describeGASNet(program); err != nil {
+		if name, err = describeGASNet(program, "smp"); err != nil {
 			return contender{}, err
 		}
 	}
-	runs := func(r row) bool { return r.gasnet != nil }
+	runs := func(r row) bool { return r.gasnet != nil && r.net == nil }
 	return contender{side: gasnetSide, name: name, runs: runs, measure: func(ctx context.Context, t trial) (float64, error) {
-		args := strings.NewReplacer("ITERATIONS", strconv.Itoa(t.iterations), "BYTES", strconv.Itoa(t.bytes)).Replace(t.gasnet.args)
 		job := command{
-			argv: append([]string{filepath.Join(dir, t.gasnet.program)}, strings.Fields(args)...),
+			argv: append([]string{filepath.Join(dir, t.gasnet.program)}, t.gasnet.arguments(t)...),
 			env:  []string{"GASNET_SMP_SPAWNER=fork", "GASNET_PSHM_NODES=" + strconv.Itoa(t.ranks)},
 		}
 		if t.crowded() {
@@ -104,7 +107,7 @@ func newGASNet(dir string, chosen []row) (contender, error) {
 
 // describeGASNet reads the configuration that GASNet writes into its programs, and refuses one that would be unfair
 // to it.
-func describeGASNet(program string) (string, error) {
+func describeGASNet(program, conduit string) (string, error) {
 	contents, err := os.ReadFile(program)
 	if err != nil {
 		return "", err
@@ -113,10 +116,10 @@ func describeGASNet(program string) (string, error) {
 	if match == nil {
 		return "", fmt.Errorf("%s is not a GASNet program", program)
 	}
-	for _, want := range []string{",CONDUIT=SMP", ",THREADMODEL=SEQ", ",nodebug"} {
+	for _, want := range []string{",CONDUIT=" + strings.ToUpper(conduit), ",THREADMODEL=SEQ", ",nodebug"} {
 		if !bytes.Contains(match[0], []byte(want)) {
-			return "", fmt.Errorf("%s lacks %s: want an optimised seq build for the smp conduit, and it is %s",
-				program, want[1:], match[0])
+			return "", fmt.Errorf("%s lacks %s: want an optimised seq build for the %s conduit, and it is %s",
+				program, want[1:], conduit, match[0])
 		}
 	}
 	return fmt.Sprintf("%s %s", gasnetSide, match[1]), nil

@@ -1,6 +1,7 @@
-// Peers compares gogex with Open MPI, GASNet-EX and bare Go on one host, and says which targets are met.
+// Peers compares gogex with Open MPI, GASNet-EX and bare Go, on one host and between two, and says which targets are met.
 //
 //	go run ./tests/peers -gasnet DIR
+//	go run ./tests/peers -rows net -gasnet-udp DIR
 //
 // The machine's speed drifts, so each round runs every contender once, back to back, and a ratio is the median of the
 // rounds' ratios. All contenders in a row get the same CPUs, binding, sizes and iterations. See docs/benchmarks.md.
@@ -24,14 +25,14 @@ import (
 const maxScale = 100 // keeps every count within the C int that GASNet's programs read
 
 type options struct {
-	rows   []row
-	rounds int
-	scale  float64
-	mpis   []string
-	gasnet string
-	cpus   []int // two
-	bind   bool
-	json   bool
+	rows              []row
+	rounds            int
+	scale             float64
+	mpis              []string
+	gasnet, gasnetUDP string
+	cpus              []int // two
+	bind              bool
+	json              bool
 }
 
 func main() {
@@ -56,7 +57,7 @@ func parseOptions(args []string, help io.Writer) (*options, error) {
 	o := new(options)
 	set := flag.NewFlagSet("peers", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
-	set.Func("rows", "the rows to measure: `names` with commas between (default all)", o.choose)
+	set.Func("rows", "the rows to measure: `names` with commas between; host, net and all stand for whole tables (default host)", o.choose)
 	set.IntVar(&o.rounds, "rounds", 5, "how many times each contender runs each row")
 	set.Float64Var(&o.scale, "scale", 1, "multiplies the iterations, the warm-ups and the idle time")
 	set.Func("mpi", "`'DIR [FLAG...]'`: a folder with Open MPI's mpicc and mpirun, then flags for mpirun; "+
@@ -68,8 +69,9 @@ func parseOptions(args []string, help io.Writer) (*options, error) {
 		return nil
 	})
 	set.StringVar(&o.gasnet, "gasnet", "", "a `folder` with GASNet's test programs for the smp conduit (default none)")
+	set.StringVar(&o.gasnetUDP, "gasnet-udp", "", "a `folder` with GASNet's testam for the udp conduit (default none)")
 	cpus := set.String("cpus", "", "the two CPUs to run on, as `A,B` (default the first two allowed)")
-	set.BoolVar(&o.bind, "bind", true, "give each of 2 ranks its own CPU")
+	set.BoolVar(&o.bind, "bind", true, "give each of 2 ranks, or of 2 hosts, its own CPU")
 	set.BoolVar(&o.json, "json", false, "print JSON, with every round's figures, in place of the table")
 	err := set.Parse(args)
 	switch {
@@ -98,15 +100,19 @@ func parseOptions(args []string, help io.Writer) (*options, error) {
 
 func (o *options) choose(list string) error {
 	var names []string
-	for _, r := range rows {
+	for _, r := range tables["all"] {
 		names = append(names, r.name)
 	}
 	for name := range strings.SplitSeq(list, ",") {
+		if table, ok := tables[strings.TrimSpace(name)]; ok {
+			o.rows = append(o.rows, table...)
+			continue
+		}
 		i := slices.Index(names, strings.TrimSpace(name))
 		if i < 0 {
-			return fmt.Errorf("no row is called %q; there are %s", name, strings.Join(names, ", "))
+			return fmt.Errorf("no row is called %q; there are %s, and the tables host, net and all", name, strings.Join(names, ", "))
 		}
-		o.rows = append(o.rows, rows[i])
+		o.rows = append(o.rows, tables["all"][i])
 	}
 	return nil
 }
@@ -131,7 +137,7 @@ func printUsage(w io.Writer, set *flag.FlagSet) {
 	set.SetOutput(w)
 	set.PrintDefaults()
 	fmt.Fprint(w, "\nRows:\n")
-	for _, r := range rows {
+	for _, r := range tables["all"] {
 		fmt.Fprintf(w, "  %-19s %s\n", r.name, r.title)
 	}
 }
@@ -142,7 +148,9 @@ func run(ctx context.Context, opts *options, out, progress io.Writer) error {
 		return err
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
-	contenders, err := prepareContenders(ctx, opts, dir)
+	net := &network{dir: dir}
+	defer net.close()
+	contenders, err := prepareContenders(ctx, opts, dir, net)
 	if err != nil {
 		return err
 	}

@@ -17,14 +17,14 @@ import (
 //go:embed mpi/bench.c
 var mpiSource []byte
 
-// mpiEnv lets Open MPI 4 and 5 run in a container as root, and keeps the ranks' traffic on this host.
-var mpiEnv = []string{
-	"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1",
-	"OMPI_MCA_btl_tcp_if_include=lo", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_TLS=self,sm",
-}
+// mpiAsRoot lets Open MPI 4 and 5 run in a container as root.
+var mpiAsRoot = []string{"OMPI_ALLOW_RUN_AS_ROOT=1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1"}
+
+// mpiEnv also keeps the ranks' traffic on this host.
+var mpiEnv = append([]string{"OMPI_MCA_btl_tcp_if_include=lo", "OMPI_MCA_oob_tcp_if_include=lo", "UCX_TLS=self,sm"}, mpiAsRoot...)
 
 // newMPI compiles mpi/bench.c to program. spec is a folder and flags for mpirun, or empty for the one on PATH.
-func newMPI(ctx context.Context, spec, program string) (contender, error) {
+func newMPI(ctx context.Context, spec, program string, net *network) (contender, error) {
 	dir, flags := "", strings.Fields(spec)
 	if len(flags) > 0 {
 		dir, flags = flags[0], flags[1:]
@@ -53,7 +53,11 @@ func newMPI(ctx context.Context, spec, program string) (contender, error) {
 		return contender{}, err
 	}
 	name := strings.Join(append([]string{string(mpiSide), version}, flags...), " ")
-	return contender{side: mpiSide, name: name, measure: func(ctx context.Context, t trial) (float64, error) {
+	runs := func(r row) bool { return r.net == nil || r.ranks <= 2 && !r.net.delayed }
+	return contender{side: mpiSide, name: name, runs: runs, measure: func(ctx context.Context, t trial) (float64, error) {
+		if t.net != nil {
+			return net.runMPI(ctx, t, append([]string{mpirun}, flags...), version, program)
+		}
 		yield := "0"
 		if t.crowded() {
 			yield = "1"

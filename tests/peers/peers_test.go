@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/internal/testenv"
+	"github.com/gogex/gogex/internal/testnet"
 )
 
 func twoCPUs(t *testing.T) []int {
@@ -38,14 +39,19 @@ func compare(t *testing.T, args ...string) ([]byte, error) {
 	return out.Bytes(), err
 }
 
-// The rows cover each operation of the C program and each floor.
-func TestBesideOpenMPI(t *testing.T) {
+func needOpenMPI(t *testing.T) {
+	t.Helper()
 	testenv.Tool(t, "mpirun.openmpi", "openmpi-bin")
 	testenv.Tool(t, "mpicc.openmpi", "openmpi-bin libopenmpi-dev")
 	testenv.Tool(t, "cc", "gcc")
 	if flags, _, err := (command{argv: []string{"mpicc.openmpi", "--showme:incdirs"}}).run(t.Context()); err != nil || !hasMPIHeader(flags) {
 		testenv.Missing(t, "mpi.h", "apt-get install libopenmpi-dev")
 	}
+}
+
+// The rows cover each floor, and each operation of the C program that runs on one host.
+func TestBesideOpenMPI(t *testing.T) {
+	needOpenMPI(t)
 	sides := map[string]int{"am": 3, "fetch-add": 2, "put-1m": 4, "barrier": 3, "allreduce-1m": 4, "idle": 2}
 	out, err := compare(t, "-json", "-rounds", "1", "-scale", "0.001", "-rows", "am,fetch-add,put-1m,barrier,allreduce-1m,idle")
 	if err != nil {
@@ -66,6 +72,30 @@ func TestBesideOpenMPI(t *testing.T) {
 		}
 		if judged := r.Met != nil; judged == (r.Target.Basis == gasnetSide) {
 			t.Errorf("row %s, whose basis is %q: judged is %v without GASNet", r.Name, r.Target.Basis, judged)
+		}
+	}
+}
+
+func TestBetweenHosts(t *testing.T) {
+	needOpenMPI(t)
+	if err := testnet.Available(); err != nil {
+		testenv.Missing(t, "a test network", err.Error())
+	}
+	out, err := compare(t, "-json", "-rounds", "1", "-scale", "0.01", "-rows", "net-put-1m,net-delay")
+	var got report
+	if err != nil || json.Unmarshal(out, &got) != nil || len(got.Rows) != 2 {
+		t.Fatalf("%v in\n%s", err, out)
+	}
+	for i, other := range []side{mpiSide, baselineSide} {
+		if r := got.Rows[i]; len(r.Series) != 2 || r.Series[1].Side != other || r.Met == nil || !(*r.Ratio > 0) {
+			t.Fatalf("row %s is %+v, want ours judged against %s", r.Name, r, other)
+		}
+	}
+	// The one block cannot be answered in less than a round trip.
+	delayed := got.Rows[1]
+	for _, s := range delayed.Series {
+		if most := float64(delayed.Bytes) / float64(2*oneWayDelay); s.Median > most {
+			t.Errorf("%s reached %v GB/s, and the delay allows %v", s.Name, s.Median, most)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"slices"
@@ -32,6 +33,8 @@ type rowReport struct {
 	Unit       string   `json:"unit"`
 	Series     []series `json:"series"` // ours first
 	Target     target   `json:"target"`
+	AtLeast    bool     `json:"at_least,omitempty"` // more is better, and the target is a lower limit
+	Hosts      int      `json:"hosts"`
 	Against    string   `json:"against,omitempty"` // the series that is the target's basis
 	Ratio      *float64 `json:"ratio,omitempty"`   // to that series
 	Met        *bool    `json:"met"`               // null if the basis was not run
@@ -50,12 +53,15 @@ func (r row) unit() string {
 	if r.idle > 0 {
 		return "%"
 	}
-	return "ns"
+	return cmp.Or(r.figures, "ns")
 }
 
 func summarise(r row, measured []series) rowReport {
 	result := rowReport{Name: r.name, Title: r.title, Ranks: r.ranks, Bytes: r.bytes, Iterations: r.iterations,
-		Warmups: r.warmups, Unit: r.unit(), Series: measured, Target: r.target}
+		Warmups: r.warmups, Unit: r.unit(), Series: measured, Target: r.target, AtLeast: r.figures != "", Hosts: 1}
+	if r.net != nil {
+		result.Hosts = len(hostNames)
+	}
 	for i := range measured {
 		s := &measured[i]
 		s.Median = median(s.Rounds)
@@ -69,19 +75,26 @@ func summarise(r row, measured []series) rowReport {
 		s.Ratio = median(ratios)
 	}
 	if r.target.Basis == "" {
-		result.Met = new(measured[0].Median <= r.target.Factor)
-	} else if basis := fastest(measured, r.target.Basis); basis != nil {
-		result.Against, result.Ratio, result.Met = basis.Name, &basis.Ratio, new(basis.Ratio <= r.target.Factor)
+		result.Met = new(!result.better(r.target.Factor, measured[0].Median))
+	} else if basis := result.fastest(r.target.Basis); basis != nil {
+		result.Against, result.Ratio, result.Met = basis.Name, &basis.Ratio, new(!result.better(r.target.Factor, basis.Ratio))
 	}
 	return result
 }
 
-// fastest returns the series of a side that has the lowest median, or nil if there is none.
-func fastest(measured []series, of side) (best *series) {
-	for i := range measured {
-		s := &measured[i]
+func (r rowReport) better(a, b float64) bool {
+	if r.AtLeast {
+		return a > b
+	}
+	return a < b
+}
+
+// fastest returns the series of a side that has the best median, or nil if there is none.
+func (r rowReport) fastest(of side) (best *series) {
+	for i := range r.Series {
+		s := &r.Series[i]
 		belongs := s.Side == of || of == bestPeer && (s.Side == gasnetSide || s.Side == mpiSide)
-		if belongs && (best == nil || s.Median < best.Median) {
+		if belongs && (best == nil || r.better(s.Median, best.Median)) {
 			best = s
 		}
 	}
@@ -94,7 +107,6 @@ func median(values []float64) float64 {
 }
 
 func printMarkdown(w io.Writer, r report) {
-	fmt.Fprint(w, "| Operation | gogex | GASNet | Open MPI | Floor | Ratio | Target | Met |\n|---|---|---|---|---|---|---|---|\n")
 	var peers, mpis []string
 	for _, row := range r.Rows {
 		for _, s := range row.Series {
@@ -112,11 +124,21 @@ func printMarkdown(w io.Writer, r report) {
 		}
 		return ""
 	}
-	for _, row := range r.Rows {
+	for i, row := range r.Rows {
+		first, last, lastSide := "Operation", "Floor", floorSide
+		if row.Hosts > 1 {
+			first, last, lastSide = "Between two hosts", "Baseline", baselineSide
+		}
+		if i == 0 || row.Hosts != r.Rows[i-1].Hosts {
+			if i > 0 {
+				fmt.Fprintln(w)
+			}
+			fmt.Fprintf(w, "| %s | gogex | GASNet | Open MPI | %s | Ratio | Target | Met |\n|---|---|---|---|---|---|---|---|\n", first, last)
+		}
 		cells := []string{row.Title}
-		for _, column := range []side{ourSide, gasnetSide, mpiSide, floorSide} {
+		for _, column := range []side{ourSide, gasnetSide, mpiSide, lastSide} {
 			cell := ""
-			if s := fastest(row.Series, column); s != nil {
+			if s := row.fastest(column); s != nil {
 				cell = formatValue(s.Median, row.Unit) + mark(s.Name)
 			}
 			cells = append(cells, cell)
@@ -141,6 +163,12 @@ func (r rowReport) verdict() []string {
 	if r.Target.Basis == "" {
 		goal = fmt.Sprintf("%v %s", r.Target.Factor, r.Unit)
 	}
+	if r.Target.Basis == baselineSide {
+		goal = fmt.Sprintf("%v × %s", r.Target.Factor, r.Against)
+	}
+	if r.AtLeast {
+		goal = "at least " + goal
+	}
 	if r.Ratio != nil {
 		ratio = fmt.Sprintf("%.2f", *r.Ratio)
 	}
@@ -158,6 +186,9 @@ func formatValue(value float64, unit string) string {
 				value, unit = value/1000, larger
 			}
 		}
+	}
+	if unit == inRate && value < 0.9995 {
+		value, unit = value*1000, "MB/s"
 	}
 	decimals := 0
 	for _, below := range []float64{99.95, 9.995} {

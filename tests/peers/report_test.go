@@ -25,12 +25,20 @@ func TestTable(t *testing.T) {
 		summarise(row{title: "missed", target: target{0.1, gasnetSide}}, measured()),
 		summarise(row{title: "absent", target: target{1, gasnetSide}}, measured()[:1]),
 		summarise(row{title: "idle", idle: 1, target: target{Factor: 2}}, []series{{Side: ourSide, Rounds: []float64{1, 4}}}),
+		summarise(row{title: "rate", net: clean, figures: inRate, target: target{2, mpiSide}}, measured()),
+		summarise(row{title: "own", net: clean, figures: inRate, target: target{0.5, baselineSide}}, []series{
+			{Side: ourSide, Rounds: []float64{0.75}}, {Side: baselineSide, Name: "plain TCP", Rounds: []float64{1}}}),
+		summarise(row{title: "share", net: clean, figures: inShare, target: target{Factor: 25}}, []series{{Side: ourSide, Rounds: []float64{20}}}),
 	}})
 	for _, want := range []string{
 		"| best | 300 ns | 1.50 µs | 400 ns (2) | 5.00 ns | 0.50 | 0.6 × best peer | yes |\n",
 		"| missed | 300 ns | 1.50 µs | 400 ns (2) | 5.00 ns | 0.20 | 0.1 × GASNet | no |\n",
 		"| absent | 300 ns |  |  |  |  | 1 × GASNet | not measured |\n",
 		"| idle | 2.50 % |  |  |  |  | 2 % | no |\n",
+		"\n\n| Between two hosts | gogex | GASNet | Open MPI | Baseline |",
+		"| rate | 300 GB/s | 1500 GB/s | 9000 GB/s (1) |  | 0.03 | at least 2 × Open MPI | no |\n",
+		"| own | 750 MB/s |  |  | 1.00 GB/s | 0.75 | at least 0.5 × plain TCP | yes |\n",
+		"| share | 20.0 % |  |  |  |  | at least 25 % | no |\n",
 		"GASNet 1; Open MPI 4 (1); Open MPI 5 (2)",
 	} {
 		if !strings.Contains(out.String(), want) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -19,13 +20,24 @@ type row struct {
 	gasnet              *gasnetTest
 	floor               *floorLoop
 	target              target
+
+	// The rest is for rows between two hosts.
+	net            *conditions
+	figures        string   // inRate or inShare; by default the figure is the time of an iteration
+	env            []string // settings for ours
+	peerIterations int      // if set, Open MPI runs only this many, and a tenth of that to warm up
+	baseline       *baseline
 }
 
-// A target says that ours takes at most Factor times what its basis does; with no basis, at most Factor.
+// A target says that our figure is at most Factor times its basis's; with no basis, at most Factor.
+// For rates and shares, it is at least that.
 type target struct {
 	Factor float64 `json:"factor"`
 	Basis  side    `json:"basis,omitempty"`
 }
+
+// tables are the sets of rows that -rows can name as a whole.
+var tables = map[string][]row{"host": rows, "net": netRows, "all": slices.Concat(rows, netRows)}
 
 var rows = []row{
 	{name: "am", title: "Active-message round trip", bench: "am", iterations: 300_000, warmups: 10_000,
@@ -58,14 +70,14 @@ var rows = []row{
 type trial struct {
 	row
 	cpus []int // those that the job may use
-	bind bool  // rank i runs only on cpus[i]
+	bind bool  // rank i, or all of host i, runs only on cpus[i]
 }
 
 func (r row) trial(opts *options) trial {
 	scale := func(n int) int { return int(math.Ceil(float64(n) * opts.scale)) }
 	t := trial{row: r, cpus: opts.cpus}
 	t.ranks = max(2, r.ranks)
-	t.bind = opts.bind && t.ranks == 2
+	t.bind = opts.bind && (t.ranks == 2 || r.net != nil)
 	switch {
 	case r.wholeJob:
 		// GASNet's hello spins unless the ranks outnumber the whole machine's CPUs, so confining it would be unfair.
@@ -74,7 +86,7 @@ func (r row) trial(opts *options) trial {
 		t.idle = time.Duration(scale(int(r.idle)))
 		t.title += " " + t.idle.String()
 	default:
-		t.iterations, t.warmups = scale(r.iterations), scale(r.warmups)
+		t.iterations, t.warmups, t.peerIterations = scale(r.iterations), scale(r.warmups), scale(r.peerIterations)
 	}
 	return t
 }

@@ -82,6 +82,12 @@ static void put(long n) {
   }
 }
 
+static void put_flood(long n) {
+  if (rank != 0) return;
+  for (long i = 0; i < n; i++) MPI_Put(src, bytes, MPI_BYTE, target, dst_offset, bytes, MPI_BYTE, window);
+  MPI_Win_flush(target, window);
+}
+
 static void fetch_add(long n) {
   const uint64_t one = 1;
   for (long i = 0; rank == 0 && i < n; i++) {
@@ -112,6 +118,7 @@ static const struct operation {
 } operations[] = {
     {"am", round_trip, fill_bytes, bytes_arrived, 0},
     {"put", put, fill_bytes, bytes_arrived, 1},
+    {"put-flood", put_flood, fill_bytes, bytes_arrived, 1},
     {"fetch-add", fetch_add, NULL, counted, 1},
     {"barrier", barrier, NULL, NULL, 0},
     {"allreduce", allreduce, fill_floats, summed, 0},
