@@ -209,7 +209,8 @@ func lostRank(r *rank) {
 		peer, is := errors.AsType[*gex.PeerError](err)
 		assert(is && peer.Rank == lost, "got %v, want a *PeerError for rank %d", err, lost)
 	}
-	pending := r.c.Nbrhd().BarrierNB()
+	_, near := r.c.Nbrhd().RankOf(lost)
+	pending := either(near, r.c.Nbrhd(), r.world).BarrierNB()
 	// The lost rank may leave before it has answered this.
 	_, _ = gex.FetchAdd(r.c, gate.counts.At(lost, r.me), 1)
 	namesLostRank(r.wait(pending))

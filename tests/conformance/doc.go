@@ -3,6 +3,7 @@
 // TestConformance runs each case on each row of a table of configurations, at several job sizes. A row's ranks are
 // real processes under gexrun, each a copy of the test binary, or goroutines made by gex.InitAll. One job runs case
 // after case, and a new one starts after a failure. Cases use nothing but the public API.
+// Rows between hosts, and TestNetworks, run over ssh on a test network, which needs root.
 //
 //	go test ./tests/conformance -run 'Conformance/messages/n=4/rma'
 //

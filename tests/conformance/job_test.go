@@ -21,6 +21,7 @@ import (
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/coll"
 	"github.com/gogex/gogex/internal/testenv"
+	"github.com/gogex/gogex/internal/testnet"
 )
 
 // A job is a set of ranks that run cases on request.
@@ -80,8 +81,12 @@ func startJob(t *testing.T, config configuration, size int) job {
 func launch(ctx context.Context, t *testing.T, config configuration, size int, program ...string) *exec.Cmd {
 	t.Helper()
 	argv := slices.Concat(config.wrapper, []string{testenv.Build(t, "cmd/gexrun"), "-label", "-n", strconv.Itoa(size)},
-		config.flags, []string{"--", must(os.Executable())}, program)
-	return command(ctx, config.env, argv...)
+		config.flags, []string{"--"}, config.around, []string{must(os.Executable())}, program)
+	cmd := command(ctx, config.env, argv...)
+	if config.cluster != nil {
+		cmd.Cancel = func() error { return testnet.Signal(cmd, syscall.SIGTERM) }
+	}
+	return cmd
 }
 
 func command(ctx context.Context, env []string, argv ...string) *exec.Cmd {
@@ -165,7 +170,7 @@ func serve(args []string) {
 		send(report{me, reportFail, fmt.Sprintf("still running after %v", opts.Deadline)})
 	})
 	configureRapid(opts.Seed + uint64(me+1))
-	cases := slices.Concat(suite(), resourceCases)
+	cases := slices.Concat(suite(), resourceCases, networkCases)
 	names := bufio.NewScanner(os.Stdin)
 	c := must(gex.Init(ctx, gex.Config{}))
 	for {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/internal/testenv"
+	"github.com/gogex/gogex/internal/testnet"
 )
 
 // A configuration is one way to run a job.
@@ -20,15 +21,21 @@ type configuration struct {
 	sizes   []int    // ranks in each job
 	wrapper []string // a command to run gexrun under
 	flags   []string // for gexrun
+	around  []string // a command to run each rank under
 	env     []string
 	// inProcess, if set, makes the job with gex.InitAll instead of gexrun.
 	inProcess *gex.Config
+	// cluster, if set, runs the job on a test network.
+	cluster *cluster
+	only    []testCase // in place of the whole suite
 
 	mapped bool                     // neighbours have load/store access to one another's segments
 	nbrhd  func(rank, size int) int // the size of a rank's Nbrhd
 }
 
 func oneHost(_, size int) int { return size }
+
+func alone(_, _ int) int { return 1 }
 
 var everySize = []int{1, 2, 3, 4, 7}
 
@@ -47,6 +54,20 @@ var configurations = []configuration{
 	},
 	{name: "in-process", sizes: everySize, inProcess: &gex.Config{}, mapped: true, nbrhd: oneHost},
 	{name: "in-process-over-msgs", sizes: []int{3}, inProcess: &gex.Config{RMAOverMessages: true}, nbrhd: oneHost},
+	{name: "udp", sizes: everySize, flags: []string{"-conduit", "udp"}, nbrhd: alone},
+	{name: "in-process-over-udp", sizes: []int{3}, inProcess: &gex.Config{Conduit: "udp"}, nbrhd: alone},
+
+	across("mixed-2+2+2", cluster{ranks: []int{2, 2, 2}}),
+	// Collectives take other paths when the hosts are unequal, and when one has a single rank.
+	across("mixed-4+2+1", cluster{ranks: []int{4, 2, 1}}).running(jobCases, collectiveCases, reductionCases, brokenCases()),
+	across("mixed-3+3+1", cluster{ranks: []int{3, 3, 1}}).running(jobCases, collectiveCases, reductionCases, brokenCases()),
+	across("encrypted", cluster{ranks: []int{2, 1}}, "GEX_UDP_ENCRYPT=1"),
+	across("no-offload", cluster{ranks: []int{1, 1}}, "GEX_UDP_NO_OFFLOAD=1"),
+	across("lossy", cluster{
+		ranks:   []int{1, 1, 1},
+		options: testnet.Options{Segment: true, Delay: 100 * time.Microsecond, Jitter: 100 * time.Microsecond},
+		faults:  testnet.Faults{Loss: 0.1, Duplication: 0.05},
+	}),
 }
 
 // A testCase is a program that every rank of a job runs.
@@ -127,15 +148,41 @@ func TestConformance(t *testing.T) {
 	t.Logf("GOGEX_TEST_SEED=%d", opts.Seed)
 	for _, config := range configurations {
 		t.Run(config.name, func(t *testing.T) {
-			for _, size := range config.sizes {
-				t.Run(fmt.Sprintf("n=%d", size), func(t *testing.T) { runCases(t, config, size, suite()...) })
+			if config.inProcess == nil { // the others count this process's allocations, so they run first, and alone
+				t.Parallel()
+			}
+			config.check(t)
+		})
+	}
+}
+
+func (config configuration) running(cases ...[]testCase) configuration {
+	config.only = slices.Concat(cases...)
+	return config
+}
+
+// check runs the configuration's cases at each of its sizes.
+func (config configuration) check(t *testing.T) {
+	cases := config.only
+	if cases == nil {
+		cases = suite()
+	}
+	for _, size := range config.sizes {
+		t.Run(fmt.Sprintf("n=%d", size), func(t *testing.T) {
+			if config.cluster == nil {
+				runCases(t, config, size, cases...)
+				return
+			}
+			placed, network := config.place(t)
+			if runCases(t, placed, size, cases...) && must(network.Datagrams(t.Context())) == 0 {
+				t.Error("no datagram crossed the bridge")
 			}
 		})
 	}
 }
 
-// runCases runs each case as a subtest. The job starts with the first case that -run selects.
-func runCases(t *testing.T, config configuration, size int, cases ...testCase) {
+// runCases runs each case as a subtest. The job starts with the first case that -run selects, if any.
+func runCases(t *testing.T, config configuration, size int, cases ...testCase) (started bool) {
 	t.Helper()
 	var current job
 	for _, tc := range cases {
@@ -144,7 +191,7 @@ func runCases(t *testing.T, config configuration, size int, cases ...testCase) {
 		}
 		t.Run(tc.name, func(sub *testing.T) {
 			if current == nil {
-				current = startJob(sub, config, size)
+				current, started = startJob(sub, config, size), true
 			}
 			current.start(tc)
 			if !awaitCase(sub, current, size) {
@@ -158,6 +205,7 @@ func runCases(t *testing.T, config configuration, size int, cases ...testCase) {
 			t.Errorf("ending the job: %v", err)
 		}
 	}
+	return started
 }
 
 // awaitCase logs the ranks' reports until each has finished the case, and says whether all passed.

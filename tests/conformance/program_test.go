@@ -38,6 +38,7 @@ var programs = map[string]func(ctx context.Context, c *gex.Client) error{
 		time.Sleep(time.Hour)
 		return nil
 	},
+	"poll": pollUntilCutOff,
 	"desert": func(ctx context.Context, c *gex.Client) error {
 		if c.Rank() == 1 {
 			os.Exit(0)
@@ -77,7 +78,7 @@ func deadline(t *testing.T) context.Context {
 
 func TestPrograms(t *testing.T) {
 	for _, config := range configurations {
-		if config.inProcess != nil {
+		if config.inProcess != nil || config.cluster != nil {
 			continue
 		}
 		t.Run(config.name, func(t *testing.T) {

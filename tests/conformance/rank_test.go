@@ -58,6 +58,7 @@ func (r *rank) stream(id int) *rand.Rand {
 func (r *rank) runCase() bool {
 	var wg sync.WaitGroup
 	r.spawn(&wg, func() {
+		equal("Nbrhd's size", r.c.Nbrhd().Size(), r.brief.Nbrhd[r.me])
 		r.tc.run(r)
 		if r.tc.has(ownClient) {
 			ok(r.c.Close(r.ctx))
