@@ -62,7 +62,11 @@ func (b *buffer) dropBefore(offset uint64) {
 	}
 }
 
-func (b *buffer) clear() { b.drop(len(b.blocks)) }
+func (b *buffer) clear() {
+	if b.drop(len(b.blocks)); cap(b.blocks) > 2*keptEntries {
+		b.blocks = nil
+	}
+}
 
 func (b *buffer) drop(n int) {
 	for _, block := range b.blocks[:n] {

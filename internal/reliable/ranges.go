@@ -55,3 +55,9 @@ func (s ranges) covers(r Range) bool {
 	i := s.reaching(r.End)
 	return i < len(s) && s[i].Start <= r.Start
 }
+
+// touches reports whether adding r would make no new range.
+func (s ranges) touches(r Range) bool {
+	i := s.reaching(r.Start)
+	return i < len(s) && s[i].Start <= r.End
+}

@@ -30,7 +30,7 @@ type receiver struct {
 
 func (r *receiver) admits(offset uint64, length int) bool {
 	return length == 0 || offset <= r.next ||
-		offset-r.next <= MaxSpan-uint64(length) && (len(r.early) < maxEarlyRanges || offset <= r.early[0].Start)
+		offset-r.next <= MaxSpan-uint64(length) && (len(r.early) < maxEarlyRanges || r.early.touches(Range{offset, offset + uint64(length)}))
 }
 
 func (r *receiver) receive(now time.Duration, h *Header, data []byte) (fresh []byte) {
