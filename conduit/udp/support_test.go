@@ -1,9 +1,9 @@
 package udp
 
 import (
-	"bytes"
 	"net"
 	"net/netip"
+	"slices"
 	"testing"
 	"time"
 
@@ -73,7 +73,7 @@ func genuine(c *Conduit, e envelope, body []byte) []byte {
 func streamBody(h reliable.Header, data ...[]byte) []byte {
 	b := make([]byte, streamHeader+len(h.Ranges)*rangeSize)
 	encodeHeader(b, &h)
-	return append(b, bytes.Join(data, nil)...)
+	return slices.Concat(b, slices.Concat(data...))
 }
 
 func greetingBody(g greeting) []byte {
