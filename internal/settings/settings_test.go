@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-var defaults = Values{Conduit: "auto", PeerTimeout: time.Minute, StallWarn: 30 * time.Second}
+var defaults = Values{Conduit: "auto", PeerTimeout: time.Minute, StallWarn: 30 * time.Second, UDPBuffer: 4 << 20}
 
 func TestDefaults(t *testing.T) {
 	for _, environ := range [][]string{nil, {"GEX_CONDUIT=", "GEX_PEER_TIMEOUT= ", "GEX_CONDUITS=x", "MY_GEX_CONDUIT=x"}} {
@@ -25,7 +25,7 @@ func TestVariablesFillEveryField(t *testing.T) {
 	})
 	want := Values{
 		Conduit: "smp", PeerTimeout: 10 * time.Millisecond, StallWarn: 2 * time.Minute,
-		SMPRingSize: 16 << 20, RMAOverMessages: true,
+		SMPRingSize: 16 << 20, RMAOverMessages: true, UDPBuffer: 4 << 20,
 	}
 	if err != nil || got != want {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
