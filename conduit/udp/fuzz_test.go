@@ -128,6 +128,9 @@ func FuzzDatagram(f *testing.F) {
 			}
 			for rank := range c.peers {
 				p := c.peers[rank].Load()
+				if p != nil && p.partial != nil && len(p.partial.Bytes()) > wire.MaxMessage {
+					t.Fatalf("rank %d holds %d bytes for a frame", rank, len(p.partial.Bytes()))
+				}
 				if p != nil && (p.conn.Held() > reliable.MaxSpan+written+64<<10 || 8*len(p.aside) > fed) {
 					t.Fatalf("rank %d holds %d bytes, and %d aside, after %d arrived", rank, p.conn.Held(), 8*len(p.aside), fed)
 				}
