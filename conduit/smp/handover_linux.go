@@ -154,7 +154,13 @@ func fetch(config Config, peer int, key uint32) (info uint64, fd int, err error)
 	var n, controlLen, flags int
 	if _, err = conn.Write(question); err == nil {
 		err = whenReadable(conn, func(socket int) (err error) {
-			n, controlLen, flags, _, err = unix.Recvmsg(socket, answer[:], control, unix.MSG_CMSG_CLOEXEC)
+			// Linux looks at the queue and then for a shutdown. If the answer and the close both come in between,
+			// it reports the end with the answer still queued, so only a second end is believed.
+			for range 2 {
+				if n, controlLen, flags, _, err = unix.Recvmsg(socket, answer[:], control, unix.MSG_CMSG_CLOEXEC); n != 0 {
+					break
+				}
+			}
 			return err
 		})
 	}
