@@ -85,12 +85,11 @@ func (s *sockets) open(config Config, local netip.Addr, lanes int) (err error) {
 		}
 		// The first is bound before it may share, or the kernel could give it a port that another rank shares.
 		if lane == 0 {
-			err = s.bindFirst(fd, local, config.FirstPort, config.LastPort)
-		}
-		if err == nil && lanes > 1 {
-			err = sharePort(fd)
-		}
-		if err == nil && lane > 0 {
+			if err = s.bindFirst(fd, local, config.FirstPort, config.LastPort); err == nil && lanes > 1 {
+				// Not by sharePort, which would open a bound socket to other users for an instant.
+				err = os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEPORT, 1))
+			}
+		} else if err = sharePort(fd); err == nil {
 			err = os.NewSyscallError("bind", s.bind(fd, local, int(s.port)))
 		}
 		if err != nil {

@@ -120,6 +120,9 @@ func (s *sender) next(now time.Duration, number uint64, data []byte) (offset uin
 	if s.head > 0 && len(s.flights) == cap(s.flights) {
 		s.flights, s.head = s.flights[:copy(s.flights, s.flights[s.head:])], 0
 	}
+	if s.inFlight == 0 && s.stuckFor == 0 {
+		s.probes = 0 // any so far only asked about a choke, and were answered
+	}
 	s.flights = append(s.flights, flight{number: number, offset: offset, sentAt: now, length: int32(n)})
 	s.inFlight += Cost(n)
 	if s.probes == 0 {
