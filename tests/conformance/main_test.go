@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"strconv"
 	"testing"
@@ -110,6 +111,8 @@ type options struct {
 var opts options
 
 func TestMain(m *testing.M) {
+	// Jobs between hosts spend much of their time waiting, so more run at once than there are processors.
+	ok(flag.Set("test.parallel", strconv.Itoa(runtime.GOMAXPROCS(0)+2)))
 	flag.Parse()
 	if flag.NArg() > 0 {
 		runAsRank(flag.Arg(0), flag.Args()[1:])

@@ -113,15 +113,18 @@ func TestNetworks(t *testing.T) {
 	}
 }
 
-// Ranks 0 and 1 share memory. The others, although gexrun starts them on the same host, cannot.
+// Ranks 0 and 1 share memory. The others, although gexrun starts them on the same host, cannot: rank 2 is another
+// user, rank 3 is in another network namespace, and rank 4 is another user that takes itself for root, so that only
+// the attempt to share shows it.
 func TestFallbackToUDP(t *testing.T) {
 	testenv.Tool(t, "setpriv", "util-linux")
-	config := across("", cluster{ranks: []int{2, 1, 1}, local: true}).running(networkCases, named("job-teams"))
+	config := across("", cluster{ranks: []int{2, 1, 1, 1}, local: true}).running(networkCases, named("job-teams"))
 	// Another user cannot reach the test binary by its path.
 	config.around = []string{"sh", "-c", `
 		case $GEX_RANK in
 		2) exec setpriv --reuid=65534 --regid=65534 --clear-groups /proc/self/fd/9 "$@" 9<"$0" ;;
 		3) exec nsenter --net=/run/netns/b "$0" "$@" ;;
+		4) exec setpriv --reuid=65534 --regid=65534 --clear-groups unshare --map-root-user /proc/self/fd/9 "$@" 9<"$0" ;;
 		esac
 		exec "$0" "$@"`}
 	config.check(t)
