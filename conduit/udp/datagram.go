@@ -14,6 +14,8 @@ import (
 //	hello:    | sender's clock (8) | address index (4) | this datagram's size (4) | window (4) | padding |
 //	welcome:  the hello's body without its padding, and with the answerer's window
 //
+// In a hello or a welcome the tag is a MAC instead. It is put on last, so the seal does not cover the tag.
+//
 // All fixed parts are multiples of 8 bytes, so a message that lies within one datagram is aligned where it is.
 const (
 	envelopeSize = 24
@@ -34,6 +36,8 @@ const (
 	kindHello
 	kindWelcome
 )
+
+func (k kind) greets() bool { return k == kindHello || k == kindWelcome }
 
 var le = binary.LittleEndian
 

@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -40,6 +41,7 @@ type path struct {
 	size       int // of a datagram; zero before the first welcome
 
 	began    time.Duration // the latest search
+	expected bool          // the peer is known to be running, so silence soon means a blocked path
 	answered bool          // in that search
 	rounds   int
 	waited   time.Duration // in that search, not counting time for which this rank did not poll
@@ -47,6 +49,7 @@ type path struct {
 }
 
 func (p *path) init(own, theirs Endpoint, now time.Duration) {
+	sameHost := slices.Equal(own.Addresses, theirs.Addresses)
 	for _, remote := range theirs.Addresses {
 		c, ownMTU := candidate{address: netip.AddrPortFrom(remote.Prefix.Addr(), theirs.Port)}, 0
 		for _, local := range own.Addresses {
@@ -58,7 +61,11 @@ func (p *path) init(own, theirs Endpoint, now time.Duration) {
 			}
 		}
 		if c.mtu = min(ownMTU, remote.MTU, maxMTU); c.mtu == 0 {
-			c.failure = fmt.Errorf("this rank has no address of that family")
+			c.failure = errors.New("this rank has no address of that family")
+		}
+		// Such as a container bridge's. Any user of this host could listen there, and pass hellos on to pose as the path.
+		if !sameHost && slices.ContainsFunc(own.Addresses, func(a Address) bool { return a.Prefix.Addr() == remote.Prefix.Addr() }) {
+			c.mtu, c.failure = 0, errors.New("this host has that address too")
 		}
 		p.candidates = append(p.candidates, c)
 	}
@@ -125,7 +132,9 @@ func (c *Conduit) sendGreeting(p *peer, to *socketAddress, k kind, g greeting, s
 	n := size - p.out.overhead()
 	envelope{sender: c.config.Rank, kind: k, number: p.conn.TakeNumber()}.encode(b.data(), p.tag)
 	g.encode(b.data()[envelopeSize:n])
-	b.add(p.out.protect(b.data(), n))
+	n = p.out.protect(b.data(), n)
+	le.PutUint64(b.data(), c.secrets.greetingTag(p.rank, b.data()))
+	b.add(n)
 	c.sent.Add(1)
 	return c.sockets.send(b, to)
 }
@@ -168,7 +177,11 @@ func (p *path) unreachable(rank int) error {
 			tried = append(tried, c.address.String())
 		}
 	}
-	return fmt.Errorf("UDP between it and rank %d seems to be blocked: no answer in %v from %s; "+
+	doubt := "it is stopped, or "
+	if p.expected {
+		doubt = ""
+	}
+	return fmt.Errorf("%sUDP between it and rank %d seems to be blocked: no answer in %v from %s; "+
 		"open the firewall for the ports in GEX_UDP_PORTS, or name a network in GEX_UDP_INTERFACE",
-		rank, p.waited.Round(100*time.Millisecond), strings.Join(tried, ", "))
+		doubt, rank, p.waited.Round(100*time.Millisecond), strings.Join(tried, ", "))
 }

@@ -58,6 +58,16 @@ func (c *Conduit) peer(rank int) *peer {
 	return c.peers[rank].Load()
 }
 
+// Expect contacts a peer that is known to have just started, so that a firewall is reported in a sixth of the
+// timeout. At any later first contact the peer may only be stopped, and gets all of it.
+func (c *Conduit) Expect(rank int) {
+	p := c.peer(rank)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.path.expected = true
+	c.schedule(p, clock())
+}
+
 // Drop forgets a peer that has failed, and ignores it from now on.
 func (c *Conduit) Drop(rank int) {
 	p := c.peer(rank)

@@ -129,11 +129,11 @@ func (c *Conduit) answer(p *peer, l *lane, now time.Duration) {
 
 // accept takes one datagram, and returns its sender unless it was dropped.
 func (c *Conduit) accept(sink conduit.Sink, datagram []byte, now time.Duration) (*peer, kind) {
-	if len(datagram) < envelopeSize || le.Uint64(datagram) != c.tag {
+	e, ours := c.recognise(datagram)
+	if !ours {
 		c.foreign.Add(1)
 		return nil, 0
 	}
-	e := decodeEnvelope(datagram)
 	p, body := c.authenticate(e.sender, datagram)
 	if p == nil {
 		c.corrupt.Add(1)
@@ -162,7 +162,7 @@ func (c *Conduit) accept(sink conduit.Sink, datagram []byte, now time.Duration) 
 	switch {
 	case p.dropped:
 		data = nil
-	case e.kind == kindHello || e.kind == kindWelcome:
+	case e.kind.greets():
 		c.greeted(p, e.kind, g, &c.sockets.source, now)
 	default:
 		data = p.conn.Receive(now, &c.header, data)
@@ -179,6 +179,17 @@ func (c *Conduit) accept(sink conduit.Sink, datagram []byte, now time.Duration) 
 		p.mu.Unlock()
 	}
 	return p, e.kind
+}
+
+// recognise returns the envelope of a datagram that bears this rank's tag.
+func (c *Conduit) recognise(datagram []byte) (e envelope, ours bool) {
+	if len(datagram) < envelopeSize {
+		return e, false
+	}
+	if e = decodeEnvelope(datagram); e.kind.greets() {
+		return e, le.Uint64(datagram) == c.secrets.greetingTag(c.config.Rank, datagram)
+	}
+	return e, le.Uint64(datagram) == c.tag
 }
 
 // authenticate returns the sender and body of a datagram that is whole, making the sender's state only then.

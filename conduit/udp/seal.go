@@ -29,6 +29,17 @@ func (s *secrets) derive(purpose string, length int) []byte {
 // tag returns what marks datagrams for a rank, so that one which reaches another rank or job is foreign there.
 func (s *secrets) tag(rank int) uint64 { return le.Uint64(s.derive(fmt.Sprint("tag ", rank), 8)) }
 
+// greetingTag stands in for the tag in a hello or welcome for a rank. Those go to addresses that may prove to be
+// strangers', so it is a MAC of this one datagram, and of no use for another.
+func (s *secrets) greetingTag(rank int, datagram []byte) uint64 {
+	var input [32 + 8 + envelopeSize + greetingSize - senderAt]byte // of one length, so it cannot be extended
+	copy(input[:], s.secret[:])
+	le.PutUint64(input[32:], uint64(rank))
+	copy(input[40:], datagram[senderAt:])
+	sum := sha256.Sum256(input[:])
+	return le.Uint64(sum[:])
+}
+
 func (s *secrets) cipher(from, to int, epoch uint64) cipher.AEAD {
 	block, err := aes.NewCipher(s.derive(fmt.Sprint("key ", from, to, epoch), 16))
 	if err != nil {
@@ -51,6 +62,12 @@ type guard struct {
 	nonce    [12]byte
 }
 
+// checksum covers all from the sender's rank on. That word is the seed, which leaves a full datagram a multiple of the
+// 16 bytes that the vector code takes.
+func checksum(b []byte) uint32 {
+	return crc32.Update(le.Uint32(b[senderAt:]), crc32.IEEETable, b[numberAt:])
+}
+
 func (g *guard) overhead() int {
 	if g.secrets == nil {
 		return 0
@@ -61,7 +78,7 @@ func (g *guard) overhead() int {
 // protect finishes the datagram in the first n bytes of b, which has room for the overhead, and returns its length.
 func (g *guard) protect(b []byte, n int) int {
 	if g.secrets == nil {
-		le.PutUint32(b[checksumAt:], crc32.ChecksumIEEE(b[senderAt:n]))
+		le.PutUint32(b[checksumAt:], checksum(b[:n]))
 		return n
 	}
 	number := le.Uint64(b[numberAt:])
@@ -69,14 +86,14 @@ func (g *guard) protect(b []byte, n int) int {
 		g.epoch, g.keys[epoch%2] = epoch, g.secrets.cipher(g.from, g.to, epoch)
 	}
 	le.PutUint64(g.nonce[:], number)
-	g.keys[g.epoch%2].Seal(b[envelopeSize:envelopeSize], g.nonce[:], b[envelopeSize:n], b[:envelopeSize])
+	g.keys[g.epoch%2].Seal(b[envelopeSize:envelopeSize], g.nonce[:], b[envelopeSize:n], b[checksumAt:envelopeSize])
 	return n + sealSize
 }
 
 // open returns the body of a datagram that is whole. It decrypts in place, and changes g only if it succeeds.
 func (g *guard) open(b []byte) (body []byte, ok bool) {
 	if g.secrets == nil {
-		return b[envelopeSize:], le.Uint32(b[checksumAt:]) == crc32.ChecksumIEEE(b[senderAt:])
+		return b[envelopeSize:], le.Uint32(b[checksumAt:]) == checksum(b)
 	}
 	number := le.Uint64(b[numberAt:])
 	epoch := number >> epochBits
@@ -88,7 +105,7 @@ func (g *guard) open(b []byte) (body []byte, ok bool) {
 		key = g.secrets.cipher(g.from, g.to, epoch)
 	}
 	le.PutUint64(g.nonce[:], number)
-	body, err := key.Open(b[envelopeSize:envelopeSize], g.nonce[:], b[envelopeSize:], b[:envelopeSize])
+	body, err := key.Open(b[envelopeSize:envelopeSize], g.nonce[:], b[envelopeSize:], b[checksumAt:envelopeSize])
 	if err != nil {
 		return nil, false
 	}

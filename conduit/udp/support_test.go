@@ -67,7 +67,11 @@ func genuine(c *Conduit, e envelope, body []byte) []byte {
 	b := make([]byte, envelopeSize+len(body)+sealSize)
 	e.encode(b, c.tag)
 	g := c.guard(e.sender, c.config.Rank)
-	return b[:g.protect(b, envelopeSize+copy(b[envelopeSize:], body))]
+	b = b[:g.protect(b, envelopeSize+copy(b[envelopeSize:], body))]
+	if e.kind.greets() {
+		le.PutUint64(b, c.secrets.greetingTag(c.config.Rank, b))
+	}
+	return b
 }
 
 func streamBody(h reliable.Header, data ...[]byte) []byte {

@@ -72,7 +72,7 @@ func (c *Conduit) attend(p *peer, now, ackBy time.Duration) error {
 	case p.deadline > ackBy:
 		c.schedule(p, p.deadline)
 		return nil
-	case p.path.size == 0 && p.path.waited > c.contactTimeout() && now >= p.path.retryAt:
+	case p.path.size == 0 && p.path.waited > c.contactTimeout(p) && now >= p.path.retryAt:
 		return p.path.unreachable(c.config.Rank)
 	}
 	p.conn.Tick(now)
@@ -86,10 +86,13 @@ func (c *Conduit) attend(p *peer, now, ackBy time.Duration) error {
 	return nil
 }
 
-// contactTimeout is how long a peer may take to answer at all. It is short, as a firewall is the likely cause, and
-// ends before the general timeout, whose error says less.
-func (c *Conduit) contactTimeout() time.Duration {
-	return min(max(c.config.Timeout/6, 5*time.Second), c.config.Timeout*2/3)
+// contactTimeout is how long a peer may take to answer at all. It ends just before the engine's timeout, whose error
+// says less.
+func (c *Conduit) contactTimeout(p *peer) time.Duration {
+	if p.path.expected {
+		return min(max(c.config.Timeout/6, 5*time.Second), c.config.Timeout*2/3)
+	}
+	return c.config.Timeout - min(c.config.Timeout/4, 2*lastRetry)
 }
 
 // Arm makes Wake effective, and the next Poll send the acknowledgements that it was holding.

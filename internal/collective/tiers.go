@@ -31,7 +31,7 @@ func SharedSize(neighbours int) int {
 // tiers runs a collective in three phases: within each group of neighbours on a board, between one leader from each
 // group on the link, and on the boards again. The root leads its own group, and otherwise the first member does.
 //
-// For barriers and broadcasts a group is all of a host's members. Reductions must keep their order, and an
+// Where order does not matter a group is all of a host's members. Sums and products of floats must keep it, and an
 // all-gather's blocks must be adjacent, so for those the team is cut into cells: runs of the largest power of two
 // that no host's edge falls within. Each is a subtree of the fixed order, and their leaders form the rest of it.
 type tiers struct {
@@ -43,6 +43,7 @@ type tiers struct {
 	cellSize int
 	cell     *board // nil if this member is alone in its cell
 
+	group    *board  // host or cell, for the running call
 	final    reducer // turns the result of all phases into the call's
 	partials []byte
 }
@@ -104,7 +105,17 @@ func (x *tiers) addBoards(memory unsafe.Pointer) {
 }
 
 func (x *tiers) suit(pattern pattern) bool {
-	return pattern == meet || pattern == spread || x.cellSize > 1
+	return x.cellSize > 1 || x.byHost(pattern)
+}
+
+// byHost reports whether the running call may group members by host, whatever their order.
+func (x *tiers) byHost(pattern pattern) bool {
+	if pattern != combine && pattern != combineEverywhere {
+		return pattern != collect
+	}
+	call := &x.team.call
+	rounds := call.Elem.Number.Half() || call.Elem.Number == simd.Float32 || call.Elem.Number == simd.Float64
+	return !rounds || call.Op == simd.Min || call.Op == simd.Max
 }
 
 // phase runs a pattern among the members of a board, if there is one. root is a rank in the team.
@@ -125,7 +136,9 @@ func (x *tiers) phase(b *board, pattern pattern, root int, dst, src []byte) erro
 
 func (x *tiers) run(pattern pattern, root int, dst, src []byte) error {
 	t, l := x.team, x.team.link
-	if pattern == meet || pattern == spread {
+	x.group = x.cell
+	if x.byHost(pattern) {
+		x.group = x.host
 		l.crew = crew{place: int(x.hostOf[t.rank]), size: len(x.leaders), ranks: x.leaders, rootPlace: int(x.hostOf[root]), root: root}
 	} else {
 		cells := (t.members.Size() + x.cellSize - 1) / x.cellSize
@@ -139,9 +152,7 @@ func (x *tiers) run(pattern pattern, root int, dst, src []byte) error {
 			err = l.barrier()
 		}
 	case spread:
-		if t.rank == leader {
-			err = l.broadcast(dst, l.crew.rootPlace)
-		}
+		return x.broadcast(leader, dst)
 	case collect:
 		return x.allGather(leader, dst, src)
 	default:
@@ -151,6 +162,21 @@ func (x *tiers) run(pattern pattern, root int, dst, src []byte) error {
 		return err
 	}
 	return x.phase(x.host, spread, leader, dst, nil)
+}
+
+// broadcast goes by chunks, so that a host passes one on while the next crosses the network.
+func (x *tiers) broadcast(leader int, buf []byte) (err error) {
+	l := x.team.link
+	for done := 0; err == nil && (done == 0 || done < len(buf)); done += tierChunk {
+		chunk := buf[done:min(done+tierChunk, len(buf))]
+		if x.team.rank == leader {
+			err = l.broadcast(chunk, l.crew.rootPlace)
+		}
+		if err == nil {
+			err = x.phase(x.host, spread, leader, chunk, nil)
+		}
+	}
+	return err
 }
 
 func (x *tiers) allGather(leader int, dst, src []byte) error {
@@ -166,7 +192,7 @@ func (x *tiers) allGather(leader int, dst, src []byte) error {
 	return x.phase(x.cell, spread, leader, dst, nil)
 }
 
-// tierChunk is how much of a reduction passes through the phases at a time.
+// tierChunk is how much data passes through the phases at a time.
 const tierChunk = 2 << 20
 
 // reduce runs the phases on partial results, so that rounding and division come once, at the end.
@@ -202,8 +228,8 @@ func (x *tiers) reduce(pattern pattern, leader int, dst, src []byte) error {
 func (x *tiers) reduceChunk(pattern pattern, leader int, sum, in []byte) (err error) {
 	l := x.team.link
 	if x.team.rank != leader {
-		err = x.phase(x.cell, combine, leader, nil, in)
-	} else if err = x.phase(x.cell, combine, leader, sum, in); err == nil && pattern == combine {
+		err = x.phase(x.group, combine, leader, nil, in)
+	} else if err = x.phase(x.group, combine, leader, sum, in); err == nil && pattern == combine {
 		err = l.reduce(sum, sum, l.crew.rootPlace)
 	} else if err == nil {
 		err = l.allReduce(sum, sum)
@@ -211,5 +237,5 @@ func (x *tiers) reduceChunk(pattern pattern, leader int, sum, in []byte) (err er
 	if err != nil || pattern == combine {
 		return err
 	}
-	return x.phase(x.cell, spread, leader, sum, nil)
+	return x.phase(x.group, spread, leader, sum, nil)
 }

@@ -29,7 +29,7 @@ func (f *Fabric) connectUDP(ctx context.Context, r boot.Rendezvous, values setti
 		return err
 	}
 	elsewhere := func(c card) bool { return c.network() != cards[id.Rank].network() }
-	if config.Interfaces == "" && !slices.ContainsFunc(cards, elsewhere) {
+	if config.Interfaces == "" && id.LocalSize == id.Size && !slices.ContainsFunc(cards, elsewhere) {
 		config.Interfaces = "127.0.0.1"
 	}
 	if f.udp, err = udp.Listen(config); err != nil {
@@ -55,6 +55,12 @@ func (f *Fabric) connectUDP(ctx context.Context, r boot.Rendezvous, values setti
 		endpoints[rank] = udp.Endpoint{Port: l.Port, Addresses: lists[key]}
 	}
 	f.udp.Route(func(rank int) udp.Endpoint { return endpoints[rank] })
+	for step := range id.Size {
+		if next := (id.Rank + step) % id.Size; f.leaders[next] != f.leaders[id.Rank] {
+			f.udp.Expect(next)
+			break
+		}
+	}
 	return nil
 }
 

@@ -59,7 +59,7 @@ type job struct {
 	result    *ending
 	signalled unix.Signal // by the user, to end the job
 	hurried   bool        // the user wants gexrun gone, even if output is lost
-	pausing   int         // agents that have yet to stop their ranks
+	pausing   bool        // gexrun is to stop once every agent has stopped its ranks
 }
 
 func runJob(opts *options, path string, hosts []host, ssh *sshSpawner) (int, error) {
@@ -106,6 +106,10 @@ func runJob(opts *options, path string, hosts []host, ssh *sshSpawner) (int, err
 		select {
 		case e := <-j.events:
 			j.onEvent(e)
+			if j.pausing && !slices.ContainsFunc(j.links, func(l *link) bool { return !l.paused && !l.finished && !l.gone }) {
+				j.pausing = false
+				_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
+			}
 		case sig := <-j.signals:
 			j.onSignal(sig)
 		case err := <-j.writeError:
@@ -174,9 +178,7 @@ func (j *job) onEvent(e event) {
 	case e.Kind == kindTaken:
 		poke(j.inputTaken)
 	case e.Kind == kindPaused:
-		if j.pausing--; j.pausing == 0 {
-			_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
-		}
+		e.from.paused = true
 	case e.Kind == kindWarning:
 		j.say("warning: %s", e.from.sign(e.Text))
 	case e.Kind == kindTrouble:
@@ -262,10 +264,13 @@ func (j *job) onSignal(s os.Signal) {
 			j.terminate(sig, signalGrace)
 		}
 	case unix.SIGTSTP:
-		j.pausing = j.live
+		j.pausing = true
+		for _, l := range j.links {
+			l.paused = false
+		}
 		j.forward(sig)
 	case unix.SIGCONT:
-		j.pausing = 0
+		j.pausing = false
 		j.forward(sig)
 	default:
 		j.forward(sig)

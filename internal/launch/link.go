@@ -14,6 +14,7 @@ type link struct {
 	*connection      // nil until it is dialed
 	greeted     bool // a remote agent is up
 	finished    bool // the agent has said so
+	paused      bool // it has stopped its ranks
 	gone        bool
 	silent      atomic.Int64 // beats since anything was heard or copied
 

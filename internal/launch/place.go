@@ -47,10 +47,18 @@ func place(opts *options) ([]host, error) {
 	if err := share(list, opts.ranks, opts.hosts > 0); err != nil {
 		return nil, fmt.Errorf("-n %d: %s %w", opts.ranks, source, err)
 	}
+	isHere := func(h hostfile.Host) bool {
+		return strings.EqualFold(h.Name, self) || slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, h.Name)
+	}
+	for i, h := range list { // all names for this host become the first, or their ranks would share local ranks
+		if isHere(h) {
+			list[i].Name = list[slices.IndexFunc(list, isHere)].Name
+		}
+	}
 	var hosts []host
 	first := 0
 	for _, h := range hostfile.Merge(slices.DeleteFunc(list, func(h hostfile.Host) bool { return h.Slots == 0 })) {
-		here := strings.EqualFold(h.Name, self) || slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, h.Name)
+		here := isHere(h)
 		if !here && opts.spawner == spawnerLocal {
 			return nil, fmt.Errorf("-spawner local cannot start ranks on %s: this host is %s", h.Name, self)
 		}

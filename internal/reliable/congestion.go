@@ -30,15 +30,17 @@ func (r *rtt) lossDelay() time.Duration { return max(r.smoothed, r.latest)*5/4 +
 const (
 	// Windows, in full datagrams.
 	initialWindow, leastWindow = 48, 4
-	// A loss leaves this many tenths of the window, as in CUBIC.
-	keptTenths = 7
+	// A loss leaves the share of the window that is not queueing, by the round trip, but within these hundredths.
+	leastKept, mostKept = 70, 90
+	// While there is no queue, a large window gains this fraction of itself each round trip.
+	growthDivisor = 32
 	// Above ampleWindow, the window grows only while the round trip is under twice its least. Beyond that it would
 	// only lengthen a queue, and push the data out of both ends' caches.
 	ampleWindow = 768 << 10
 )
 
 // congestion keeps a window, by Cost: it doubles each round trip until the first loss, and then gains a datagram
-// each round trip and shrinks at each round trip with loss. So flows that share a bottleneck converge.
+// or more each round trip and shrinks at each round trip with loss. So flows that share a bottleneck converge.
 type congestion struct {
 	window   int
 	unit     int    // a full datagram
@@ -65,14 +67,50 @@ func (c *congestion) delivered(cost int, number uint64, r *rtt) {
 			c.credit, c.limited = 0, false
 		}
 	} else if c.credit >= c.window {
-		c.window += c.unit
+		if r.smoothed < r.least*5/4 {
+			c.window += max(c.unit, c.window/growthDivisor)
+		} else {
+			c.window += c.unit
+		}
 		c.credit, c.limited = 0, false
 	}
 }
 
-func (c *congestion) lost(number, latest uint64) {
+func (c *congestion) lost(number, latest uint64, r *rtt) {
 	if number > c.recovery {
 		c.recovery, c.credit = latest, 0
-		c.window = max(c.window*keptTenths/10, leastWindow*c.unit)
+		c.window = max(c.window*min(max(int(100*r.least/r.smoothed), leastKept), mostKept)/100, leastWindow*c.unit)
 	}
+}
+
+const (
+	// paceFrom is the least round trip at which sending is paced. Below it a window is only a few batches.
+	paceFrom = time.Millisecond
+	// paceBurst is how far sending may run ahead of its pace.
+	paceBurst = 400 * time.Microsecond
+)
+
+// pacer spreads a window over the round trip, since on a long path a whole window at once overflows queues that the
+// steady rate would not.
+type pacer struct {
+	due     time.Duration // when all that has been sent would have gone at the pace
+	waiting bool          // until then
+}
+
+// admit reports whether a datagram may go now, and if so counts it.
+func (p *pacer) admit(now time.Duration, cost int, c *congestion, r *rtt) bool {
+	if r.least < paceFrom {
+		return true
+	}
+	if p.waiting = p.due > now+paceBurst; p.waiting {
+		c.limited = true
+		return false
+	}
+	// The pace is above the window's own rate, or it could not grow: by half in slow start, and later by a quarter.
+	quarters := 5
+	if c.recovery == 0 {
+		quarters = 6
+	}
+	p.due = max(p.due, now-paceBurst) + r.smoothed*time.Duration(4*cost)/time.Duration(quarters*c.window)
+	return true
 }

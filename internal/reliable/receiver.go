@@ -6,7 +6,7 @@ const (
 	// maxAckDelay is how long an acknowledgement waits for data to ride on.
 	maxAckDelay = 100 * time.Microsecond
 	// An acknowledgement is due at once after this many datagrams, or this many bytes.
-	ackEvery, ackEveryBytes = 16, 32 << 10
+	ackEvery, ackEveryBytes = 64, 96 << 10
 	// maxEarlyRanges bounds the gaps that are tracked. A datagram that would make another is dropped.
 	maxEarlyRanges = 4096
 

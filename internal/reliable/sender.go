@@ -11,6 +11,8 @@ const (
 	// worthSending is the room, by Cost, for which a sender with data in flight waits. Filling each sliver of
 	// window as it opens would break batches into ever smaller ones.
 	worthSending = 96 << 10
+	// Below smallWindow, by Cost, a sender asks for the acknowledgements that it needs to keep going.
+	smallWindow = 2*(ackEvery*datagramCost+ackEveryBytes) + worthSending
 	// keptEntries is how long a list may stay allocated while the connection is idle.
 	keptEntries = 64
 )
@@ -39,6 +41,7 @@ type sender struct {
 	window     int
 	choked     bool
 	congestion congestion
+	pacer      pacer
 	rtt        rtt
 
 	echo      uint64 // the highest number whose predecessors' fates the peer has told
@@ -79,6 +82,9 @@ func (s *sender) ready() bool {
 		return true
 	}
 	bytes := s.pending().len()
+	if s.pacer.waiting {
+		return false
+	}
 	if bytes == 0 || s.inFlight == 0 {
 		return bytes > 0
 	}
@@ -107,6 +113,9 @@ func (s *sender) next(now time.Duration, number uint64, data []byte) (offset uin
 		s.congestion.limited = s.congestion.limited || s.congestion.window <= s.window
 		return 0, 0, 0
 	}
+	if !probe && !s.pacer.admit(now, Cost(n), &s.congestion, &s.rtt) {
+		return 0, 0, 0
+	}
 	offset = bytes.Start
 	s.stream.read(offset, data[:n])
 	if offset == s.sent {
@@ -128,8 +137,8 @@ func (s *sender) next(now time.Duration, number uint64, data []byte) (offset uin
 	if s.probes == 0 {
 		s.quietSince = now
 	}
-	if s.inFlight+Cost(s.mss) > s.limit() {
-		flags = Urgent // nothing more can go until it is answered
+	if s.inFlight+Cost(s.mss) > s.limit()/2 && s.limit() < smallWindow {
+		flags = Urgent // the window would run out before an answer was due
 	}
 	return offset, n, flags
 }
@@ -187,7 +196,7 @@ func (s *sender) settle(now time.Duration, h *Header, latest uint64) {
 		} else if f.number > s.echo {
 			break
 		} else if lostAt := f.sentAt + s.rtt.lossDelay(); now >= lostAt || !s.reordered && s.echo-f.number >= reorderThreshold {
-			s.congestion.lost(f.number, latest)
+			s.congestion.lost(f.number, latest, &s.rtt)
 			s.resend.add(bytes)
 		} else {
 			if s.lossAt == 0 {
@@ -216,6 +225,13 @@ func (s *sender) probeInterval() time.Duration {
 }
 
 func (s *sender) deadline() time.Duration {
+	if s.pacer.waiting {
+		return min(s.pacer.due, s.recoveryDeadline())
+	}
+	return s.recoveryDeadline()
+}
+
+func (s *sender) recoveryDeadline() time.Duration {
 	switch {
 	case s.lossAt != 0:
 		return s.lossAt
@@ -226,8 +242,9 @@ func (s *sender) deadline() time.Duration {
 }
 
 func (s *sender) tick(now time.Duration, latest uint64) {
+	s.pacer.waiting = s.pacer.waiting && now < s.pacer.due
 	switch {
-	case now < s.deadline():
+	case now < s.recoveryDeadline():
 	case s.lossAt != 0:
 		s.settle(now, nil, latest)
 	default:
