@@ -227,3 +227,25 @@ func TestTrafficCrossesAnEpoch(t *testing.T) {
 		}
 	}
 }
+
+// Hellos go to addresses that may be a stranger's, who must learn nothing from them that lets a datagram in.
+func TestGreetingsDoNotRevealTheTag(t *testing.T) {
+	j := newJob(t, 2, nil)
+	stranger, endpoint := plainSocket(t)
+	j[1].Route(func(int) Endpoint { return endpoint })
+	j[1].request(0, 1)
+	j.until("a hello", func() bool { return j[1].Stats().Sent > 0 })
+	hello := make([]byte, 1<<16)
+	if _, err := stranger.Read(hello); err != nil {
+		t.Fatal(err)
+	}
+	forged := genuine(j[0].Conduit, envelope{1, kindStream, 9}, firstRequest)
+	copy(forged[:checksumAt], hello)
+	if _, err := stranger.WriteToUDPAddrPort(forged, j[0].Endpoint().first()); err != nil {
+		t.Fatal(err)
+	}
+	j.until("the forgery", func() bool { s := j[0].Stats(); return s.Foreign+s.Received > 0 })
+	if s := j[0].Stats(); s.Foreign != 1 || s.Received != 0 {
+		t.Errorf("got %+v, want one foreign datagram", s)
+	}
+}

@@ -213,3 +213,15 @@ func TestRoundTripsAllocateNothing(t *testing.T) {
 		}
 	})
 }
+
+// A peer that may only be stopped gets the whole timeout. One that is known to be running gets less.
+func TestFirstContactWaitsLessOnlyForAnExpectedPeer(t *testing.T) {
+	j := newJob(t, 3, nil)
+	j[0].Expect(1)
+	if got := j[0].contactTimeout(j[0].peer(1)); got != 10*time.Second {
+		t.Errorf("an expected peer gets %v of a minute, want 10s", got)
+	}
+	if got := j[0].contactTimeout(j[0].peer(2)); got < 45*time.Second || got >= time.Minute {
+		t.Errorf("another gets %v, want just under a minute", got)
+	}
+}

@@ -38,6 +38,7 @@ func TestPlacement(t *testing.T) {
 		{"-n 8", "GASNET_SSH_NODEFILE=pbs;GASNET_SSH_KEEPDUP=1", "0-5:p 6-7:q"},
 		{"-n 3", "GASNET_SSH_NODEFILE=;GASNET_SSH_SERVERS=a a, b\tc;GASNET_NODEFILE=other", "0-0:a 1-1:b 2-2:c"},
 		{"-n 2", "GASNET_NODEFILE=other", "0-0:x 1-1:y"},
+		{"-n 2 -H localhost,127.0.0.1", "", "0-1:localhost"},
 		{"-n 2 -H a", "GASNET_NODEFILE=missing", "0-1:a"},
 	} {
 		env := strings.FieldsFunc(c.env, func(r rune) bool { return r == ';' })
