@@ -97,14 +97,10 @@ type pacer struct {
 	waiting bool          // until then
 }
 
-// admit reports whether a datagram may go now, and if so counts it.
-func (p *pacer) admit(now time.Duration, cost int, c *congestion, r *rtt) bool {
+// sent counts a datagram, and decides whether the next must wait.
+func (p *pacer) sent(now time.Duration, cost int, c *congestion, r *rtt) {
 	if r.least < paceFrom {
-		return true
-	}
-	if p.waiting = p.due > now+paceBurst; p.waiting {
-		c.limited = true
-		return false
+		return
 	}
 	// The pace is above the window's own rate, or it could not grow: by half in slow start, and later by a quarter.
 	quarters := 5
@@ -112,5 +108,5 @@ func (p *pacer) admit(now time.Duration, cost int, c *congestion, r *rtt) bool {
 		quarters = 6
 	}
 	p.due = max(p.due, now-paceBurst) + r.smoothed*time.Duration(4*cost)/time.Duration(quarters*c.window)
-	return true
+	p.waiting = p.due > now+paceBurst
 }

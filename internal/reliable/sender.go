@@ -83,6 +83,7 @@ func (s *sender) ready() bool {
 	}
 	bytes := s.pending().len()
 	if s.pacer.waiting {
+		s.congestion.limited = s.congestion.limited || bytes > 0
 		return false
 	}
 	if bytes == 0 || s.inFlight == 0 {
@@ -113,9 +114,11 @@ func (s *sender) next(now time.Duration, number uint64, data []byte) (offset uin
 		s.congestion.limited = s.congestion.limited || s.congestion.window <= s.window
 		return 0, 0, 0
 	}
-	if !probe && !s.pacer.admit(now, Cost(n), &s.congestion, &s.rtt) {
+	if !probe && s.pacer.waiting {
+		s.congestion.limited = true
 		return 0, 0, 0
 	}
+	s.pacer.sent(now, Cost(n), &s.congestion, &s.rtt)
 	offset = bytes.Start
 	s.stream.read(offset, data[:n])
 	if offset == s.sent {
