@@ -49,7 +49,10 @@ type path struct {
 }
 
 func (p *path) init(own, theirs Endpoint, now time.Duration) {
-	sameHost := slices.Equal(own.Addresses, theirs.Addresses)
+	isOwn := func(remote Address) bool {
+		return slices.ContainsFunc(own.Addresses, func(a Address) bool { return a.Prefix.Addr() == remote.Prefix.Addr() })
+	}
+	sameHost := !slices.ContainsFunc(theirs.Addresses, func(a Address) bool { return !isOwn(a) })
 	for _, remote := range theirs.Addresses {
 		c, ownMTU := candidate{address: netip.AddrPortFrom(remote.Prefix.Addr(), theirs.Port)}, 0
 		for _, local := range own.Addresses {
@@ -64,7 +67,7 @@ func (p *path) init(own, theirs Endpoint, now time.Duration) {
 			c.failure = errors.New("this rank has no address of that family")
 		}
 		// Such as a container bridge's. Any user of this host could listen there, and pass hellos on to pose as the path.
-		if !sameHost && slices.ContainsFunc(own.Addresses, func(a Address) bool { return a.Prefix.Addr() == remote.Prefix.Addr() }) {
+		if !sameHost && isOwn(remote) {
 			c.mtu, c.failure = 0, errors.New("this host has that address too")
 		}
 		p.candidates = append(p.candidates, c)
