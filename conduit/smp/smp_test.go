@@ -96,7 +96,7 @@ func TestRequestsWaitForRoomToReply(t *testing.T) {
 	if ends[1].Poll(&got); ends[1].CanReply(0) || len(got[conduit.Request]) != 0 {
 		t.Fatal("a request was delivered while its reply lane was full")
 	}
-	for ends[0].Poll(new(inbox)) && ends[1].Poll(&got) {
+	for ends[0].Poll(new(inbox)) || ends[1].Poll(&got) {
 	}
 	if len(got[conduit.Request]) != 1 {
 		t.Fatal("the request was not delivered once there was room")
