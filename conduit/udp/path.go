@@ -18,8 +18,11 @@ const (
 	firstRetry, lastRetry = 2 * time.Millisecond, 250 * time.Millisecond
 	// upgradeRounds is how often sizes above the first that worked are tried, as they may only have been lost.
 	upgradeRounds = 5
-	// A new search begins when data has been stuck for suspectAfter, and no sooner than searchEvery after the last.
-	suspectAfter, searchEvery = 200 * time.Millisecond, time.Second
+	// A new search begins when data has been stuck for suspectAfter.
+	suspectAfter = 200 * time.Millisecond
+	// A search rests from its answer for restTrips round trips, within these bounds. A hello makes the peer search too,
+	// so with less rest overloaded ranks would keep each other overloaded.
+	restTrips, leastRest, mostRest = 16, time.Second, 15 * time.Second
 	// maxMTU keeps loopback's datagrams from making the windows coarse.
 	maxMTU = 9000
 )
@@ -46,6 +49,9 @@ type path struct {
 	rounds   int
 	waited   time.Duration // in that search, not counting time for which this rank did not poll
 	retryAt  time.Duration
+
+	roundTrip time.Duration // of the latest first welcome
+	restUntil time.Duration
 }
 
 func (p *path) init(own, theirs Endpoint, now time.Duration) {
@@ -88,7 +94,7 @@ func (p *path) search(now time.Duration) {
 
 // searchAgain begins a search, unless one is under way or has only just ended.
 func (p *path) searchAgain(now time.Duration) {
-	if p.answered && now-p.began >= searchEvery {
+	if p.answered && now >= p.restUntil {
 		p.search(now)
 	}
 }
@@ -119,7 +125,7 @@ func (c *Conduit) greet(p *peer, now time.Duration) {
 			candidate.failure = c.sendGreeting(p, &to, kindHello, g, size)
 		}
 	}
-	wait := min(firstRetry<<min(path.rounds, 16), lastRetry)
+	wait := min(max(firstRetry<<min(path.rounds, 16), path.roundTrip), lastRetry)
 	path.rounds++
 	path.waited += wait
 	path.retryAt = now + wait
@@ -161,7 +167,8 @@ func (c *Conduit) greeted(p *peer, k kind, g greeting, from *socketAddress, now 
 		return
 	}
 	if !path.answered {
-		path.answered, path.rounds = true, 0
+		path.answered, path.rounds, path.roundTrip = true, 0, now-sentAt
+		path.restUntil = now + min(max(restTrips*path.roundTrip, leastRest), mostRest)
 	}
 	path.chosen, path.size, path.to = index, size, c.sockets.address(candidate.address)
 	if size == top {

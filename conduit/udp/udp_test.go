@@ -225,3 +225,20 @@ func TestFirstContactWaitsLessOnlyForAnExpectedPeer(t *testing.T) {
 		t.Errorf("another gets %v, want just under a minute", got)
 	}
 }
+
+// Ranks so overloaded that a round trip takes seconds must not set off each other's searches for ever.
+func TestSlowRanksStopGreeting(t *testing.T) {
+	j := newJob(t, 2, nil)
+	j[0].Expect(1)
+	for range 4 { // a hello, its welcome with the other's hello, and that one's welcome
+		j[0].Poll(j[0])
+		time.Sleep(leastRest * 6 / 10)
+		j[1].Poll(j[1])
+		time.Sleep(leastRest * 6 / 10)
+	}
+	for rank, n := range j {
+		if path := &n.peer(1 - rank).path; !path.answered || clock()-path.began < 3*leastRest {
+			t.Errorf("rank %d began a search %v ago; answered: %v", rank, clock()-path.began, path.answered)
+		}
+	}
+}
