@@ -143,7 +143,8 @@ func (b *block) unwrap() error {
 	}
 	b.owner.mu.Lock()
 	b.wraps--
-	last := b.wraps == 0 && b.ended.Load() // only a segment can end while it is wrapped
+	// A buffer too can end while wrapped, if its kind closes before the segment is made. Close frees that.
+	last := b.origin == segment && b.wraps == 0 && b.ended.Load()
 	b.owner.mu.Unlock()
 	if !last {
 		return nil
