@@ -21,6 +21,20 @@ func liveHeap() int {
 	return int(stats.HeapAlloc)
 }
 
+// settledHeap returns liveHeap once it has stopped falling, as it does while the greetings of a job's start end.
+func settledHeap() int {
+	least := liveHeap()
+	for steady := 0; steady < 5; steady++ {
+		time.Sleep(50 * time.Millisecond)
+		now := liveHeap()
+		if now < least-4<<10 {
+			steady = -1
+		}
+		least = min(least, now)
+	}
+	return least
+}
+
 func onEach(t *testing.T, clients []*gex.Client, run func(context.Context, *gex.Client) error) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
@@ -51,7 +65,7 @@ func TestCostOfAPeerNeverContacted(t *testing.T) {
 	const small, large, limit = 16, 64, 256
 	perRank := func(size int) (bytes int) {
 		before := liveHeap()
-		withUDPJob(t, size, false, func([]*gex.Client) { bytes = (liveHeap() - before) / size })
+		withUDPJob(t, size, false, func([]*gex.Client) { bytes = (settledHeap() - before) / size })
 		return bytes
 	}
 	perRank(large) // pays for what a process makes once and keeps, such as goroutines

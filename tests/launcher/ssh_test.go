@@ -72,7 +72,7 @@ func loginWith(t *testing.T, command string) string {
 func TestShipToBareHosts(t *testing.T) {
 	c := newCluster(t)
 	launcher, tmp := c.hide(t, gexrun(t)), t.TempDir()
-	login := loginWith(t, "export TMPDIR="+tmp)
+	login := loginWith(t, "export GORACE=atexit_sleep_ms=0 TMPDIR="+tmp) // else gexrun would linger there under -race
 	empty := func(j *job) {
 		j.until(2*time.Second, "no file is left", func() bool { return entries(tmp) == 0 })
 	}
