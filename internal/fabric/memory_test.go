@@ -61,57 +61,48 @@ func withUDPJob(t *testing.T, size int, encrypt bool, use func([]*gex.Client)) {
 	use(clients)
 }
 
-func TestCostOfAPeerNeverContacted(t *testing.T) {
-	const small, large, limit = 16, 64, 256
+// costOfAPeer returns by how much a rank's heap grows with each further rank in the job, once use has run.
+func costOfAPeer(t *testing.T, small, large int, encrypt bool, use func([]*gex.Client)) int {
 	perRank := func(size int) (bytes int) {
 		before := liveHeap()
-		withUDPJob(t, size, false, func([]*gex.Client) { bytes = (settledHeap() - before) / size })
+		withUDPJob(t, size, encrypt, func(clients []*gex.Client) {
+			use(clients)
+			bytes = (settledHeap() - before) / size
+		})
 		return bytes
 	}
 	perRank(large) // pays for what a process makes once and keeps, such as goroutines
 	inSmall, inLarge := perRank(small), perRank(large)
 	cost := (inLarge - inSmall) / (large - small)
 	t.Logf("a rank takes %d bytes of heap among %d and %d among %d: %d bytes a peer", inSmall, small, inLarge, large, cost)
-	if cost >= limit {
+	return cost
+}
+
+func TestCostOfAPeerNeverContacted(t *testing.T) {
+	const limit = 256
+	if costOfAPeer(t, 16, 64, false, func([]*gex.Client) {}) >= limit {
 		t.Errorf("want under %d", limit)
 	}
 }
 
 func TestCostOfAnIdlePeer(t *testing.T) {
-	const size, limit = 9, 16 << 10
+	const limit = 16 << 10
 	bulk := make([]byte, 4<<20)
 	if testenv.Race() {
 		bulk = bulk[:512<<10]
 	}
-	for _, encrypt := range []bool{false, true} {
-		withUDPJob(t, size, encrypt, func(clients []*gex.Client) {
-			before := liveHeap()
-			arrays := make([]*gex.Array[byte], size)
-			onEach(t, clients, func(ctx context.Context, c *gex.Client) (err error) {
-				arrays[c.Rank()], err = gex.Alloc[byte](ctx, c.World(), mk.Host, len(bulk))
+	for name, encrypt := range map[string]bool{"plain": false, "encrypted": true} {
+		t.Run(name, func(t *testing.T) {
+			putToAll := func(ctx context.Context, c *gex.Client) error {
+				array, err := gex.Alloc[byte](ctx, c.World(), mk.Host, len(bulk))
+				for step := 1; step < c.Size() && err == nil; step++ {
+					err = gex.Put(c, array.At((c.Rank()+step)%c.Size(), 0), bulk)
+				}
 				return err
-			})
-			for _, length := range []int{8, len(bulk)} {
-				onEach(t, clients, func(_ context.Context, c *gex.Client) error {
-					for step := 1; step < size && !t.Failed(); step++ {
-						if err := gex.Put(c, arrays[c.Rank()].At((c.Rank()+step)%size, 0), bulk[:length]); err != nil {
-							return err
-						}
-					}
-					return nil
-				})
-				// The last acknowledgements may be on their way. What a rank pays once is charged to its peers too.
-				cost := limit
-				for try := 0; try < 100 && cost >= limit; try++ {
-					time.Sleep(20 * time.Millisecond)
-					cost = (liveHeap() - before) / (size * (size - 1))
-				}
-				t.Logf("encryption %v, after %d bytes each way: %d bytes a peer", encrypt, length, cost)
-				if cost >= limit {
-					t.Errorf("want under %d", limit)
-				}
+			}
+			if costOfAPeer(t, 3, 9, encrypt, func(clients []*gex.Client) { onEach(t, clients, putToAll) }) >= limit {
+				t.Errorf("want under %d", limit)
 			}
 		})
 	}
-	runtime.KeepAlive(bulk)
 }
