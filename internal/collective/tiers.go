@@ -145,23 +145,26 @@ func (x *tiers) run(pattern pattern, root int, dst, src []byte) error {
 		l.crew = crew{place: t.rank / x.cellSize, size: cells, stride: x.cellSize, rootPlace: root / x.cellSize, root: root}
 	}
 	leader := l.crew.member(l.crew.place)
-	var err error
 	switch pattern {
 	case meet:
-		if err = x.phase(x.host, combine, leader, nil, nil); err == nil && t.rank == leader {
-			err = l.barrier()
-		}
+		return x.barrier(leader)
 	case spread:
 		return x.broadcast(leader, dst)
 	case collect:
 		return x.allGather(leader, dst, src)
-	default:
-		return x.reduce(pattern, leader, dst, src)
+	}
+	return x.reduce(pattern, leader, dst, src)
+}
+
+func (x *tiers) barrier(leader int) error {
+	err := x.phase(x.host, combine, leader, nil, nil)
+	if err == nil && x.team.rank == leader {
+		err = x.team.link.barrier()
 	}
 	if err != nil {
 		return err
 	}
-	return x.phase(x.host, spread, leader, dst, nil)
+	return x.phase(x.host, spread, leader, nil, nil)
 }
 
 // broadcast goes by chunks, so that a host passes one on while the next crosses the network.

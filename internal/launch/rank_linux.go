@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gogex/gogex/internal/machine"
 	"github.com/gogex/gogex/internal/settings"
 )
 
@@ -102,11 +103,7 @@ func newStarter(s spec, warn func(string)) (*starter, error) {
 	if err := unix.SchedGetaffinity(0, &st.allowed); err != nil {
 		return nil, fmt.Errorf("-c %d: listing the CPUs: %w", s.CPUs, err)
 	}
-	for cpu, count := 0, st.allowed.Count(); len(st.cpus) < count; cpu++ {
-		if st.allowed.IsSet(cpu) {
-			st.cpus = append(st.cpus, cpu)
-		}
-	}
+	st.cpus = machine.CPUs()
 	if s.CPUs > len(st.cpus) {
 		return nil, statusError{statusUsage, fmt.Errorf("-c %d: the job may use only %d CPUs", s.CPUs, len(st.cpus))}
 	}

@@ -14,13 +14,14 @@ type connection struct {
 	in  io.WriteCloser
 	out io.ReadCloser
 	cmd *exec.Cmd
-	// sweep kills the process and as much of what it started as can be reached.
-	sweep func()
 
 	// These are for ssh: the steps before its agent takes frames, and what it has written to standard error.
 	greet func(to io.Writer, from *bufio.Reader) error
 	said  *tail
 }
+
+// sweep kills the process and as much of what it started as can be reached.
+func (c *connection) sweep() { killSession(c.cmd.Process.Pid) }
 
 func spawnLocal() (*connection, error) {
 	cmd, err := selfCommand(agentMode)
@@ -58,5 +59,5 @@ func startPiped(cmd *exec.Cmd) (*connection, error) {
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	return &connection{in: in, out: out, cmd: cmd, sweep: func() { killSession(cmd.Process.Pid) }}, nil
+	return &connection{in: in, out: out, cmd: cmd}, nil
 }

@@ -49,9 +49,10 @@ func Unknown(environ []string) []string {
 	for _, s := range Table {
 		known = append(known, s.Name)
 	}
+	accepted := slices.Concat(known, launcherVariables, OfLauncher)
 	for _, entry := range environ {
 		name, _, _ := strings.Cut(entry, "=")
-		if strings.HasPrefix(name, "GEX_") && !slices.Contains(slices.Concat(known, launcherVariables, OfLauncher), name) {
+		if strings.HasPrefix(name, "GEX_") && !slices.Contains(accepted, name) {
 			warnings = append(warnings,
 				fmt.Sprintf("unknown setting %s has no effect; the settings are %s", name, strings.Join(known, ", ")))
 		}

@@ -16,6 +16,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/raw"
 )
 
 const (
@@ -147,7 +149,7 @@ func checkSize(size int) error {
 
 func mapFile(fd, size int) (*Region, error) {
 	r := &Region{size: size}
-	r.length = roundUp(max(size, 1), pageSize)
+	r.length = raw.RoundUp(max(size, 1), pageSize)
 	r.fd.Store(-1)
 	var err error
 	switch {
@@ -243,5 +245,3 @@ func explain(call string, err error) error {
 	}
 	return fmt.Errorf("%s: %w%s", call, err, hint)
 }
-
-func roundUp(n, unit int) int { return (n + unit - 1) / unit * unit }

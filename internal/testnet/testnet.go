@@ -22,6 +22,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/kballard/go-shellquote"
+
 	"github.com/gogex/gogex/internal/testenv"
 )
 
@@ -165,7 +167,7 @@ func (n *Network) plan() string {
 	var plan strings.Builder
 	call := func(words ...any) {
 		for _, word := range words {
-			plan.WriteString("'" + strings.ReplaceAll(fmt.Sprint(word), "'", `'\''`) + "' ")
+			plan.WriteString(shellquote.Join(fmt.Sprint(word)) + " ")
 		}
 		plan.WriteString("\n")
 	}

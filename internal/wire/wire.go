@@ -14,7 +14,6 @@ const (
 	MaxArgs     = MaxUserArgs + 5 // a long message adds its destination and handler
 	MaxPayload  = 64 << 10
 	MaxMessage  = 8*(1+MaxArgs) + MaxPayload
-	MaxToken    = 1<<28 - 1
 )
 
 // Header is the first word of a message.
