@@ -82,6 +82,7 @@ delay() {
 	for side in 0 1; do
 		vde_switch --daemon --rcfile /dev/null --hub --sock $state/switch$side --tap tap$side >>$state/log 2>&1
 		await $state/switch$side/ctl
+		until_true ip link show tap$side # the switch makes it only after its socket
 		ip link set tap$side up txqueuelen 10000 master br$side
 	done
 	HOME=$state/home wirefilter --daemon --pidfile $state/wire.pid --delay "$milliseconds" "${flags[@]}" \
@@ -104,12 +105,16 @@ boot() {
 }
 
 await() {
+	until_true test -s "$1" -o -S "$1"
+}
+
+until_true() {
 	local _
 	for _ in {1..2000}; do
-		if [[ -s $1 || -S $1 ]]; then return; fi
+		if "$@" &>/dev/null; then return; fi
 		sleep 0.01
 	done
-	echo "$1 did not appear" >&2
+	echo "gave up waiting for: $*" >&2
 	cat $state/log >&2
 	return 1
 }
