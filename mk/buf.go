@@ -58,18 +58,25 @@ func alloc(k *Kind, element *elem.Info, n int, pinned bool) (raw memkind.Buf, er
 // Copy copies src to dst, which have equal lengths, may be of any kinds and may overlap. The data has landed when it
 // returns.
 func Copy[T any](dst, src Buf[T]) error {
-	err := elem.Of[T]().Err
-	switch {
-	case err != nil:
-	case dst.raw().Len() != src.raw().Len():
-		err = fmt.Errorf("the destination has %d elements: slice the buffers to one length", dst.Len())
-	default:
+	err := checkCopy(dst, src)
+	if err == nil {
 		err = memkind.Copy(dst.raw(), src.raw())
 	}
-	if err != nil {
-		return fmt.Errorf("mk: copy of %d elements from %s to %s: %w", src.Len(), src.Kind(), dst.Kind(), err)
+	return copyFailure(dst, src, err)
+}
+
+func checkCopy[T any](dst, src Buf[T]) error {
+	if err := elem.Of[T]().Err; err != nil || dst.raw().Len() == src.raw().Len() {
+		return err
 	}
-	return nil
+	return fmt.Errorf("the destination has %d elements: slice the buffers to one length", dst.Len())
+}
+
+func copyFailure[T any](dst, src Buf[T], cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fmt.Errorf("mk: copy of %d elements from %s to %s: %w", src.Len(), src.Kind(), dst.Kind(), cause)
 }
 
 // Len returns the number of elements.
@@ -103,8 +110,8 @@ func (b Buf[T]) Local() []T {
 	return unsafe.Slice((*T)(first), b.Len())
 }
 
-// Free gives back a buffer from [Alloc] or [AllocPinned], after any copies that are using it. It fails for a part of
-// one, for one that is freed already or wrapped by an open segment, and for memory from anywhere else.
+// Free gives back a buffer from [Alloc], [AllocPinned] or [AllocAsync], after any work that uses it. It fails for a
+// part of one, for one that is freed already or wrapped by an open segment, and for memory from anywhere else.
 func (b Buf[T]) Free() error {
 	if err := b.raw().Free(); err != nil {
 		return fmt.Errorf("mk: free of %d bytes on %s: %w", b.raw().Len(), b.Kind(), err)

@@ -1,18 +1,13 @@
 package mk
 
-import (
-	"fmt"
-	"maps"
-	"slices"
-	"strings"
-	"sync"
-)
-
 // A Class is the dispatch table of one family of devices. Every hook may be nil, and then has the default that its
-// comment gives. Hooks are called from many goroutines at once, on any thread.
+// comment gives. SegmentCreate, SegmentDestroy and Copy are enough for a class to work on every conduit.
 //
-// For each kind, Create runs first. If it succeeds, Destroy runs last, after every segment has been destroyed and
-// every buffer freed. Nothing is destroyed or freed twice, even if the hook fails.
+// Hooks are called from many goroutines at once, on any thread, but those that enqueue on one stream do not overlap.
+// A hook that is marked optional may also return [errors.ErrUnsupported], having done nothing, to get its default.
+//
+// For each kind, Create runs first. If it succeeds, Destroy runs last, after all that was made on the device has been
+// given back. Nothing is destroyed or freed twice, even if the hook fails.
 //
 // Class, and the structs that its hooks take and return, will gain fields. Write their literals with keys.
 type Class struct {
@@ -46,102 +41,64 @@ type Class struct {
 	AllocPinned func(d Device, bytes int) (Memory, error)
 	// FreePinned undoes AllocPinned, and is not called if that is nil. Default: nothing.
 	FreePinned func(Device, Memory) error
+	// WrapMemory describes memory that the program owns, for [WrapMemory], after checking that all of it is on d. It
+	// has no undoing. Default: [errors.ErrUnsupported].
+	WrapMemory func(d Device, native any, bytes int) (Memory, error)
 
 	// Copy copies to, from or within a device, and returns when the data has landed. The spans have one length,
 	// which is not 0, and do not overlap. At least one is on d; the other may be any host memory, which must not be
-	// kept. Default: [errors.ErrUnsupported].
+	// kept. Host memory has an Addr or State only if it is from AllocPinned on d. Copy must not wait for any stream.
+	// Default: [errors.ErrUnsupported].
 	Copy func(d Device, dst, src Span) error
-}
+	// PeerAccess returns the memory of peer, another open device of this class, as d's hooks may then be given it. It
+	// is called for every use, and has no undoing. Optional. Default: staging through the host.
+	PeerAccess func(d, peer Device, m Memory) (Memory, error)
 
-// A Device tells a hook which open device it is called for.
-type Device struct {
-	_     struct{}
-	Index int // within the class
-	State any // from [Class.Create]
-}
+	// Export returns a handle by which other processes on this host reach a segment's memory, which is not empty.
+	// Optional. Default: staging through the host.
+	Export func(d Device, s Span) (Handle, error)
+	// Unexport undoes Export, before the segment is destroyed. Default: nothing.
+	Unexport func(Device, Handle) error
+	// Import maps a span of the given length that another process has exported, from any device. It may be given one
+	// handle several times, and must not keep its File. If it fails, transfers are staged through the host.
+	Import func(d Device, h Handle, bytes int) (Span, error)
+	// Unimport undoes Import, before the other process's Unexport unless one of the two has failed. Default: nothing.
+	Unimport func(Device, Memory) error
 
-// CreateArgs is the argument of [Class.Create].
-type CreateArgs struct {
-	_     struct{}
-	Index int // of the device: at least 0, and less than [Class.Count] gave
-}
+	// StreamCreate makes a stream, or accepts the program's own, and returns what the hooks below are given for it.
+	// It needs EventRecord and EventWait. Default: a goroutine that makes blocking calls, and none of those hooks run.
+	StreamCreate func(StreamCreateArgs) (stream any, err error)
+	// StreamDestroy undoes StreamCreate, once the stream is idle. Default: nothing.
+	StreamDestroy func(d Device, stream any) error
+	// CopyAsync enqueues a Copy. Its memory stays valid until the stream has passed it. Optional. Default: Copy, in
+	// the stream's order.
+	CopyAsync func(d Device, stream any, dst, src Span) error
+	// AllocAsync is Alloc in a stream's order. Its memory may be given to FreeAsync or, once the stream has passed it,
+	// to Free. Optional. Default: Alloc.
+	AllocAsync func(d Device, stream any, bytes int) (Memory, error)
+	// FreeAsync frees memory from AllocAsync in a stream's order. Default: waiting for the stream, then Free.
+	FreeAsync func(d Device, stream any, m Memory) error
+	// Reduce enqueues a reduction, which gives the bits that [ReduceAsync] promises. Optional. Default: staging
+	// through the host.
+	Reduce func(ReduceArgs) error
 
-// DestroyArgs is the argument of [Class.Destroy].
-type DestroyArgs struct {
-	_      struct{}
-	Device Device
-}
+	// EventRecord enqueues a mark on a stream. The stream reaches it with no further call.
+	EventRecord func(d Device, stream any) (event any, err error)
+	// EventWait waits until the stream has passed the mark. It reports the failure of any work before it, also of
+	// work on other streams that this one was made to wait for.
+	EventWait func(d Device, event any) error
+	// EventQuery is EventWait without the waiting. Default: EventWait on a goroutine.
+	EventQuery func(d Device, event any) (done bool, err error)
+	// EventDestroy undoes EventRecord, once the mark and every wait for it have been passed. Default: nothing.
+	EventDestroy func(d Device, event any) error
+	// StreamWaitEvent makes a stream wait for an event of d's. Optional. Default: EventWait, in the stream's order.
+	StreamWaitEvent func(d Device, stream, event any) error
 
-// SegmentCreateArgs is the argument of [Class.SegmentCreate].
-type SegmentCreateArgs struct {
-	_      struct{}
-	Device Device
-	Bytes  int // may be 0
-
-	// Wrap is nil to ask for new, zeroed memory. Otherwise it is the program's own memory, to be left as it is.
-	// The segment is then that span, and the hook's result serves only to be given to [Class.SegmentDestroy].
-	Wrap *Span
-}
-
-// SegmentDestroyArgs is the argument of [Class.SegmentDestroy].
-type SegmentDestroyArgs struct {
-	_       struct{}
-	Device  Device
-	Memory  Memory // from [Class.SegmentCreate]
-	Wrapped bool   // the memory is the program's own, and must not be freed
-}
-
-// Memory is one allocation, as a class describes it.
-type Memory struct {
-	_     struct{}
-	Host  []byte  // all of the memory, if the host can load and store it; else nil
-	Addr  uintptr // its address on the device, if the device has addresses
-	State any     // for the class's own use, such as a handle
-}
-
-// A Span is Bytes bytes of a [Memory], from Offset on. It lies within that memory.
-type Span struct {
-	_             struct{}
-	Memory        Memory
-	Offset, Bytes int
-}
-
-// Host returns the span's bytes, or nil if they are on a device.
-func (s Span) Host() []byte {
-	if s.Memory.Host == nil {
-		return nil
-	}
-	return s.Memory.Host[s.Offset : s.Offset+s.Bytes : s.Offset+s.Bytes]
-}
-
-var registry = struct {
-	sync.Mutex
-	classes map[string]*Class
-}{classes: map[string]*Class{hostClass.Name: hostClass}}
-
-// Register makes a class known to [Open] and [Count]. Call it from an init function. It keeps a copy of the table.
-// It panics if the class is nil, or if its name is malformed or taken.
-func Register(class *Class) {
-	if class == nil {
-		panic("mk: Register of a nil class")
-	}
-	if class.Name == "" || strings.Trim(class.Name, "abcdefghijklmnopqrstuvwxyz0123456789_") != "" {
-		panic(fmt.Sprintf("mk: Register of class %q: a name is lower-case letters, digits and underscores", class.Name))
-	}
-	registry.Lock()
-	defer registry.Unlock()
-	if registry.classes[class.Name] != nil {
-		panic(fmt.Sprintf("mk: Register of class %q: the name is taken", class.Name))
-	}
-	registry.classes[class.Name] = new(*class)
-}
-
-func findClass(name string) (*Class, error) {
-	registry.Lock()
-	defer registry.Unlock()
-	if class := registry.classes[name]; class != nil {
-		return class, nil
-	}
-	return nil, fmt.Errorf("unknown class %q (this program has %s): importing a class's package registers it",
-		name, strings.Join(slices.Sorted(maps.Keys(registry.classes)), ", "))
+	// Hold stops a stream at this point until Release, so that the host can work in the stream's order. Optional.
+	// Default: later work is kept from the class meanwhile, which does not order what a program enqueues natively.
+	Hold func(d Device, stream any) (hold any, err error)
+	// Release lets the stream pass a hold. It may overlap other calls for the stream.
+	Release func(d Device, hold any) error
+	// HoldDestroy undoes Hold, once the stream has passed it. Default: nothing.
+	HoldDestroy func(d Device, hold any) error
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/gogex/gogex/internal/memkind"
 )
 
-// A driver calls a class's hooks for one device. It is the only caller of hooks, and holds all their defaults.
+// A driver calls a class's hooks for one device. With its queues and marks, it is the only caller of hooks.
 type driver struct {
 	class  *Class
 	device Device
@@ -21,16 +21,18 @@ func (c *Class) count() (int, error) {
 	return c.Count()
 }
 
-func newDriver(class *Class, index int) (*driver, error) {
+func newDriver(class *Class, index int, wrap any) (*driver, error) {
 	d := &driver{class: class, device: Device{Index: index}}
 	if class.Create != nil {
 		var err error
-		if d.device.State, err = class.Create(CreateArgs{Index: index}); err != nil {
+		if d.device.State, err = class.Create(CreateArgs{Index: index, Wrap: wrap}); err != nil {
 			return nil, err
 		}
 	}
 	return d, nil
 }
+
+func (d *driver) Class() string { return d.class.Name }
 
 func (d *driver) Destroy() error {
 	if d.class.Destroy == nil {
@@ -108,10 +110,18 @@ func (d *driver) Alloc(bytes int, pinned bool) (memkind.Memory, error) {
 
 func (d *driver) Free(m memkind.Memory, pinned bool) error {
 	_, free := d.allocator(pinned)
-	if free == nil {
-		return nil
+	return undo(free, d.device, publicMemory(m))
+}
+
+func (d *driver) WrapMemory(native any, bytes int) (memkind.Memory, error) {
+	if d.class.WrapMemory == nil {
+		return memkind.Memory{}, d.lacks("WrapMemory")
 	}
-	return free(d.device, publicMemory(m))
+	m, err := d.class.WrapMemory(d.device, native, bytes)
+	if err == nil && m.Host != nil && len(m.Host) < bytes {
+		err = d.tooShort(m, bytes)
+	}
+	return internalMemory(m), err
 }
 
 func (d *driver) Copy(dst, src memkind.Span) error {
@@ -119,6 +129,48 @@ func (d *driver) Copy(dst, src memkind.Span) error {
 		return d.lacks("Copy")
 	}
 	return d.class.Copy(d.device, publicSpan(dst), publicSpan(src))
+}
+
+func (d *driver) PeerAccess(peer memkind.Driver, m memkind.Memory) (memkind.Memory, error) {
+	other, ok := peer.(*driver)
+	if !ok || d.class.PeerAccess == nil {
+		return memkind.Memory{}, errors.ErrUnsupported
+	}
+	reached, err := d.class.PeerAccess(d.device, other.device, publicMemory(m))
+	return internalMemory(reached), err
+}
+
+func (d *driver) Export(s memkind.Span) (memkind.Handle, error) {
+	if d.class.Export == nil {
+		return memkind.Handle{}, d.lacks("Export")
+	}
+	h, err := d.class.Export(d.device, publicSpan(s))
+	made := memkind.Handle{Data: h.Data, File: h.File}
+	if err == nil && len(h.Data) > MaxHandleBytes {
+		err = fmt.Errorf("class %s gave a handle of %d bytes: the limit is %d", d.class.Name, len(h.Data), MaxHandleBytes)
+		err = errors.Join(err, d.Unexport(made))
+	}
+	return made, err
+}
+
+func (d *driver) Unexport(h memkind.Handle) error {
+	err := undo(d.class.Unexport, d.device, Handle{Data: h.Data, File: h.File})
+	if h.File != nil {
+		err = errors.Join(err, h.File.Close())
+	}
+	return err
+}
+
+func (d *driver) Import(h memkind.Handle, bytes int) (memkind.Span, error) {
+	if d.class.Import == nil {
+		return memkind.Span{}, d.lacks("Import")
+	}
+	s, err := d.class.Import(d.device, Handle{Data: h.Data, File: h.File}, bytes)
+	return memkind.Span{Memory: internalMemory(s.Memory), Offset: s.Offset, Bytes: bytes}, err
+}
+
+func (d *driver) Unimport(m memkind.Memory) error {
+	return undo(d.class.Unimport, d.device, publicMemory(m))
 }
 
 func (d *driver) lacks(hook string) error {

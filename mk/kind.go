@@ -1,8 +1,9 @@
 // Package mk describes kinds of memory: the host's, and that of devices such as GPUs.
 //
 // A [Kind] is one place where memory can be: [Host], or a device from [Open]. A [Buf] is a typed range of this
-// process's memory on some kind, and [Copy] moves data between any two. Package gex makes segments on kinds, for other
-// ranks to reach. A [Class] is the table of hooks that stands for one family of devices.
+// process's memory on some kind, and [Copy] moves data between any two. A [Stream] does such work in order while the
+// program goes on. Package gex makes segments on kinds, for other ranks to reach. A [Class] is the table of hooks that
+// stands for one family of devices.
 //
 // Any goroutine may call anything, and there is no current device to set. Element types hold no Go pointers. Using a
 // closed kind or a freed buffer gives an error that wraps gex.ErrClosed, and asking a class for what it lacks gives one
@@ -44,17 +45,21 @@ func open(spec string) (*Kind, error) {
 			return nil, fmt.Errorf("%q is not a device's number: write %q, for example", number, name+":0")
 		}
 	}
-	count, err := class.count()
+	return class.open(int(index), nil)
+}
+
+func (c *Class) open(index int, wrap any) (*Kind, error) {
+	count, err := c.count()
 	if err != nil {
 		return nil, err
 	}
-	if int(index) >= count {
-		return nil, fmt.Errorf("there is no device %d: class %s has %d here, numbered from 0", index, name, count)
+	if index < 0 || index >= count {
+		return nil, fmt.Errorf("there is no device %d: class %s has %d here, numbered from 0", index, c.Name, count)
 	}
-	if class == hostClass {
+	if c == hostClass {
 		return Host, nil
 	}
-	d, err := newDriver(class, int(index))
+	d, err := newDriver(c, index, wrap)
 	if err != nil {
 		return nil, err
 	}
@@ -77,7 +82,8 @@ func Count(class string) (int, error) {
 // String describes the kind, in its class's words.
 func (k *Kind) String() string { return k.state().String() }
 
-// Sync waits until the device has finished all the work that it has been given.
+// Sync waits until the device has finished all the work that it has been given, on every stream. It reports a
+// stream that has failed.
 func (k *Kind) Sync() error {
 	if err := k.state().Sync(); err != nil {
 		return fmt.Errorf("mk: sync %s: %w", k, err)
@@ -85,8 +91,9 @@ func (k *Kind) Sync() error {
 	return nil
 }
 
-// Close frees the buffers that remain on the kind, pinned ones too, and lets go of the device. While the kind has
-// open segments it fails and changes nothing. It may be repeated. [Host] stays open: closing it does nothing.
+// Close closes the streams and frees the buffers that remain on the kind, pinned ones too, and lets go of the device.
+// While the kind has open segments it fails and changes nothing. It may be repeated. [Host] stays open: closing it does
+// nothing.
 func (k *Kind) Close() error {
 	if err := k.state().Close(); err != nil {
 		return fmt.Errorf("mk: close %s: %w", k, err)

@@ -13,6 +13,31 @@ type Number interface {
 		Float16 | BFloat16
 }
 
+// A NumberType tells a class which [Number] it is to combine. An int is a TypeInt64.
+type NumberType uint8
+
+// The number types.
+const (
+	TypeInt8     = NumberType(simd.Int8)
+	TypeInt16    = NumberType(simd.Int16)
+	TypeInt32    = NumberType(simd.Int32)
+	TypeInt64    = NumberType(simd.Int64)
+	TypeUint8    = NumberType(simd.Uint8)
+	TypeUint16   = NumberType(simd.Uint16)
+	TypeUint32   = NumberType(simd.Uint32)
+	TypeUint64   = NumberType(simd.Uint64)
+	TypeFloat32  = NumberType(simd.Float32)
+	TypeFloat64  = NumberType(simd.Float64)
+	TypeFloat16  = NumberType(simd.Float16)
+	TypeBFloat16 = NumberType(simd.BFloat16)
+)
+
+// Size returns the bytes in one element.
+func (t NumberType) Size() int { return simd.Type(t).Size() }
+
+// String returns the type's name in lower case, such as "int8" or "bfloat16".
+func (t NumberType) String() string { return simd.Type(t).String() }
+
 // An Op is a way of combining two values, in a reduction or an atomic operation. The zero Op is invalid.
 type Op uint8
 

@@ -54,7 +54,7 @@ func check(t *gex.Team, call *collective.Call, dst, src []byte) ([]byte, error) 
 		return dst, nil
 	case call.Kind == collective.AllGather:
 		return dst, checkBuffers(call.Elem, dst, src, t.Size(), t.Rank())
-	case !collective.Supports(call.Elem.Number, call.Op):
+	case !simd.Supports(call.Elem.Number, call.Op):
 		return nil, fmt.Errorf("%v on %s: %w", call.Op, call.Elem.Name, errors.ErrUnsupported)
 	case call.Kind == collective.Reduce && t.Rank() != call.Root:
 		return nil, nil

@@ -141,7 +141,7 @@ func (b *board) reduceShare(dst []byte, bytes int) {
 	from, to := block(bytes, b.rank, len(b.desks))
 	for ; from < to && !b.halted(); from += reducePiece {
 		result := raw.At(unsafe.Add(b.outputs[first], from), min(reducePiece, to-from))
-		b.team.reducer.fold(result, b.leaves, from)
+		b.team.reducer.Fold(result, b.leaves, from)
 		for member, output := range b.outputs {
 			if member != first && output != nil {
 				rma.Move(raw.At(unsafe.Add(output, from), len(result)), result)

@@ -39,7 +39,7 @@ func (b *board) runAlone(ctx context.Context, call *Call, dst, src []byte) error
 	stamp := b.publishQuick(signature, wordOf(src))
 	t.signature.what, t.signature.elem, t.signature.count = signature.what, signature.elem, signature.count
 	if len(src) > 0 {
-		t.reducer.set(call.Elem.Number, call.Op, len(b.words))
+		t.reducer.Set(call.Elem.Number, call.Op, len(b.words))
 	}
 	if !b.spinQuick() {
 		return b.finishAlone(ctx, *call, stamp, dst)
@@ -89,7 +89,7 @@ func wordOf(src []byte) (word uint64) {
 // reduceWords sets dst, which does not escape, to the reduction of b.words.
 func (b *board) reduceWords(dst []byte) {
 	if len(dst) > 0 {
-		b.team.reducer.foldWords(b.words, b.leaves, len(dst))
+		b.team.reducer.FoldWords(b.words, b.leaves, len(dst))
 		raw.Move(raw.Data(dst), unsafe.Pointer(&b.words[0]), uintptr(len(dst)))
 	}
 }

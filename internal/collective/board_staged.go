@@ -82,7 +82,7 @@ func (b *board) runInline(pattern pattern, dst, src []byte) error {
 		b.leaves[member] = raw.Data(b.inbox(member))
 	}
 	b.leaves[b.rank] = raw.Data(src)
-	t.reducer.fold(dst, b.leaves, 0)
+	t.reducer.Fold(dst, b.leaves, 0)
 	return nil
 }
 
@@ -132,7 +132,7 @@ func (b *board) reduceOneShot(dst, src []byte) error {
 		b.leaves[member] = raw.Data(b.inStage(member))
 	}
 	b.leaves[b.rank] = raw.Data(src)
-	b.team.reducer.fold(dst, b.leaves, 0)
+	b.team.reducer.Fold(dst, b.leaves, 0)
 	return nil
 }
 
@@ -163,7 +163,7 @@ func (b *board) reduceTwoShot(dst, src []byte) error {
 				b.leaves[member] = raw.Data(b.inStage(member)[me*share:])
 			}
 			b.leaves[me] = raw.Data(own)
-			b.team.reducer.fold(result, b.leaves, 0)
+			b.team.reducer.Fold(result, b.leaves, 0)
 			inBuf, inStage := part(dst, offset, me, b.outStage())
 			rma.Move(inBuf, inStage)
 		}

@@ -154,24 +154,24 @@ func (l *link) allGather(dst []byte, size int) error {
 // partials returns src as partial results, and room for as many more.
 func (l *link) partials(src []byte) (own, other []byte) {
 	r := &l.team.reducer
-	bytes := len(src) / r.size * r.wide
+	bytes := len(src) / r.Size * r.Wide
 	space := grow(&l.scratch, 2*bytes)
-	r.widen(space[:bytes], src)
+	r.Widen(space[:bytes], src)
 	return space[:bytes], space[bytes:]
 }
 
 // absorb combines a sibling subtree's partial results into own.
 func (l *link) absorb(own, other []byte, ownIsLeft bool) {
 	if ownIsLeft {
-		l.team.reducer.merge(own, own, other)
+		l.team.reducer.Merge(own, own, other)
 	} else {
-		l.team.reducer.merge(own, other, own)
+		l.team.reducer.Merge(own, other, own)
 	}
 }
 
 func (l *link) finish(dst, partials []byte) {
 	if r := &l.team.reducer; len(dst) > 0 {
-		r.finish(dst, raw.Data(partials), len(dst)/r.size)
+		r.Finish(dst, raw.Data(partials), len(dst)/r.Size)
 	}
 }
 
@@ -303,7 +303,7 @@ func (l *link) allReduceTwoShot(dst, src []byte) error {
 			return err
 		}
 		leaves[me] = raw.Data(own)
-		l.team.reducer.fold(part(dst, offset, me), leaves, 0)
+		l.team.reducer.Fold(part(dst, offset, me), leaves, 0)
 	}
 	return nil
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/simd"
 )
 
 // maxLead is how many steps a member may take without hearing from all the others. It bounds what is buffered for
@@ -40,7 +41,7 @@ type Team struct {
 	ctx       context.Context
 	call      Call
 	signature signature
-	reducer   reducer
+	reducer   simd.Reducer
 	board     *board // one of these two is nil
 	link      *link
 	tiers     *tiers // with a link, where some members share memory
@@ -194,7 +195,7 @@ func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 	if err == nil {
 		t.ctx, t.call, t.signature = ctx, call, call.signature()
 		if call.Op != 0 {
-			t.reducer.set(call.Elem.Number, call.Op, t.members.Size())
+			t.reducer.Set(call.Elem.Number, call.Op, t.members.Size())
 		}
 		if t.board != nil {
 			err = t.board.run(kinds[call.Kind].pattern, call.Root, dst, src)

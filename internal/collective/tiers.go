@@ -43,8 +43,8 @@ type tiers struct {
 	cellSize int
 	cell     *board // nil if this member is alone in its cell
 
-	group    *board  // host or cell, for the running call
-	final    reducer // turns the result of all phases into the call's
+	group    *board       // host or cell, for the running call
+	final    simd.Reducer // turns the result of all phases into the call's
 	partials []byte
 }
 
@@ -201,28 +201,28 @@ const tierChunk = 2 << 20
 // reduce runs the phases on partial results, so that rounding and division come once, at the end.
 func (x *tiers) reduce(pattern pattern, leader int, dst, src []byte) error {
 	t, final := x.team, &x.final
-	final.set(t.call.Elem.Number, t.call.Op, t.members.Size())
+	final.Set(t.call.Elem.Number, t.call.Op, t.members.Size())
 	if t.call.Op == simd.Avg {
-		t.reducer.set(final.partial, simd.Sum, t.members.Size())
+		t.reducer.Set(final.Partial, simd.Sum, t.members.Size())
 	} else {
-		t.reducer.set(final.partial, t.call.Op, t.members.Size())
+		t.reducer.Set(final.Partial, t.call.Op, t.members.Size())
 	}
-	step := tierChunk / final.wide * final.size
+	step := tierChunk / final.Wide * final.Size
 	for done := 0; done == 0 || done < len(src); done += step {
 		in, out := src[done:min(done+step, len(src))], dst[min(done, len(dst)):min(done+step, len(dst))]
 		sum := out
-		if final.size != final.wide || len(out) == 0 && t.rank == leader {
-			sum = grow(&x.partials, len(in)/final.size*final.wide)
+		if final.Size != final.Wide || len(out) == 0 && t.rank == leader {
+			sum = grow(&x.partials, len(in)/final.Size*final.Wide)
 		}
-		if final.size != final.wide {
-			final.widen(sum, in)
+		if final.Size != final.Wide {
+			final.Widen(sum, in)
 			in = sum
 		}
 		if err := x.reduceChunk(pattern, leader, sum, in); err != nil {
 			return err
 		}
 		if len(out) > 0 {
-			final.finish(out, raw.Data(sum), len(out)/final.size)
+			final.Finish(out, raw.Data(sum), len(out)/final.Size)
 		}
 	}
 	return nil

@@ -3,33 +3,8 @@ package memkind
 import (
 	"errors"
 	"fmt"
-	"sync/atomic"
 	"unsafe"
-
-	"github.com/gogex/gogex/internal/errs"
 )
-
-type origin uint8
-
-const (
-	allocated origin = iota
-	pinned
-	segment
-)
-
-// A block is the lifetime that all Bufs into one allocation or segment share.
-type block struct {
-	kind    *Kind // of the memory
-	owner   *Kind // whose driver made it. For pinned memory that is a device, while kind is Host
-	memory  Memory
-	origin  origin
-	asked   int      // bytes, by Alloc's caller
-	segment *Segment // if that is its origin
-
-	ended  atomic.Bool // freed or destroyed. Stored under owner.mu; publishes nothing
-	copies int         // in progress
-	wraps  int         // segments over it
-}
 
 // A Buf is a range of this process's memory, of any kind. The zero Buf is empty host memory.
 type Buf struct {
@@ -50,6 +25,9 @@ func As[T any](b Buf) Typed[T] { return Typed[T]{raw: b} }
 // Raw drops the element type.
 func (t Typed[T]) Raw() Buf { return t.raw }
 
+// BytesBuf is HostBuf for a slice.
+func BytesBuf(b []byte) Buf { return HostBuf(unsafe.Pointer(unsafe.SliceData(b)), len(b)) }
+
 // HostBuf describes host memory that nobody frees. The Buf keeps Go memory alive.
 func HostBuf(p unsafe.Pointer, bytes int) Buf { return Buf{base: p, bytes: bytes} }
 
@@ -67,10 +45,28 @@ func (k *Kind) Alloc(bytes int, pin bool) (Buf, error) {
 	if pin {
 		b.kind, b.origin = Host, pinned
 	}
+	return k.keep(b), nil
+}
+
+// keep returns all of a block that the kind is to give back when it closes.
+func (k *Kind) keep(b *block) Buf {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.buffers[b] = struct{}{}
-	return Buf{block: b, base: memory.Host, bytes: bytes}, nil
+	return Buf{block: b, base: b.memory.Host, bytes: b.asked}
+}
+
+// WrapMemory describes device memory that the program owns.
+func (k *Kind) WrapMemory(native any, bytes int) (Buf, error) {
+	if err := k.enter(); err != nil {
+		return Buf{}, err
+	}
+	defer k.leave()
+	memory, err := k.driver.WrapMemory(native, bytes)
+	if err != nil {
+		return Buf{}, err
+	}
+	return Buf{block: &block{kind: k, owner: k, memory: memory, origin: foreign}, base: memory.Host, bytes: bytes}, nil
 }
 
 // Len returns the size in bytes.
@@ -113,6 +109,14 @@ func (b Buf) Addr() uintptr {
 	return start + uintptr(b.offset)
 }
 
+// HostBytes returns the bytes of a Buf on the host.
+func (b Buf) HostBytes() []byte {
+	if b.bytes == 0 {
+		return nil
+	}
+	return unsafe.Slice((*byte)(unsafe.Add(b.base, b.offset)), b.bytes)
+}
+
 func (b Buf) span() Span {
 	if b.block == nil {
 		return Span{Memory: Memory{Host: b.base, Bytes: b.offset + b.bytes}, Offset: b.offset, Bytes: b.bytes}
@@ -120,54 +124,43 @@ func (b Buf) span() Span {
 	return Span{Memory: b.block.memory, Offset: b.offset, Bytes: b.bytes}
 }
 
+// spanFor is span for k's driver, which is not to see what another has noted about host memory.
+func (b Buf) spanFor(k *Kind) Span {
+	span := b.span()
+	if b.base != nil && b.block != nil && b.block.root().owner != k {
+		span.Memory.Addr, span.Memory.State = 0, nil
+	}
+	return span
+}
+
+// Span returns the memory as its driver knows it, if it is still there.
+func (b Buf) Span() (Span, error) {
+	if err := b.block.beginUse(nil); err != nil {
+		return Span{}, err
+	}
+	defer b.block.endUse(nil)
+	return b.span(), nil
+}
+
+// Ended reports whether the memory has been given back.
+func (b Buf) Ended() bool { return b.block != nil && b.block.ended.Load() }
+
 // Free gives back a whole Buf from Alloc, once the copies that use it have ended.
 func (b Buf) Free() error {
-	block := b.block
-	switch {
-	case block == nil:
-		return errors.New("the buffer is not from mk.Alloc or mk.AllocPinned")
-	case block.origin == segment:
+	if err := b.checkFreeable(); err != nil {
+		return err
+	}
+	return b.block.free()
+}
+
+func (b Buf) checkFreeable() error {
+	switch block := b.block; {
+	case block == nil || block.origin == foreign:
+		return errors.New("the buffer is not from mk.Alloc, mk.AllocPinned or mk.AllocAsync")
+	case block.origin == segment || block.origin == imported:
 		return errors.New("the buffer belongs to a segment: close that instead")
 	case b.offset != 0 || b.bytes != block.asked:
 		return fmt.Errorf("the buffer is a slice, at offset %d, of one of %d bytes: free the whole", b.offset, block.asked)
 	}
-	if err := block.owner.enter(); err != nil {
-		return err
-	}
-	defer block.owner.leave()
-	if err := block.endBuffer(); err != nil {
-		return err
-	}
-	return block.owner.driver.Free(block.memory, block.origin == pinned)
-}
-
-func (b *block) endBuffer() error {
-	k := b.owner
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if err := b.check(); err != nil {
-		return err
-	}
-	if b.wraps > 0 {
-		return fmt.Errorf("the buffer is wrapped by %d open segment(s): close them first", b.wraps)
-	}
-	b.ended.Store(true)
-	delete(k.buffers, b)
-	for b.copies > 0 {
-		k.quiet.Wait()
-	}
 	return nil
-}
-
-// check reports why the block cannot be used any more. The caller holds owner.mu.
-func (b *block) check() error {
-	switch {
-	case b.owner.closed:
-		return b.owner.errClosed()
-	case !b.ended.Load():
-		return nil
-	case b.origin == segment:
-		return fmt.Errorf("the buffer's segment is %w", errs.ErrClosed)
-	}
-	return fmt.Errorf("the buffer is %w: it has been freed already", errs.ErrClosed)
 }

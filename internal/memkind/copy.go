@@ -1,96 +1,124 @@
 package memkind
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"unsafe"
 )
-
-// stagingBytes bounds the host memory that a copy between two devices passes through.
-const stagingBytes = 4 << 20
 
 // Copy copies between Bufs of one length and any kinds. They may overlap. The data has landed when it returns.
 func Copy(dst, src Buf) error {
-	if err := dst.block.beginCopy(); err != nil {
+	if err := dst.block.beginUse(nil); err != nil {
 		return fmt.Errorf("destination: %w", err)
 	}
-	defer dst.block.endCopy()
-	if err := src.block.beginCopy(); err != nil {
+	defer dst.block.endUse(nil)
+	if err := src.block.beginUse(nil); err != nil {
 		return fmt.Errorf("source: %w", err)
 	}
-	defer src.block.endCopy()
+	defer src.block.endUse(nil)
+	return copyInUse(dst, src)
+}
 
+// copyInUse is Copy of Bufs that the caller keeps from being given back.
+func copyInUse(dst, src Buf) error {
 	to, from := dst.Kind(), src.Kind()
 	switch {
 	case dst.bytes == 0:
 		return nil
 	case dst.base != nil && src.base != nil:
-		copy(dst.hostBytes(), src.hostBytes())
+		copy(dst.HostBytes(), src.HostBytes())
 		return nil
 	case dst.base != nil:
-		return from.driver.Copy(dst.span(), src.span())
-	case src.base != nil, to == from && !overlap(dst, src):
-		return to.driver.Copy(dst.span(), src.span())
+		return from.driver.Copy(dst.spanFor(from), src.span())
+	case src.base != nil:
+		return to.driver.Copy(dst.span(), src.spanFor(to))
+	case overlap(dst, src):
+		return copyStaged(dst, src)
 	}
-	return copyStaged(dst, src)
-}
-
-func (b Buf) hostBytes() []byte { return unsafe.Slice((*byte)(unsafe.Add(b.base, b.offset)), b.bytes) }
-
-// overlap reports whether two device Bufs of one length share a byte.
-func overlap(a, b Buf) bool {
-	return a.block.root() == b.block.root() && max(a.offset-b.offset, b.offset-a.offset) < a.bytes
-}
-
-// root returns the block that a chain of wrapping segments ends in. Offsets count from its start in all of them.
-func (b *block) root() *block {
-	for b.segment != nil && b.segment.under != nil {
-		b = b.segment.under
-	}
-	return b
-}
-
-// copyStaged moves device memory through the host, piece by piece, in the order that is safe under overlap.
-func copyStaged(dst, src Buf) error {
-	room := make([]byte, min(dst.bytes, stagingBytes))
-	for done := 0; done < dst.bytes; done += len(room) {
-		n, at := min(len(room), dst.bytes-done), done
-		if dst.offset > src.offset {
-			at = dst.bytes - done - n
-		}
-		staging := HostBuf(unsafe.Pointer(&room[0]), n).span()
-		if err := src.Kind().driver.Copy(staging, src.Slice(at, at+n).span()); err != nil {
-			return err
-		}
-		if err := dst.Kind().driver.Copy(dst.Slice(at, at+n).span(), staging); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// beginCopy keeps the block, which may be nil, and its kind from being given back until endCopy.
-func (b *block) beginCopy() error {
-	if b == nil {
-		return nil
-	}
-	b.owner.mu.Lock()
-	defer b.owner.mu.Unlock()
-	if err := b.check(); err != nil {
+	source, err := to.reach(src)
+	switch {
+	case unsupported(err):
+		return copyStaged(dst, src)
+	case err != nil:
 		return err
 	}
-	b.copies++
-	b.owner.calls++
-	return nil
+	return to.driver.Copy(dst.span(), source)
 }
 
-func (b *block) endCopy() {
-	if b == nil {
-		return
+// reach returns device memory as k's driver may be given it, or errors.ErrUnsupported.
+func (k *Kind) reach(b Buf) (span Span, err error) {
+	switch peer := b.Kind(); {
+	case b.base != nil || peer.Class() != k.Class():
+		return Span{}, errors.ErrUnsupported
+	case peer == k:
+		return b.span(), nil
 	}
-	b.owner.mu.Lock()
-	defer b.owner.mu.Unlock()
-	b.owner.calls--
-	if b.copies--; b.copies == 0 {
-		b.owner.quiet.Broadcast()
+	span = b.span()
+	span.Memory, err = k.driver.PeerAccess(b.Kind().driver, span.Memory)
+	return span, err
+}
+
+// distance returns how far a starts after b, if they may lie in one allocation.
+func distance(a, b Buf) (bytes int, comparable bool) {
+	switch {
+	case a.base != nil || b.base != nil:
+		return int(uintptr(a.base)-uintptr(b.base)) + a.offset - b.offset, a.base != nil && b.base != nil
+	case a.block.root() == b.block.root():
+		return a.offset - b.offset, true
 	}
+	// The program may wrap one allocation twice.
+	wrapped := a.block.root().origin == foreign || b.block.root().origin == foreign
+	return int(a.Addr() - b.Addr()), wrapped && a.Addr() != 0 && b.Addr() != 0 && a.Kind().Class() == b.Kind().Class()
+}
+
+// overlap reports whether two Bufs of one length, which is not 0, share a byte.
+func overlap(a, b Buf) bool {
+	bytes, comparable := distance(a, b)
+	return comparable && max(bytes, -bytes) < a.bytes
+}
+
+// copyStaged moves device memory through the host. It reads each piece while it writes the one before, in the order
+// that is safe under overlap.
+func copyStaged(dst, src Buf) error {
+	if dst.bytes > StageBytes {
+		_ = src.Kind().PrepareStaging() // without pinned memory it is only slower
+	}
+	size := min(dst.bytes, StageBytes)
+	stages := [2]Stage{src.Kind().Stage(size), src.Kind().Stage(size)}
+	defer stages[0].Release()
+	defer stages[1].Release()
+	ahead, _ := distance(dst, src)
+	written := make(chan error, 1)
+	written <- nil
+	for done := 0; done < dst.bytes; done += size {
+		n, at := min(size, dst.bytes-done), done
+		if ahead > 0 {
+			at = dst.bytes - done - n
+		}
+		room := stages[done/size%2].Buf.Slice(0, n)
+		readErr := copyInUse(room, src.Slice(at, at+n))
+		if err := cmp.Or(readErr, <-written); err != nil {
+			return err
+		}
+		go func() { written <- copyInUse(dst.Slice(at, at+n), room) }()
+	}
+	return <-written
+}
+
+// Zero clears a Buf of any kind.
+func Zero(b Buf) error {
+	if b.base != nil {
+		clear(b.HostBytes())
+		return nil
+	}
+	zeros := b.Kind().Stage(min(b.bytes, StageBytes))
+	defer zeros.Release()
+	clear(zeros.Buf.HostBytes())
+	for done := 0; done < b.bytes; done += StageBytes {
+		n := min(StageBytes, b.bytes-done)
+		if err := Copy(b.Slice(done, done+n), zeros.Buf.Slice(0, n)); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -14,7 +14,8 @@ type Segment struct {
 	host    unsafe.Pointer
 	made    Memory // what the driver returned
 	wrapped bool
-	under   *block // what it wraps, unless nobody frees that
+	under   *block  // what it wraps, unless nobody frees that
+	handle  *Handle // if it is exported
 }
 
 // emptyHost is what an empty segment over no memory at all points to. Its type makes it aligned for any element.
@@ -57,7 +58,7 @@ func (k *Kind) createSegment(bytes int, wrap *Span) (Memory, error) {
 		return Memory{}, errNoKind
 	}
 	k.mu.Lock()
-	if k.closed {
+	if k.closing {
 		k.mu.Unlock()
 		return Memory{}, k.errClosed()
 	}
@@ -115,12 +116,10 @@ func (s *Segment) Destroy() error {
 func (s *Segment) release() error {
 	b, k := s.buf.block, s.buf.block.owner
 	k.mu.Lock()
-	for b.copies > 0 {
-		k.quiet.Wait()
-	}
+	b.awaitUses()
 	k.mu.Unlock()
 	defer k.dropSegment()
-	return errors.Join(k.driver.DestroySegment(s.made, s.wrapped), s.under.unwrap())
+	return errors.Join(s.unexport(), k.driver.DestroySegment(s.made, s.wrapped), s.under.unwrap())
 }
 
 // wrap keeps the block, which may be nil, from being given back until unwrap.
@@ -132,6 +131,12 @@ func (b *block) wrap() error {
 	defer b.owner.mu.Unlock()
 	if err := b.check(); err != nil {
 		return err
+	}
+	switch {
+	case b.owner.closing:
+		return b.owner.errClosed()
+	case b.origin == imported:
+		return errors.New("the buffer belongs to another rank's segment")
 	}
 	b.wraps++
 	return nil

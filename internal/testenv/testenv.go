@@ -36,6 +36,20 @@ func Tool(t testing.TB, name, packages string) string {
 	return ""
 }
 
+// Vendor returns the path of a file among the conda-forge packages that .ci/setup installs, or calls [Missing].
+func Vendor(t testing.TB, name string) string {
+	t.Helper()
+	cache, err := os.UserCacheDir()
+	file := filepath.Join(cache, "gogex", "vendors", name)
+	if err == nil {
+		_, err = os.Stat(file)
+	}
+	if err != nil {
+		Missing(t, name, "run .ci/setup")
+	}
+	return file
+}
+
 // Race reports whether this binary was built with -race.
 func Race() bool {
 	if info, ok := debug.ReadBuildInfo(); ok {

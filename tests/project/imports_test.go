@@ -29,7 +29,7 @@ var layers = [][]string{
 	{"internal/engine"},
 	{"am"},
 	{"conduit", "conduit/smp", "conduit/udp", "conduit/ibv"},
-	{"cuda", "hip", "ze", "mk/opencl", "mk/emu", "mk/cnrt", "mk/xpu"},
+	{"cuda", "hip", "ze", "mk/opencl", "mk/emu", "mk/cnrt", "mk/xpu", "internal/gpu", "internal/kernels", "internal/doubles"},
 	{"mk"},
 	{
 		"internal/boot", "internal/boot/pmix", "internal/launch", "internal/simd", "internal/dl", "internal/memkind",

@@ -1,0 +1,70 @@
+// Package dl loads C libraries at run time and calls their functions, with no C compiler. Under the build tag
+// gex_static it loads nothing, so that the program is not linked to libc.
+//
+// A library is never unloaded: drivers leave threads and exit handlers behind.
+package dl
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"unsafe"
+)
+
+// A Library is a loaded shared object.
+type Library struct {
+	Name   string // as it was found
+	handle uintptr
+}
+
+// Open loads the first of the named libraries that the dynamic linker finds.
+func Open(names ...string) (*Library, error) {
+	var reasons []string
+	for _, name := range names {
+		handle, err := open(name)
+		if err == nil {
+			return &Library{Name: name, handle: handle}, nil
+		}
+		reasons = append(reasons, err.Error())
+	}
+	return nil, fmt.Errorf("cannot load %s: %s", strings.Join(names, " or "), strings.Join(slices.Compact(reasons), "; "))
+}
+
+// A Func is a C function whose arguments and result are integers or pointers.
+type Func struct {
+	Name    string
+	address uintptr
+}
+
+// Found reports whether the library has the function.
+func (f Func) Found() bool { return f.address != 0 }
+
+// Find returns a function, which may not be [Func.Found].
+func (l *Library) Find(name string) Func { return Func{Name: name, address: symbol(l.handle, name)} }
+
+// FuncAt returns the function at an address that a library has given.
+func FuncAt(name string, address uintptr) Func { return Func{Name: name, address: address} }
+
+// Require finds each function by its name, or reports all that are missing.
+func (l *Library) Require(functions map[string]*Func) error {
+	var missing []string
+	for _, name := range slices.Sorted(maps.Keys(functions)) {
+		if *functions[name] = l.Find(name); !functions[name].Found() {
+			missing = append(missing, name)
+		}
+	}
+	if missing != nil {
+		return fmt.Errorf("%s lacks %s: it may be too old", l.Name, strings.Join(missing, ", "))
+	}
+	return nil
+}
+
+// Pointer returns an address in memory that C owns as a pointer.
+func Pointer(address uintptr) unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&address)) }
+
+// Bytes returns memory that C owns as a slice.
+func Bytes(address uintptr, n int) []byte { return unsafe.Slice((*byte)(Pointer(address)), n) }
+
+// CString returns the first byte of a copy of s that ends in NUL.
+func CString(s string) *byte { return &append([]byte(s), 0)[0] }
