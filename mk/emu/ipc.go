@@ -1,0 +1,134 @@
+package emu
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"sync/atomic"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/shm"
+	"github.com/gogex/gogex/mk"
+)
+
+// A ticket is the Data of a handle, in little-endian order. The handle's File is the allocation's memfd.
+type ticket struct {
+	Process, Serial uint64
+	Device          int64
+	Offset, Bytes   int64 // of the span, in the file
+}
+
+var (
+	thisProcess  = rand.Uint64() // process ids repeat across namespaces
+	exportSerial atomic.Uint64
+
+	errNoIPC = fmt.Errorf("%w: the device was opened with NoIPC", errors.ErrUnsupported)
+)
+
+func readTicket(call string, h mk.Handle) (t ticket, err error) {
+	if n, err := binary.Decode(h.Data, binary.LittleEndian, &t); err != nil || n != len(h.Data) {
+		return t, misuse(call, "the handle is not this class's")
+	}
+	return t, nil
+}
+
+func duplicate(fd uintptr) (int, error) { return unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }
+
+func exportSpan(handle mk.Device, s mk.Span) (mk.Handle, error) {
+	const call = "Export"
+	d, err := deviceOf(call, handle)
+	if err != nil {
+		return mk.Handle{}, err
+	}
+	o, err := d.deviceOperand(call, s)
+	switch err = cmp.Or(err, o.checkLive(call)); {
+	case err != nil:
+	case s.Bytes == 0 || o.origin == imported:
+		err = misuse(call, "the memory is empty, or another process's")
+	case d.options.NoIPC:
+		err = errNoIPC
+	default:
+		err = d.faults.strike(call, Exports)
+	}
+	if err != nil {
+		return mk.Handle{}, err
+	}
+	mapped, _ := s.Memory.State.(*mapping)
+	t := ticket{thisProcess, exportSerial.Add(1), int64(d.index), int64(mapped.offset + s.Offset), int64(s.Bytes)}
+	data, _ := binary.Append(nil, binary.LittleEndian, t) // its size is fixed
+	fd, err := duplicate(uintptr(o.region.FD()))
+	if err != nil {
+		return mk.Handle{}, failure(call, CodeOutOfMemory, "duplicating a descriptor: %v", err)
+	}
+	o.exports.Add(1)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.exports[t.Serial] = o.allocation
+	d.usage.Exports++
+	return mk.Handle{Data: data, File: os.NewFile(uintptr(fd), "gogex-emu")}, nil
+}
+
+func unexport(handle mk.Device, h mk.Handle) error {
+	const call = "Unexport"
+	d, err := deviceOf(call, handle)
+	t, ticketErr := readTicket(call, h)
+	if err = cmp.Or(err, ticketErr); err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	a := d.exports[t.Serial]
+	if a == nil || t.Process != thisProcess {
+		return misuse(call, "the handle is not one that this kind has exported")
+	}
+	a.exports.Add(-1)
+	delete(d.exports, t.Serial)
+	d.usage.Exports--
+	return nil
+}
+
+func importSpan(handle mk.Device, h mk.Handle, bytes int) (mk.Span, error) {
+	const call = "Import"
+	d, err := deviceOf(call, handle)
+	t, ticketErr := readTicket(call, h)
+	switch err = cmp.Or(err, ticketErr); {
+	case err != nil:
+	case t.Process == thisProcess:
+		err = misuse(call, "a handle cannot be opened in the process that made it")
+	case h.File == nil:
+		err = misuse(call, "the handle has lost its descriptor")
+	case bytes <= 0 || int64(bytes) > t.Bytes || t.Offset < 0:
+		err = misuse(call, "cannot map %d bytes of a span of %d at offset %d", bytes, t.Bytes, t.Offset)
+	case d.options.NoIPC:
+		err = errNoIPC
+	case d.options.NoPeerAccess && t.Device != int64(d.index):
+		err = fmt.Errorf("%w: the device was opened with NoPeerAccess", errors.ErrUnsupported)
+	default:
+		err = d.faults.strike(call, Imports)
+	}
+	if err != nil {
+		return mk.Span{}, err
+	}
+	a, err := d.mapFile(h.File, int(t.Offset)+bytes)
+	if err != nil {
+		return mk.Span{}, misuse(call, "%v", err)
+	}
+	d.count(&d.usage.Imports, 1)
+	return mk.Span{Memory: a.memory(), Offset: int(t.Offset), Bytes: bytes}, nil
+}
+
+func (d *device) mapFile(file *os.File, bytes int) (*allocation, error) {
+	fd, err := duplicate(file.Fd())
+	if err != nil {
+		return nil, fmt.Errorf("duplicating a descriptor: %w", err)
+	}
+	region, err := shm.Map(fd, bytes)
+	if err != nil {
+		return nil, err
+	}
+	return d.adopt(imported, region)
+}
