@@ -149,6 +149,7 @@ func (c *Client) Close(ctx context.Context) error {
 		err = errors.Join(err, c.teams.Verify(ctx, c.world.state()))
 	}
 	c.teams.Close()
+	err = errors.Join(err, c.node.Unimport())
 
 	// Parting works on a broken team too, and afterwards nobody needs an answer from this rank.
 	left := c.rendezvous.Part(ctx)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gogex/gogex/internal/elem"
 	"github.com/gogex/gogex/internal/extent"
+	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/mk"
@@ -91,8 +92,11 @@ func (h *Heap) allocate(bytes int) (rma.Addr, error) {
 	if a == h.spare {
 		h.spare = nil
 	}
-	if memory := a.Local(); offset < a.used && memory != nil {
-		clear(memory[offset:min(offset+bytes, a.used)])
+	if offset < a.used {
+		if err := memkind.Zero(a.memory.Buf().Slice(offset, min(offset+bytes, a.used))); err != nil {
+			h.pieces.Free(number, offset)
+			return rma.Addr{}, err
+		}
 	}
 	a.used = max(a.used, offset+bytes)
 	return a.At(offset).addr, nil

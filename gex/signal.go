@@ -35,7 +35,11 @@ func PutSignalNB[T any](c *Client, dst Ptr[T], src []T, s Signal) Event {
 
 // CopySignal is a Copy followed by a signal.
 func CopySignal[T any](c *Client, dst, src Ptr[T], n int, s Signal) error {
-	return CopySignalNB(c, dst, src, n, s).Wait(context.Background())
+	bytes, err := copyLength[T](n)
+	if err != nil {
+		return err
+	}
+	return c.node.Copy(dst.addr, src.addr, bytes, s.untyped())
 }
 
 // CopySignalNB starts a CopySignal.

@@ -19,11 +19,12 @@ import (
 // A hand-over is one connection, one question and one answer. Both ends must be the same user.
 //
 //	question: | pass (32 bytes) | asking rank (4) | key (4) |
-//	answer:   | info (8) |, with a descriptor or without
+//	answer:   | info (8) | note |, with a descriptor or without
 const (
 	passSize     = sha256.Size
 	questionSize = passSize + 8
-	answerSize   = 8
+	infoSize     = 8
+	maxNote      = 4 << 10
 )
 
 // derive returns a value that only the job's ranks can compute, and that does not reveal the secret.
@@ -38,14 +39,14 @@ func address(secret [32]byte, rank int) *unix.SockaddrUnix {
 
 type server struct {
 	config   Config
-	offer    func(peer int, key uint32, share func(fd int)) uint64
+	offer    func(peer int, key uint32, share func(fd int)) (uint64, []byte)
 	listener *os.File
 	stop     chan struct{}
 	running  sync.WaitGroup
 	open     sync.Map // of *os.File: the connections being answered
 }
 
-func listen(config Config, offer func(int, uint32, func(int)) uint64) (*server, error) {
+func listen(config Config, offer func(int, uint32, func(int)) (uint64, []byte)) (*server, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socket", err)
@@ -106,7 +107,7 @@ func (s *server) answer(conn *os.File) {
 	}
 	peer, key := binary.LittleEndian.Uint32(question[passSize:]), binary.LittleEndian.Uint32(question[passSize+4:])
 	fd := -1
-	info := s.offer(int(peer), key, func(shared int) {
+	info, note := s.offer(int(peer), key, func(shared int) {
 		// A copy, since the original may close once offer returns. If there is no descriptor to spare, the answer
 		// goes without one, as for memory that cannot be mapped.
 		fd, _ = unix.FcntlInt(uintptr(shared), unix.F_DUPFD_CLOEXEC, 0)
@@ -117,7 +118,7 @@ func (s *server) answer(conn *os.File) {
 		defer func() { _ = unix.Close(fd) }()
 	}
 	_ = whenReadable(conn, func(socket int) error {
-		return unix.Sendmsg(socket, binary.LittleEndian.AppendUint64(nil, info), rights, nil, unix.MSG_NOSIGNAL)
+		return unix.Sendmsg(socket, append(binary.LittleEndian.AppendUint64(nil, info), note...), rights, nil, unix.MSG_NOSIGNAL)
 	})
 }
 
@@ -133,15 +134,15 @@ func (s *server) close() error {
 	return err
 }
 
-func fetch(config Config, peer int, key uint32) (info uint64, fd int, err error) {
+func fetch(config Config, peer int, key uint32) (info uint64, note []byte, fd int, err error) {
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
-		return 0, -1, os.NewSyscallError("socket", err)
+		return 0, nil, -1, os.NewSyscallError("socket", err)
 	}
 	deadline := time.Now().Add(config.Timeout)
 	if err := connect(socket, address(config.Secret, peer), deadline); err != nil {
 		_ = unix.Close(socket)
-		return 0, -1, &errs.PeerError{Rank: peer, Err: fmt.Errorf("connecting to its socket: %w", err)}
+		return 0, nil, -1, &errs.PeerError{Rank: peer, Err: fmt.Errorf("connecting to its socket: %w", err)}
 	}
 	conn := os.NewFile(uintptr(socket), "smp hand-over")
 	defer func() { _ = conn.Close() }()
@@ -149,7 +150,7 @@ func fetch(config Config, peer int, key uint32) (info uint64, fd int, err error)
 
 	pass := derive(config.Secret, "pass", peer)
 	question := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(pass[:], uint32(config.Rank)), key)
-	var answer [answerSize]byte
+	var answer [infoSize + maxNote]byte
 	control := make([]byte, unix.CmsgSpace(4))
 	var n, controlLen, flags int
 	if _, err = conn.Write(question); err == nil {
@@ -164,16 +165,16 @@ func fetch(config Config, peer int, key uint32) (info uint64, fd int, err error)
 			return err
 		})
 	}
-	if err == nil && n != answerSize {
+	if err == nil && n < infoSize {
 		err = io.ErrUnexpectedEOF
 	}
 	if err != nil {
-		return 0, -1, &errs.PeerError{Rank: peer, Err: fmt.Errorf("no answer on its socket: %w", err)}
+		return 0, nil, -1, &errs.PeerError{Rank: peer, Err: fmt.Errorf("no answer on its socket: %w", err)}
 	}
 	if flags&unix.MSG_CTRUNC != 0 {
-		return 0, -1, fmt.Errorf("receiving memory from rank %d: %w; raise ulimit -n", peer, unix.EMFILE)
+		return 0, nil, -1, fmt.Errorf("receiving memory from rank %d: %w; raise ulimit -n", peer, unix.EMFILE)
 	}
-	return binary.LittleEndian.Uint64(answer[:]), receivedDescriptor(control[:controlLen]), nil
+	return binary.LittleEndian.Uint64(answer[:]), answer[infoSize:n], receivedDescriptor(control[:controlLen]), nil
 }
 
 func connect(socket int, to *unix.SockaddrUnix, deadline time.Time) error {

@@ -25,8 +25,9 @@ type Config struct {
 	Secret   [32]byte      // the job's
 	RingSize int           // 0 for the default; the lowest rank's value holds for the host
 	Timeout  time.Duration // for a hand-over
-	// Offer answers a neighbour's Fetch. It may call share once, with a descriptor of which to send a copy.
-	Offer func(peer int, key uint32, share func(fd int)) (info uint64)
+	// Offer answers a neighbour's Fetch. It may call share once, with a descriptor of which to send a copy. The
+	// note is at most 4 KiB.
+	Offer func(peer int, key uint32, share func(fd int)) (info uint64, note []byte)
 }
 
 // Conduit is one rank's end. It implements conduit.Conduit once Attach has succeeded.
@@ -98,7 +99,7 @@ func (c *Conduit) Attach(host *group.Group, commons int) (err error) {
 }
 
 func (c *Conduit) mapRegion(commons int) (*shm.Region, error) {
-	ringSize, fd, err := c.Fetch(c.host.JobRank(0), regionKey)
+	ringSize, _, fd, err := c.Fetch(c.host.JobRank(0), regionKey)
 	if err != nil {
 		return nil, err
 	}
@@ -109,19 +110,19 @@ func (c *Conduit) mapRegion(commons int) (*shm.Region, error) {
 	return shm.Map(fd, c.layout.commonsOffset()+commons)
 }
 
-func (c *Conduit) offer(peer int, key uint32, share func(fd int)) (info uint64) {
+func (c *Conduit) offer(peer int, key uint32, share func(fd int)) (info uint64, note []byte) {
 	if key != regionKey {
 		return c.config.Offer(peer, key, share)
 	}
 	if <-c.attached; c.shared != nil {
 		share(c.shared.FD())
 	}
-	return uint64(c.sharedRing)
+	return uint64(c.sharedRing), nil
 }
 
 // Fetch asks a neighbour's Offer about key, which is not 0. It needs no polling on either side. The descriptor, or
 // -1, is the caller's to close.
-func (c *Conduit) Fetch(peer int, key uint32) (info uint64, fd int, err error) {
+func (c *Conduit) Fetch(peer int, key uint32) (info uint64, note []byte, fd int, err error) {
 	return fetch(c.config, peer, key)
 }
 

@@ -19,8 +19,8 @@ import (
 type fataler interface{ Fatal(args ...any) }
 
 func pair(t fataler, ringSize int) (ends [2]*Conduit) {
-	config := Config{RingSize: ringSize, Timeout: 10 * time.Second, Offer: func(peer int, key uint32, _ func(int)) uint64 {
-		return uint64(peer)<<32 | uint64(key)
+	config := Config{RingSize: ringSize, Timeout: 10 * time.Second, Offer: func(peer int, key uint32, _ func(int)) (uint64, []byte) {
+		return uint64(peer)<<32 | uint64(key), []byte("note")
 	}}
 	_, _ = rand.Read(config.Secret[:])
 	for rank := range ends {
@@ -106,19 +106,19 @@ func TestRequestsWaitForRoomToReply(t *testing.T) {
 func TestFetchNeedsTheSecretAndALivePeer(t *testing.T) {
 	ends := pair(t, 0)
 	defer func() { _ = ends[1].Close() }()
-	if info, fd, err := ends[1].Fetch(0, 7); info != 1<<32|7 || fd != -1 || err != nil {
+	if info, note, fd, err := ends[1].Fetch(0, 7); info != 1<<32|7 || string(note) != "note" || fd != -1 || err != nil {
 		t.Fatalf("Fetch = %#x, %d, %v", info, fd, err)
 	}
 	stranger := ends[1].config
 	stranger.Secret[0]++
 	var dead *errs.PeerError
-	if _, _, err := fetch(stranger, 0, 7); !errors.As(err, &dead) {
+	if _, _, _, err := fetch(stranger, 0, 7); !errors.As(err, &dead) {
 		t.Errorf("Fetch with another secret: %v", err)
 	}
 	if err := ends[0].Close(); err != nil {
 		t.Fatal(err)
 	}
-	if _, _, err := ends[1].Fetch(0, 7); !errors.As(err, &dead) || dead.Rank != 0 {
+	if _, _, _, err := ends[1].Fetch(0, 7); !errors.As(err, &dead) || dead.Rank != 0 {
 		t.Errorf("Fetch from a closed peer: %v", err)
 	}
 }

@@ -144,9 +144,7 @@ func (e *Engine) lock() {
 func (e *Engine) Flush(ctx context.Context) error {
 	var events []Event
 	for _, p := range e.contactedPeers() {
-		op := e.NewOp()
-		e.Post(p.rank, &Request{Handler: wire.Ping, Op: op})
-		events = append(events, e.Launch(op))
+		events = append(events, e.ping(p.rank))
 	}
 	for _, event := range events {
 		var dead *errs.PeerError

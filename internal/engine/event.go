@@ -75,10 +75,13 @@ type Event struct {
 
 // Launch ends the part that NewOp made, and returns the operation's Event.
 func (e *Engine) Launch(op *Op) Event {
-	event := Event{engine: e, op: op, state: op.state.Load()}
+	event := e.Watch(op)
 	op.Done(nil)
 	return event
 }
+
+// Watch returns the Event of an operation of which the caller holds a part. Waiting on it makes progress.
+func (e *Engine) Watch(op *Op) Event { return Event{engine: e, op: op, state: op.state.Load()} }
 
 // Delegated returns the Event of an operation whose one part a goroutine will end. Waiting on it parks at once, to
 // leave the CPU to that goroutine.

@@ -19,6 +19,8 @@ type peer struct {
 	failure atomic.Pointer[error]
 	heard   atomic.Uint64 // 1 if there has been a sign of life since the last look
 	silence time.Duration // the watchdog's own
+	awaited atomic.Int32  // see Expect
+	detour  *detour       // under the progress lock
 
 	mu       sync.Mutex // over the request lane and all below
 	head     [1 + wire.MaxArgs]uint64
@@ -130,6 +132,16 @@ func (p *peer) fail(err error) bool {
 	return true
 }
 
+// Expect changes the count of messages, other than answers, that this rank awaits from another. While there are any
+// the other is pinged, which tells one that is slow to send them from one that is gone.
+func (e *Engine) Expect(rank int, change int32) { e.peer(rank).awaited.Add(change) }
+
+func (e *Engine) ping(rank int) Event {
+	op := e.NewOp()
+	e.Post(rank, &Request{Handler: wire.Ping, Op: op})
+	return e.Launch(op)
+}
+
 // watchPeers fails each peer that owes this rank something and has been silent for the timeout. It counts ticks
 // and not the clock, so that time for which this process was itself stopped is held against nobody.
 func (e *Engine) watchPeers() {
@@ -148,6 +160,9 @@ func (e *Engine) watchPeers() {
 			} else if p.silence += tick; p.silence >= e.PeerTimeout && e.progress.Load() == 0 {
 				// Not while the progress lock is held: a slow handler here may be what keeps the answer unread.
 				e.Fail(p.rank, fmt.Errorf("no answer to rank %d for %v (GEX_PEER_TIMEOUT)", e.Rank, e.PeerTimeout))
+			}
+			if p.awaited.Load() > 0 && !p.owes() {
+				e.ping(p.rank)
 			}
 		}
 	}

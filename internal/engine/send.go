@@ -106,11 +106,7 @@ func (e *Engine) Throttle(rank int) {
 	if p.queued.Load() < maxQueued {
 		return
 	}
-	w := e.waiter(context.Background(), &p.room)
-	for p.queued.Load() >= maxQueued {
-		_ = w.Pause() // only a context makes it fail
-	}
-	w.End()
+	e.Await(&p.room, func() bool { return p.queued.Load() < maxQueued })
 }
 
 func fillHead(head *[1 + wire.MaxArgs]uint64, handler wire.HandlerID, token uint32, args []uint64) []uint64 {

@@ -42,6 +42,15 @@ func (e *Engine) waiter(ctx context.Context, gate *Gate) Waiter {
 	return Waiter{engine: e, ctx: ctx, gate: gate}
 }
 
+// Await makes progress until a condition holds. Whoever may bring that about opens the gate.
+func (e *Engine) Await(gate *Gate, condition func() bool) {
+	w := e.waiter(context.Background(), gate)
+	defer w.End()
+	for !condition() {
+		_ = w.Pause() // only a context makes it fail
+	}
+}
+
 // MemoryWaiter paces a wait for a word that a neighbour may change, or a handler. A neighbour rings this rank's
 // bell with one of the topics; code in this process calls Ring. It is woken too when a peer fails or the engine
 // stops.

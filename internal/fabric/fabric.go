@@ -40,7 +40,7 @@ type Fabric struct {
 }
 
 // Offer answers a neighbour that asks about a segment.
-type Offer = func(peer int, number uint32, share func(fd int)) (info uint64)
+type Offer = func(peer int, number uint32, share func(fd int)) (info uint64, note []byte)
 
 // Connect is collective.
 func Connect(ctx context.Context, r boot.Rendezvous, values settings.Values, offer Offer) (*Fabric, error) {
@@ -136,7 +136,7 @@ func (f *Fabric) Bell(rank int) *bell.Bell {
 }
 
 // Fetch asks such a rank about one of its segments.
-func (f *Fabric) Fetch(rank int, number uint32) (info uint64, fd int, err error) {
+func (f *Fabric) Fetch(rank int, number uint32) (info uint64, note []byte, fd int, err error) {
 	return f.smp.Fetch(rank, number)
 }
 

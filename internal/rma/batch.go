@@ -16,9 +16,9 @@ type Batch struct {
 
 	op      *engine.Op // made by the first message
 	err     error
-	targets []target // by rank; made by the first message
-	touched []int    // the ranks that have been sent anything
-	copies  []engine.Event
+	targets []target       // by rank; made by the first message
+	touched []int          // the ranks that have been sent anything
+	copies  []engine.Event // and transfers to or from devices
 }
 
 type target struct {
@@ -93,7 +93,11 @@ func (b *Batch) Put(dst Addr, src []byte) {
 		b.PutCopy(dst, src)
 		return
 	}
-	if b.remains(dst, src) {
+	switch v := b.remains(dst, src); {
+	case v == nil:
+	case v.device != nil:
+		b.track(b.Node.PutNB(dst, src, nil))
+	default:
 		r := bulkRequest(wire.Put, dst)
 		r.Payload = src
 		b.post(dst.Segment.Rank(), &r)
@@ -102,7 +106,15 @@ func (b *Batch) Put(dst Addr, src []byte) {
 
 // PutCopy adds a put, and does not keep src.
 func (b *Batch) PutCopy(dst Addr, src []byte) {
-	if len(src) == 8 && b.packWord(dst, src) || !b.remains(dst, src) {
+	if len(src) == 8 && b.packWord(dst, src) {
+		return
+	}
+	v := b.remains(dst, src)
+	if v == nil {
+		return
+	}
+	if v.device != nil {
+		b.track(b.Node.PutNB(dst, append([]byte(nil), src...), nil))
 		return
 	}
 	for len(src) > 0 {
@@ -118,7 +130,8 @@ func (b *Batch) PutCopy(dst Addr, src []byte) {
 // with room.
 func (b *Batch) packWord(dst Addr, src []byte) bool {
 	v, rank := b.Node.recent[slot(dst.Segment)].Load(), dst.Segment.Rank()
-	if v == nil || v.id != dst.Segment || v.base != nil || v.size < 8 || uint64(dst.Offset) > v.size-8 || rank >= len(b.targets) {
+	if v == nil || v.id != dst.Segment || v.base != nil || v.device != nil ||
+		v.size < 8 || uint64(dst.Offset) > v.size-8 || rank >= len(b.targets) {
 		return false
 	}
 	p := b.targets[rank].open
@@ -129,14 +142,17 @@ func (b *Batch) packWord(dst Addr, src []byte) bool {
 	return true
 }
 
-// remains checks a put, does it if this process can, and reports whether it is left for a message.
-func (b *Batch) remains(dst Addr, src []byte) bool {
+// remains checks a put, does it if this process can, and returns its view if it is still to be done.
+func (b *Batch) remains(dst Addr, src []byte) *View {
 	v, err := b.Node.resolve(dst, len(src))
 	if err != nil {
 		b.Fail(accessError("put", dst, len(src), err))
-		return false
+		return nil
 	}
-	return len(src) > 0 && !v.store(dst.Offset, src)
+	if len(src) == 0 || v.store(dst.Offset, src) {
+		return nil
+	}
+	return v
 }
 
 func (b *Batch) post(rank int, r *engine.Request) {
@@ -152,6 +168,8 @@ func (b *Batch) Get(dst []byte, src Addr) {
 	case err != nil:
 		b.Fail(accessError("get", src, len(dst), err))
 	case len(dst) == 0 || v.load(dst, src.Offset):
+	case v.device != nil:
+		b.track(b.Node.GetNB(dst, src))
 	case len(dst) > maxPacked:
 		r := bulkRequest(wire.Get, src)
 		r.Into = dst
@@ -170,11 +188,16 @@ func (b *Batch) Copy(dst, src Addr, bytes int) {
 		from.unpin()
 		return
 	}
+	b.track(b.Node.CopyNB(dst, src, bytes, nil))
+}
+
+// track adds an operation that is not in order with the batch's messages.
+func (b *Batch) track(event engine.Event) {
+	if event != (engine.Event{}) {
+		b.copies = append(b.copies, event)
+	}
 	if len(b.copies) == maxCopies {
 		b.awaitCopies()
-	}
-	if event := b.Node.CopyNB(dst, src, bytes, nil); event != (engine.Event{}) {
-		b.copies = append(b.copies, event)
 	}
 }
 

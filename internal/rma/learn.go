@@ -13,8 +13,8 @@ import (
 // A description is what an owner tells a rank that first uses a segment. The owner remembers whom it told, in order
 // to revoke the segment there.
 //
-//	63       8 7  6    4 3     0
-//	|  size   | 0 | skew | state |
+//	63       8    7     6    4 3     0
+//	|  size   | device | skew | state |
 type description uint64
 
 const (
@@ -22,6 +22,8 @@ const (
 	wasClosed
 	isOpen
 )
+
+const onDevice description = 1 << 7
 
 func (d description) state() description { return d & 15 }
 func (d description) skew() uint64       { return uint64(d >> 4 & 7) }
@@ -88,17 +90,18 @@ func (n *Node) settle(id SegmentID, l *lookup, v *View, err error) {
 		return
 	}
 	if v != nil {
-		_ = v.release() // only an owner's release can fail
+		n.releaseOthers(v)
 	}
 }
 
 // ask gets a description from a neighbour's socket, with the memory if it can be mapped, or else by message.
 func (n *Node) ask(id SegmentID) (*View, error) {
 	var info uint64
+	var note []byte
 	var err error
 	fd, ownersBell := -1, n.neighbours.Bell(id.Rank())
 	if ownersBell != nil {
-		info, fd, err = n.neighbours.Fetch(id.Rank(), id.Number())
+		info, note, fd, err = n.neighbours.Fetch(id.Rank(), id.Number())
 	} else {
 		r := engine.Request{Handler: wire.Describe}
 		r.SetArgs(0, uint64(id.Number()))
@@ -112,7 +115,11 @@ func (n *Node) ask(id SegmentID) (*View, error) {
 		return nil, err
 	}
 	v := &View{mappedID: notMapped(id), id: id, size: d.size(), skew: d.skew()}
-	if fd >= 0 {
+	if d&onDevice != 0 {
+		if v.device, err = othersDevice(note, fd); err != nil {
+			return nil, err
+		}
+	} else if fd >= 0 {
 		if v.region, err = shm.Map(fd, int(v.size)); err != nil {
 			return nil, err
 		}
@@ -152,19 +159,27 @@ func (n *Node) describe(peer int, number uint32) (description, *View) {
 		v.knowers = map[int]struct{}{}
 	}
 	v.knowers[peer] = struct{}{}
-	return description(v.size<<8|v.skew<<4) | isOpen, v
+	d := description(v.size<<8|v.skew<<4) | isOpen
+	if v.device != nil {
+		d |= onDevice
+	}
+	return d, v
 }
 
 // Offer answers a neighbour's Fetch. It calls share with the segment's descriptor, if it has one, while that is
 // sure to be open.
-func (n *Node) Offer(peer int, number uint32, share func(fd int)) (info uint64) {
+func (n *Node) Offer(peer int, number uint32, share func(fd int)) (info uint64, note []byte) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	d, v := n.describe(peer, number)
-	if v != nil && v.memory.Shared() != nil {
+	switch {
+	case v == nil:
+	case v.device != nil:
+		note = v.device.share(share)
+	case v.memory.Shared() != nil:
 		share(v.memory.Shared().FD())
 	}
-	return uint64(d)
+	return uint64(d), note
 }
 
 // serveDescribe serves wire.Describe: a segment's number. The answer is a description.

@@ -2,9 +2,11 @@ package rma
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/internal/wire"
 )
 
@@ -19,10 +21,13 @@ const (
 // RequestLong writes payload at dst, then runs a handler there. It returns once payload may be reused.
 func (n *Node) RequestLong(dst Addr, handler wire.HandlerID, args []uint64, payload []byte) error {
 	v, err := n.resolve(dst, len(payload))
+	if err == nil && v.device != nil && len(payload) > 0 {
+		err = n.putDevice(v, dst, payload, nil)
+	}
 	if err == nil {
 		r := longRequest(dst, handler, args)
 		rest := payload
-		if v.store(dst.Offset, payload) {
+		if v.device != nil || v.store(dst.Offset, payload) {
 			r.Args[engine.ArgOffset] += uint64(len(payload))
 			rest = nil
 		}
@@ -74,17 +79,60 @@ func (n *Node) serveLong(c *engine.Call) {
 		c.Reject()
 		return
 	}
+	m := longMessage{c.Peer, c.Lane, wire.HandlerID(c.Args[argTarget] >> 32), dst, int(done + remaining)}
+	if v := n.known(dst.Segment); v != nil && v.device != nil {
+		n.serveLongOnDevice(c, m)
+		return
+	}
 	v, err := n.owned(dst, done+remaining)
 	if err == nil {
 		defer v.unpin()
-		whole := v.bytes(dst.Offset, int(done+remaining))
+		whole := v.bytes(dst.Offset, m.bytes)
 		Move(whole[done:][:len(c.Payload)], c.Payload)
 		if remaining == uint64(len(c.Payload)) {
-			err = n.Engine.RunHandler(c.Peer, c.Lane, wire.HandlerID(c.Args[argTarget]>>32), c.Args[longArgs:], whole)
+			err = n.Engine.RunHandler(m.peer, m.lane, m.handler, c.Args[longArgs:], whole)
 		}
 	}
+	n.reportLong(m, err)
+}
+
+type longMessage struct {
+	peer    int
+	lane    conduit.Lane
+	handler wire.HandlerID
+	dst     Addr
+	bytes   int
+}
+
+// serveLongOnDevice runs the handler with no payload, once that is on the device. A request's sender has put it there.
+// A reply's sender was a handler, which could not wait for that.
+func (n *Node) serveLongOnDevice(c *engine.Call, m longMessage) {
+	target, err := n.ownBuf(m.dst, m.bytes)
+	switch {
+	case err != nil:
+		n.reportLong(m, err)
+	case len(c.Payload) == 0:
+		n.reportLong(m, n.Engine.RunHandler(m.peer, m.lane, m.handler, c.Args[longArgs:], nil))
+	case m.lane != conduit.Reply || len(c.Payload) != m.bytes:
+		c.Reject()
+	default:
+		args, stage := slices.Clone(c.Args[longArgs:]), target.Kind().Stage(m.bytes)
+		copy(stage.Buf.HostBytes(), c.Payload)
+		c.Detour(func() {
+			defer stage.Release()
+			err = memkind.Copy(target, stage.Buf)
+		}, func() {
+			if err == nil {
+				err = n.Engine.RunHandler(m.peer, m.lane, m.handler, args, nil)
+			}
+			n.reportLong(m, err)
+		})
+	}
+}
+
+func (n *Node) reportLong(m longMessage, err error) {
 	if err != nil {
-		kind := map[conduit.Lane]string{conduit.Request: "request", conduit.Reply: "reply"}[c.Lane]
-		n.Engine.Report(accessError(fmt.Sprintf("rank %d's long %s", c.Peer, kind), dst, int(done+remaining), err))
+		kind := map[conduit.Lane]string{conduit.Request: "request", conduit.Reply: "reply"}[m.lane]
+		n.Engine.Report(accessError(fmt.Sprintf("rank %d's long %s", m.peer, kind), m.dst, m.bytes, err))
 	}
 }

@@ -3,14 +3,19 @@
 // Every access first resolves its address to a [View], which says how big the segment is and whether this process
 // can reach its memory. If it can, the access is a load, store or copy. If not, it is a message that the owner
 // serves; the owner checks the bounds again. A bad access is refused before any memory changes.
+//
+// Device memory that this process has, or can import, is reached by its driver's copy. Other device memory is reached
+// through errands, in chunks that pass through pinned memory. No driver is called under the progress lock.
 package rma
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/internal/race"
 	"github.com/gogex/gogex/internal/wire"
 )
@@ -20,7 +25,7 @@ type Neighbours interface {
 	// Bell returns the bell of a rank that can map this one's memory, or nil for any other.
 	Bell(rank int) *bell.Bell
 	// Fetch calls Offer on such a rank.
-	Fetch(rank int, number uint32) (info uint64, fd int, err error)
+	Fetch(rank int, number uint32) (info uint64, note []byte, fd int, err error)
 }
 
 const recentViews = 1 << 12
@@ -41,6 +46,9 @@ type Node struct {
 	closed     bool
 	byAddress  atomic.Pointer[[]*View] // own shared segments, sorted
 
+	kinds   kinds
+	tickets tickets
+	errands errands
 	relays  relays
 	resumed map[int]*packetRun // by sender; under the progress lock
 	run     packetRun          // likewise
@@ -66,6 +74,10 @@ func (n *Node) Init(e *engine.Engine, neighbours Neighbours) {
 	n.resumed = map[int]*packetRun{}
 	n.relays.slots = make(chan struct{}, maxRelays)
 	n.byAddress.Store(new([]*View))
+	n.kinds.used.Store(new([]*memkind.Kind))
+	n.tickets.open, n.tickets.weights = map[uint64]*ticket{}, map[int]int{}
+	n.errands.gathering, n.errands.weights = map[int]*errand{}, map[int]int{}
+	n.errands.calls = make(chan struct{}, maxDeviceCalls)
 	e.Serve(wire.Describe, n.serveDescribe)
 	e.Serve(wire.Revoke, n.serveRevoke)
 	e.Serve(wire.Put, n.servePut)
@@ -74,6 +86,8 @@ func (n *Node) Init(e *engine.Engine, neighbours Neighbours) {
 	e.Serve(wire.Atomic, n.serveAtomic)
 	e.Serve(wire.Long, n.serveLong)
 	e.Serve(wire.Packet, n.servePacket)
+	e.Serve(wire.Errand, n.serveErrand)
+	e.Serve(wire.Outcome, n.serveOutcome)
 	e.OnFailure(n.forgetRank)
 }
 
@@ -91,10 +105,12 @@ func (n *Node) Close() (err error) {
 	}
 	n.mu.Unlock()
 	n.Engine.Ring()
+	n.failErrands(allRanks, engine.ErrClientClosed)
+	n.errands.finish()
 	for _, v := range views {
 		if failure := v.release(); err == nil {
 			err = failure
 		}
 	}
-	return err
+	return errors.Join(err, n.letGoOfKinds())
 }

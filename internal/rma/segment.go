@@ -2,7 +2,6 @@ package rma
 
 import (
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -27,13 +26,18 @@ func (n *Node) Adopt(memory *memkind.Segment) (SegmentID, error) {
 }
 
 func (n *Node) adopt(memory *memkind.Segment) (SegmentID, error) {
+	if err := n.useKind(memory); err != nil {
+		return 0, err
+	}
+	var d *device
+	if memory.Host() == nil {
+		d = n.ownDevice(memory)
+	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	switch {
 	case n.closed:
 		return 0, engine.ErrClientClosed
-	case memory.Host() == nil:
-		return 0, fmt.Errorf("segments of %v: %w", memory.Buf().Kind(), errors.ErrUnsupported)
 	case n.lastNumber == math.MaxUint32-1:
 		return 0, fmt.Errorf("rank %d has made %d segments, which is the limit", n.Engine.Rank, n.lastNumber)
 	}
@@ -42,7 +46,10 @@ func (n *Node) adopt(memory *memkind.Segment) (SegmentID, error) {
 	v := &View{
 		mappedID: notMapped(id), id: id,
 		size: uint64(memory.Len()), base: memory.Host(), skew: uint64(uintptr(memory.Host()) % 8),
-		bell: n.Engine.Bell, memory: memory,
+		bell: n.Engine.Bell, memory: memory, device: d,
+	}
+	if d != nil {
+		processSegments.Store(d.offer.Key, memory)
 	}
 	if memory.Shared() != nil {
 		v.mappedID = v.id
@@ -87,28 +94,46 @@ func (n *Node) CloseSegment(id SegmentID) error {
 	n.mu.Unlock()
 	n.Engine.Ring() // for WaitUntil
 
-	op := n.Engine.NewOp()
+	var revoking []engine.Event
 	for rank := range v.knowers {
-		n.Engine.Post(rank, &engine.Request{Handler: wire.Revoke, NArgs: 1, Args: [wire.MaxArgs]uint64{uint64(id.Number())}, Op: op})
+		revoking = append(revoking, n.revoke(v, rank))
 	}
-	// The only failures are a dead peer and a closed client, and neither has a view left to revoke.
-	_ = n.Engine.Launch(op).Wait(context.Background())
+	for _, event := range revoking {
+		_ = wait(event) // the only failures are a dead peer and a closed client, and neither has a view left
+	}
 	return v.release()
 }
 
-// serveRevoke serves wire.Revoke: the number of a segment of the sender's.
+func (n *Node) revoke(v *View, rank int) engine.Event {
+	if v.device != nil {
+		r := errandRequest(revokeErrand, Addr{Segment: v.id}, 0)
+		return n.startErrand(rank, &r, nil)
+	}
+	r := engine.Request{Handler: wire.Revoke}
+	r.SetArgs(0, uint64(v.id.Number()))
+	return n.start(rank, &r)
+}
+
+// serveRevoke serves wire.Revoke: the number of a host segment of the sender's.
 func (n *Node) serveRevoke(c *engine.Call) {
 	if c.Has(1) {
 		id := NewSegmentID(c.Peer, uint32(c.Args[0]))
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		n.forget(id)
+		if v := n.forget(id); v != nil {
+			n.releaseOthers(v)
+		}
 	}
 }
 
 // forgetRank drops the views of a dead rank's segments. Their memory stays mapped for as long as a transfer holds
 // one, since that transfer will report success and so must see the real data.
-func (n *Node) forgetRank(rank int, _ error) {
+func (n *Node) forgetRank(rank int, err error) {
+	n.failErrands(rank, err)
+	n.errands.mu.Lock()
+	n.errands.abandon(rank)
+	n.errands.mu.Unlock()
+
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	for id, v := range n.views {
@@ -116,20 +141,24 @@ func (n *Node) forgetRank(rank int, _ error) {
 			n.remove(v)
 			if v.region != nil {
 				runtime.AddCleanup(v, (*shm.Region).Close, v.region)
+			} else if v.device != nil {
+				n.errands.running.Go(func() { n.releaseOthers(v) })
 			}
 		}
 	}
 }
 
-// forget drops the view of another rank's segment. The caller holds n.mu.
-func (n *Node) forget(id SegmentID) {
+// forget removes the view of another rank's segment, and returns it to be released. The caller holds n.mu.
+func (n *Node) forget(id SegmentID) *View {
 	if l := n.learning[id]; l != nil {
 		l.revoked = true
 	}
-	if v := n.views[id]; v != nil && v.memory == nil {
-		n.remove(v)
-		_ = v.release() // only an owner's release can fail
+	v := n.views[id]
+	if v == nil || v.memory != nil {
+		return nil
 	}
+	n.remove(v)
+	return v
 }
 
 func errNoSuchSegment() error {

@@ -54,23 +54,25 @@ func bulkRequest(handler wire.HandlerID, a Addr) engine.Request {
 }
 
 // planPut checks a put and its signal, and does what this process can. It leaves in r the request for the rest, if
-// there is any, and reports whether that needs the data.
-func (n *Node) planPut(r *engine.Request, dst Addr, src []byte, signal *Signal) (needsData bool, err error) {
+// there is any, and returns the destination's view if the data has yet to be written.
+func (n *Node) planPut(r *engine.Request, dst Addr, src []byte, signal *Signal) (unwritten *View, err error) {
 	var flag *View
 	if signal != nil {
 		if flag, err = n.checkSignal(*signal, dst); err != nil {
-			return false, err
+			return nil, err
 		}
 	}
 	if signal == nil || len(src) > 0 || dst.Segment != 0 {
 		v, err := n.resolve(dst, len(src))
 		if err != nil {
-			return false, err
+			return nil, err
 		}
-		needsData = len(src) > 0 && !v.store(dst.Offset, src)
+		if len(src) > 0 && !v.store(dst.Offset, src) {
+			unwritten = v
+		}
 	}
 	switch {
-	case needsData:
+	case unwritten != nil:
 		*r = bulkRequest(wire.Put, dst)
 		if signal != nil {
 			n.release(signal.At)
@@ -81,15 +83,17 @@ func (n *Node) planPut(r *engine.Request, dst Addr, src []byte, signal *Signal) 
 			*r = atomicRequest(signal.At, signal.atomic())
 		}
 	}
-	return needsData, nil
+	return unwritten, nil
 }
 
 // Put writes src at dst, then raises the signal if there is one. src does not escape.
 func (n *Node) Put(dst Addr, src []byte, signal *Signal) error {
 	var r engine.Request
-	needsData, err := n.planPut(&r, dst, src, signal)
+	unwritten, err := n.planPut(&r, dst, src, signal)
 	switch {
-	case needsData:
+	case unwritten != nil && unwritten.device != nil:
+		err = n.putDevice(unwritten, dst, src, signal)
+	case unwritten != nil:
 		err = n.Engine.Do(dst.Segment.Rank(), &r, src, nil)
 	case r.NArgs != 0:
 		err = n.Engine.Do(signal.At.Segment.Rank(), &r, nil, nil)
@@ -100,9 +104,11 @@ func (n *Node) Put(dst Addr, src []byte, signal *Signal) error {
 // PutNB starts a Put.
 func (n *Node) PutNB(dst Addr, src []byte, signal *Signal) engine.Event {
 	var r engine.Request
-	needsData, err := n.planPut(&r, dst, src, signal)
+	unwritten, err := n.planPut(&r, dst, src, signal)
 	switch {
-	case needsData:
+	case unwritten != nil && unwritten.device != nil:
+		return n.startRelay("put", place{addr: dst, view: unwritten}, slicePlace(src), len(src), signal)
+	case unwritten != nil:
 		r.Payload = src
 		return n.start(dst.Segment.Rank(), &r)
 	case r.NArgs != 0:
@@ -114,7 +120,11 @@ func (n *Node) PutNB(dst Addr, src []byte, signal *Signal) engine.Event {
 // Get reads from src into dst, which does not escape.
 func (n *Node) Get(dst []byte, src Addr) error {
 	v, err := n.resolve(src, len(dst))
-	if err == nil && len(dst) > 0 && !v.load(dst, src.Offset) {
+	switch {
+	case err != nil || len(dst) == 0 || v.load(dst, src.Offset):
+	case v.device != nil:
+		err = n.getDevice(dst, v, src)
+	default:
 		r := bulkRequest(wire.Get, src)
 		err = n.Engine.Do(src.Segment.Rank(), &r, nil, dst)
 	}
@@ -126,6 +136,9 @@ func (n *Node) GetNB(dst []byte, src Addr) engine.Event {
 	v, err := n.resolve(src, len(dst))
 	if err != nil || len(dst) == 0 || v.load(dst, src.Offset) {
 		return engine.Failed(accessError("get", src, len(dst), err))
+	}
+	if v.device != nil {
+		return n.startRelay("get", slicePlace(dst), place{addr: src, view: v}, len(dst), nil)
 	}
 	r := bulkRequest(wire.Get, src)
 	r.Into = dst

@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"errors"
 	"fmt"
 	"runtime"
 	"sync/atomic"
@@ -25,6 +26,7 @@ type View struct {
 	id      SegmentID
 	skew    uint64 // the first byte's address, modulo 8
 	region  *shm.Region
+	device  *device // nil for host memory
 	closed  atomic.Bool
 	pins    atomic.Int32
 	memory  *memkind.Segment // on the owner
@@ -64,9 +66,14 @@ func (v *View) check(offset int64, bytes int) error {
 	return nil
 }
 
+var errWordOnDevice = fmt.Errorf("%w: atomics and signals need host memory, and the segment is on a device", errors.ErrUnsupported)
+
 func (v *View) checkWord(offset int64, size int) error {
 	if err := v.check(offset, size); err != nil {
 		return err
+	}
+	if v.device != nil {
+		return errWordOnDevice
 	}
 	if past := (uint64(offset) + v.skew) & uint64(size-1); past != 0 {
 		return fmt.Errorf("misaligned: the address is %d past a multiple of %d", past, size)
@@ -102,10 +109,15 @@ func (v *View) release() error {
 	for v.pins.Load() != 0 {
 		time.Sleep(50 * time.Microsecond)
 	}
-	if v.memory != nil {
+	switch {
+	case v.memory != nil:
+		if v.device != nil {
+			processSegments.Delete(v.device.offer.Key)
+		}
 		return v.memory.Destroy()
-	}
-	if v.region != nil {
+	case v.device != nil:
+		return v.device.release()
+	case v.region != nil:
 		v.region.Close()
 	}
 	return nil
@@ -169,6 +181,11 @@ func (n *Node) Reach(a Addr, bytes int) (unsafe.Pointer, *View, error) {
 func (n *Node) Buf(a Addr, bytes int) (memkind.Buf, bool) {
 	v, err := n.resolve(a, bytes)
 	switch {
+	case err == nil && v.device != nil:
+		p := place{addr: a, view: v}
+		n.reach(&p, bytes)
+		p.leave()
+		return p.buf, p.here
 	case err != nil || v.base == nil:
 		return memkind.Buf{}, false
 	case v.memory != nil:

@@ -53,6 +53,8 @@ const (
 	Atomic
 	Long
 	Packet
+	Errand
+	Outcome
 	TeamParcel
 	TeamData
 	TeamAudit
