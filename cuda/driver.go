@@ -1,0 +1,197 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/gpu"
+	"github.com/gogex/gogex/internal/kernels"
+)
+
+// Values from cuda.h, with which the tests compare them.
+const (
+	errorStubLibrary     = 34
+	deviceHasPools       = 115
+	deviceHasWaitValue64 = 122
+	pointerContext       = 1
+	pointerMemoryType    = 2
+	pointerIsManaged     = 8
+	pointerDeviceOrdinal = 9
+	memoryTypeDevice     = 2
+	ipcLazyPeerAccess    = 1
+)
+
+// A driver is libcuda, as a [gpu.Vendor].
+type driver struct {
+	gpu.API
+	initialize, errorName, errorString            dl.Func
+	retain, release, contextDevice, streamContext dl.Func
+	copyAsync, pointerAttribute                   dl.Func
+}
+
+// required gives each function the name that cuda.h's macros do. The library also has older functions with other
+// parameters, under the names without a suffix.
+func (d *driver) required() map[string]*dl.Func {
+	return map[string]*dl.Func{
+		"cuInit":                       &d.initialize,
+		"cuGetErrorName":               &d.errorName,
+		"cuGetErrorString":             &d.errorString,
+		"cuDeviceGetCount":             &d.DeviceCount,
+		"cuDeviceGet":                  &d.DeviceGet,
+		"cuDeviceGetName":              &d.DeviceName,
+		"cuDeviceGetAttribute":         &d.DeviceAttribute,
+		"cuDeviceCanAccessPeer":        &d.CanAccessPeer,
+		"cuDevicePrimaryCtxRetain":     &d.retain,
+		"cuDevicePrimaryCtxRelease_v2": &d.release,
+		"cuCtxGetCurrent":              &d.GetContext,
+		"cuCtxSetCurrent":              &d.SetContext,
+		"cuCtxGetDevice":               &d.contextDevice,
+		"cuCtxSynchronize":             &d.Synchronize,
+		"cuCtxEnablePeerAccess":        &d.EnablePeerAccess,
+		"cuCtxGetStreamPriorityRange":  &d.PriorityRange,
+		"cuMemAlloc_v2":                &d.Alloc,
+		"cuMemFree_v2":                 &d.Free,
+		"cuMemHostAlloc":               &d.AllocHost,
+		"cuMemFreeHost":                &d.FreeHost,
+		"cuMemGetAddressRange_v2":      &d.AddressRange,
+		"cuMemsetD8Async":              &d.SetBytes,
+		"cuMemcpyAsync":                &d.copyAsync,
+		"cuPointerGetAttribute":        &d.pointerAttribute,
+		"cuPointerSetAttribute":        &d.SetPointerAttribute,
+		"cuIpcGetMemHandle":            &d.IPCGet,
+		"cuIpcOpenMemHandle_v2":        &d.IPCOpen,
+		"cuIpcCloseMemHandle":          &d.IPCClose,
+		"cuStreamCreateWithPriority":   &d.StreamCreate,
+		"cuStreamDestroy_v2":           &d.StreamDestroy,
+		"cuStreamSynchronize":          &d.StreamSync,
+		"cuStreamGetCtx":               &d.streamContext,
+		"cuStreamWaitEvent":            &d.StreamWaitEvent,
+		"cuEventCreate":                &d.EventCreate,
+		"cuEventRecord":                &d.EventRecord,
+		"cuEventQuery":                 &d.EventQuery,
+		"cuEventSynchronize":           &d.EventSync,
+		"cuEventDestroy_v2":            &d.EventDestroy,
+		"cuModuleLoadData":             &d.ModuleLoad,
+		"cuModuleUnload":               &d.ModuleUnload,
+		"cuModuleGetFunction":          &d.ModuleFunction,
+		"cuLaunchKernel":               &d.Launch,
+	}
+}
+
+// optional is what came after CUDA 11.1.
+func (d *driver) optional() map[string]*dl.Func {
+	return map[string]*dl.Func{
+		"cuMemAllocAsync":        &d.AllocAsync,
+		"cuMemFreeAsync":         &d.FreeAsync,
+		"cuStreamWaitValue64_v2": &d.WaitValue64,
+	}
+}
+
+func bind(name string) (*driver, error) {
+	library, err := dl.Open(name)
+	if err != nil {
+		return nil, fmt.Errorf("no NVIDIA driver: %w", err)
+	}
+	d := new(driver)
+	d.PoolsAttribute, d.WaitValueAttribute = deviceHasPools, deviceHasWaitValue64
+	d.IPCLazyPeerAccess, d.Explain = ipcLazyPeerAccess, d.explain
+	for name, f := range d.optional() {
+		*f = library.Find(name)
+	}
+	return d, library.Require(d.required())
+}
+
+func load(name string) (*driver, error) {
+	d, err := bind(name)
+	if err == nil {
+		dl.KeepSignalHandlers(func() { err = d.Call(d.initialize, 0) })
+	}
+	return d, err
+}
+
+func (d *driver) explain(code int32) string {
+	var name, text uintptr
+	d.errorName.Call(uintptr(code), uintptr(unsafe.Pointer(&name)))
+	d.errorString.Call(uintptr(code), uintptr(unsafe.Pointer(&text)))
+	switch {
+	case name != 0 && text != 0:
+		return gpu.GoString(name) + ": " + gpu.GoString(text)
+	case code == errorStubLibrary:
+		return "CUDA_ERROR_STUB_LIBRARY: this libcuda is the toolkit's stub, not a driver" // which explains nothing
+	}
+	return "an error that the driver does not name"
+}
+
+func (d *driver) Functions() *gpu.API { return &d.API }
+
+func (d *driver) Retain(device int32) (context uintptr, err error) {
+	err = d.Call(d.retain, uintptr(unsafe.Pointer(&context)), uintptr(device))
+	return context, err
+}
+
+func (d *driver) Release(device int32) error { return d.Call(d.release, uintptr(device)) }
+
+func (d *driver) Copy(dst, src uintptr, bytes int, stream uintptr) error {
+	return d.Call(d.copyAsync, dst, src, uintptr(bytes), stream)
+}
+
+func (d *driver) Locate(address uintptr) (gpu.Location, error) {
+	var err error
+	attribute := func(which uintptr) (value uintptr) { // the narrower ones fill its lower bytes
+		if err == nil {
+			err = d.Call(d.pointerAttribute, uintptr(unsafe.Pointer(&value)), which, address)
+		}
+		return value
+	}
+	at := gpu.Location{
+		OnDevice: attribute(pointerMemoryType) == memoryTypeDevice,
+		Managed:  attribute(pointerIsManaged) != 0,
+		Index:    int(int32(attribute(pointerDeviceOrdinal))),
+	}
+	if err != nil {
+		return at, err
+	}
+	at.Context = attribute(pointerContext) // memory from a pool or cuMemMap has none
+	return at, nil
+}
+
+func (d *driver) StreamContext(stream uintptr) (context uintptr, err error) {
+	err = d.Call(d.streamContext, stream, uintptr(unsafe.Pointer(&context)))
+	return context, err
+}
+
+func (d *driver) AllocSignals() (address uintptr, words int, err error) {
+	const page = 4096
+	err = d.Call(d.AllocHost, uintptr(unsafe.Pointer(&address)), page, gpu.HostPortable|gpu.HostMapped)
+	return address, page / 8, err
+}
+
+func (d *driver) FreeSignals(address uintptr) error { return d.Call(d.FreeHost, address) }
+
+func (d *driver) Kernels(int) ([]byte, error) { return append([]byte(kernels.PTX), 0), nil }
+
+// indexOf returns the number of a context's device.
+func indexOf(context uintptr) (int, error) {
+	if context == 0 {
+		return 0, errors.New("it is null")
+	}
+	count, err := class.Count()
+	if err != nil {
+		return 0, err
+	}
+	vendor, _ := class.Vendor() // Count has loaded it
+	d, _ := vendor.(*driver)
+	var own, device int32
+	err = d.WithContext(context, func() error { return d.Call(d.contextDevice, uintptr(unsafe.Pointer(&own))) })
+	for index := 0; err == nil && index < count; index++ {
+		if err = d.Call(d.DeviceGet, uintptr(unsafe.Pointer(&device)), uintptr(index)); err == nil && device == own {
+			return index, nil
+		}
+	}
+	if err == nil {
+		err = fmt.Errorf("its device, %d, is none of the %d here", own, count)
+	}
+	return 0, err
+}

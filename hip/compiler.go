@@ -1,0 +1,110 @@
+package hip
+
+import (
+	"errors"
+	"fmt"
+	"runtime"
+	"strings"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/gpu"
+	"github.com/gogex/gogex/internal/kernels"
+	"github.com/gogex/gogex/mk"
+)
+
+// compileOptions name no architecture, so hiprtc takes the current device's.
+var compileOptions = []string{"-O3", "-ffp-contract=off"}
+
+// A compiler is hiprtc.
+type compiler struct {
+	create, compile, destroy, codeSize, code, logSize, log, errorString dl.Func
+}
+
+// Kernels compiles once for each device.
+func (d *driver) Kernels(index int) ([]byte, error) {
+	d.compiling.Lock()
+	defer d.compiling.Unlock()
+	if d.code[index] != nil {
+		return d.code[index], nil
+	}
+	c, err := d.findCompiler()
+	if err == nil {
+		d.code[index], err = c.build(kernels.Source, compileOptions)
+	}
+	return d.code[index], err
+}
+
+// findCompiler looks in the runtime, which has hiprtc before version 7, and then beside it.
+func (d *driver) findCompiler() (*compiler, error) {
+	if c, err := bindCompiler(d.library); err == nil {
+		return c, nil
+	}
+	library, err := dl.Open(strings.Replace(d.library.Name, "libamdhip64", "libhiprtc", 1))
+	if err != nil {
+		return nil, err
+	}
+	return bindCompiler(library)
+}
+
+func bindCompiler(library *dl.Library) (*compiler, error) {
+	c := new(compiler)
+	return c, library.Require(map[string]*dl.Func{
+		"hiprtcCreateProgram":     &c.create,
+		"hiprtcCompileProgram":    &c.compile,
+		"hiprtcDestroyProgram":    &c.destroy,
+		"hiprtcGetCodeSize":       &c.codeSize,
+		"hiprtcGetCode":           &c.code,
+		"hiprtcGetProgramLogSize": &c.logSize,
+		"hiprtcGetProgramLog":     &c.log,
+		"hiprtcGetErrorString":    &c.errorString,
+	})
+}
+
+//go:uintptrescapes
+func (c *compiler) call(f dl.Func, args ...uintptr) error {
+	code := int32(f.Call(args...))
+	if code == 0 {
+		return nil
+	}
+	return &mk.DriverError{Call: f.Name, Code: int(code), Text: gpu.GoString(c.errorString.Call(uintptr(code)))}
+}
+
+// build returns a code object. There is at least one option.
+func (c *compiler) build(source string, options []string) (code []byte, err error) {
+	var program uintptr
+	err = c.call(c.create, uintptr(unsafe.Pointer(&program)), uintptr(unsafe.Pointer(dl.CString(source))),
+		uintptr(unsafe.Pointer(dl.CString("reduce.hip"))), 0, 0, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, c.call(c.destroy, uintptr(unsafe.Pointer(&program)))) }()
+
+	var pinner runtime.Pinner
+	defer pinner.Unpin()
+	argv := make([]*byte, len(options))
+	for i, option := range options {
+		argv[i] = dl.CString(option)
+		pinner.Pin(argv[i])
+	}
+	if err := c.call(c.compile, program, uintptr(len(argv)), uintptr(unsafe.Pointer(&argv[0]))); err != nil {
+		log, _ := c.read(program, c.logSize, c.log) // the failure stands without it
+		return nil, fmt.Errorf("%w\n%s", err, unix.ByteSliceToString(log))
+	}
+	return c.read(program, c.codeSize, c.code)
+}
+
+// read returns a program's code or log, and a NUL.
+func (c *compiler) read(program uintptr, size, content dl.Func) ([]byte, error) {
+	var n uintptr
+	if err := c.call(size, program, uintptr(unsafe.Pointer(&n))); err != nil {
+		return nil, err
+	}
+	data := make([]byte, n+1)
+	if err := c.call(content, program, uintptr(unsafe.Pointer(&data[0]))); err != nil {
+		return nil, err
+	}
+	return data, nil
+}

@@ -1,0 +1,188 @@
+package hip
+
+import (
+	"fmt"
+	"structs"
+	"sync"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/gpu"
+)
+
+// Values from hip_runtime_api.h, with which the tests compare them.
+const (
+	deviceHasPools     = 88
+	deviceHasWaitValue = 10013
+	copyAnyDirection   = 4
+	signalMemory       = 2
+	versionsPerMajor   = 10_000_000
+)
+
+// A dialect is the values that changed in version 6.
+type dialect struct {
+	memoryTypeDevice  int32
+	ipcLazyPeerAccess uint32
+}
+
+var dialect5, dialect6 = dialect{1, 0}, dialect{2, 1}
+
+// pointerAttributes is hipPointerAttribute_t.
+type pointerAttributes struct {
+	_                          structs.HostLayout
+	memoryType, device         int32
+	devicePointer, hostPointer uintptr
+	isManaged                  int32
+	allocationFlags            uint32
+}
+
+// A driver is libamdhip64, as a [gpu.Vendor].
+type driver struct {
+	gpu.API
+	initialize, version, errorName, errorString, lastError     dl.Func
+	copyAsync, pointerAttributes, streamDevice, allocWithFlags dl.Func
+
+	library *dl.Library
+	dialect dialect
+
+	compiling sync.Mutex
+	code      map[int][]byte // by device
+}
+
+// required leaves out hipEventSynchronize. That locks the event while it waits, and so would block a query of it, or a
+// stream's wait for it.
+func (d *driver) required() map[string]*dl.Func {
+	return map[string]*dl.Func{
+		"hipInit":                         &d.initialize,
+		"hipRuntimeGetVersion":            &d.version,
+		"hipGetErrorName":                 &d.errorName,
+		"hipGetErrorString":               &d.errorString,
+		"hipGetLastError":                 &d.lastError,
+		"hipGetDeviceCount":               &d.DeviceCount,
+		"hipDeviceGet":                    &d.DeviceGet,
+		"hipDeviceGetName":                &d.DeviceName,
+		"hipDeviceGetAttribute":           &d.DeviceAttribute,
+		"hipGetDevice":                    &d.GetContext,
+		"hipSetDevice":                    &d.SetContext,
+		"hipDeviceSynchronize":            &d.Synchronize,
+		"hipDeviceCanAccessPeer":          &d.CanAccessPeer,
+		"hipDeviceEnablePeerAccess":       &d.EnablePeerAccess,
+		"hipDeviceGetStreamPriorityRange": &d.PriorityRange,
+		"hipMalloc":                       &d.Alloc,
+		"hipExtMallocWithFlags":           &d.allocWithFlags,
+		"hipFree":                         &d.Free,
+		"hipHostMalloc":                   &d.AllocHost,
+		"hipHostFree":                     &d.FreeHost,
+		"hipMemGetAddressRange":           &d.AddressRange,
+		"hipMemsetD8Async":                &d.SetBytes,
+		"hipMemcpyAsync":                  &d.copyAsync,
+		"hipPointerGetAttributes":         &d.pointerAttributes,
+		"hipIpcGetMemHandle":              &d.IPCGet,
+		"hipIpcOpenMemHandle":             &d.IPCOpen,
+		"hipIpcCloseMemHandle":            &d.IPCClose,
+		"hipStreamCreateWithPriority":     &d.StreamCreate,
+		"hipStreamDestroy":                &d.StreamDestroy,
+		"hipStreamSynchronize":            &d.StreamSync,
+		"hipGetStreamDeviceId":            &d.streamDevice,
+		"hipStreamWaitEvent":              &d.StreamWaitEvent,
+		"hipEventCreateWithFlags":         &d.EventCreate,
+		"hipEventRecord":                  &d.EventRecord,
+		"hipEventQuery":                   &d.EventQuery,
+		"hipEventDestroy":                 &d.EventDestroy,
+		"hipModuleLoadData":               &d.ModuleLoad,
+		"hipModuleUnload":                 &d.ModuleUnload,
+		"hipModuleGetFunction":            &d.ModuleFunction,
+		"hipModuleLaunchKernel":           &d.Launch,
+	}
+}
+
+func (d *driver) optional() map[string]*dl.Func {
+	return map[string]*dl.Func{
+		"hipMallocAsync":         &d.AllocAsync,
+		"hipFreeAsync":           &d.FreeAsync,
+		"hipStreamWaitValue64":   &d.WaitValue64,
+		"hipPointerSetAttribute": &d.SetPointerAttribute,
+	}
+}
+
+func bind(names ...string) (*driver, error) {
+	library, err := dl.Open(names...)
+	if err != nil {
+		return nil, fmt.Errorf("no HIP runtime: %w", err)
+	}
+	d := &driver{library: library, code: map[int][]byte{}}
+	d.PoolsAttribute, d.WaitValueAttribute, d.Explain = deviceHasPools, deviceHasWaitValue, d.explain
+	for name, f := range d.optional() {
+		*f = library.Find(name)
+	}
+	return d, library.Require(d.required())
+}
+
+func load(names ...string) (*driver, error) {
+	d, err := bind(names...)
+	if err != nil {
+		return nil, err
+	}
+	dl.KeepSignalHandlers(func() { err = d.Call(d.initialize, 0) })
+	if err != nil {
+		return nil, fmt.Errorf("no usable AMD GPU: %w", err)
+	}
+	var version int32
+	if err := d.Call(d.version, uintptr(unsafe.Pointer(&version))); err != nil {
+		return nil, err
+	}
+	d.dialect = dialect6
+	if version/versionsPerMajor < 6 {
+		d.dialect = dialect5
+	}
+	d.IPCLazyPeerAccess = d.dialect.ipcLazyPeerAccess
+	return d, nil
+}
+
+// explain also clears the thread's last error, which the program's own calls would otherwise find there.
+func (d *driver) explain(code int32) string {
+	d.lastError.Call()
+	name, text := gpu.GoString(d.errorName.Call(uintptr(code))), gpu.GoString(d.errorString.Call(uintptr(code)))
+	if name == text { // as in version 5
+		return name
+	}
+	return name + ": " + text
+}
+
+func (d *driver) Functions() *gpu.API { return &d.API }
+
+func (d *driver) Retain(device int32) (uintptr, error) { return uintptr(device), nil }
+
+func (d *driver) Release(int32) error { return nil }
+
+func (d *driver) Copy(dst, src uintptr, bytes int, stream uintptr) error {
+	return d.Call(d.copyAsync, dst, src, uintptr(bytes), copyAnyDirection, stream)
+}
+
+// Locate gives no Context, as HIP does not tell memory from a pool apart.
+func (d *driver) Locate(address uintptr) (gpu.Location, error) {
+	var a pointerAttributes
+	err := d.Call(d.pointerAttributes, uintptr(unsafe.Pointer(&a)), address)
+	if err == nil && a.devicePointer == 0 { // from version 6 on, that call accepts any address
+		var base, size uintptr
+		err = d.Call(d.AddressRange, uintptr(unsafe.Pointer(&base)), uintptr(unsafe.Pointer(&size)), address)
+	}
+	onDevice := a.memoryType == d.dialect.memoryTypeDevice
+	return gpu.Location{OnDevice: onDevice, Managed: a.isManaged != 0, Index: int(a.device)}, err
+}
+
+func (d *driver) StreamContext(stream uintptr) (uintptr, error) {
+	device := int32(d.streamDevice.Call(stream))
+	if device < 0 {
+		return 0, fmt.Errorf("%#x is not a stream", stream)
+	}
+	return uintptr(device), nil
+}
+
+func (d *driver) AllocSignals() (address uintptr, words int, err error) {
+	const bytes = 8 // the only size that signal memory has
+	err = d.Call(d.allocWithFlags, uintptr(unsafe.Pointer(&address)), bytes, signalMemory)
+	return address, 1, err
+}
+
+func (d *driver) FreeSignals(address uintptr) error { return d.Call(d.Free, address) }

@@ -1,0 +1,106 @@
+package gpu
+
+import (
+	"errors"
+	"math"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/mk"
+)
+
+// A gate holds one stream. Hold number n makes the stream wait until a word in host memory is at least n, so a release
+// is a store, and calls no driver.
+type gate struct {
+	address uintptr
+	issued  uint64
+
+	mu       sync.Mutex
+	opened   uint64          // the word's value: all holds up to this one are released
+	released map[uint64]bool // later ones
+}
+
+type hold struct {
+	gate   *gate
+	number uint64
+}
+
+// signals is a device's supply of gates. Their memory is kept until the end, as freeing it waits for every stream.
+type signals struct {
+	mu     sync.Mutex
+	blocks []uintptr
+	idle   []uintptr
+}
+
+const signalBytes = 8
+
+// takeGate returns nil if the device has none. The caller is within Do.
+func (d *Device) takeGate() *gate {
+	if !d.hasWaitValue {
+		return nil
+	}
+	s := &d.signals
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.idle) == 0 {
+		block, words, err := d.vendor.AllocSignals()
+		if err != nil {
+			return nil
+		}
+		s.blocks = append(s.blocks, block)
+		for i := range uintptr(words) {
+			s.idle = append(s.idle, block+i*signalBytes)
+		}
+	}
+	g := &gate{address: s.idle[0], released: map[uint64]bool{}}
+	s.idle = s.idle[1:]
+	g.publish()
+	return g
+}
+
+func (d *Device) returnGate(g *gate) {
+	if g != nil {
+		d.signals.mu.Lock()
+		defer d.signals.mu.Unlock()
+		d.signals.idle = append(d.signals.idle, g.address)
+	}
+}
+
+func (d *Device) freeSignals() (err error) {
+	for _, block := range d.signals.blocks {
+		err = errors.Join(err, d.vendor.FreeSignals(block))
+	}
+	return err
+}
+
+// publish lets the device see all that the host wrote while the stream was held.
+func (g *gate) publish() { atomic.StoreUint64((*uint64)(dl.Pointer(g.address)), g.opened) }
+
+func holdStream(on mk.Device, state any) (any, error) {
+	d, s := device(on), streamOf(state)
+	if s.gate == nil {
+		return nil, errors.ErrUnsupported
+	}
+	number := s.gate.issued + 1
+	const mask = math.MaxUint64 // a parameter that only HIP has
+	if err := d.call(d.api.WaitValue64, s.handle, s.gate.address, uintptr(number), WaitAtLeast, mask); err != nil {
+		return nil, err
+	}
+	s.gate.issued = number
+	return hold{s.gate, number}, nil
+}
+
+func release(_ mk.Device, state any) error {
+	h, _ := state.(hold)
+	g := h.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.released[h.number] = true
+	for g.released[g.opened+1] {
+		g.opened++
+		delete(g.released, g.opened)
+	}
+	g.publish()
+	return nil
+}
