@@ -1,0 +1,170 @@
+// Package xpu registers the class "xpu": Kunlun's XPUs, through libxpurt.so, which is loaded at the first Count or
+// Open. Import it for that effect, and open a device as "xpu:0".
+//
+// It has the runtime's streams, events and pinned memory, and its asynchronous copies in releases that have
+// xpu_memcpy_async. Without that, a blocking copy to the device also waits for the default stream. Event queries,
+// reductions, stream-ordered allocation, and copies between devices or processes have the defaults of [mk.Class].
+//
+// The class has run only against a test double, and never on hardware.
+package xpu
+
+import (
+	"errors"
+	"runtime"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/mk"
+)
+
+func init() {
+	mk.Register(&mk.Class{
+		Name:  "xpu",
+		Count: count,
+		// A device's State is a stream for blocking copies, which keeps them from waiting behind the program's work.
+		Create:  func(a mk.CreateArgs) (any, error) { return createStream(mk.Device{Index: a.Index}, a.Wrap) },
+		Destroy: func(a mk.DestroyArgs) error { return destroyStream(a.Device, a.Device.State) },
+		// The runtime cannot wait for a whole device. This adds the default stream to the kind's own.
+		Sync:           func(d mk.Device) error { return callOn(d, api.wait, defaultStream) },
+		SegmentCreate:  createSegment,
+		SegmentDestroy: destroySegment,
+		Alloc:          alloc,
+		Free:           free,
+		AllocPinned:    allocPinned,
+		FreePinned:     func(d mk.Device, m mk.Memory) error { return callOn(d, api.hostFree, m.Addr) },
+		Copy:           copyNow,
+		StreamCreate:   func(a mk.StreamCreateArgs) (any, error) { return createStream(a.Device, a.Wrap) },
+		StreamDestroy:  destroyStream,
+		CopyAsync:      copyAsync,
+		EventRecord:    recordEvent,
+		EventWait:      func(d mk.Device, event any) error { return callOn(d, api.eventWait, event.(uintptr)) },
+		EventDestroy:   destroyEvent,
+		StreamWaitEvent: func(d mk.Device, stream, event any) error {
+			return callOn(d, api.streamWaitEvent, stream.(uintptr), event.(uintptr))
+		},
+	})
+}
+
+func count() (int, error) {
+	if err := load(); err != nil {
+		return 0, err
+	}
+	var n int32
+	err := call(api.deviceCount, uintptr(unsafe.Pointer(&n)))
+	return int(n), err
+}
+
+func alloc(d mk.Device, bytes int) (m mk.Memory, err error) {
+	err = callOn(d, api.malloc, uintptr(unsafe.Pointer(&m.Addr)), uintptr(bytes), memMain)
+	return m, err
+}
+
+func free(d mk.Device, m mk.Memory) error { return callOn(d, api.free, m.Addr) }
+
+func allocPinned(d mk.Device, bytes int) (mk.Memory, error) {
+	var address uintptr
+	if err := callOn(d, api.hostAlloc, uintptr(unsafe.Pointer(&address)), uintptr(bytes), 0); err != nil {
+		return mk.Memory{}, err
+	}
+	return mk.Memory{Host: dl.Bytes(address, bytes), Addr: address}, nil
+}
+
+// zerosBytes is how much of a new segment one copy clears. The runtime has no memset.
+const zerosBytes = 4 << 20
+
+func createSegment(args mk.SegmentCreateArgs) (mk.Memory, error) {
+	if args.Wrap != nil {
+		return args.Wrap.Memory, nil
+	}
+	m, err := alloc(args.Device, max(args.Bytes, 1))
+	if err != nil {
+		return mk.Memory{}, err
+	}
+	zeros := mk.Memory{Host: make([]byte, min(args.Bytes, zerosBytes))}
+	for at := 0; at < args.Bytes; at += zerosBytes {
+		n := min(args.Bytes-at, zerosBytes)
+		dst, src := mk.Span{Memory: m, Offset: at, Bytes: n}, mk.Span{Memory: zeros, Bytes: n}
+		if err := copyNow(args.Device, dst, src); err != nil {
+			return mk.Memory{}, errors.Join(err, free(args.Device, m))
+		}
+	}
+	return m, nil
+}
+
+func destroySegment(args mk.SegmentDestroyArgs) error {
+	if args.Wrapped {
+		return nil
+	}
+	return free(args.Device, args.Memory)
+}
+
+func direction(dst, src mk.Span) uintptr {
+	switch {
+	case src.Memory.Host != nil:
+		return hostToDevice
+	case dst.Memory.Host != nil:
+		return deviceToHost
+	}
+	return deviceToDevice
+}
+
+func address(s mk.Span) uintptr {
+	if host := s.Host(); host != nil {
+		return uintptr(unsafe.Pointer(&host[0]))
+	}
+	return s.Memory.Addr + uintptr(s.Offset)
+}
+
+func copyNow(d mk.Device, dst, src mk.Span) error {
+	defer runtime.KeepAlive(dst.Memory.Host)
+	defer runtime.KeepAlive(src.Memory.Host)
+	if stream := d.State.(uintptr); api.memcpyAsync.Found() {
+		if err := enqueueCopy(d, stream, dst, src); err != nil {
+			return err
+		}
+		return callOn(d, api.wait, stream)
+	}
+	err := callOn(d, api.memcpy, address(dst), address(src), uintptr(dst.Bytes), direction(dst, src))
+	if err != nil || dst.Memory.Host != nil {
+		return err
+	}
+	return callOn(d, api.wait, defaultStream) // the data may not have landed
+}
+
+func enqueueCopy(d mk.Device, stream uintptr, dst, src mk.Span) error {
+	return callOn(d, api.memcpyAsync, address(dst), address(src), uintptr(dst.Bytes), direction(dst, src), stream)
+}
+
+func copyAsync(d mk.Device, stream any, dst, src mk.Span) error {
+	// Only pinned memory is sure to be read in the stream's order.
+	if !api.memcpyAsync.Found() || dst.Memory.Addr == 0 || src.Memory.Addr == 0 {
+		return errors.ErrUnsupported
+	}
+	return enqueueCopy(d, stream.(uintptr), dst, src)
+}
+
+func createStream(d mk.Device, wrap any) (any, error) {
+	if wrap != nil {
+		return nil, errors.ErrUnsupported
+	}
+	var stream uintptr
+	err := callOn(d, api.streamCreate, uintptr(unsafe.Pointer(&stream)))
+	return stream, err
+}
+
+func destroyStream(d mk.Device, stream any) error {
+	return callOn(d, api.streamDestroy, stream.(uintptr))
+}
+
+func recordEvent(d mk.Device, stream any) (any, error) {
+	var event uintptr
+	if err := callOn(d, api.eventCreate, uintptr(unsafe.Pointer(&event))); err != nil {
+		return nil, err
+	}
+	if err := callOn(d, api.eventRecord, event, stream.(uintptr)); err != nil {
+		return nil, errors.Join(err, destroyEvent(d, event))
+	}
+	return event, nil
+}
+
+func destroyEvent(d mk.Device, event any) error { return callOn(d, api.eventDestroy, event.(uintptr)) }
