@@ -1,0 +1,161 @@
+package opencl
+
+import (
+	"bytes"
+	"runtime"
+	"runtime/debug"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/dl"
+)
+
+// Constants of CL/cl.h.
+const (
+	clFalse                         = 0
+	clTrue                          = 1
+	clComplete                      = 0
+	clDeviceTypeAll                 = 0xffffffff
+	clDeviceMaxWorkItemSizes        = 0x1005
+	clDeviceSingleFPConfig          = 0x101b
+	clDeviceName                    = 0x102b
+	clDeviceVersion                 = 0x102f
+	clDeviceDoubleFPConfig          = 0x1032
+	clFPDenorm                      = 1 << 0
+	clFPInfNaN                      = 1 << 1
+	clFPRoundToNearest              = 1 << 2
+	clContextDevices                = 0x1081
+	clContextPlatform               = 0x1084
+	clQueueContext                  = 0x1090
+	clQueueDevice                   = 0x1091
+	clQueueProperties               = 0x1093
+	clQueueOutOfOrderExecModeEnable = 1 << 0
+	clMemReadWrite                  = 1 << 0
+	clMemWriteOnly                  = 1 << 1
+	clMemReadOnly                   = 1 << 2
+	clMemAllocHostPtr               = 1 << 4
+	clMemHostWriteOnly              = 1 << 7
+	clMemHostReadOnly               = 1 << 8
+	clMemHostNoAccess               = 1 << 9
+	clMemObjectBuffer               = 0x10f0
+	clMemType                       = 0x1100
+	clMemFlags                      = 0x1101
+	clMemSize                       = 0x1102
+	clMemContext                    = 0x1106
+	clMapRead                       = 1 << 0
+	clMapWrite                      = 1 << 1
+	clProgramBuildLog               = 0x1183
+	clKernelWorkGroupSize           = 0x11b0
+	clEventCommandExecutionStatus   = 0x11d3
+)
+
+// A function is an entry point of the library. Convert pointers within the call itself, as for [dl.Func.Call].
+type function struct{ dl.Func }
+
+var cl struct {
+	getPlatformIDs, getDeviceIDs, getDeviceInfo                                  function
+	createContext, retainContext, releaseContext, getContextInfo                 function
+	createQueue, retainQueue, releaseQueue, getQueueInfo, flush, finish          function
+	createBuffer, releaseBuffer, getBufferInfo, mapBuffer, unmapBuffer           function
+	readBuffer, writeBuffer, copyBuffer, fillBuffer                              function
+	marker, barrier, createUserEvent, setUserEventStatus                         function
+	waitForEvents, getEventInfo, releaseEvent                                    function
+	createProgram, buildProgram, getBuildInfo, releaseProgram                    function
+	createKernel, getKernelWorkGroupInfo, setKernelArg, runKernel, releaseKernel function
+}
+
+var functions = map[string]*dl.Func{
+	"clGetPlatformIDs":             &cl.getPlatformIDs.Func,
+	"clGetDeviceIDs":               &cl.getDeviceIDs.Func,
+	"clGetDeviceInfo":              &cl.getDeviceInfo.Func,
+	"clCreateContext":              &cl.createContext.Func,
+	"clRetainContext":              &cl.retainContext.Func,
+	"clReleaseContext":             &cl.releaseContext.Func,
+	"clGetContextInfo":             &cl.getContextInfo.Func,
+	"clCreateCommandQueue":         &cl.createQueue.Func,
+	"clRetainCommandQueue":         &cl.retainQueue.Func,
+	"clReleaseCommandQueue":        &cl.releaseQueue.Func,
+	"clGetCommandQueueInfo":        &cl.getQueueInfo.Func,
+	"clFlush":                      &cl.flush.Func,
+	"clFinish":                     &cl.finish.Func,
+	"clCreateBuffer":               &cl.createBuffer.Func,
+	"clReleaseMemObject":           &cl.releaseBuffer.Func,
+	"clGetMemObjectInfo":           &cl.getBufferInfo.Func,
+	"clEnqueueMapBuffer":           &cl.mapBuffer.Func,
+	"clEnqueueUnmapMemObject":      &cl.unmapBuffer.Func,
+	"clEnqueueReadBuffer":          &cl.readBuffer.Func,
+	"clEnqueueWriteBuffer":         &cl.writeBuffer.Func,
+	"clEnqueueCopyBuffer":          &cl.copyBuffer.Func,
+	"clEnqueueFillBuffer":          &cl.fillBuffer.Func,
+	"clEnqueueMarkerWithWaitList":  &cl.marker.Func,
+	"clEnqueueBarrierWithWaitList": &cl.barrier.Func,
+	"clCreateUserEvent":            &cl.createUserEvent.Func,
+	"clSetUserEventStatus":         &cl.setUserEventStatus.Func,
+	"clWaitForEvents":              &cl.waitForEvents.Func,
+	"clGetEventInfo":               &cl.getEventInfo.Func,
+	"clReleaseEvent":               &cl.releaseEvent.Func,
+	"clCreateProgramWithSource":    &cl.createProgram.Func,
+	"clBuildProgram":               &cl.buildProgram.Func,
+	"clGetProgramBuildInfo":        &cl.getBuildInfo.Func,
+	"clReleaseProgram":             &cl.releaseProgram.Func,
+	"clCreateKernel":               &cl.createKernel.Func,
+	"clGetKernelWorkGroupInfo":     &cl.getKernelWorkGroupInfo.Func,
+	"clSetKernelArg":               &cl.setKernelArg.Func,
+	"clEnqueueNDRangeKernel":       &cl.runKernel.Func,
+	"clReleaseKernel":              &cl.releaseKernel.Func,
+}
+
+// call is for functions that return a status.
+//
+//go:uintptrescapes
+func (f *function) call(args ...uintptr) error { return failure(f.Name, int32(f.Call(args...))) }
+
+// create is for functions that return what they have made, and whose last parameter receives a status.
+//
+//go:uintptrescapes
+func (f *function) create(args ...uintptr) (uintptr, error) {
+	var status int32
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	made := f.Call(append(args, pin(&pins, &status))...)
+	return made, failure(f.Name, status)
+}
+
+// pin returns an address that is valid until Unpin, for an argument that cannot be converted within the call.
+func pin[T any](pins *runtime.Pinner, p *T) uintptr {
+	pins.Pin(p)
+	return uintptr(unsafe.Pointer(p))
+}
+
+// info is for the clGet*Info functions, whose first arguments are given.
+func info[T any](f *function, args ...uintptr) (T, error) {
+	var value T
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	err := f.call(append(args, unsafe.Sizeof(value), pin(&pins, &value), 0)...)
+	return value, err
+}
+
+// infoList is info for an array.
+func infoList[T any](f *function, args ...uintptr) ([]T, error) {
+	var size uintptr
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	if err := f.call(append(args, 0, 0, pin(&pins, &size))...); err != nil || size == 0 {
+		return nil, err
+	}
+	list := make([]T, size/unsafe.Sizeof(*new(T)))
+	return list, f.call(append(args, size, pin(&pins, &list[0]), 0)...)
+}
+
+func infoText(f *function, args ...uintptr) (string, error) {
+	text, err := infoList[byte](f, args...)
+	return string(bytes.TrimRight(text, "\x00\n")), err
+}
+
+// dispatchTable returns the first word of an object, or 0 if that cannot be read. The library calls through that word
+// unchecked, so a program's handle is first compared with one that the same platform is known to have made.
+func dispatchTable(object uintptr) (table uintptr) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() { _ = recover() }()
+	return *(*uintptr)(dl.Pointer(object))
+}

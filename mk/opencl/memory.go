@@ -1,0 +1,110 @@
+package opencl
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/mk"
+)
+
+// A nativeBuffer is a cl_mem. It is the State of all memory, pinned too.
+type nativeBuffer uintptr
+
+func bufferOf(m mk.Memory) uintptr {
+	b, _ := m.State.(nativeBuffer)
+	return uintptr(b)
+}
+
+// alloc clears the buffer, because drivers find memory for one only when it is first used.
+func alloc(d mk.Device, bytes int) (mk.Memory, error) {
+	k := kindOf(d)
+	buffer, err := cl.createBuffer.create(k.handle, clMemReadWrite, uintptr(bytes), 0)
+	if err != nil {
+		return mk.Memory{}, err
+	}
+	if err := k.within.zero(buffer, bytes); err != nil {
+		return mk.Memory{}, errors.Join(err, cl.releaseBuffer.call(buffer))
+	}
+	return mk.Memory{State: nativeBuffer(buffer)}, nil
+}
+
+func free(_ mk.Device, m mk.Memory) error { return cl.releaseBuffer.call(bufferOf(m)) }
+
+func segmentCreate(a mk.SegmentCreateArgs) (mk.Memory, error) {
+	if a.Wrap != nil {
+		return a.Wrap.Memory, nil
+	}
+	return alloc(a.Device, max(a.Bytes, 1)) // OpenCL has no empty buffers
+}
+
+func segmentDestroy(a mk.SegmentDestroyArgs) error {
+	if a.Wrapped {
+		return nil
+	}
+	return free(a.Device, a.Memory)
+}
+
+// allocPinned keeps a host-side buffer mapped, which is how OpenCL's drivers hand out page-locked memory. Copies use
+// the pointer and never the buffer.
+func allocPinned(d mk.Device, bytes int) (mk.Memory, error) {
+	k := kindOf(d)
+	buffer, err := cl.createBuffer.create(k.handle, clMemReadWrite|clMemAllocHostPtr, uintptr(bytes), 0)
+	if err != nil {
+		return mk.Memory{}, err
+	}
+	address, err := cl.mapBuffer.create(uintptr(k.within), buffer, clTrue, clMapRead|clMapWrite, 0, uintptr(bytes), 0, 0, 0)
+	if err != nil {
+		return mk.Memory{}, errors.Join(err, cl.releaseBuffer.call(buffer))
+	}
+	return mk.Memory{Host: dl.Bytes(address, bytes), State: nativeBuffer(buffer)}, nil
+}
+
+func freePinned(d mk.Device, m mk.Memory) error {
+	err := complete(func(done *event) error {
+		return cl.unmapBuffer.call(uintptr(kindOf(d).within), bufferOf(m), uintptr(unsafe.Pointer(&m.Host[0])), 0, 0,
+			uintptr(unsafe.Pointer(done)))
+	})
+	return errors.Join(err, free(d, m))
+}
+
+func wrapMemory(d mk.Device, native any, bytes int) (mk.Memory, error) {
+	buffer, err := unwrap[nativeBuffer](native)
+	if err == nil {
+		err = kindOf(d).checkBuffer(uintptr(buffer), bytes)
+	}
+	return mk.Memory{State: buffer}, err
+}
+
+func (k *kind) checkBuffer(handle uintptr, bytes int) error {
+	if err := k.checkHandle(handle, "cl_mem"); err != nil {
+		return err
+	}
+	const limits = clMemReadOnly | clMemWriteOnly | clMemHostReadOnly | clMemHostWriteOnly | clMemHostNoAccess
+	shape, shapeErr := info[uint32](&cl.getBufferInfo, handle, clMemType)
+	context, contextErr := info[uintptr](&cl.getBufferInfo, handle, clMemContext)
+	flags, flagsErr := info[uint64](&cl.getBufferInfo, handle, clMemFlags)
+	size, err := info[uintptr](&cl.getBufferInfo, handle, clMemSize)
+	switch err = cmp.Or(shapeErr, contextErr, flagsErr, err); {
+	case err != nil:
+		return err
+	case shape != clMemObjectBuffer:
+		return fmt.Errorf("memory object %#x is not a buffer", handle)
+	case context != k.handle:
+		return fmt.Errorf("buffer %#x is of another context: open the kind with WrapContext", handle)
+	case flags&limits != 0:
+		return fmt.Errorf("buffer %#x has flags %#x, which limit reading or writing", handle, flags&limits)
+	case size < uintptr(bytes):
+		return fmt.Errorf("buffer %#x has %d bytes, not %d", handle, size, bytes)
+	}
+	return nil
+}
+
+func peerAccess(d, peer mk.Device, m mk.Memory) (mk.Memory, error) {
+	if kindOf(d).deviceContext != kindOf(peer).deviceContext {
+		return mk.Memory{}, errors.ErrUnsupported
+	}
+	return m, nil
+}

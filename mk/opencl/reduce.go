@@ -1,0 +1,151 @@
+package opencl
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/kernels"
+	"github.com/gogex/gogex/mk"
+)
+
+const (
+	// groupItems is the size of a work-group, where the device allows it. PoCL compiles a kernel anew for each size.
+	groupItems = 256
+	// maxGroups keeps a launch within every driver's limits. The kernels loop over what remains.
+	maxGroups = 1<<16 - 1
+)
+
+// A program is the reduction kernels, as compiled for a device.
+type program struct {
+	handle  uintptr // 0 if there is none
+	device  device
+	types   []mk.NumberType // those for which the device gives the host's bits
+	failure error           // why it has no types
+}
+
+// built returns the context's program. After a failure, the next stream tries again.
+func (c *deviceContext) built() *program {
+	c.building.Lock()
+	defer c.building.Unlock()
+	if c.program == nil || c.program.failure != nil {
+		p := &program{device: c.device}
+		dl.KeepSignalHandlers(func() { p.failure = p.build(c.handle) })
+		c.program = p
+	}
+	return c.program
+}
+
+func (p *program) build(context uintptr) error {
+	options, types := "-cl-std=CL1.2 -w -DGOGEX_BUFFER_OFFSETS", slices.Clone(kernels.Types)
+	without := func(left ...mk.NumberType) {
+		types = slices.DeleteFunc(types, func(t mk.NumberType) bool { return slices.Contains(left, t) })
+	}
+	if !p.device.exact(clDeviceSingleFPConfig) {
+		without(mk.TypeFloat32, mk.TypeFloat16, mk.TypeBFloat16)
+	}
+	if !p.device.exact(clDeviceDoubleFPConfig) {
+		without(mk.TypeFloat64)
+		options += " -DGOGEX_NO_FLOAT64"
+	}
+	handle, err := compile(context, p.device.id, kernels.Source, options)
+	if err == nil {
+		p.handle, p.types = handle, types
+	}
+	return err
+}
+
+// compile returns a cl_program that has been built.
+func compile(context, id uintptr, source, options string) (uintptr, error) {
+	var pins runtime.Pinner
+	defer pins.Unpin()
+	text := pin(&pins, dl.CString(source))
+	handle, err := cl.createProgram.create(context, 1, uintptr(unsafe.Pointer(&text)), 0)
+	if err != nil {
+		return 0, err
+	}
+	err = cl.buildProgram.call(handle, 1, uintptr(unsafe.Pointer(&id)), uintptr(unsafe.Pointer(dl.CString(options))), 0, 0)
+	if err != nil {
+		log, _ := infoText(&cl.getBuildInfo, handle, id, clProgramBuildLog)
+		return 0, errors.Join(fmt.Errorf("%w\n%s", err, log), cl.releaseProgram.call(handle))
+	}
+	return handle, nil
+}
+
+func (p *program) release() error {
+	if p == nil || p.handle == 0 {
+		return nil
+	}
+	return cl.releaseProgram.call(p.handle)
+}
+
+// A kernel is a cl_kernel, with the size of its work-groups.
+type kernel struct{ handle, items uintptr }
+
+func (p *program) newKernel(t mk.NumberType) (kernel, error) {
+	handle, err := cl.createKernel.create(p.handle, uintptr(unsafe.Pointer(dl.CString(kernels.Name(t)))))
+	if err != nil {
+		return kernel{}, err
+	}
+	k := kernel{handle: handle}
+	most, kernelErr := info[uintptr](&cl.getKernelWorkGroupInfo, handle, p.device.id, clKernelWorkGroupSize)
+	widths, err := infoList[uintptr](&cl.getDeviceInfo, p.device.id, clDeviceMaxWorkItemSizes)
+	if err = cmp.Or(kernelErr, err); err != nil {
+		return kernel{}, errors.Join(err, k.release())
+	}
+	k.items = min(groupItems, most, widths[0])
+	return k, nil
+}
+
+func (k kernel) release() error { return cl.releaseKernel.call(k.handle) }
+
+func reduce(a mk.ReduceArgs) error {
+	s := streamOf(a.Stream)
+	k, ok := s.kernels[a.Type]
+	if !ok {
+		return errors.Join(errors.ErrUnsupported, s.program.failure)
+	}
+	elements := uintptr(a.Dst.Bytes / a.Type.Size())
+	args := arguments{kernel: k.handle}
+	args.addSpan(a.Dst)
+	for i := range mk.MaxSources {
+		if i >= len(a.Sources) {
+			i = 0
+		}
+		args.addSpan(a.Sources[i])
+	}
+	args.add(uint64(elements), 8)
+	args.add(uint64(len(a.Sources)), 4)
+	args.add(uint64(a.Op), 4)
+	if args.err != nil {
+		return args.err
+	}
+	grid := [2]uintptr{min((elements+k.items-1)/k.items, maxGroups) * k.items, k.items}
+	return s.queue.start(cl.runKernel.call(uintptr(s.queue), k.handle, 1, 0,
+		uintptr(unsafe.Pointer(&grid[0])), uintptr(unsafe.Pointer(&grid[1])), 0, 0, 0))
+}
+
+// arguments sets those of a kernel, in order, up to the first failure.
+type arguments struct {
+	kernel, next uintptr
+	value        uint64 // a field, so that one allocation serves them all
+	err          error
+}
+
+// add passes the low bytes of a value, which come first on amd64 and arm64.
+func (a *arguments) add(value uint64, bytes uintptr) {
+	if a.err == nil {
+		a.value = value
+		a.err = cl.setKernelArg.call(a.kernel, a.next, bytes, uintptr(unsafe.Pointer(&a.value)))
+		a.next++
+	}
+}
+
+func (a *arguments) addSpan(s mk.Span) {
+	a.add(uint64(bufferOf(s.Memory)), 8)
+	a.add(uint64(s.Offset), 8)
+}

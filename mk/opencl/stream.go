@@ -1,0 +1,83 @@
+package opencl
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/gogex/gogex/mk"
+)
+
+// A stream has kernel objects of its own, because setting their arguments is not thread-safe, and a lock around it
+// would let a full queue stall other streams.
+type stream struct {
+	queue   queue
+	program *program
+	kernels map[mk.NumberType]kernel
+}
+
+func streamOf(state any) *stream {
+	s, _ := state.(*stream)
+	return s
+}
+
+func streamCreate(a mk.StreamCreateArgs) (any, error) {
+	k := kindOf(a.Device)
+	q, err := unwrap[queue](a.Wrap)
+	if err != nil {
+		return nil, err
+	}
+	if q == 0 {
+		q, err = k.newQueue()
+	} else if err = k.checkQueue(uintptr(q)); err == nil {
+		err = cl.retainQueue.call(uintptr(q))
+	}
+	if err != nil {
+		return nil, err
+	}
+	s := &stream{queue: q, program: k.built(), kernels: map[mk.NumberType]kernel{}}
+	for _, t := range s.program.types {
+		made, err := s.program.newKernel(t)
+		if err != nil {
+			return nil, errors.Join(err, s.destroy())
+		}
+		s.kernels[t] = made
+	}
+	return s, nil
+}
+
+func (k *kind) checkQueue(handle uintptr) error {
+	if err := k.checkHandle(handle, "cl_command_queue"); err != nil {
+		return err
+	}
+	context, contextErr := info[uintptr](&cl.getQueueInfo, handle, clQueueContext)
+	id, deviceErr := info[uintptr](&cl.getQueueInfo, handle, clQueueDevice)
+	properties, err := info[uint64](&cl.getQueueInfo, handle, clQueueProperties)
+	switch err = cmp.Or(contextErr, deviceErr, err); {
+	case err != nil:
+		return err
+	case context != k.handle || id != k.id:
+		return fmt.Errorf("queue %#x is of another context or device: open the kind with WrapContext", handle)
+	case properties&clQueueOutOfOrderExecModeEnable != 0:
+		return fmt.Errorf("queue %#x runs its commands out of order", handle)
+	}
+	return nil
+}
+
+func (s *stream) destroy() (err error) {
+	for _, k := range s.kernels {
+		err = errors.Join(err, k.release())
+	}
+	return errors.Join(err, s.queue.release())
+}
+
+// await makes later commands wait for an event.
+func (s *stream) await(e event) error {
+	return s.queue.start(cl.barrier.call(uintptr(s.queue), 1, uintptr(unsafe.Pointer(&e)), 0))
+}
+
+func copyAsync(_ mk.Device, state any, dst, src mk.Span) error {
+	q := streamOf(state).queue
+	return q.start(q.copy(dst, src, clFalse, nil))
+}
