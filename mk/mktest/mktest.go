@@ -1,0 +1,146 @@
+// Package mktest checks that a class of devices keeps the promises of [mk.Class]. A class's own tests call [Run]:
+//
+//	func TestConformance(t *testing.T) { mktest.Run(t, "mydevice:0") }
+package mktest
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/gogex/gogex/mk"
+)
+
+// crowd is how many goroutines run the checks at once.
+const crowd = 8
+
+// A step is one check.
+type step struct {
+	name string
+	run  func(*check)
+	// crowd is how many goroutines run it in the crowd. Opening a device is slow, and a device may run several streams
+	// on one hardware queue, where a held one stops the others.
+	crowd int
+}
+
+var steps = []step{
+	{"segments", (*check).segments, crowd},
+	{"exports", (*check).exports, crowd},
+	{"allocation", (*check).allocation, crowd},
+	{"pinned_memory", (*check).pinnedMemory, crowd},
+	{"blocking_copies", func(c *check) { c.copies(nil) }, crowd},
+	{"copies_land", (*check).copiesLand, crowd},
+	{"stream_copies", func(c *check) { c.copies(c.stream(c.kind)) }, crowd},
+	{"overlap", (*check).overlap, crowd},
+	{"stream_order", (*check).streamOrder, crowd},
+	{"shared_stream", (*check).sharedStream, crowd},
+	{"events", (*check).events, crowd},
+	{"stream_waits", (*check).streamWaits, crowd},
+	{"held_stream", (*check).heldStream, 0},
+	{"stream_allocation", (*check).streamAllocation, crowd},
+	{"reductions", (*check).reductions, crowd},
+	{"reductions_across_kinds", (*check).reductionsAcrossKinds, crowd},
+	{"bad_input", (*check).badInput, crowd},
+	{"closing", (*check).closing, 2},
+}
+
+// Run checks the device that spec names, as for [mk.Open], in subtests of t. Any class can pass: one with only
+// SegmentCreate, SegmentDestroy and Copy, and "host" too.
+//
+// It checks segments, allocation, copies, streams, events, holds, reductions and bad input, first one at a time and
+// then from many goroutines at once, and last that all that the hooks made was given back. Copies between kinds use
+// the class's next device if it has several. A Reduce hook may decline some reductions, which is logged, but not all.
+// Import is not checked, since it needs a second process.
+//
+// Run needs about 64 MiB on each device. To count the calls of hooks it registers classes whose names start with
+// "mktest_", and these stay registered.
+func Run(t *testing.T, spec string) {
+	t.Helper()
+	s := newSuite(t, spec)
+	for _, step := range steps {
+		t.Run(step.name, func(t *testing.T) { step.run(s.newCheck(t, alone)) })
+	}
+	if !t.Failed() {
+		t.Run("concurrently", s.runCrowd)
+	}
+	t.Run("given_back", func(t *testing.T) {
+		s.close(t)
+		for _, imbalance := range s.ledger.imbalances() {
+			t.Error(imbalance)
+		}
+	})
+}
+
+// A suite is what the checks of one Run share.
+type suite struct {
+	class  mk.Class // as it was registered
+	ledger *ledger
+	spec   string   // of the device, in the counting copy of the class
+	kind   *mk.Kind // the device
+	twin   *mk.Kind // the next device, or the same one opened again
+	shared *mk.Stream
+}
+
+func newSuite(t *testing.T, spec string) *suite {
+	t.Helper()
+	name, number, numbered := strings.Cut(spec, ":")
+	classes := mk.Classes()
+	at := slices.IndexFunc(classes, func(c mk.Class) bool { return c.Name == name })
+	index, err := strconv.ParseUint(number, 10, 31)
+	count, countErr := mk.Count(name)
+	if at < 0 || numbered && err != nil || countErr != nil || int(index) >= count {
+		_, err := mk.Open(spec) // for its explanation
+		t.Fatalf("there is no device to check: %v", err)
+	}
+	s := &suite{class: classes[at], ledger: newLedger()}
+	if name != "host" { // a copy would not be mk.Host
+		name = s.ledger.register(s.class)
+	}
+	s.spec = fmt.Sprintf("%s:%d", name, index)
+	t.Cleanup(func() { s.close(t) })
+	c := s.newCheck(t, alone)
+	s.kind, err = mk.Open(s.spec)
+	c.must(err)
+	s.twin, err = mk.Open(fmt.Sprintf("%s:%d", name, (int(index)+1)%count))
+	c.must(err)
+	s.shared, err = s.kind.NewStream()
+	c.must(err)
+	if s.kind.String() == "" {
+		t.Error("Format gave an empty description")
+	}
+	return s
+}
+
+// close may be repeated.
+func (s *suite) close(t *testing.T) {
+	if err := s.shared.Close(); err != nil {
+		t.Error(err)
+	}
+	for _, k := range []*mk.Kind{s.kind, s.twin} {
+		if k == nil {
+			continue
+		}
+		if err := k.Close(); err != nil {
+			t.Error(err)
+		}
+	}
+	s.kind, s.twin = nil, nil
+}
+
+// runCrowd starts each goroutine at a different step, so that unlike calls meet too.
+func (s *suite) runCrowd(t *testing.T) {
+	var members sync.WaitGroup
+	for member := range crowd {
+		members.Go(func() {
+			for i := range steps {
+				if step := steps[(i+member*len(steps)/crowd)%len(steps)]; member < step.crowd {
+					t.Run(step.name, func(t *testing.T) { step.run(s.newCheck(t, member)) })
+				}
+			}
+		})
+	}
+	members.Wait()
+}
