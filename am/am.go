@@ -25,5 +25,5 @@ func (m *Message) Source() int { return (*wire.Message)(m).Source() }
 func (m *Message) Args() []uint64 { return (*wire.Message)(m).Args() }
 
 // Payload returns the payload, or nil if there is none. A medium payload is 8-byte aligned, and valid until the
-// handler returns. A long payload is the destination memory itself.
+// handler returns. A long payload is the destination memory itself, or nil if that is on a device.
 func (m *Message) Payload() []byte { return (*wire.Message)(m).Payload() }

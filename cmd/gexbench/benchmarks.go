@@ -16,6 +16,7 @@ type benchmark struct {
 	bus        func(ranks float64) float64
 	bothWays   bool // each iteration moves its size there and back
 	manyToOne  bool // each sender has a rate of its own
+	onKinds    bool // its two ends are on the kinds that the user chose; else all is on the host
 	measureCPU bool // one iteration is run, and the result is the CPU that it used
 }
 
@@ -58,6 +59,11 @@ var benchmarks = []benchmark{
 		sizes: anyBytes, open: openFanIn, manyToOne: true},
 	{name: "put-signal", doc: "round trip of PutSignal and WaitUntil",
 		sizes: anyBytes, open: openPutSignal, bothWays: true},
+	{name: "copy", doc: "blocking Copy from -from on the first rank to -to on the last, called by the first",
+		sizes: anyBytes, open: openCopy(false, false), onKinds: true},
+	{name: "copy-pull", doc: "the same, called by the last", sizes: anyBytes, open: openCopy(true, false), onKinds: true},
+	{name: "copy-flood", doc: "CopyNBI by the first, with one wait at the end",
+		sizes: anyBytes, open: openCopy(false, true), onKinds: true},
 	{name: "fetch-add", doc: "blocking FetchAdd of a uint64", sizes: sizeRule{most: 8}, open: openFetchAdd},
 	{name: "barrier", doc: "Barrier of all ranks", open: openBarrier},
 	{name: "broadcast", doc: "Broadcast from rank 0",

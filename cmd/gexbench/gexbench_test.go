@@ -106,6 +106,18 @@ func TestTableWithChosenIterations(t *testing.T) {
 	}
 }
 
+func TestKindForEachEnd(t *testing.T) {
+	for _, ends := range [][2]string{{"emu:0", "host"}, {"host", "emu:1"}, {"emu:0", "emu:1"}} {
+		report := launchJSON(t, 2, "-b 8 -e 2M -f 512 -n 2 -from "+ends[0]+" -to "+ends[1])
+		if report.From != ends[0] || report.To != ends[1] || len(report.Results) != 3*3 {
+			t.Errorf("%v: got %+v, want three copies at three sizes", ends, report)
+		}
+	}
+	if _, stderr, status := launch(t, 2, "-to emu:9"); status != 1 || !strings.Contains(stderr, "no device 9") {
+		t.Errorf("status %d, want 1 and the cause\n%s", status, stderr)
+	}
+}
+
 func TestIdle(t *testing.T) {
 	results := launchJSON(t, 2, "-bench idle -idle 100ms -n 1000").Results
 	if len(results) != 1 || results[0].Iterations != 1 || results[0].NsPerOp < 100e6 || results[0].CPUPercent == nil {

@@ -28,6 +28,7 @@ type options struct {
 	least, most, factor int
 	iterations, warmups int
 	memory              string
+	from, to            string // specs of kinds
 	idle                time.Duration
 	json                bool
 }
@@ -51,6 +52,8 @@ func (o *options) flags() *flag.FlagSet {
 			}
 			return nil
 		})
+	set.StringVar(&o.from, "from", "host", "the `kind` of a copy's source, such as cuda:0")
+	set.StringVar(&o.to, "to", "host", "the `kind` of a copy's destination")
 	set.DurationVar(&o.idle, "idle", 2*time.Second, "how long the idle benchmark waits")
 	set.BoolVar(&o.json, "json", false, "print JSON in place of the table")
 	return set
@@ -94,6 +97,8 @@ func (o *options) allows(b benchmark, ranks int) error {
 	switch {
 	case b.measureCPU && ranks < 2:
 		return fmt.Errorf("%s needs at least 2 ranks: run it under gexrun -n 2", b.name)
+	case !b.onKinds && (o.from != "host" || o.to != "host"):
+		return fmt.Errorf("%s runs only on the host: -from and -to are for copy, copy-pull and copy-flood", b.name)
 	case len(b.sizes.list(o, ranks)) > 0:
 		return nil
 	case b.sizes.most > 0:

@@ -22,6 +22,7 @@ func TestBadOptions(t *testing.T) {
 		"-bench am -b 1M":            "am takes at most 65536 bytes, and -b is 1048576",
 		"-bench allreduce -b 1 -e 3": "allreduce takes at least 4 bytes",
 		"-bench idle":                "idle needs at least 2 ranks",
+		"-bench put -to emu":         "put runs only on the host",
 		"put":                        `unexpected argument "put"`,
 		"-x":                         "not defined: -x",
 	} {

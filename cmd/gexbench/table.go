@@ -10,7 +10,8 @@ import (
 // Lines that are not results start with #, and every result is one line of fields with blanks between, for awk.
 
 func printHeading(w io.Writer, r benchfmt.Report) {
-	fmt.Fprintf(w, "# gexbench: %d ranks, buffers in %ss, %s %s %s\n", r.Ranks, r.Memory, r.Host.Go, r.Host.Arch, r.Host.CPU)
+	fmt.Fprintf(w, "# gexbench: %d ranks, buffers in %ss, copies from %s to %s, %s %s %s\n",
+		r.Ranks, r.Memory, r.From, r.To, r.Host.Go, r.Host.Arch, r.Host.CPU)
 }
 
 func printColumns(w io.Writer, b benchmark) {

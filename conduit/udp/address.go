@@ -23,9 +23,9 @@ type Address struct {
 	MTU    int
 }
 
-// localAddresses lists the addresses of interfaces that are up and that the filter names. No hostname is resolved,
+// LocalAddresses lists the addresses of interfaces that are up and that the filter names. No hostname is resolved,
 // since a host's own name often stands for a loopback address.
-func localAddresses(filter string) ([]Address, error) {
+func LocalAddresses(filter string) ([]Address, error) {
 	interfaces, err := net.Interfaces()
 	if err != nil {
 		return nil, fmt.Errorf("listing network interfaces: %w", err)

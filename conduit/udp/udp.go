@@ -90,7 +90,7 @@ func clock() time.Duration { return time.Since(epoch) + time.Hour }
 
 // Listen opens this rank's sockets.
 func Listen(config Config) (*Conduit, error) {
-	addresses, err := localAddresses(config.Interfaces)
+	addresses, err := LocalAddresses(config.Interfaces)
 	if err != nil {
 		return nil, fmt.Errorf("udp: %w", err)
 	}

@@ -19,6 +19,8 @@ type Report struct {
 	Host    Host     `json:"host"`
 	Ranks   int      `json:"ranks"`
 	Memory  string   `json:"memory"` // where local buffers lay: "segment" or "slice"
+	From    string   `json:"from"`   // the kind of a copy's source
+	To      string   `json:"to"`     // and of its destination
 	Results []Result `json:"results"`
 }
 

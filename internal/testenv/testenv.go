@@ -50,6 +50,14 @@ func Vendor(t testing.TB, name string) string {
 	return file
 }
 
+// OpenCL calls [Missing] unless an OpenCL platform is installed.
+func OpenCL(t testing.TB) {
+	t.Helper()
+	if platforms, _ := filepath.Glob("/etc/OpenCL/vendors/*.icd"); len(platforms) == 0 {
+		Missing(t, "an OpenCL platform", "apt-get install pocl-opencl-icd")
+	}
+}
+
 // Race reports whether this binary was built with -race.
 func Race() bool {
 	if info, ok := debug.ReadBuildInfo(); ok {

@@ -50,11 +50,12 @@ type briefing struct {
 	Options options
 	Mapped  bool
 	Nbrhd   []int // by rank
+	Kinds   []string
 }
 
 func startJob(t *testing.T, config configuration, size int) job {
 	t.Helper()
-	brief := briefing{Options: opts, Mapped: config.mapped}
+	brief := briefing{Options: opts, Mapped: config.mapped, Kinds: config.kinds}
 	for i := range size {
 		brief.Nbrhd = append(brief.Nbrhd, config.nbrhd(i, size))
 	}
@@ -170,7 +171,7 @@ func serve(args []string) {
 		send(report{me, reportFail, fmt.Sprintf("still running after %v", opts.Deadline)})
 	})
 	configureRapid(opts.Seed + uint64(me+1))
-	cases := slices.Concat(suite(), resourceCases, networkCases)
+	cases := slices.Concat(suite(), resourceCases, networkCases, deviceCases)
 	names := bufio.NewScanner(os.Stdin)
 	c := must(gex.Init(ctx, gex.Config{}))
 	for {
@@ -182,6 +183,7 @@ func serve(args []string) {
 		ok(coll.Broadcast(ctx, c.World(), name[:], 0))
 		if name[0] == 0 {
 			ok(c.Close(ctx))
+			ok(auditDoubles(brief.Kinds))
 			return
 		}
 		wanted := strings.TrimRight(string(name[:]), "\x00")
@@ -235,7 +237,7 @@ func (j *goroutineJob) start(tc testCase) {
 func (j *goroutineJob) finish() error {
 	defer j.cancel()
 	defer time.AfterFunc(opts.Deadline, j.cancel).Stop()
-	return closeAll(j.ctx, j.clients)
+	return errors.Join(closeAll(j.ctx, j.clients), auditDoubles(j.brief.Kinds))
 }
 
 func closeAll(ctx context.Context, clients []*gex.Client) error {

@@ -18,17 +18,19 @@ import (
 
 // A configuration is one way to run a job.
 type configuration struct {
-	name    string
-	sizes   []int    // ranks in each job
-	wrapper []string // a command to run gexrun under
-	flags   []string // for gexrun
-	around  []string // a command to run each rank under
-	env     []string
+	name     string
+	sizes    []int    // ranks in each job
+	wrapper  []string // a command to run gexrun under
+	flags    []string // for gexrun
+	around   []string // a command to run each rank under
+	env      []string
+	exported []string // the variables, other than ours, that ranks on other hosts need
 	// inProcess, if set, makes the job with gex.InitAll instead of gexrun.
 	inProcess *gex.Config
 	// cluster, if set, runs the job on a test network.
 	cluster *cluster
 	only    []testCase // in place of the whole suite
+	kinds   []string   // the specs of the kinds that regions are on, in place of the host
 
 	mapped bool                     // neighbours have load/store access to one another's segments
 	nbrhd  func(rank, size int) int // the size of a rank's Nbrhd
@@ -172,6 +174,7 @@ func (config configuration) check(t *testing.T) {
 	}
 	for _, size := range config.sizes {
 		t.Run(fmt.Sprintf("n=%d", size), func(t *testing.T) {
+			config := config.withDevices(t)
 			if config.cluster == nil {
 				runCases(t, config, size, cases...)
 				return

@@ -12,11 +12,13 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-var modelCases = []testCase{
-	{"model-rma-bytes", rmaModelOf[uint8], anyJob},
-	{"model-rma-words", rmaModelOf[uint64], anyJob},
-	{"model-heap", heapModel, anyJob},
-}
+var (
+	rmaModelCases = []testCase{
+		{"model-rma-bytes", rmaModelOf[uint8], anyJob},
+		{"model-rma-words", rmaModelOf[uint64], anyJob},
+	}
+	modelCases = append(slices.Clip(rmaModelCases), testCase{"model-heap", heapModel, anyJob})
+)
 
 // rapidRank lets rapid report through a rank. Its log is held back unless the property fails.
 type rapidRank struct{ *rank }

@@ -50,7 +50,7 @@ func (config configuration) place(t *testing.T) (configuration, *testnet.Network
 		for i, host := range network.Hosts() {
 			slots = append(slots, fmt.Sprintf("%s:%d", host, config.cluster.ranks[i]))
 		}
-		config.flags = []string{"-H", strings.Join(slots, ","), "-E", "GORACE"}
+		config.flags = []string{"-H", strings.Join(slots, ","), "-E", strings.Join(append(config.exported, "GORACE"), ",")}
 	}
 	t.Cleanup(func() {
 		if left := network.Leftovers(2 * time.Second); len(left) > 0 {

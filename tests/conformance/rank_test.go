@@ -37,6 +37,7 @@ type rank struct {
 	send     func(report)
 	failures atomic.Int32
 	cleanups []func() error
+	opened   map[string]*mk.Kind // by spec
 }
 
 func newRank(ctx context.Context, c *gex.Client, tc testCase, brief briefing, shared *sharedVariables, send func(report)) *rank {
@@ -230,8 +231,10 @@ func (r *rank) register(name string, fn func(h *gex.Handler, m *am.Message)) *ge
 }
 
 // alloc makes an array that lasts for the case.
-func alloc[T any](r *rank, n int) *gex.Array[T] {
-	a := must(gex.Alloc[T](r.ctx, r.world, mk.Host, n))
+func alloc[T any](r *rank, n int) *gex.Array[T] { return allocOn[T](r, mk.Host, n) }
+
+func allocOn[T any](r *rank, kind *mk.Kind, n int) *gex.Array[T] {
+	a := must(gex.Alloc[T](r.ctx, r.world, kind, n))
 	r.cleanups = append(r.cleanups, func() error { return a.Close(r.ctx) })
 	return a
 }
@@ -241,32 +244,6 @@ func gather[T any](r *rank, mine T) []T {
 	all := make([]T, r.n)
 	ok(coll.AllGather(r.ctx, r.world, all, []T{mine}))
 	return all
-}
-
-// A region is n zeroed elements on every rank, which last for the case.
-type region[T any] struct {
-	local []T
-	bases []gex.Ptr[T]
-}
-
-func (g region[T]) at(rank, i int) gex.Ptr[T] { return g.bases[rank].Add(i) }
-
-func allocated[T any](r *rank, n int) region[T] {
-	a := alloc[T](r, n)
-	return region[T]{a.Local(), gather(r, a.At(r.me, 0))}
-}
-
-func wrapped[T any](r *rank, n int) region[T] {
-	local := make([]T, n)
-	s := must(gex.WrapSegment(r.c, mk.Of(local)))
-	r.cleanups = append(r.cleanups, s.Close)
-	return region[T]{local, gather(r, s.At(0))}
-}
-
-// onBothMemories runs fn on memory that the runtime allocates, then on memory that the program owns.
-func onBothMemories[T any](r *rank, n int, fn func(g region[T])) {
-	fn(allocated[T](r, n))
-	fn(wrapped[T](r, n))
 }
 
 // A gate orders ranks without using a team's collectives, so it works beside pending ones and on a broken team.

@@ -68,7 +68,7 @@ func everyFormAndSize(r *rank) {
 				copy(want[offsets[i]:], pattern(size, r.prev, k))
 			}
 			r.barrier()
-			same(f.name+" put", g.local, want)
+			same(f.name+" put", g.load(), want)
 			got := make([]byte, total)
 			for i, size := range awkwardSizes {
 				ok(f.get(got[offsets[i]:][:size], g.at(r.next, offsets[i])))
@@ -84,7 +84,7 @@ func largeTransfers(r *rank) {
 	const size = 2<<20 + 13
 	first, second := 1%r.n, 2%r.n
 	holds := r.me == first || r.me == second
-	a := alloc[byte](r, either(holds, 2*size+1, 0))
+	a := allocOn[byte](r, r.kind(0), either(holds, 2*size+1, 0))
 	if r.me == 0 {
 		data, got := pattern(size), make([]byte, size)
 		ok(gex.Put(r.c, a.At(first, 1), data))
@@ -94,7 +94,7 @@ func largeTransfers(r *rank) {
 	}
 	r.barrier()
 	if r.me == second {
-		same("put and copied", a.Local()[1+size:], pattern(size))
+		same("put and copied", contents(a.Buf())[1+size:], pattern(size))
 	}
 }
 
@@ -109,12 +109,12 @@ func values(r *rank) {
 
 func valuesOf[T comparable](r *rank, value func(i int) T) {
 	var zero T
-	a := alloc[T](r, 4)
+	a := allocOn[T](r, r.kind(0), 4)
 	ok(gex.PutVal(r.c, a.At(r.next, 1), value(r.me+1)))
 	ok(r.batch(func(b *gex.Batch) { gex.PutValNBI(b, a.At(r.next, 2), value(r.me+50)) }))
 	assert(must(gex.GetVal(r.c, a.At(r.next, 2))) == value(r.me+50), "GetVal of a %T differs", zero)
 	r.barrier()
-	assert(slices.Equal(a.Local(), []T{zero, value(r.prev + 1), value(r.prev + 50), zero}), "PutVal of a %T differs", zero)
+	assert(slices.Equal(contents(a.Buf()), []T{zero, value(r.prev + 1), value(r.prev + 50), zero}), "PutVal of a %T differs", zero)
 }
 
 // thirdPartyCopy has rank 0 copy between every pair of ranks and of memories.
@@ -122,7 +122,7 @@ func thirdPartyCopy(r *rank) {
 	const size = 777
 	forms := r.forms()
 	onBothMemories(r, size, func(src region[byte]) {
-		copy(src.local, pattern(size, r.me))
+		src.store(pattern(size, r.me))
 		onBothMemories(r, r.n*size, func(dst region[byte]) {
 			for pair := 0; r.me == 0 && pair < r.n*r.n; pair++ {
 				from, to := pair/r.n, pair%r.n
@@ -130,7 +130,7 @@ func thirdPartyCopy(r *rank) {
 			}
 			r.barrier()
 			for from := range r.n {
-				same(fmt.Sprint("copy from rank ", from), dst.local[from*size:][:size], pattern(size, from))
+				same(fmt.Sprint("copy from rank ", from), dst.load()[from*size:][:size], pattern(size, from))
 			}
 		})
 	})
@@ -140,7 +140,7 @@ func overlappingCopy(r *rank) {
 	const size = 3*am.MaxMedium + 5
 	onBothMemories(r, size, func(g region[byte]) {
 		want := pattern(size)
-		copy(g.local, want)
+		g.store(want)
 		r.barrier()
 		for i, move := range [][2]int{{1, 0}, {0, 9}, {am.MaxMedium + 1, 0}, {2, am.MaxMedium}, {5, 5}, {4097, 1}} {
 			to, from := move[0], move[1]
@@ -149,7 +149,10 @@ func overlappingCopy(r *rank) {
 			copy(want[to:], want[from:][:n])
 		}
 		r.barrier()
-		same("after overlapping copies", g.local, want)
+		same("after overlapping copies", g.load(), want)
+		if g.local == nil {
+			return
+		}
 
 		// A slice of this rank's own segment may overlap the other end too.
 		ok(gex.Put(r.c, g.at(r.me, 3), g.local[:size-3]))
@@ -176,7 +179,7 @@ func stridedTranspose(r *rank) {
 		gex.PutStridedNBI(b, g.at(r.next, 0), []int{-1}, gex.Dim{Count: 1}, gex.Dim{Count: 0, DstStride: 1, SrcStride: 1})
 		ok(b.Wait(r.ctx))
 		r.barrier()
-		same("put", g.local[:n], transposed)
+		same("put", g.load()[:n], transposed)
 
 		got := make([]int, n)
 		gex.GetStridedNBI(b, got, g.at(r.next, 0),
@@ -185,7 +188,7 @@ func stridedTranspose(r *rank) {
 		ok(b.Wait(r.ctx))
 		same("get", got, matrix)
 		r.barrier()
-		same("copy", g.local[n:], reversed)
+		same("copy", g.load()[n:], reversed)
 	})
 }
 
@@ -221,7 +224,11 @@ func movingStacks(r *rank) {
 			gex.GetNBI(b, nbi[:], p)
 			growStack(100)
 			ok(gex.WaitAll(r.ctx, e, b.Event()))
-			gex.FetchOpNBI(b, &old, p, gex.Sum, 1)
+			if r.onHost() {
+				gex.FetchOpNBI(b, &old, p, gex.Sum, 1)
+			} else {
+				old = must(gex.GetVal(r.c, p))
+			}
 			growStack(400)
 			ok(b.Wait(r.ctx))
 			assert(blocking == src && nb == src && nbi == src && old == src[0], "data went astray")

@@ -22,7 +22,7 @@ func signalFollowsData(r *rank) {
 	const ready, consumed = 0, 1
 	source := allocated[byte](r, most)
 	onBothMemories(r, most, func(inbox region[byte]) {
-		words := allocated[uint64](r, 2)
+		words := regionOf(r, alloc[uint64](r, 2))
 		dst := inbox.at(r.next, 0)
 		// The copies read another rank's memory, which this rank alone writes.
 		staged := func(data []byte) gex.Ptr[byte] {
@@ -54,7 +54,7 @@ func signalFollowsData(r *rank) {
 				round++
 				e := send(pattern(size, r.me, k), gex.Signal{At: words.at(r.next, ready), Op: gex.Set, Value: round})
 				must(gex.WaitUntil(r.ctx, r.c, words.at(r.me, ready), gex.EQ, round))
-				same(fmt.Sprint("data of form ", k), inbox.local[:size], pattern(size, r.prev, k))
+				same(fmt.Sprint("data of form ", k), inbox.load()[:size], pattern(size, r.prev, k))
 				ok(gex.Store(r.c, words.at(r.prev, consumed), round))
 				ok(r.wait(e))
 				must(gex.WaitUntil(r.ctx, r.c, words.at(r.me, consumed), gex.EQ, round))

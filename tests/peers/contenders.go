@@ -87,9 +87,15 @@ func alternate(ctx context.Context, t trial, all []contender, rounds int, progre
 
 func newOurs(ctx context.Context, dir string, net *network) (contender, error) {
 	const module = "github.com/gogex/gogex/"
-	build := command{argv: []string{"go", "build", "-o", dir, module + "cmd/gexrun", module + "cmd/gexbench", module + "tests/peers/tcp"}}
-	if _, _, err := build.run(ctx); err != nil {
-		return contender{}, fmt.Errorf("building gexrun and gexbench, which works only inside the checkout: %w", err)
+	// Rows on the host run a gexbench that loads no drivers, and so starts as a program without devices does.
+	const withDrivers = "gexbench-drivers"
+	for _, args := range [][]string{
+		{"-o", dir, "-tags", "gex_static", module + "cmd/gexrun", module + "cmd/gexbench", module + "tests/peers/tcp"},
+		{"-o", filepath.Join(dir, withDrivers), module + "cmd/gexbench"},
+	} {
+		if _, _, err := (command{argv: append([]string{"go", "build"}, args...)}).run(ctx); err != nil {
+			return contender{}, fmt.Errorf("building gexrun and gexbench, which works only inside the checkout: %w", err)
+		}
 	}
 	return contender{side: ourSide, name: string(ourSide), measure: func(ctx context.Context, t trial) (float64, error) {
 		argv := []string{filepath.Join(dir, "gexbench"), "-json", "-bench", t.bench,
@@ -97,6 +103,10 @@ func newOurs(ctx context.Context, dir string, net *network) (contender, error) {
 			"-n", strconv.Itoa(t.iterations), "-w", strconv.Itoa(t.warmups)}
 		if t.slices {
 			argv = append(argv, "-memory", "slice")
+		}
+		if t.kind != "" {
+			argv[0] = filepath.Join(dir, withDrivers)
+			argv = append(argv, "-from", t.kind, "-to", t.kind)
 		}
 		if t.idle > 0 {
 			argv = append(argv, "-idle", t.idle.String())

@@ -53,7 +53,7 @@ func newMPI(ctx context.Context, spec, program string, net *network) (contender,
 		return contender{}, err
 	}
 	name := strings.Join(append([]string{string(mpiSide), version}, flags...), " ")
-	runs := func(r row) bool { return r.net == nil || r.ranks <= 2 && !r.net.delayed }
+	runs := func(r row) bool { return r.net == nil || r.ranks <= 2 && !r.net.delayed && r.kind == "" }
 	return contender{side: mpiSide, name: name, runs: runs, measure: func(ctx context.Context, t trial) (float64, error) {
 		if t.net != nil {
 			return net.runMPI(ctx, t, append([]string{mpirun}, flags...), version, program)

@@ -27,7 +27,8 @@ var (
 		senders := t.ranks - 1
 		t.ranks, t.iterations, t.warmups = 2, t.iterations*senders, t.warmups*senders
 	}}
-	plainTCP = &baseline{name: "plain TCP"}
+	networkStage = &baseline{"a put between host memories", func(t *trial) { t.bench, t.kind = "put", "" }}
+	plainTCP     = &baseline{name: "plain TCP"}
 
 	clean = &conditions{}
 	lossy = &conditions{lossPercent: 1}
@@ -57,10 +58,18 @@ var netRows = []row{
 		baseline: plainTCP, target: target{0.5, baselineSide}},
 	{name: "net-share", title: "The smaller share of two flows through 100 Mbit/s", net: &conditions{megabits: 100},
 		bench: "put-fan-in", bytes: 64 << 10, ranks: 3, iterations: 100, warmups: 10, figures: inShare, target: target{Factor: 25}},
+	stagedRow("net-staged", "copy", "Copy of 64 MiB between OpenCL devices, by the source"),
+	stagedRow("net-staged-pull", "copy-pull", "Copy of 64 MiB between OpenCL devices, by the destination"),
+}
+
+// stagedRow holds a copy between devices against its slowest stage, which on these devices is the network.
+func stagedRow(name, bench, title string) row {
+	return row{name: name, title: title, net: clean, bench: bench, kind: "opencl", bytes: 64 << 20, iterations: 8, warmups: 2,
+		figures: inRate, baseline: networkStage, target: target{0.7, baselineSide}}
 }
 
 func newBaselines(ours contender, net *network) (all []contender) {
-	for _, b := range []*baseline{withoutLoss, oneSender, plainTCP} {
+	for _, b := range []*baseline{withoutLoss, oneSender, networkStage, plainTCP} {
 		measure := net.runTCP
 		if b.change != nil {
 			measure = func(ctx context.Context, t trial) (float64, error) {

@@ -11,8 +11,9 @@ type row struct {
 	name, title string
 	bench       string // its name in gexbench and in mpi/bench.c
 	bytes       int
-	slices      bool // ours runs on ordinary Go memory
-	ranks       int  // 2 if not set
+	slices      bool   // ours runs on ordinary Go memory
+	kind        string // if set, both ends of ours are on it, and no peer runs the row
+	ranks       int    // 2 if not set
 	// The warm-ups are about as many as GASNet's program runs, since that cannot be told.
 	iterations, warmups int
 	idle                time.Duration // if set, the figure is the percentage of a CPU used while waiting this long

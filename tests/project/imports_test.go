@@ -21,7 +21,7 @@ const root = "../.."
 // A name that ends in a slash stands for everything under it.
 var layers = [][]string{
 	{"cmd/", "examples/", "tests/"},
-	{"gex/clique", "gex/ccl", "gex/coll", "gex/rpc", "gex/gextest", "mk/mktest"},
+	{"gex/clique", "gex/ccl", "gex/coll", "gex/rpc", "gex/gextest", "mk/mktest", "mk/all"},
 	{"gex"},
 	{"internal/fabric"},
 	{"internal/collective"},
