@@ -198,3 +198,14 @@ func TestPeersCopyDirectly(t *testing.T) {
 		t.Error("the copy did not go through the queue")
 	}
 }
+
+func TestMemoryIsOnTheDeviceThatWasOpened(t *testing.T) {
+	library := double(t)
+	b, err := mk.Alloc[byte](open(t, "cnrt:1"), 1)
+	check(t, err)
+	runtime.LockOSThread() // for good, so that the thread ends with the test
+	library.Find("cnrtSetDevice").Call(1)
+	if code := library.Find("cnrtMemcpy").Call(uintptr(unsafe.Pointer(new(byte))), b.Addr(), 1, 2); int32(code) != 0 {
+		t.Errorf("a copy from it to the host, on device 1, gives %d", int32(code))
+	}
+}

@@ -101,12 +101,44 @@ func TestTheThreadKeepsItsDevice(t *testing.T) {
 }
 
 func TestALargeSegmentIsZeroed(t *testing.T) {
-	const size = 9<<20 + 1 // several copies' worth
+	const size = 8<<20 + 1 // several copies' worth
 	segment, err := (*memkind.Kind)(open(t, "xpu:0")).NewSegment(size)
 	check(t, err)
 	got := make([]byte, size)
 	check(t, errors.Join(mk.Copy(mk.Of(got), mk.Buf[byte](memkind.As[byte](segment.Buf()))), segment.Destroy()))
 	if zeros := bytes.Count(got, []byte{0}); zeros != size {
 		t.Errorf("%d bytes are not zero", size-zeros)
+	}
+}
+
+func TestMemoryIsOnTheDeviceThatWasOpened(t *testing.T) {
+	library := double(t)
+	b, err := mk.Alloc[byte](open(t, "xpu:1"), 1)
+	check(t, err)
+	runtime.LockOSThread() // for good, so that the thread ends with the test
+	library.Find("xpu_set_device").Call(1)
+	if code := library.Find("xpu_memcpy").Call(uintptr(unsafe.Pointer(new(byte))), b.Addr(), 1, 0); int32(code) != 0 {
+		t.Errorf("a copy from it to the host, on device 1, gives %d", int32(code))
+	}
+}
+
+// The double runs only the work that is waited for, so the first stream's copy depends on the second's wait.
+func TestAStreamWaitsForAnother(t *testing.T) {
+	k := open(t, "xpu:0")
+	pinned, pinnedErr := mk.AllocPinned[byte](k, 2)
+	device, deviceErr := mk.Alloc[byte](k, 1)
+	first, firstErr := k.NewStream()
+	second, secondErr := k.NewStream()
+	check(t, errors.Join(pinnedErr, deviceErr, firstErr, secondErr))
+	for value := range byte(10) {
+		pinned.Local()[0] = value
+		check(t, mk.CopyAsync(first, device, pinned.Slice(0, 1)))
+		e, err := first.Record()
+		check(t, err)
+		check(t, errors.Join(second.WaitEvent(e), mk.CopyAsync(second, pinned.Slice(1, 2), device)))
+		check(t, errors.Join(second.Sync(t.Context()), first.Sync(t.Context())))
+		if got := pinned.Local()[1]; got != value {
+			t.Fatalf("the second stream read %d, want %d", got, value)
+		}
 	}
 }

@@ -137,7 +137,8 @@ inline void release(const BlockPtr &b) {
   if (!b->header) return;
   b->header->freed = true;
   for (auto &importer : b->header->importers)
-    if (pid_t pid = importer; pid && kill(pid, 0) == 0) violation("%#lx is freed while process %d has it open", b->base, pid);
+    if (pid_t pid = importer; pid && kill(pid, 0) == 0)
+      violation("%#lx is freed while process %d has it open", b->base, pid);
 }
 
 // Returns the block of the given place that starts at an address, for release. Else it is null, and a violation.
@@ -214,7 +215,7 @@ inline IpcHandle make_handle(pid_t exporter, int fd, uint64_t serial) {
 inline IpcHandle export_handle(const Block &b) { return make_handle(getpid(), b.fd, b.header->serial); }
 
 // Maps the allocation behind a descriptor, which it does not keep, until release. The block's header has the device
-// that the memory is on. It returns null if fd is not a live allocation, and with a violation if that is this process's.
+// that the memory is on. It returns null if fd is not a live allocation, and with a violation if it is our own.
 inline BlockPtr import_fd(int device, int fd) {
   struct stat file;
   if (fstat(fd, &file) != 0 || file.st_size <= (off_t)header_bytes) return nullptr;
