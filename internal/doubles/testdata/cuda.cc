@@ -1,0 +1,358 @@
+// The double of libcuda. The macros in cuda.h give each function its versioned name, and it has no other.
+#include <cuda.h>
+
+using Result = CUresult;
+namespace code {
+constexpr Result ok = CUDA_SUCCESS, invalid_value = CUDA_ERROR_INVALID_VALUE, out_of_memory = CUDA_ERROR_OUT_OF_MEMORY,
+                 not_initialized = CUDA_ERROR_NOT_INITIALIZED, invalid_device = CUDA_ERROR_INVALID_DEVICE,
+                 invalid_context = CUDA_ERROR_INVALID_CONTEXT, invalid_handle = CUDA_ERROR_INVALID_HANDLE,
+                 not_found = CUDA_ERROR_NOT_FOUND, not_ready = CUDA_ERROR_NOT_READY,
+                 not_supported = CUDA_ERROR_NOT_SUPPORTED, illegal_address = CUDA_ERROR_ILLEGAL_ADDRESS,
+                 peer_already_enabled = CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+}
+
+#include "gpu.h"
+#include "ptx.h"
+
+// Every entry point must be one that the header declares, with its parameters.
+#pragma GCC diagnostic error "-Wmissing-declarations"
+
+using core::Place;
+using gpu::broken;
+using gpu::Context;
+using gpu::current;
+
+// Opens an entry point that needs no context.
+#define DEVICE_CALL(ordinal)                                                                \
+  core::Call call(__func__);                                                                \
+  if (!gpu::initialized) return broken(code::not_initialized, "cuInit has not been called"); \
+  if (!gpu::valid_device(ordinal)) return code::invalid_device
+
+namespace {
+
+// A CUdevice is opaque, so here it is not the device's number.
+constexpr CUdevice first_device = 40;
+
+auto &contexts = *new std::set<void *>;
+struct {
+  Context *context;
+  int references;
+} primary[core::devices];
+
+Context *find_context(CUcontext handle) { return contexts.count(handle) ? (Context *)handle : nullptr; }
+
+Context *create_context(CUdevice device) {
+  auto context = new Context(device - first_device);
+  contexts.insert(context);
+  core::count_live("context", 1);
+  return context;
+}
+
+void destroy_context(Context *context) {
+  for (auto &[base, b] : core::heap.blocks)
+    if (b->owner == context) core::violation("a context is destroyed before its memory");
+  context->alive = false;
+  contexts.erase(context);
+  core::count_live("context", -1);
+}
+
+struct Error {
+  Result code;
+  const char *name, *text;
+};
+#define ERROR(code, text) {code, #code, text}
+const Error errors[] = {
+    ERROR(CUDA_ERROR_INVALID_VALUE, "invalid argument"),
+    ERROR(CUDA_ERROR_OUT_OF_MEMORY, "out of memory"),
+    ERROR(CUDA_ERROR_INVALID_DEVICE, "no such device"),
+    ERROR(CUDA_ERROR_INVALID_CONTEXT, "no such context"),
+    ERROR(CUDA_ERROR_INVALID_HANDLE, "no such handle"),
+    ERROR(CUDA_ERROR_INVALID_PTX, "the PTX does not compile"),
+    ERROR(CUDA_ERROR_NOT_FOUND, "not found"),
+    ERROR(CUDA_ERROR_NOT_READY, "not ready"),
+    ERROR(CUDA_ERROR_NOT_SUPPORTED, "not supported"),
+    ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel faulted"),
+};
+
+Result explain(Result code, const char **out, const char *Error::*part) {
+  for (auto &error : errors)
+    if (error.code == code) return *out = error.*part, code::ok;
+  return *out = nullptr, code::invalid_value;
+}
+
+}  // namespace
+
+Result cuGetErrorName(Result code, const char **name) { return explain(code, name, &Error::name); }
+Result cuGetErrorString(Result code, const char **text) { return explain(code, text, &Error::text); }
+
+Result cuInit(unsigned flags) {
+  core::Call call(__func__);
+  return flags ? code::invalid_value : (gpu::initialized = true, code::ok);
+}
+
+Result cuDeviceGetCount(int *count) {
+  DEVICE_CALL(0);
+  return *count = core::devices, code::ok;
+}
+
+Result cuDeviceGet(CUdevice *device, int ordinal) {
+  DEVICE_CALL(ordinal);
+  return *device = first_device + ordinal, code::ok;
+}
+
+Result cuDeviceGetName(char *name, int capacity, CUdevice device) {
+  DEVICE_CALL(device - first_device);
+  return snprintf(name, capacity, "CUDA double"), code::ok;
+}
+
+Result cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+  DEVICE_CALL(device - first_device);
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return *value = !gpu::quirk("no-pools"), code::ok;
+    case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS: return *value = !gpu::quirk("no-waits"), code::ok;
+    default: return broken(code::invalid_value, "the double does not have this attribute");
+  }
+}
+
+Result cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
+  DEVICE_CALL(device - first_device);
+  return gpu::can_access_peer(can, device - first_device, peer - first_device);
+}
+
+Result cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+  DEVICE_CALL(device - first_device);
+  auto &p = primary[device - first_device];
+  if (p.references++ == 0) p.context = create_context(device);
+  return *context = (CUcontext)p.context, code::ok;
+}
+
+Result cuDevicePrimaryCtxRelease(CUdevice device) {
+  DEVICE_CALL(device - first_device);
+  auto &p = primary[device - first_device];
+  if (p.references == 0) return broken(code::invalid_context, "the primary context is not retained");
+  if (--p.references == 0) destroy_context(p.context);
+  return code::ok;
+}
+
+Result cuCtxCreate(CUcontext *context, unsigned, CUdevice device) {
+  DEVICE_CALL(device - first_device);
+  return *context = (CUcontext)(current = create_context(device)), code::ok;
+}
+
+Result cuCtxDestroy(CUcontext handle) {
+  DEVICE_CALL(0);
+  Context *context = find_context(handle);
+  if (!context) return broken(code::invalid_context, "the context is destroyed or made up");
+  if (current == context) current = nullptr;
+  return destroy_context(context), code::ok;
+}
+
+Result cuCtxGetCurrent(CUcontext *context) {
+  DEVICE_CALL(0);
+  return *context = (CUcontext)current, code::ok;
+}
+
+Result cuCtxSetCurrent(CUcontext handle) {
+  DEVICE_CALL(0);
+  if (handle && !find_context(handle)) return code::invalid_context;
+  return current = (Context *)handle, code::ok;
+}
+
+Result cuCtxGetDevice(CUdevice *device) {
+  GPU_CALL();
+  return *device = first_device + current->device, code::ok;
+}
+
+Result cuCtxSynchronize() {
+  GPU_CALL();
+  for (auto &m : core::pending())
+    if (m.stream->owner == current) core::wait(m);
+  return code::ok;
+}
+
+Result cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
+  GPU_CALL();
+  return gpu::enable_peer(find_context(peer), flags);
+}
+
+Result cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+  GPU_CALL();
+  return *least = gpu::least_priority, *greatest = gpu::greatest_priority, code::ok;
+}
+
+Result cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  GPU_CALL();
+  return gpu::allocate(address, bytes, Place::device);
+}
+
+Result cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned) {
+  GPU_CALL();
+  return gpu::allocate(address, bytes, Place::managed);
+}
+
+Result cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
+  GPU_CALL();
+  if (flags & ~(CU_MEMHOSTALLOC_PORTABLE | CU_MEMHOSTALLOC_DEVICEMAP)) return code::invalid_value;
+  return gpu::allocate(address, bytes, Place::pinned, flags & CU_MEMHOSTALLOC_DEVICEMAP ? gpu::signal_memory : 0u);
+}
+
+Result cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
+  GPU_CALL();
+  return gpu::allocate_async(address, bytes, stream);
+}
+
+Result cuMemFree(CUdeviceptr address) {
+  GPU_CALL();
+  return gpu::release(address, Place::device);
+}
+
+Result cuMemFreeHost(void *address) {
+  GPU_CALL();
+  return gpu::release((uintptr_t)address, Place::pinned);
+}
+
+Result cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
+  GPU_CALL();
+  return gpu::release_async(address, stream);
+}
+
+Result cuMemGetAddressRange(CUdeviceptr *base, size_t *bytes, CUdeviceptr address) {
+  GPU_CALL();
+  return gpu::address_range(base, bytes, address) ? code::ok : code::not_found;
+}
+
+Result cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+  GPU_CALL();
+  auto b = core::block_at(address);
+  if (!b) return code::invalid_value;
+  auto give = [&](unsigned number) { return *(unsigned *)value = number, code::ok; };
+  switch (attribute) {
+    case CU_POINTER_ATTRIBUTE_CONTEXT:
+      return *(void **)value = b->flags & gpu::from_pool ? nullptr : b->owner, code::ok;
+    case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
+      return give(b->place == Place::pinned ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE);
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED: return give(b->place == Place::managed);
+    case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS: return give(bool(b->flags & gpu::sync_memops));
+    case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL: return give(b->device);
+    default: return broken(code::invalid_value, "the double does not have this attribute");
+  }
+}
+
+Result cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, CUdeviceptr address) {
+  GPU_CALL();
+  return attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS ? gpu::set_sync_memops(value, address) : code::invalid_value;
+}
+
+Result cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t bytes, CUstream stream) {
+  GPU_CALL();
+  return gpu::copy(dst, src, bytes, stream);
+}
+
+Result cuMemsetD8Async(CUdeviceptr dst, unsigned char byte, size_t bytes, CUstream stream) {
+  GPU_CALL();
+  return gpu::fill(dst, byte, bytes, stream);
+}
+
+Result cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
+  GPU_CALL();
+  return gpu::export_memory(handle, address);
+}
+
+Result cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags) {
+  GPU_CALL();
+  if (flags != CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS) return broken(code::invalid_value, "the flags are wrong");
+  return gpu::import_memory(address, handle);
+}
+
+Result cuIpcCloseMemHandle(CUdeviceptr address) {
+  GPU_CALL();
+  return gpu::release(address, Place::device, true);
+}
+
+Result cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
+  GPU_CALL();
+  return gpu::create_stream(stream, flags != CU_STREAM_NON_BLOCKING, priority);
+}
+
+Result cuStreamDestroy(CUstream stream) {
+  GPU_CALL();
+  return gpu::destroy<core::Stream>(stream);
+}
+
+Result cuStreamSynchronize(CUstream stream) {
+  GPU_CALL();
+  return gpu::synchronize(stream);
+}
+
+Result cuStreamGetCtx(CUstream stream, CUcontext *context) {
+  GPU_CALL();
+  auto s = stream ? core::lookup<core::Stream>(stream) : current->default_stream;
+  return s ? (*context = (CUcontext)s->owner, code::ok) : code::invalid_handle;
+}
+
+Result cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  GPU_CALL();
+  return gpu::wait_event(stream, event, flags);
+}
+
+Result cuStreamWaitValue64(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned flags) {
+  GPU_CALL();
+  if (flags != CU_STREAM_WAIT_VALUE_GEQ) return broken(code::invalid_value, "the double does not have this wait");
+  return gpu::wait_at_least(stream, address, value);
+}
+
+Result cuEventCreate(CUevent *event, unsigned flags) {
+  GPU_CALL();
+  if (flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) return code::invalid_value;
+  return *event = core::add<CUevent>("event", gpu::adopt(std::make_shared<core::Event>())), code::ok;
+}
+
+Result cuEventRecord(CUevent event, CUstream stream) {
+  GPU_CALL();
+  return gpu::record(event, stream);
+}
+
+Result cuEventQuery(CUevent event) {
+  GPU_CALL();
+  return gpu::query(event, false);
+}
+
+Result cuEventSynchronize(CUevent event) {
+  GPU_CALL();
+  return gpu::query(event, true);
+}
+
+Result cuEventDestroy(CUevent event) {
+  GPU_CALL();
+  return gpu::destroy<core::Event>(event);
+}
+
+Result cuModuleLoadData(CUmodule *module, const void *image) {
+  GPU_CALL();
+  if (gpu::quirk("no-kernels") || !strstr((const char *)image, ".target sm_")) return CUDA_ERROR_INVALID_PTX;
+  return gpu::load_module(module, (const char *)image);
+}
+
+Result cuModuleUnload(CUmodule module) {
+  GPU_CALL();
+  return gpu::destroy<gpu::Module>(module);
+}
+
+Result cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
+  GPU_CALL();
+  return gpu::get_function(function, module, name, ".entry " + std::string(name) + "(");
+}
+
+Result cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
+                      unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream, void **parameters,
+                      void **extra) {
+  GPU_CALL();
+  gpu::Shape shape{blocks, blocks_y, blocks_z, threads, threads_y, threads_z, shared_bytes};
+  auto function = gpu::check_launch(handle, shape, parameters, extra);
+  if (!function) return code::invalid_value;
+  if (auto kernel = core::find_kernel(function->name.c_str()))
+    return gpu::launch_reduction(*kernel, shape, stream, parameters);
+  auto s = gpu::stream_for(stream);
+  if (!s) return code::invalid_handle;
+  return ptx::launch(s, ptx::parse(function->module->text, parameters), blocks, threads), code::ok;
+}

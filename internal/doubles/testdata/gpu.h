@@ -1,0 +1,291 @@
+// What the doubles of CUDA and HIP share. Each first defines Result and the namespace code, from its vendor's header.
+//
+// GOGEX_DOUBLE_QUIRKS is a list of ways in which the devices fall short: no-pools, no-waits, no-peers, no-kernels,
+// no-streams, and faults, with which every event fails.
+#pragma once
+
+#include <set>
+
+#include "core.h"
+
+// Opens an entry point that needs a current context.
+#define GPU_CALL()           \
+  core::Call call(__func__); \
+  if (Result refusal = gpu::check_context()) return refusal
+
+namespace gpu __attribute__((visibility("hidden"))) {
+
+inline bool quirk(const char *name) {
+  const char *quirks = getenv("GOGEX_DOUBLE_QUIRKS");
+  return quirks && strstr(quirks, name);
+}
+
+// A context is never deleted, so that a thread may keep a destroyed one current.
+struct Context {
+  int device;
+  bool alive = true;
+  std::set<void *> peers;
+  core::StreamPtr default_stream = std::make_shared<core::Stream>();
+
+  explicit Context(int device) : device(device) { default_stream->device = device, default_stream->owner = this; }
+};
+
+inline thread_local Context *current = nullptr;
+inline bool initialized = false;
+
+enum : unsigned { from_pool = 1, sync_memops = 2, signal_memory = 4 };  // Block::flags
+enum : unsigned { non_blocking = 1 };                                   // Stream::flags
+
+inline Result broken(Result result, const char *rule) { return core::violation("%s", rule), result; }
+
+inline Result check_context() {
+  if (!initialized) return broken(code::not_initialized, "the library is not initialized");
+  return current && current->alive ? code::ok : broken(code::invalid_context, "this thread has no context");
+}
+
+inline bool valid_device(int device) { return device >= 0 && device < core::devices; }
+
+template <class T>
+std::shared_ptr<T> adopt(std::shared_ptr<T> object) {
+  object->device = current->device, object->owner = current;
+  return object;
+}
+
+// Is core::find, for what must be of the current context.
+template <class T, class Handle>
+std::shared_ptr<T> own(Handle handle) {
+  auto object = core::find<T>(handle);
+  if (!object || object->owner == current) return object;
+  core::violation("the handle is not of this thread's context or device");
+  return nullptr;
+}
+
+template <class T, class Handle>
+Result destroy(Handle handle) {
+  return own<T>(handle) && core::remove<T>(handle) ? code::ok : code::invalid_handle;
+}
+
+// Returns the stream on which work is about to be enqueued. Streams that are not non-blocking wait for the default
+// stream, and it for them.
+inline core::StreamPtr stream_for(void *handle) {
+  if (!handle) {
+    for (auto &s : core::all<core::Stream>())
+      if (s->owner == current && !(s->flags & non_blocking)) core::enqueue_wait(current->default_stream, core::mark(s));
+    return current->default_stream;
+  }
+  auto s = own<core::Stream>(handle);
+  if (s && !(s->flags & non_blocking)) core::enqueue_wait(s, core::mark(current->default_stream));
+  return s;
+}
+
+constexpr int least_priority = 0, greatest_priority = -1;
+
+template <class Handle>
+Result create_stream(Handle *handle, bool blocking, int priority) {
+  if (priority < greatest_priority || priority > least_priority) return broken(code::invalid_value, "no such priority");
+  if (quirk("no-streams") && core::all<core::Stream>().size() >= 2) return code::out_of_memory;
+  auto s = adopt(std::make_shared<core::Stream>());
+  s->flags = blocking ? 0 : non_blocking;
+  *handle = core::add<Handle>("stream", s);
+  return code::ok;
+}
+
+inline Result synchronize(void *stream) {
+  auto s = stream_for(stream);
+  return s ? (core::wait(core::mark(s)), code::ok) : code::invalid_handle;
+}
+
+template <class Address>
+Result give(Address *address, core::BlockPtr b, unsigned flags = 0) {
+  if (!b) return code::out_of_memory;
+  adopt(b)->flags = flags;
+  *address = (Address)b->base;
+  return code::ok;
+}
+
+template <class Address>
+Result allocate(Address *address, size_t bytes, core::Place place, unsigned flags = 0) {
+  if (bytes == 0) return broken(code::invalid_value, "an allocation is empty");
+  return give(address, core::allocate(current->device, bytes, place), flags);
+}
+
+template <class Address>
+Result allocate_async(Address *address, size_t bytes, void *stream) {
+  if (quirk("no-pools")) return broken(code::not_supported, "the device has no pools");
+  auto s = stream_for(stream);
+  return s ? give(address, core::allocate_async(s, bytes), from_pool) : code::invalid_handle;
+}
+
+// Waits for the device first, as both vendors do, unless the memory is from a pool.
+inline Result release(uintptr_t address, core::Place place, bool imported = false) {
+  auto b = core::block_at(address);
+  if (b && place == core::Place::device && (b->place == core::Place::managed || b->flags & signal_memory))
+    place = b->place;
+  if (!(b = core::block_to_free(address, place, imported))) return code::invalid_value;
+  if (b->owner != current) return broken(code::invalid_context, "the memory is not of this thread's context or device");
+  if (!(b->flags & from_pool)) core::wait_device(b->device);
+  return core::release(b), code::ok;
+}
+
+inline Result release_async(uintptr_t address, void *stream) {
+  auto s = stream_for(stream);
+  auto b = core::block_to_free(address);
+  if (!s || !b) return code::invalid_value;
+  if (!(b->flags & from_pool)) return broken(code::invalid_value, "the memory is not from a pool");
+  return core::release_async(s, b), code::ok;
+}
+
+template <class Address>
+bool address_range(Address *base, size_t *bytes, Address address) {
+  auto b = core::block_at(address);
+  if (b) *base = (Address)b->base, *bytes = b->bytes;
+  return bool(b);
+}
+
+inline Result set_sync_memops(const void *value, uintptr_t address) {
+  auto b = core::block_at(address);
+  if (!b || *(const unsigned *)value != 1) return broken(code::invalid_value, "SYNC_MEMOPS is set wrongly");
+  if (b->flags & from_pool) return code::not_supported;
+  return b->flags |= sync_memops, code::ok;
+}
+
+// Pageable memory is read at the call, whatever the stream has yet to do, and written late.
+inline Result copy(uintptr_t dst, uintptr_t src, size_t bytes, void *stream) {
+  auto s = stream_for(stream);
+  auto to = core::locate(dst, bytes), from = core::locate(src, bytes);
+  if (!s || !to || !from) return code::invalid_value;
+  from.pageable() ? core::copy_staged(s, to, from) : core::copy_async(s, to, from);
+  return code::ok;
+}
+
+inline Result fill(uintptr_t dst, int byte, size_t bytes, void *stream) {
+  auto s = stream_for(stream);
+  auto to = core::device_range(dst, bytes);
+  return s && to ? (core::fill_async(s, to, byte), code::ok) : code::invalid_value;
+}
+
+inline Result wait_at_least(void *stream, uintptr_t address, uint64_t value) {
+  if (quirk("no-waits")) return broken(code::not_supported, "the device cannot wait for a value");
+  auto s = stream_for(stream);
+  auto word = core::locate(address, sizeof value);
+  if (!s || !word) return code::invalid_value;
+  if (word.pageable() || !(word.block->flags & signal_memory) || address % sizeof value)
+    return broken(code::invalid_value, "the device cannot wait on this memory");
+  core::gate(s, [=] {
+    return !word.check_usable() || __atomic_load_n((uint64_t *)word.data, __ATOMIC_ACQUIRE) >= value;
+  });
+  return code::ok;
+}
+
+inline Result record(void *event, void *stream) {
+  auto e = own<core::Event>(event);
+  auto s = stream_for(stream);
+  return e && s ? (e->mark = core::mark(s), code::ok) : code::invalid_handle;
+}
+
+inline Result query(void *event, bool wait) {
+  auto e = own<core::Event>(event);
+  if (!e) return code::invalid_handle;
+  if (wait) core::wait(e->mark);
+  return !core::poll(e->mark) ? code::not_ready : quirk("faults") ? code::illegal_address : code::ok;
+}
+
+inline Result wait_event(void *stream, void *event, unsigned flags) {
+  auto e = core::find<core::Event>(event);
+  auto s = stream_for(stream);
+  if (flags) return broken(code::invalid_value, "the flags are not 0");
+  return e && s ? (core::enqueue_wait(s, e->mark), code::ok) : code::invalid_handle;
+}
+
+inline Result can_access_peer(int *can, int device, int peer) {
+  if (!valid_device(device) || !valid_device(peer)) return code::invalid_device;
+  return *can = device != peer && !quirk("no-peers"), code::ok;
+}
+
+inline Result enable_peer(Context *peer, unsigned flags) {
+  if (!peer || flags || peer->device == current->device || quirk("no-peers"))
+    return broken(code::invalid_device, "this peer access is not possible");
+  return current->peers.insert(peer).second ? code::ok : code::peer_already_enabled;
+}
+
+// Peer access does not cover pools, nor what the peer has imported.
+inline bool reaches(const core::Block &b) {
+  return b.owner == current || (b.flags & from_pool ? b.device == current->device
+                                                    : !b.import && current->peers.count(b.owner));
+}
+
+// Any address gives the handle of its whole allocation.
+template <class Handle>
+Result export_memory(Handle *handle, uintptr_t address) {
+  static_assert(sizeof(Handle) == sizeof(core::IpcHandle));
+  auto b = core::block_at(address);
+  if (!b || b->fd < 0 || b->flags & from_pool) return code::invalid_value;
+  core::IpcHandle made = core::export_handle(*b);
+  return memcpy(handle, &made, sizeof made), code::ok;
+}
+
+template <class Address, class Handle>
+Result import_memory(Address *address, const Handle &handle) {
+  core::IpcHandle given;
+  memcpy(&given, &handle, sizeof given);
+  if (given.exporter == getpid()) return code::invalid_context;
+  for (auto &[base, b] : core::heap.blocks)
+    if (b->import && b->device == current->device && b->header->exporter == given.exporter &&
+        b->header->serial == given.serial)
+      return broken(code::invalid_value, "the handle is open on this device already");
+  auto b = core::import_handle(current->device, given);
+  return b ? give(address, b) : code::invalid_value;
+}
+
+struct Module;
+
+struct Function {
+  Module *module;
+  std::string name;
+};
+
+struct Module : core::Object {
+  std::string text;
+  std::deque<Function> functions;
+};
+
+template <class Handle>
+Result load_module(Handle *handle, const char *text) {
+  auto m = adopt(std::make_shared<Module>());
+  m->text = text;
+  return *handle = core::add<Handle>("module", m), code::ok;
+}
+
+// The module has the function if its text has the declaration.
+template <class Handle>
+Result get_function(Handle *handle, void *module, const char *name, const std::string &declaration) {
+  auto m = own<Module>(module);
+  if (!m) return code::invalid_handle;
+  if (m->text.find(declaration) == std::string::npos) return code::not_found;
+  m->functions.push_back({m.get(), name});
+  return *handle = (Handle)&m->functions.back(), code::ok;
+}
+
+struct Shape {
+  unsigned blocks, blocks_y, blocks_z, threads, threads_y, threads_z, shared_bytes;
+};
+
+// Returns the function, if the launch is one that the double can make.
+inline const Function *check_launch(void *handle, Shape shape, void **parameters, void **extra) {
+  if (!shape.blocks || !shape.threads || shape.threads > 1024 || shape.blocks_y != 1 || shape.blocks_z != 1 ||
+      shape.threads_y != 1 || shape.threads_z != 1 || shape.shared_bytes || !parameters || extra)
+    return core::violation("the launch is not of one dimension, with its parameters in an array"), nullptr;
+  for (auto &m : core::all<Module>())
+    for (auto &function : m->functions)
+      if (&function == handle && m->owner == current) return &function;
+  return core::violation("the function is not loaded in this thread's context or device"), nullptr;
+}
+
+inline Result launch_reduction(const core::Kernel &kernel, Shape shape, void *stream, void **parameters) {
+  auto s = stream_for(stream);
+  return s && core::launch(s, kernel, core::kernel_args(parameters), uint64_t(shape.blocks) * shape.threads, reaches)
+             ? code::ok
+             : code::invalid_value;
+}
+
+}  // namespace gpu
