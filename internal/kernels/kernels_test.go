@@ -61,7 +61,7 @@ func TestPtxasAcceptsThePTX(t *testing.T) {
 
 // No GPU runs the PTX here, so this looks for the instructions that would change its bits.
 func TestPTXRoundsEachOperationExactly(t *testing.T) {
-	for _, inexact := range []string{".ftz", ".approx", "div.full", "fma.", "add.f", "mul.f", "mad.f", "min.f", "max.f"} {
+	for inexact := range strings.FieldsSeq(".ftz .approx div.full fma. add.f mul.f mad.f min.f max.f") {
 		if strings.Contains(PTX, inexact) {
 			t.Errorf("the PTX has %q", inexact)
 		}

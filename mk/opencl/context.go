@@ -68,7 +68,8 @@ func (key contextKey) open() (handle uintptr, err error) {
 	}
 	properties, id := [...]uintptr{clContextPlatform, key.platform, 0}, key.id
 	dl.KeepSignalHandlers(func() {
-		handle, err = cl.createContext.create(uintptr(unsafe.Pointer(&properties)), 1, uintptr(unsafe.Pointer(&id)), 0, 0)
+		handle, err = cl.createContext.create(uintptr(unsafe.Pointer(&properties)),
+			1, uintptr(unsafe.Pointer(&id)), 0, 0)
 	})
 	return handle, err
 }

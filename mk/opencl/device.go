@@ -57,7 +57,8 @@ func listDevices() ([]device, error) {
 		}
 	}
 	if len(found) == 0 {
-		return nil, fmt.Errorf("no OpenCL platform has a device: %w", cmp.Or(reason, errors.New("their lists are empty")))
+		reason = cmp.Or(reason, errors.New("their lists are empty"))
+		return nil, fmt.Errorf("no OpenCL platform has a device: %w", reason)
 	}
 	return found, nil
 }

@@ -55,7 +55,8 @@ func allocPinned(d mk.Device, bytes int) (mk.Memory, error) {
 	if err != nil {
 		return mk.Memory{}, err
 	}
-	address, err := cl.mapBuffer.create(uintptr(k.within), buffer, clTrue, clMapRead|clMapWrite, 0, uintptr(bytes), 0, 0, 0)
+	address, err := cl.mapBuffer.create(uintptr(k.within), buffer, clTrue, clMapRead|clMapWrite,
+		0, uintptr(bytes), 0, 0, 0)
 	if err != nil {
 		return mk.Memory{}, errors.Join(err, cl.releaseBuffer.call(buffer))
 	}

@@ -81,8 +81,8 @@ func indexOf(id uintptr) (int, error) {
 	return index, err
 }
 
-// WrapStream makes a stream of the program's own cl_command_queue, which must be in-order, and of the kind's context and
-// device. The stream retains the queue until it closes.
+// WrapStream makes a stream of the program's own cl_command_queue, which must be in-order, and of the kind's context
+// and device. The stream retains the queue until it closes.
 func WrapStream(k *mk.Kind, commandQueue uintptr) (*mk.Stream, error) {
 	if _, err := mk.DeviceOf(k, className); err != nil {
 		return nil, err

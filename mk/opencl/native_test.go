@@ -42,7 +42,8 @@ func TestWrappedObjectsWorkAndStayTheProgramsOwn(t *testing.T) {
 	s, b := must(WrapStream(k, q)), must(WrapBuffer[int32](k, buffer, 4))
 	gotBuffer, offset, err := Buffer(b.Slice(3, 4))
 	check(t, err)
-	if must(Context(k)) != context || must(Device(k)) != id || must(Stream(s)) != q || gotBuffer != buffer || offset != 12 {
+	if must(Context(k)) != context || must(Device(k)) != id || must(Stream(s)) != q ||
+		gotBuffer != buffer || offset != 12 {
 		t.Error("the handles that come out are not those that went in")
 	}
 	check(t, mk.Copy(b, upload[int32](open(t, spec), 1, 2, 3, 4))) // from another context
@@ -145,7 +146,8 @@ func TestConstantsMatchTheHeader(t *testing.T) {
 		macros[strings.ReplaceAll(name, "_", "")] = name
 	}
 	source := "#define CL_TARGET_OPENCL_VERSION 300\n#include <CL/cl_ext.h>\n"
-	constants := regexp.MustCompile(`(?m)^\t(cl\w+) += (.+)$`).FindAllStringSubmatch(string(must(os.ReadFile("api.go"))), -1)
+	api := string(must(os.ReadFile("api.go")))
+	constants := regexp.MustCompile(`(?m)^\t(cl\w+) += (.+)$`).FindAllStringSubmatch(api, -1)
 	if len(constants) < 30 {
 		t.Fatalf("found only %d constants", len(constants))
 	}

@@ -1,6 +1,6 @@
-// Package opencl is the memory kind of OpenCL devices, of version 1.2 or later. Import it, then open "opencl:0". Devices
-// are numbered across all platforms, in the order in which libOpenCL.so.1 lists them. That library is loaded by the
-// first [mk.Open] or [mk.Count] of the class.
+// Package opencl is the memory kind of OpenCL devices, of version 1.2 or later. Import it, then open "opencl:0".
+// Devices are numbered across all platforms, in the order in which libOpenCL.so.1 lists them. That library is loaded by
+// the first [mk.Open] or [mk.Count] of the class.
 //
 // Device memory is a cl_mem and an offset, so [mk.Buf.Addr] is 0: see [Buffer]. A stream is an in-order command queue.
 // Kinds that are open on one device share a context, and reach each other's memory directly. Transfers between devices

@@ -15,8 +15,8 @@ func (q queue) release() error { return cl.releaseQueue.call(uintptr(q)) }
 // flush hands the commands to the device, which need not otherwise start them.
 func (q queue) flush() error { return cl.flush.call(uintptr(q)) }
 
-// start passes on the result of an enqueue, and flushes the command. A command that is on the queue must not be reported
-// as refused, or its memory would be given back, so a failure to flush is left to the next event, which flushes again.
+// start passes on the result of an enqueue, and flushes the command. A command that is on the queue must not be
+// reported as refused, or its memory would be given back. So a failure to flush is left to the next event's flush.
 func (q queue) start(enqueued error) error {
 	if enqueued == nil {
 		_ = q.flush()

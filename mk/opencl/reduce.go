@@ -68,7 +68,8 @@ func compile(context, id uintptr, source, options string) (uintptr, error) {
 	if err != nil {
 		return 0, err
 	}
-	err = cl.buildProgram.call(handle, 1, uintptr(unsafe.Pointer(&id)), uintptr(unsafe.Pointer(dl.CString(options))), 0, 0)
+	err = cl.buildProgram.call(handle, 1, uintptr(unsafe.Pointer(&id)),
+		uintptr(unsafe.Pointer(dl.CString(options))), 0, 0)
 	if err != nil {
 		log, _ := infoText(&cl.getBuildInfo, handle, id, clProgramBuildLog)
 		return 0, errors.Join(fmt.Errorf("%w\n%s", err, log), cl.releaseProgram.call(handle))
