@@ -82,7 +82,8 @@ func sumAcross(b *bench) {
 	pooled := must(mk.AllocAsync[byte](peerStream, 2))
 	b.check(mk.CopyAsync(peerStream, pooled, mk.Of([]byte{10, 20})), peerStream.Sync(b.Context()))
 	sum := b.upload(k, 1, 2)
-	for _, source := range []mk.Buf[byte]{b.upload(peer, 100, 200), pooled, must(b.wrapPointer(peer, pooled.Addr(), 2))} {
+	wrapped := must(b.wrapPointer(peer, pooled.Addr(), 2))
+	for _, source := range []mk.Buf[byte]{b.upload(peer, 100, 200), pooled, wrapped} {
 		b.check(mk.ReduceAsync(s, sum, mk.Sum, sum, source))
 	}
 	b.check(s.Sync(b.Context()), mk.FreeAsync(peerStream, pooled))

@@ -52,7 +52,8 @@ func (m *module) load(d *Device) error {
 	for _, t := range kernels.Types {
 		var function uintptr
 		name := dl.CString(kernels.Name(t))
-		err := d.api.Call(d.api.ModuleFunction, uintptr(unsafe.Pointer(&function)), handle, uintptr(unsafe.Pointer(name)))
+		err := d.api.Call(d.api.ModuleFunction, uintptr(unsafe.Pointer(&function)), handle,
+			uintptr(unsafe.Pointer(name)))
 		if err != nil {
 			return err
 		}

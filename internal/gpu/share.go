@@ -44,7 +44,8 @@ func export(on mk.Device, s mk.Span) (mk.Handle, error) {
 	if err != nil {
 		return mk.Handle{}, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
 	}
-	data, err := binary.Append(nil, binary.LittleEndian, exported{handle.Words, uint64(address - base), uint64(s.Bytes)})
+	e := exported{Allocation: handle.Words, Offset: uint64(address - base), Bytes: uint64(s.Bytes)}
+	data, err := binary.Append(nil, binary.LittleEndian, e)
 	return mk.Handle{Data: data}, err
 }
 

@@ -77,8 +77,8 @@ func copyAsync(on mk.Device, state any, dst, src mk.Span) error {
 	if pageable(dst) || pageable(src) {
 		return errPageable
 	}
-	d := device(on)
-	return d.Do(func() error { return d.vendor.Copy(addressOf(dst), addressOf(src), dst.Bytes, streamOf(state).handle) })
+	d, s := device(on), streamOf(state)
+	return d.Do(func() error { return d.vendor.Copy(addressOf(dst), addressOf(src), dst.Bytes, s.handle) })
 }
 
 func allocAsync(on mk.Device, state any, bytes int) (m mk.Memory, err error) {

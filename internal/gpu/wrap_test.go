@@ -24,7 +24,7 @@ func TestWrappedPointersAndStreams(t *testing.T) {
 		for _, handle := range []uintptr{own, 0} {
 			s := must(b.wrapStream(k, handle))
 			if got := must(b.stream(s)); got != handle || tail.Addr() != pointer+6 {
-				b.Errorf("the stream %#x became %#x, and the pointer %#x became %#x", handle, got, pointer+6, tail.Addr())
+				b.Errorf("stream %#x became %#x, and pointer %#x became %#x", handle, got, pointer+6, tail.Addr())
 			}
 			// The host's work on pageable memory comes between the program's two calls.
 			b.call(k, b.fill, pointer, 1, 8, handle)

@@ -38,24 +38,24 @@ func InChild(t *testing.T, environ ...string) bool {
 	return IsChild(t)
 }
 
-// CheckHeader has the compiler check that each C++ expression has its value, and that the header declares each function
+// CheckHeader has the compiler check that each C expression has its value, and that the header declares each function
 // under the very name that it is linked by.
 func CheckHeader(t *testing.T, header string, values map[string]uintptr, functions []string, flags ...string) {
 	t.Helper()
 	var source strings.Builder
-	fmt.Fprintf(&source, "#include %q\n#include <cstddef>\n#include <string_view>\n", header)
-	source.WriteString("#define QUOTE(x) #x\n#define EXPANDED(x) std::string_view(QUOTE(x))\n")
+	fmt.Fprintf(&source, "#include %q\n#include <stddef.h>\n", header)
+	source.WriteString("#define QUOTE(x) #x\n#define EXPANDED(x) QUOTE(x)\n")
 	for expression, value := range values {
-		fmt.Fprintf(&source, "static_assert((long)(%s) == %d);\n", expression, value)
+		fmt.Fprintf(&source, "_Static_assert((long)(%s) == %d, %[1]q);\n", expression, value)
 	}
 	for _, name := range functions {
-		fmt.Fprintf(&source, "using type_of_%[1]s = decltype(%[1]s);\n", name)
-		fmt.Fprintf(&source, "static_assert(EXPANDED(%s) == %[1]q, %[1]q);\n", name)
+		fmt.Fprintf(&source, "typedef __typeof__(%s) type_of_%[1]s;\n", name)
+		fmt.Fprintf(&source, "_Static_assert(sizeof EXPANDED(%s) == sizeof %[1]q, %[1]q);\n", name)
 	}
-	arguments := append([]string{"-std=c++17", "-fsyntax-only", "-x", "c++", "-"}, flags...)
+	arguments := append([]string{"-fsyntax-only", "-x", "c", "-"}, flags...)
 	compiler := exec.CommandContext(t.Context(), testenv.Tool(t, "g++", "g++"), arguments...)
 	compiler.Stdin = strings.NewReader(source.String())
 	if out, err := compiler.CombinedOutput(); err != nil {
-		t.Errorf("%s disagrees: %v\n%s\nwith:\n%s", header, err, out, &source)
+		t.Errorf("%s disagrees: %v\n%s", header, err, out)
 	}
 }

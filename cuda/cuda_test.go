@@ -1,0 +1,157 @@
+package cuda
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/doubles"
+	"github.com/gogex/gogex/internal/gpu"
+	"github.com/gogex/gogex/internal/gpu/gputest"
+	"github.com/gogex/gogex/internal/testenv"
+	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/mk/mktest"
+)
+
+// What is the same for HIP is tested in package gpu.
+
+func use(t *testing.T) (double bool) {
+	t.Helper()
+	double = doubles.Use(t, "cuda")
+	t.Cleanup(func() { check(t, doubles.Audit("cuda")) })
+	return double
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestConformance(t *testing.T) {
+	use(t)
+	mktest.Run(t, "cuda:0")
+}
+
+func TestAgreesWithTheHeader(t *testing.T) {
+	d := new(driver)
+	gputest.CheckHeader(t, doubles.CUDAHeader(t), map[string]uintptr{
+		"CUDA_ERROR_STUB_LIBRARY":                           errorStubLibrary,
+		"CUDA_ERROR_NOT_READY":                              gpu.ErrorNotReady,
+		"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED":            gpu.ErrorPeerAlreadyEnabled,
+		"CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED":        deviceHasPools,
+		"CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS": deviceHasWaitValue64,
+		"CU_POINTER_ATTRIBUTE_CONTEXT":                      pointerContext,
+		"CU_POINTER_ATTRIBUTE_MEMORY_TYPE":                  pointerMemoryType,
+		"CU_POINTER_ATTRIBUTE_IS_MANAGED":                   pointerIsManaged,
+		"CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL":               pointerDeviceOrdinal,
+		"CU_POINTER_ATTRIBUTE_SYNC_MEMOPS":                  gpu.PointerSyncMemops,
+		"CU_MEMORYTYPE_DEVICE":                              memoryTypeDevice,
+		"CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS":                ipcLazyPeerAccess,
+		"CU_STREAM_NON_BLOCKING":                            gpu.StreamNonBlocking,
+		"CU_STREAM_WAIT_VALUE_GEQ":                          gpu.WaitAtLeast,
+		"CU_EVENT_BLOCKING_SYNC":                            gpu.EventBlockingSync,
+		"CU_EVENT_DISABLE_TIMING":                           gpu.EventDisableTiming,
+		"CU_MEMHOSTALLOC_PORTABLE":                          gpu.HostPortable,
+		"CU_MEMHOSTALLOC_DEVICEMAP":                         gpu.HostMapped,
+		"CU_STREAM_PER_THREAD":                              gpu.StreamPerThread,
+		"sizeof(CUipcMemHandle)":                            unsafe.Sizeof(gpu.IPCHandle{}),
+		"sizeof(CUdeviceptr)":                               unsafe.Sizeof(uintptr(0)),
+		"sizeof(CUdevice)":                                  unsafe.Sizeof(int32(0)),
+	}, slices.AppendSeq(slices.Collect(maps.Keys(d.required())), maps.Keys(d.optional())))
+}
+
+func TestTheRealStub(t *testing.T) {
+	stub := testenv.Vendor(t, "targets/x86_64-linux/lib/stubs/libcuda.so")
+	if !gputest.InChild(t) {
+		return
+	}
+	d, err := bind(stub) // which the class then finds by its soname
+	check(t, err)
+	for name, f := range d.optional() {
+		if !f.Found() {
+			t.Errorf("it lacks %s", name)
+		}
+	}
+	_, countErr := mk.Count("cuda")
+	_, openErr := mk.Open("cuda:0")
+	_, wrapErr := WrapContext(1)
+	for _, err := range []error{countErr, openErr, wrapErr} {
+		got, ok := errors.AsType[*mk.DriverError](err)
+		if !ok || got.Call != "cuInit" || got.Code != errorStubLibrary || !strings.Contains(got.Text, "STUB_LIBRARY") {
+			t.Errorf("got %v, want cuInit's refusal", err)
+		}
+	}
+}
+
+func TestUnusableLibraries(t *testing.T) {
+	use(t)
+	for name, want := range map[string]string{
+		"libcuda.so.none": "no NVIDIA driver: cannot load libcuda.so.none",
+		"libm.so.6":       "libm.so.6 lacks cuCtxEnablePeerAccess, ",
+	} {
+		if _, err := load(name); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestWrapContext(t *testing.T) {
+	double := use(t)
+	count, err := mk.Count("cuda")
+	check(t, err)
+	d, err := load("libcuda.so.1")
+	check(t, err)
+	library, err := dl.Open("libcuda.so.1")
+	check(t, err)
+	var device int32
+	var context, current uintptr
+	check(t, d.Call(d.DeviceGet, uintptr(unsafe.Pointer(&device)), uintptr(count-1)))
+	check(t, d.WithContext(0, func() error {
+		return d.Call(library.Find("cuCtxCreate_v2"), uintptr(unsafe.Pointer(&context)), 0, uintptr(device))
+	}))
+
+	k, err := WrapContext(context)
+	check(t, err)
+	check(t, Do(k, func() error { return d.Call(d.GetContext, uintptr(unsafe.Pointer(&current))) }))
+	own, contextErr := Context(k)
+	index, deviceErr := Device(k)
+	check(t, errors.Join(contextErr, deviceErr))
+	if own != context || current != context || index != count-1 {
+		t.Errorf("context %#x, current %#x, device %d; want %#x on %d", own, current, index, context, count-1)
+	}
+
+	primary, err := mk.Open(fmt.Sprint("cuda:", index))
+	check(t, err)
+	here, hereErr := mk.Alloc[int](k, 3)
+	there, thereErr := mk.Alloc[int](primary, 3)
+	check(t, errors.Join(hereErr, thereErr))
+	got := make([]int, 3)
+	check(t, errors.Join(mk.Copy(here, mk.Of([]int{1, 2, 3})), mk.Copy(there, here), mk.Copy(mk.Of(got), there)))
+	if !slices.Equal(got, []int{1, 2, 3}) {
+		t.Errorf("a copy between contexts gave %v", got)
+	}
+	if _, err := WrapPointer[int](primary, here.Addr(), 3); !strings.Contains(fmt.Sprint(err), "another context") {
+		t.Errorf("wrapping another context's pointer gave %v", err)
+	}
+	check(t, errors.Join(primary.Close(), k.Close()))
+	if _, err := Context(k); err == nil {
+		t.Error("a closed kind gave its context")
+	}
+	check(t, d.Call(library.Find("cuCtxDestroy_v2"), context)) // Close has left it alone
+
+	if _, err := WrapContext(0); !strings.Contains(fmt.Sprint(err), "null") {
+		t.Errorf("wrapping no context gave %v", err)
+	}
+	if double { // a real driver may follow the pointer
+		if _, err := WrapContext(context); !strings.Contains(fmt.Sprint(err), "CUDA_ERROR_INVALID_CONTEXT") {
+			t.Errorf("wrapping a destroyed context gave %v", err)
+		}
+	}
+}

@@ -1,0 +1,73 @@
+//go:build !gex_static
+
+package cuda_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"testing"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/gogex/gogex/cuda"
+	"github.com/gogex/gogex/internal/doubles"
+	"github.com/gogex/gogex/mk"
+)
+
+func check(err error) {
+	if err != nil {
+		log.Fatal(err)
+	}
+}
+
+// A program's own calls, made through purego, share memory and a stream with a kind.
+func Example() {
+	k, err := mk.Open("cuda:0")
+	check(err)
+	stream, err := k.NewStream()
+	check(err)
+	native, err := cuda.Stream(stream)
+	check(err)
+
+	library, err := purego.Dlopen("libcuda.so.1", purego.RTLD_NOW)
+	check(err)
+	var (
+		alloc func(pointer *uintptr, bytes int) int32
+		fill  func(pointer uintptr, value byte, bytes int, stream uintptr) int32
+		free  func(pointer uintptr) int32
+	)
+	purego.RegisterLibFunc(&alloc, library, "cuMemAlloc_v2")
+	purego.RegisterLibFunc(&fill, library, "cuMemsetD8Async")
+	purego.RegisterLibFunc(&free, library, "cuMemFree_v2")
+	do := func(call func() int32) {
+		check(cuda.Do(k, func() error {
+			if code := call(); code != 0 {
+				return fmt.Errorf("error %d", code)
+			}
+			return nil
+		}))
+	}
+
+	var pointer uintptr
+	do(func() int32 { return alloc(&pointer, 4) })
+	do(func() int32 { return fill(pointer, 7, 4, native) })
+	buf, err := cuda.WrapPointer[byte](k, pointer, 4)
+	check(err)
+	host := make([]byte, 4)
+	check(mk.CopyAsync(stream, mk.Of(host), buf))
+	check(stream.Sync(context.Background()))
+	if host[3] != 7 {
+		log.Fatal("the copy overtook the fill")
+	}
+	do(func() int32 { return free(pointer) })
+	check(k.Close())
+}
+
+func TestExample(t *testing.T) {
+	doubles.Use(t, "cuda")
+	Example()
+	if err := doubles.Audit("cuda"); err != nil {
+		t.Error(err)
+	}
+}

@@ -1,0 +1,164 @@
+package hip
+
+import (
+	"bytes"
+	"debug/elf"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/doubles"
+	"github.com/gogex/gogex/internal/gpu"
+	"github.com/gogex/gogex/internal/gpu/gputest"
+	"github.com/gogex/gogex/internal/kernels"
+	"github.com/gogex/gogex/internal/testenv"
+	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/mk/mktest"
+)
+
+// What is the same for CUDA is tested in package gpu.
+
+func use(t *testing.T) {
+	t.Helper()
+	doubles.Use(t, "hip")
+	t.Cleanup(func() { check(t, doubles.Audit("hip")) })
+}
+
+func check(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestConformance(t *testing.T) {
+	use(t)
+	mktest.Run(t, "hip:0")
+}
+
+func TestAgreesWithTheHeader(t *testing.T) {
+	d := new(driver)
+	functions := slices.AppendSeq(slices.Collect(maps.Keys(d.required())), maps.Keys(d.optional()))
+	const newerThanHeader = "hipPointerSetAttribute"
+	functions = slices.DeleteFunc(functions, func(name string) bool { return name == newerThanHeader })
+	var a pointerAttributes
+	gputest.CheckHeader(t, doubles.HIPHeader(t), map[string]uintptr{
+		"hipErrorNotReady":                        gpu.ErrorNotReady,
+		"hipErrorPeerAccessAlreadyEnabled":        gpu.ErrorPeerAlreadyEnabled,
+		"hipDeviceAttributeMemoryPoolsSupported":  deviceHasPools,
+		"hipDeviceAttributeCanUseStreamWaitValue": deviceHasWaitValue,
+		"HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS":       gpu.PointerSyncMemops,
+		"hipMemcpyDefault":                        copyAnyDirection,
+		"hipMallocSignalMemory":                   signalMemory,
+		"hipMemoryTypeDevice":                     uintptr(dialect5.memoryTypeDevice),
+		"hipIpcMemLazyEnablePeerAccess":           uintptr(dialect5.ipcLazyPeerAccess),
+		"hipStreamNonBlocking":                    gpu.StreamNonBlocking,
+		"hipStreamWaitValueGte":                   gpu.WaitAtLeast,
+		"hipEventBlockingSync":                    gpu.EventBlockingSync,
+		"hipEventDisableTiming":                   gpu.EventDisableTiming,
+		"hipHostMallocPortable":                   gpu.HostPortable,
+		"hipStreamPerThread":                      gpu.StreamPerThread,
+
+		"(HIP_VERSION - HIP_VERSION_MINOR * 100000 - HIP_VERSION_PATCH) / HIP_VERSION_MAJOR": versionsPerMajor,
+
+		"sizeof(hipIpcMemHandle_t)":                      unsafe.Sizeof(gpu.IPCHandle{}),
+		"sizeof(hipPointerAttribute_t)":                  unsafe.Sizeof(a),
+		"offsetof(hipPointerAttribute_t, memoryType)":    unsafe.Offsetof(a.memoryType),
+		"offsetof(hipPointerAttribute_t, device)":        unsafe.Offsetof(a.device),
+		"offsetof(hipPointerAttribute_t, devicePointer)": unsafe.Offsetof(a.devicePointer),
+		"offsetof(hipPointerAttribute_t, isManaged)":     unsafe.Offsetof(a.isManaged),
+	}, functions, "-D__HIP_PLATFORM_AMD__")
+}
+
+func TestUnusableLibraries(t *testing.T) {
+	use(t)
+	for name, want := range map[string]string{
+		"libamdhip64.so.none": "no HIP runtime: cannot load libamdhip64.so.none",
+		"libm.so.6":           "libm.so.6 lacks hipDeviceCanAccessPeer, ",
+	} {
+		if _, err := load(name); !strings.Contains(fmt.Sprint(err), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+// A realRuntime is one of AMD's own libraries.
+type realRuntime struct {
+	library      string
+	noDevice     int // hipInit's code
+	architecture string
+	lacks        string
+}
+
+// inRealRuntime runs f in a child that has loaded no other HIP library.
+func inRealRuntime(t *testing.T, f func(*testing.T, realRuntime)) {
+	doubles.HIPHeader(t) // its package brings version 5
+	for name, r := range map[string]realRuntime{
+		"5": {"libamdhip64.so.5", 101, "--gpu-architecture=gfx90a", "hipPointerSetAttribute"},
+		"6": {testenv.Vendor(t, "lib/libamdhip64.so.6"), 100, "--offload-arch=gfx90a", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if gputest.InChild(t, "LD_LIBRARY_PATH=", "HIP_VISIBLE_DEVICES=-1") {
+				f(t, r)
+			}
+		})
+	}
+}
+
+func TestRealRuntimesWithNoDevice(t *testing.T) {
+	inRealRuntime(t, func(t *testing.T, r realRuntime) {
+		d, err := bind(r.library)
+		check(t, err)
+		for name, f := range d.optional() {
+			if f.Found() == (name == r.lacks) {
+				t.Errorf("%s found: %v", name, f.Found())
+			}
+		}
+		libraries = []string{r.library}
+		_, err = mk.Count("hip")
+		got, ok := errors.AsType[*mk.DriverError](err)
+		_, noKernelDriver := os.Stat("/dev/kfd") // with one, the code is another of the two
+		if !ok || noKernelDriver != nil && got.Code != r.noDevice || !strings.Contains(got.Text, "Device") {
+			t.Errorf("got %v, want code %d and its name", err, r.noDevice)
+		}
+	})
+}
+
+func TestRealCompilersAcceptTheKernels(t *testing.T) {
+	inRealRuntime(t, func(t *testing.T, r realRuntime) {
+		d, err := bind(r.library)
+		check(t, err)
+		if filepath.IsAbs(r.library) { // as in version 7, where the runtime has no compiler
+			d.library, err = dl.Open("libm.so.6")
+			check(t, err)
+			d.library.Name = r.library
+		}
+		c, err := d.findCompiler()
+		check(t, err)
+		options := append(slices.Clone(compileOptions), r.architecture)
+		code, err := c.build(kernels.Source, options)
+		check(t, err)
+		object, err := elf.NewFile(bytes.NewReader(code))
+		check(t, err)
+		symbols, err := object.DynamicSymbols()
+		check(t, err)
+		for _, number := range kernels.Types {
+			if !slices.ContainsFunc(symbols, func(s elf.Symbol) bool { return s.Name == kernels.Name(number)+".kd" }) {
+				t.Errorf("the code has no kernel for %v", number)
+			}
+		}
+		_, err = c.build("#error misspelt", options)
+		text := fmt.Sprint(err)
+		if !strings.Contains(text, "HIPRTC_ERROR_COMPILATION") || !strings.Contains(text, "misspelt") {
+			t.Errorf("a bad source gave %v, want hiprtc's code and log", err)
+		}
+	})
+}
