@@ -1,0 +1,128 @@
+// Modules and kernels. A module is read only for its capabilities and names; a launch runs the kernel's source.
+#pragma once
+
+#include <bitset>
+
+#include "ze_list.h"
+
+namespace {
+
+constexpr uint32_t max_group_size = 128;
+
+struct Module : core::Object, Child<Context> {
+  long children = 0;
+  std::set<std::string> names;
+  bool uses_fp64 = false;
+
+  bool parse(const uint8_t *code, size_t bytes) {
+    constexpr uint32_t magic = 0x07230203, header_words = 5, op_entry_point = 15, op_capability = 17, float64 = 10;
+    std::vector<uint32_t> words(bytes / 4);
+    memcpy(words.data(), code, words.size() * 4);
+    if (bytes % 4 || words.size() < header_words || words[0] != magic) return false;
+    for (size_t at = header_words, length; at < words.size(); at += length) {
+      length = words[at] >> 16;
+      if (length == 0 || length > words.size() - at) return false;
+      uint32_t op = words[at] & 0xffff;
+      if (op == op_capability && words[at + 1] == float64) uses_fp64 = true;
+      if (op == op_entry_point) names.insert((const char *)&words[at + 3]);
+    }
+    return true;
+  }
+};
+
+struct Kernel : core::Object, Child<Module> {
+  const core::Kernel *code = nullptr;
+  core::KernelArgs args;
+  std::bitset<core::kernel_parameters> given;
+  uint32_t group_size = 0;
+};
+
+ze_result_t moduleCreate(ze_context_handle_t owner, ze_device_handle_t device, const ze_module_desc_t *desc,
+                         ze_module_handle_t *handle, ze_module_build_log_handle_t *log) {
+  core::Call call(__func__);
+  FIND(Context, context, owner);
+  REQUIRE_STYPE(desc, MODULE_DESC);
+  if (log) return ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
+  if (variant("no-compiler")) return ZE_RESULT_ERROR_DEPENDENCY_UNAVAILABLE;
+  auto module = std::make_shared<Module>();
+  REQUIRE(desc->format == ZE_MODULE_FORMAT_IL_SPIRV && module->parse(desc->pInputModule, desc->inputSize),
+          "the module is not SPIR-V");
+  if (module->uses_fp64 && variant("no-fp64")) return ZE_RESULT_ERROR_MODULE_BUILD_FAILURE;
+  module->join(context);
+  module->device = device_of(device).index;
+  *handle = core::add<ze_module_handle_t>("module", module);
+  return ok;
+}
+
+ze_result_t moduleDestroy(ze_module_handle_t handle) {
+  core::Call call(__func__);
+  FIND(Module, module, handle);
+  REQUIRE(module->children == 0, "the module still has %ld kernels", module->children);
+  core::remove<Module>(handle)->leave();
+  return ok;
+}
+
+ze_result_t kernelCreate(ze_module_handle_t from, const ze_kernel_desc_t *desc, ze_kernel_handle_t *handle) {
+  core::Call call(__func__);
+  FIND(Module, module, from);
+  REQUIRE_STYPE(desc, KERNEL_DESC);
+  auto kernel = std::make_shared<Kernel>();
+  kernel->code = core::find_kernel(desc->pKernelName);
+  if (!kernel->code || !module->names.count(desc->pKernelName)) return ZE_RESULT_ERROR_INVALID_KERNEL_NAME;
+  kernel->join(module);
+  *handle = core::add<ze_kernel_handle_t>("kernel", kernel);
+  return ok;
+}
+
+ze_result_t kernelDestroy(ze_kernel_handle_t handle) {
+  ExclusiveCall call(__func__, handle);
+  FIND(Kernel, kernel, handle);
+  core::remove<Kernel>(handle)->leave();
+  return ok;
+}
+
+ze_result_t kernelSuggestGroupSize(ze_kernel_handle_t, uint32_t global_x, uint32_t, uint32_t, uint32_t *x, uint32_t *y,
+                                   uint32_t *z) {
+  for (*x = max_group_size; global_x % *x != 0;) --*x;
+  *y = *z = 1;
+  return ok;
+}
+
+ze_result_t kernelSetGroupSize(ze_kernel_handle_t handle, uint32_t x, uint32_t y, uint32_t z) {
+  ExclusiveCall call(__func__, handle);
+  FIND(Kernel, kernel, handle);
+  if (x == 0 || x > max_group_size || y != 1 || z != 1) return ZE_RESULT_ERROR_INVALID_GROUP_SIZE_DIMENSION;
+  kernel->group_size = x;
+  return ok;
+}
+
+ze_result_t kernelSetArgumentValue(ze_kernel_handle_t handle, uint32_t index, size_t bytes, const void *value) {
+  ExclusiveCall call(__func__, handle);
+  FIND(Kernel, kernel, handle);
+  REQUIRE(index < core::kernel_parameters && bytes == core::parameter_bytes(index) && value,
+          "there is no parameter %u of %zu bytes", index, bytes);
+  core::set_parameter(kernel->args, index, value);
+  kernel->given[index] = true;
+  return ok;
+}
+
+ze_result_t listAppendLaunchKernel(ze_command_list_handle_t handle, ze_kernel_handle_t launched,
+                                   const ze_group_count_t *groups, ze_event_handle_t signal, uint32_t wait_count,
+                                   ze_event_handle_t *waits) {
+  ExclusiveCall call(__func__, handle);
+  FIND(List, list, handle);
+  FIND(Kernel, kernel, launched);
+  REQUIRE(list->desc.ordinal == compute_group, "a copy engine runs no kernels");
+  REQUIRE(kernel->parent->parent == list->parent && kernel->parent->device == list->device,
+          "the kernel was built for another context or device");
+  REQUIRE(kernel->given.all() && groups->groupCountY == 1 && groups->groupCountZ == 1,
+          "an argument is missing, or the grid has more than one dimension");
+  // The driver looks up every pointer, used or not.
+  for (auto pointer : kernel->args.pointers) REQUIRE(core::block_at(pointer), "%#lx is not an allocation", pointer);
+  uint64_t threads = uint64_t(groups->groupCountX) * kernel->group_size;
+  return Command{signal, wait_count, waits}.append(*list, [&](auto &stream) {
+    return core::launch(stream, *kernel->code, kernel->args, threads, [&](auto &b) { return list->reaches(b); });
+  });
+}
+
+}  // namespace

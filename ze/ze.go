@@ -1,0 +1,92 @@
+// Package ze registers the class "ze": Intel GPUs, through Level Zero's libze_loader.so.1, which is loaded at the first
+// [mk.Open] or [mk.Count]. It needs no C compiler and no oneAPI toolkit.
+//
+//	import _ "github.com/gogex/gogex/ze"
+//
+// Devices are numbered across the loader's drivers, and the kinds that [mk.Open] gives for one driver share a context.
+// The functions here let a program's own Level Zero code share contexts, command lists and memory with a kind. Handles
+// are uintptrs, and [mk.Buf.Addr] is a device pointer.
+//
+// Streams are spread over a device's compute engines, of which there may be only one. While a stream waits, for an
+// event or for work that the host does in its order, it may delay what others on its engine enqueue later. Blocking
+// copies use the copy engine if there is one, and so do not wait for streams.
+package ze
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/gogex/gogex/mk"
+)
+
+// WrapContext is [mk.Open] of a device or sub-device in the program's own ze_context_handle_t, which must outlast the
+// kind. Closing that leaves it alone. Copies to and from kinds of other contexts go through the host.
+func WrapContext(context, device uintptr) (*mk.Kind, error) {
+	gpus, err := findGPUs()
+	found, index := findGPU(gpus, func(g *gpu) bool { return g.handle == device })
+	switch {
+	case err != nil:
+	case context == 0:
+		err = errors.New("it is null")
+	case found == nil:
+		err = errors.New("no GPU has that handle")
+	default:
+		return mk.WrapDevice(className, index, ownDevice{found, context})
+	}
+	return nil, fmt.Errorf("ze: wrap context %#x of device %#x: %w", context, device, err)
+}
+
+// WrapStream is [mk.Kind.NewStream] over the program's own ze_command_list_handle_t, which must outlast the result.
+// Closing that leaves it alone. The list must be immediate and asynchronous, on a compute engine of k's device, and in
+// k's context. Only newer drivers let that be checked. It need not be in order. See [Stream] for appending to it.
+func WrapStream(k *mk.Kind, list uintptr) (*mk.Stream, error) {
+	if _, err := mk.DeviceOf(k, className); err != nil {
+		return nil, err
+	}
+	return mk.WrapStream(k, list)
+}
+
+// WrapPointer returns n elements of the program's own device memory, which must lie within one allocation on k's device
+// and in its context. Host and shared memory are refused. The result needs no Free, and is valid while that memory and
+// k are.
+func WrapPointer[T any](k *mk.Kind, pointer uintptr, n int) (mk.Buf[T], error) {
+	if _, err := mk.DeviceOf(k, className); err != nil {
+		return mk.Buf[T]{}, err
+	}
+	return mk.WrapMemory[T](k, pointer, n)
+}
+
+// Context returns a kind's ze_context_handle_t, which is valid until the kind closes.
+func Context(k *mk.Kind) (uintptr, error) {
+	d, err := mk.DeviceOf(k, className)
+	if err != nil {
+		return 0, err
+	}
+	return deviceOf(d).context, nil
+}
+
+// Device returns a kind's ze_device_handle_t.
+func Device(k *mk.Kind) (uintptr, error) {
+	d, err := mk.DeviceOf(k, className)
+	if err != nil {
+		return 0, err
+	}
+	return deviceOf(d).handle, nil
+}
+
+// Stream returns a stream's immediate ze_command_list_handle_t, which is valid until the stream closes. What the
+// program appends to it is in order with the stream's other work. Two of the program's own commands in a row need a
+// barrier between them, unless the list was made in order, as [mk.Kind.NewStream] does from Level Zero 1.7 on.
+//
+// A command list is not thread-safe. Do not append during a call that uses the stream: one that is given it,
+// [mk.Kind.Sync], or the freeing of memory that it has used.
+//
+// A device with no copy engine cannot hold a stream while the host works, as for a copy of memory that is not pinned.
+// There, call [mk.Stream.Sync] between such work and the program's next append.
+func Stream(s *mk.Stream) (uintptr, error) {
+	native, err := mk.StreamOf(s, className)
+	if err != nil {
+		return 0, err
+	}
+	return native.(*stream).list, nil
+}
