@@ -7,14 +7,29 @@ import (
 	"syscall"
 	"testing"
 	"time"
+	"unsafe"
 
 	"github.com/gogex/gogex/mk"
 )
 
-var (
-	nowhere *int
-	zero    int
-)
+var nowhere *int
+
+func dereferenceNil() (recovered any) {
+	defer func() { recovered = recover() }()
+	return *nowhere
+}
+
+// handlers returns the address of the handler of each standard signal.
+func handlers() map[syscall.Signal]uintptr {
+	found := map[syscall.Signal]uintptr{}
+	for number := syscall.SIGHUP; number <= syscall.SIGSYS; number++ {
+		var action [4]uintptr
+		_, _, _ = syscall.RawSyscall6(syscall.SYS_RT_SIGACTION, uintptr(number), 0,
+			uintptr(unsafe.Pointer(&action)), 8, 0, 0)
+		found[number] = action[0]
+	}
+	return found
+}
 
 func TestGoKeepsItsSignals(t *testing.T) {
 	if !isChild() {
@@ -26,16 +41,16 @@ func TestGoKeepsItsSignals(t *testing.T) {
 	signals := []os.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGUSR1, syscall.SIGUSR2}
 	received := make(chan os.Signal, 1)
 	signal.Notify(received, signals...)
+	before := handlers()
 	checkAfter := func(step string) {
-		for _, fault := range []func(){func() { zero = *nowhere }, func() { zero = 1 / zero }} {
-			func() {
-				defer func() {
-					if _, ok := recover().(runtime.Error); !ok {
-						t.Errorf("after %s, a fault did not panic", step)
-					}
-				}()
-				fault()
-			}()
+		// LLVM's handlers remove themselves when they first run, so their effects alone might not show them.
+		for number, handler := range handlers() {
+			if handler != before[number] {
+				t.Errorf("after %s, the handler of %q has changed", step, number)
+			}
+		}
+		if _, ok := dereferenceNil().(runtime.Error); !ok {
+			t.Errorf("after %s, a nil dereference did not panic", step)
 		}
 		for _, sent := range signals {
 			check(t, must(os.FindProcess(os.Getpid())).Signal(sent))
