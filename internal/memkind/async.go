@@ -7,9 +7,16 @@ import (
 // Copy enqueues a copy between Bufs of one length and any kinds.
 func (s *Stream) Copy(dst, src Buf) error {
 	return s.submit(work{
-		uses:   []Buf{dst, src},
-		device: func() error { return s.copyOnDevice(dst, src) },
-		host:   func() error { return copyInUse(dst, src) },
+		uses: []Buf{dst, src},
+		device: func() error {
+			err := s.copyOnDevice(dst, src)
+			if unsupported(err) && dst.base == nil && src.base == nil && dst.bytes > StageBytes {
+				// Not later, under the hold: a driver may make the allocation wait for every stream.
+				_ = src.Kind().PrepareStaging()
+			}
+			return err
+		},
+		host: func() error { return copyInUse(dst, src) },
 	})
 }
 

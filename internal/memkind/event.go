@@ -52,17 +52,36 @@ func (s *Stream) record() *Event {
 			s.kind.retain()
 			s.retireLater(e.number, func() error {
 				defer close(e.passed)
+				e.placeFailure()
 				e.release()
 				return nil
 			})
 			return e
 		}
 	}
-	s.pushBarrier(func() {
-		s.finishQueue(e.number)
-		close(e.passed)
-	})
+	s.pushBarrier(func() { s.finishQueue(e.number) }, e.passed)
 	return e
+}
+
+// placeFailure is called as an event with a mark is retired. A later mark may have reported a failure, and only this
+// one can tell whether that came before it.
+func (e *Event) placeFailure() {
+	s := e.stream
+	s.mu.Lock()
+	later := s.failure != nil && s.failedAt > e.number
+	s.mu.Unlock()
+	if later {
+		s.fail(e.number, e.mark.Wait())
+	}
+}
+
+func (e *Event) hasPassed() bool {
+	select {
+	case <-e.passed:
+		return true
+	default:
+		return false
+	}
 }
 
 // acquire keeps the mark until release, and reports whether there still is one.
@@ -144,12 +163,10 @@ func (e *Event) Test() (bool, error) {
 			e.release()
 		}
 	}
-	select {
-	case <-e.passed:
-		return true, e.stream.failureThrough(e.number, true)
-	default:
+	if !e.hasPassed() {
 		return false, nil
 	}
+	return true, e.stream.failureThrough(e.number, true)
 }
 
 // Wait returns the first failure before the event once it has passed, or the context's error.
@@ -162,9 +179,7 @@ func (e *Event) Wait(ctx context.Context) error {
 	} else if done, err := e.Test(); done {
 		return err
 	}
-	select {
-	case <-e.passed:
-	default:
+	if !e.hasPassed() {
 		e.watch()
 		select {
 		case <-e.passed:
@@ -200,7 +215,10 @@ func (s *Stream) WaitEvent(e *Event) error {
 	native := source.kind == s.kind && e.acquire()
 	return s.enqueue(work{
 		device: func() error {
-			if !native {
+			switch {
+			case e.hasPassed():
+				return nil
+			case !native:
 				return errors.ErrUnsupported
 			}
 			return s.queue.Await(e.mark)

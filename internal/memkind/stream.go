@@ -175,7 +175,7 @@ func (s *Stream) enqueue(w work) error {
 			return cmp.Or(err, retire())
 		}
 	}
-	s.pushBarrier(func() { s.runLate(number, w, retire) })
+	s.pushBarrier(func() { s.runLate(number, w, retire) }, nil)
 	return nil
 }
 
@@ -209,7 +209,9 @@ func (s *Stream) runLate(number uint64, w work, retire func() error) {
 	if s.queue != nil {
 		if err := w.device(); !unsupported(err) {
 			s.fail(number, err)
-			s.retireLater(number, retire)
+			if s.retireLater(number, retire) >= retireEvery {
+				s.finishQueue(number)
+			}
 			return
 		}
 	}
@@ -239,8 +241,8 @@ func (s *Stream) push(task func()) {
 	}
 }
 
-// pushBarrier is called with s.order held.
-func (s *Stream) pushBarrier(task func()) {
+// pushBarrier is called with s.order held. passed may be nil. Whoever sees it closed finds the barrier gone.
+func (s *Stream) pushBarrier(task func(), passed chan struct{}) {
 	s.mu.Lock()
 	s.barriers++
 	s.mu.Unlock()
@@ -248,7 +250,9 @@ func (s *Stream) pushBarrier(task func()) {
 		task()
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.barriers--
+		if s.barriers--; passed != nil {
+			close(passed)
+		}
 	})
 }
 
@@ -264,10 +268,12 @@ func (s *Stream) runTasks(task func()) {
 	}
 }
 
-func (s *Stream) retireLater(number uint64, retire func() error) {
+// retireLater returns how many retirements are then waiting.
+func (s *Stream) retireLater(number uint64, retire func() error) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.unretired = append(s.unretired, retirement{number, retire})
+	return len(s.unretired)
 }
 
 // boundUnretired has a goroutine wait for the stream now and then. The caller holds s.order.
