@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"unsafe"
+
+	"github.com/gogex/gogex/internal/shm"
 )
 
 // A Buf is a range of this process's memory, of any kind. The zero Buf is empty host memory.
@@ -127,7 +129,8 @@ func (b Buf) span() Span {
 // spanFor is span for k's driver, which is not to see what another has noted about host memory.
 func (b Buf) spanFor(k *Kind) Span {
 	span := b.span()
-	if b.base != nil && b.block != nil && b.block.root().owner != k {
+	_, byHost := span.Memory.State.(*shm.Region) // also for a class that leaves pinned memory to the default
+	if b.base != nil && b.block != nil && (byHost || b.block.root().owner != k) {
 		span.Memory.Addr, span.Memory.State = 0, nil
 	}
 	return span
