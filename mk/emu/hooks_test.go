@@ -1,0 +1,151 @@
+package emu_test
+
+import (
+	"errors"
+	"os"
+	"os/exec"
+	"slices"
+	"testing"
+
+	"github.com/gogex/gogex/internal/memkind"
+	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/mk/emu"
+)
+
+func hooks() mk.Class {
+	classes := mk.Classes()
+	return classes[slices.IndexFunc(classes, func(c mk.Class) bool { return c.Name == "emu" })]
+}
+
+func create(index int, options emu.Options) mk.Device {
+	return mk.Device{Index: index, State: must(hooks().Create(mk.CreateArgs{Index: index, Wrap: options}))}
+}
+
+func span(m mk.Memory, offset, bytes int) mk.Span {
+	return mk.Span{Memory: m, Offset: offset, Bytes: bytes}
+}
+
+func TestMisuseOfMemory(t *testing.T) {
+	c, d, other := hooks(), create(0, emu.Options{}), create(1, emu.Options{})
+	misuse := func(err error, text string) { t.Helper(); fails(t, err, emu.CodeMisuse, text) }
+	m, pinned, host := must(c.Alloc(d, 16)), must(c.AllocPinned(d, 16)), mk.Memory{Host: make([]byte, 16)}
+	misuse(errOf(c.Alloc(d, 0)), "cannot allocate 0")
+	misuse(c.Copy(d, span(m, 9, 8), span(host, 0, 8)), "out of bounds")
+	misuse(c.Copy(d, span(m, 0, 8), span(host, -1, 8)), "out of bounds")
+	misuse(c.Copy(d, span(m, 0, 8), span(host, 0, 7)), "cannot copy 7 bytes to 8")
+	misuse(c.Copy(d, span(m, 0, 8), span(m, 7, 8)), "overlap")
+	misuse(c.Copy(d, span(pinned, 0, 8), span(host, 0, 8)), "both ends")
+	misuse(c.Copy(d, span(mk.Memory{Addr: m.Addr}, 0, 8), span(host, 0, 8)), "not this class's")
+	misuse(c.Copy(other, span(m, 0, 8), span(host, 0, 8)), "another kind")
+	misuse(errOf(c.SegmentCreate(mk.SegmentCreateArgs{Device: d, Wrap: new(span(host, 0, 8))})), "host memory")
+	misuse(c.SegmentDestroy(mk.SegmentDestroyArgs{Device: d, Memory: m, Wrapped: true}), "not an open, wrapped")
+	misuse(c.Free(d, pinned), "matching hook")
+	misuse(c.Free(other, must(c.PeerAccess(other, d, m))), "matching hook")
+
+	h := must(c.Export(d, span(m, 0, 16)))
+	misuse(c.Free(d, m), "still exported")
+	misuse(errOf(c.Import(other, h, 16)), "process that made it")
+	misuse(errOf(c.Import(other, mk.Handle{Data: h.Data[1:]}, 16)), "not this class's")
+	succeeds(t, c.Unexport(d, h), h.File.Close(), c.Free(d, m))
+	misuse(c.Unexport(d, h), "not one that this kind has exported")
+	misuse(c.Free(d, m), "freed already")
+	misuse(c.Copy(d, span(m, 0, 8), span(host, 0, 8)), "has been freed")
+
+	misuse(c.Destroy(mk.DestroyArgs{Device: d}), "16 pinned bytes")
+	misuse(errOf(c.Alloc(d, 1)), "not open")
+	succeeds(t, c.Destroy(mk.DestroyArgs{Device: other}))
+}
+
+func TestMisuseOfStreams(t *testing.T) {
+	c, d, other := hooks(), create(0, emu.Options{}), create(0, emu.Options{})
+	misuse := func(err error, text string) { t.Helper(); fails(t, err, emu.CodeMisuse, text) }
+	s, waiter := must(c.StreamCreate(mk.StreamCreateArgs{Device: d})), must(c.StreamCreate(mk.StreamCreateArgs{Device: d}))
+	m, host := must(c.Alloc(d, 16)), mk.Memory{Host: make([]byte, 16)}
+	reduce := func(op mk.Op, dst mk.Span, sources ...mk.Span) error {
+		return c.Reduce(mk.ReduceArgs{Device: d, Stream: s, Dst: dst, Sources: sources, Type: mk.TypeFloat32, Op: op})
+	}
+	misuse(reduce(mk.Sum, span(m, 0, 8)), "no kernel")
+	misuse(reduce(mk.Xor, span(m, 0, 8), span(m, 0, 8)), "no kernel")
+	misuse(reduce(mk.Sum, span(m, 0, 8), span(m, 8, 4)), "cannot reduce")
+	misuse(reduce(mk.Sum, span(m, 0, 4), span(m, 9, 4)), "misaligned")
+	misuse(reduce(mk.Sum, span(m, 0, 8), span(m, 4, 8)), "overlaps")
+	misuse(reduce(mk.Sum, span(m, 0, 8), span(host, 0, 8)), "host memory")
+	misuse(errOf(c.EventRecord(other, s)), "not an open one")
+	misuse(c.FreeAsync(d, s, m), "matching hook")
+
+	passed, hold := must(c.EventRecord(d, waiter)), must(c.Hold(d, s))
+	succeeds(t, c.StreamWaitEvent(d, s, passed), c.CopyAsync(d, s, span(m, 0, 8), span(host, 0, 8)))
+	ordered, end := must(c.AllocAsync(d, s, 1)), must(c.EventRecord(d, s))
+	misuse(c.Free(d, ordered), "has not got there")
+	misuse(c.EventDestroy(d, end), "not been passed")
+	misuse(c.EventDestroy(d, passed), "not been passed")
+	misuse(c.HoldDestroy(d, hold), "not passed the hold")
+	misuse(c.StreamDestroy(d, s), "not idle")
+	misuse(c.EventWait(other, passed), "not a live one")
+	succeeds(t, c.StreamWaitEvent(d, waiter, end), c.Free(d, m), c.Release(d, hold))
+	misuse(c.Release(d, hold), "released already")
+	misuse(c.EventWait(d, end), "has been freed")
+	after := must(c.EventRecord(d, waiter))
+	misuse(c.EventWait(d, after), "has been freed")
+
+	succeeds(t, c.EventDestroy(d, end), c.EventDestroy(d, passed), c.EventDestroy(d, after), c.HoldDestroy(d, hold),
+		c.Free(d, ordered), c.StreamDestroy(d, s), c.StreamDestroy(d, waiter))
+	misuse(c.EventDestroy(d, end), "not a live one")
+	misuse(c.HoldDestroy(d, hold), "destroyed already")
+	misuse(c.StreamDestroy(d, s), "not an open one")
+	succeeds(t, c.Destroy(mk.DestroyArgs{Device: d}), c.Destroy(mk.DestroyArgs{Device: other}))
+}
+
+func TestSharingBetweenProcesses(t *testing.T) {
+	const child = "GOGEX_TEST_EMU_IMPORT"
+	if file := os.Getenv(child); file != "" {
+		importAndDouble(t, memkind.Handle{Data: must(os.ReadFile(file)), File: os.NewFile(3, "handle")})
+		return
+	}
+	k := open(t, 1, emu.Options{})
+	b := upload[int64](k, 1, 2, 3, 4)
+	segment := must(memkind.WrapSegment(memkind.Typed[int64](b.Slice(1, 3)).Raw()))
+	defer func() { succeeds(t, segment.Destroy()) }()
+	must(emu.Inject(k, emu.Fault{On: emu.Exports, Times: 1}))
+	if segment.Export() != nil {
+		t.Fatal("an export escaped its fault")
+	}
+	h, file := segment.Export(), t.TempDir()+"/handle"
+	succeeds(t, os.WriteFile(file, h.Data, 0o600))
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestSharingBetweenProcesses$")
+	cmd.Env, cmd.ExtraFiles = append(os.Environ(), child+"="+file), []*os.File{h.File}
+	if out, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v:\n%s", err, out)
+	}
+	if got := download(b); !slices.Equal(got, []int64{1, 4, 6, 4}) {
+		t.Errorf("the other process left %v", got)
+	}
+
+	private := must((*memkind.Kind)(open(t, 0, emu.Options{NoIPC: true})).NewSegment(8))
+	if private.Export() != nil {
+		t.Error("a device with NoIPC gave a handle")
+	}
+	succeeds(t, private.Destroy())
+}
+
+func importAndDouble(t *testing.T, h memkind.Handle) {
+	for _, options := range []emu.Options{{NoIPC: true}, {NoPeerAccess: true}} {
+		if _, err := (*memkind.Kind)(open(t, 0, options)).Import(h, 16); !errors.Is(err, errors.ErrUnsupported) {
+			t.Errorf("Import with %+v gave %v", options, err)
+		}
+	}
+	k := open(t, 0, emu.Options{})
+	importer := (*memkind.Kind)(k)
+	fails(t, errOf(importer.Import(h, 17)), emu.CodeMisuse, "cannot map 17")
+	fails(t, errOf(importer.Import(memkind.Handle{Data: h.Data}, 16)), emu.CodeMisuse, "lost its descriptor")
+	must(emu.Inject(k, emu.Fault{On: emu.Imports, Times: 1}))
+	fails(t, errOf(importer.Import(h, 16)), emu.CodeInjected, "injected")
+
+	first, second := must(importer.Import(h, 16)), must(importer.Import(h, 16))
+	succeeds(t, h.File.Close(), first.Unimport())
+	if got := must(emu.UsageOf(k)); got != (emu.Usage{Imports: 1}) {
+		t.Errorf("one import shows as %+v", got)
+	}
+	s, b := must(k.NewStream()), mk.Buf[int64](memkind.As[int64](second))
+	succeeds(t, mk.ReduceAsync(s, b, mk.Sum, b, b), s.Sync(t.Context()))
+}

@@ -1,0 +1,153 @@
+package mktest_test
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/mk/mktest"
+)
+
+// A flaw breaks the emulated class in a way that one step of Run must report.
+type flaw struct {
+	step, report string
+	apply        func(c *mk.Class, emulated mk.Class)
+}
+
+func wrongKernel(report string, change func(*mk.ReduceArgs)) flaw {
+	return flaw{"reductions", report, func(c *mk.Class, emulated mk.Class) {
+		c.Reduce = func(args mk.ReduceArgs) error {
+			change(&args)
+			return emulated.Reduce(args)
+		}
+	}}
+}
+
+var flaws = map[string]flaw{
+	"unzeroed segment": {"segments", "not zeroed", func(c *mk.Class, emulated mk.Class) {
+		c.SegmentCreate = func(args mk.SegmentCreateArgs) (mk.Memory, error) {
+			m, err := emulated.SegmentCreate(args)
+			if args.Wrap != nil || args.Bytes < 4096 || err != nil {
+				return m, err
+			}
+			last := mk.Span{Memory: m, Offset: args.Bytes - 1, Bytes: 1}
+			return m, emulated.Copy(args.Device, last, mk.Span{Memory: mk.Memory{Host: []byte{1}}, Bytes: 1})
+		}
+	}},
+	// As on a GPU, the next blocking copy is ordered after it, but no stream is.
+	"copy that lands late": {"copies_land", "before the data had landed", func(c *mk.Class, emulated mk.Class) {
+		var mu sync.Mutex
+		land := func() error { return nil }
+		c.Copy = func(d mk.Device, dst, src mk.Span) error {
+			mu.Lock()
+			defer mu.Unlock()
+			err := land()
+			if land = func() error { return nil }; src.Host() == nil {
+				return errors.Join(err, emulated.Copy(d, dst, src))
+			}
+			src = mk.Span{Memory: mk.Memory{Host: bytes.Clone(src.Host())}, Bytes: src.Bytes}
+			land = func() error { return emulated.Copy(d, dst, src) }
+			return err
+		}
+	}},
+	"copy that ignores an offset": {"stream_copies", "copies from", func(c *mk.Class, emulated mk.Class) {
+		c.CopyAsync = func(d mk.Device, stream any, dst, src mk.Span) error {
+			src.Offset &^= 3
+			return emulated.CopyAsync(d, stream, dst, src)
+		}
+	}},
+	"unordered stream": {"stream_order", "in order", func(c *mk.Class, emulated mk.Class) {
+		c.CopyAsync = func(d mk.Device, stream any, dst, src mk.Span) error {
+			if dst.Bytes < 4096 {
+				return emulated.Copy(d, dst, src)
+			}
+			return emulated.CopyAsync(d, stream, dst, src)
+		}
+	}},
+	"wait that does nothing": {"stream_waits", "before the stream could have", func(c *mk.Class, emulated mk.Class) {
+		c.StreamWaitEvent = func(mk.Device, any, any) error { return nil }
+		c.EventQuery = func(d mk.Device, event any) (bool, error) { // so that a busy machine hides nothing
+			return true, emulated.EventWait(d, event)
+		}
+	}},
+	"hold that does nothing": {"events", "went past a hold", func(c *mk.Class, emulated mk.Class) {
+		c.CopyAsync = func(d mk.Device, _ any, dst, src mk.Span) error { return emulated.Copy(d, dst, src) }
+		c.Hold = func(mk.Device, any) (any, error) { return nil, nil }
+		c.Release, c.HoldDestroy = func(mk.Device, any) error { return nil }, nil
+		c.EventQuery = func(mk.Device, any) (bool, error) { return false, errors.ErrUnsupported }
+	}},
+	"copy that waits for streams": {"held_stream", "waited for a held stream", func(c *mk.Class, emulated mk.Class) {
+		mktest.SetPatience(200 * time.Millisecond)
+		c.Copy = func(d mk.Device, dst, src mk.Span) error {
+			return errors.Join(emulated.Sync(d), emulated.Copy(d, dst, src))
+		}
+	}},
+	"failing export": {"exports", "Export failed", func(c *mk.Class, _ mk.Class) {
+		c.Export = func(mk.Device, mk.Span) (mk.Handle, error) { return mk.Handle{}, errors.New("no handle") }
+	}},
+	"size that overflows": {"bad_input", "absurd size succeeded", func(c *mk.Class, emulated mk.Class) {
+		c.Alloc = func(d mk.Device, n int) (mk.Memory, error) { return emulated.Alloc(d, max(int(int32(n)), 1)) }
+	}},
+	"leaked events": {"(events|given_back)", "still in use", func(c *mk.Class, _ mk.Class) { c.EventDestroy = nil }},
+	"no kernel runs": {"reductions", "declined every reduction", func(c *mk.Class, _ mk.Class) {
+		c.Reduce = func(mk.ReduceArgs) error { return errors.ErrUnsupported }
+	}},
+	"kernel with the wrong sign": wrongKernel("Min of 2 sources of uint16", func(args *mk.ReduceArgs) {
+		if args.Type == mk.TypeUint16 {
+			args.Type = mk.TypeInt16
+		}
+	}),
+	"kernel with the wrong order": wrongKernel("Sum of 3 sources of float64", func(args *mk.ReduceArgs) {
+		slices.Reverse(args.Sources)
+	}),
+	"kernel that drops a source": wrongKernel("And of 16 sources", func(args *mk.ReduceArgs) {
+		if args.Op == mk.And {
+			args.Sources = args.Sources[:min(len(args.Sources), 15)]
+		}
+	}),
+}
+
+const flawVariable = "GOGEX_TEST_FLAW"
+
+// Each flaw is checked in a child process, whose test fails.
+func TestBrokenClassesFail(t *testing.T) {
+	if name := os.Getenv(flawVariable); name != "" {
+		mktest.Run(t, variant(flaws[name].apply))
+		return
+	}
+	for name, flaw := range flaws {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			expectFailure(t, flawVariable+"="+name, "^TestBrokenClassesFail$/^"+flaw.step+"$", flaw.report)
+		})
+	}
+}
+
+func TestBadSpecsFail(t *testing.T) {
+	if spec := os.Getenv(flawVariable); spec != "" {
+		mktest.Run(t, spec)
+		return
+	}
+	for spec, report := range map[string]string{
+		"none": "unknown class", "emu:4": "there is no device 4", "emu:x": "not a device's number",
+	} {
+		expectFailure(t, flawVariable+"="+spec, "^TestBadSpecsFail$", report)
+	}
+}
+
+func expectFailure(t *testing.T, variable, tests, report string) {
+	t.Helper()
+	child := exec.CommandContext(t.Context(), os.Args[0], "-test.timeout=1m", "-test.run="+tests)
+	child.Env = append(os.Environ(), variable)
+	out, err := child.CombinedOutput()
+	if child.ProcessState.ExitCode() != 1 || !strings.Contains(string(out), report) {
+		t.Errorf("the check ended with %v, want a failure that says %q:\n%s", err, report, out)
+	}
+}
