@@ -1,0 +1,14 @@
+module example.com/outside
+
+go 1.26.0
+
+require github.com/gogex/gogex v0.0.0
+
+require (
+	github.com/libp2p/go-reuseport v0.4.0 // indirect
+	github.com/vmihailenco/msgpack/v5 v5.4.1 // indirect
+	github.com/vmihailenco/tagparser/v2 v2.0.0 // indirect
+	golang.org/x/sys v0.51.0 // indirect
+)
+
+replace github.com/gogex/gogex => ../../..
