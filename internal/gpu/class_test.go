@@ -148,11 +148,21 @@ func TestAFaultFailsTheStream(t *testing.T) {
 	})
 }
 
+func TestPageableMemoryIsReadInTheStreamsOrder(t *testing.T) {
+	eachVendor(t, func(b *bench) {
+		k := b.open(0)
+		s, host := must(k.NewStream()), mk.Of([]byte{0})
+		from, to := b.upload(k, 1), b.upload(k, 2)
+		b.check(mk.CopyAsync(s, host, from), mk.CopyAsync(s, to, host), s.Sync(b.Context()))
+		b.wantBytes(to, 1)
+	})
+}
+
 func TestHoldsStopOnlyTheirStreams(t *testing.T) {
 	eachVendor(t, func(b *bench) {
 		k := b.open(0)
 		d, buf := b.deviceOf(k), b.upload(k, 0)
-		// The second stream has the first one's gate, with its count. The last is the default stream.
+		// The second stream reuses the first one's word. The last is the default stream.
 		for _, open := range []func() *mk.Stream{
 			func() *mk.Stream { return must(k.NewStream()) },
 			func() *mk.Stream { return must(k.NewStream()) },
@@ -172,6 +182,7 @@ func TestHoldsStopOnlyTheirStreams(t *testing.T) {
 					b.Errorf("the stream has passed hold %d", i)
 				}
 			}
+			stopsBefore(0)
 			b.check(b.hooks.Release(d, holds[2]))
 			stopsBefore(0)
 			b.check(b.hooks.Release(d, holds[0]), b.hooks.EventWait(d, events[0]))

@@ -53,8 +53,9 @@ func (d *Device) takeGate() *gate {
 			s.idle = append(s.idle, block+i*signalBytes)
 		}
 	}
-	g := &gate{address: s.idle[0], released: map[uint64]bool{}}
-	s.idle = s.idle[1:]
+	last := len(s.idle) - 1
+	g := &gate{address: s.idle[last], released: map[uint64]bool{}}
+	s.idle = s.idle[:last]
 	g.publish()
 	return g
 }
