@@ -62,9 +62,9 @@ func newStreamRig(t *testing.T, changes ...func(*mk.Class)) *streamRig {
 }
 
 // newEmuRig counts nothing, but package emu knows its kind.
-func newEmuRig(t *testing.T, options emu.Options) *streamRig {
+func newEmuRig(t *testing.T) *streamRig {
 	r := &streamRig{T: t}
-	r.open(emu.Open(0, options))
+	r.open(mk.Open("emu"))
 	return r
 }
 
@@ -210,7 +210,7 @@ func TestStreamCloseReportsAFailureThatNobodySaw(t *testing.T) {
 }
 
 func TestEventReportsADeviceFailureAfterALaterEventDid(t *testing.T) {
-	r, other := newEmuRig(t, emu.Options{}), newEmuRig(t, emu.Options{})
+	r, other := newEmuRig(t), newEmuRig(t)
 	s, b := r.stream(), r.buffer(0)
 	before := r.record(s)
 	r.inject(emu.Copies, errStreamFirst)
@@ -244,7 +244,7 @@ func TestStreamFailureReachesThoseThatWait(t *testing.T) {
 }
 
 func TestStreamSurvivesRefusals(t *testing.T) {
-	r := newEmuRig(t, emu.Options{})
+	r := newEmuRig(t)
 	s, b, host := r.stream(), r.buffer(1, 2), mk.Of([]int32{3, 4})
 	for _, enqueue := range []func() error{
 		func() error { return mk.CopyAsync(s, b, host) },
@@ -288,7 +288,7 @@ func TestHoldLetsLaterWorkGoToTheClass(t *testing.T) {
 }
 
 func TestHoldOrdersAProgramsOwnKernel(t *testing.T) {
-	r := newEmuRig(t, emu.Options{})
+	r := newEmuRig(t)
 	s, b := r.stream(), r.buffer(1)
 	resume := r.stop(s)
 	r.ok(mk.ReduceAsync(s, b, mk.Sum, b, mk.Of([]int32{2})))
@@ -494,7 +494,7 @@ func TestStreamForgetsABacklogBehindABarrier(t *testing.T) {
 }
 
 func TestStreamGivesBackEventsAndHoldsThatNobodyWaitsFor(t *testing.T) {
-	r := newEmuRig(t, emu.Options{})
+	r := newEmuRig(t)
 	s, other, host := r.stream(), r.stream(), mk.Of([]int32{0})
 	for range 2000 {
 		r.ok(mk.CopyAsync(s, host, host))

@@ -25,7 +25,7 @@ const (
 	devices   = 4
 )
 
-// Options describe a device. The zero value is what [mk.Open] gives. Options will gain fields: write literals with keys.
+// Options describes a device. The zero value is what [mk.Open] gives. It will gain fields: write literals with keys.
 type Options struct {
 	_ struct{}
 

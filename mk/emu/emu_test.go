@@ -37,7 +37,8 @@ func succeeds(t testing.TB, failures ...error) {
 
 func fails(t *testing.T, err error, code int, text string) {
 	t.Helper()
-	if failure, ok := errors.AsType[*mk.DriverError](err); !ok || failure.Code != code || !strings.Contains(failure.Text, text) {
+	failure, ok := errors.AsType[*mk.DriverError](err)
+	if !ok || failure.Code != code || !strings.Contains(failure.Text, text) {
 		t.Errorf("got error %v, want code %d and %q", err, code, text)
 	}
 }

@@ -17,8 +17,8 @@ func hooks() mk.Class {
 	return classes[slices.IndexFunc(classes, func(c mk.Class) bool { return c.Name == "emu" })]
 }
 
-func create(index int, options emu.Options) mk.Device {
-	return mk.Device{Index: index, State: must(hooks().Create(mk.CreateArgs{Index: index, Wrap: options}))}
+func create(index int) mk.Device {
+	return mk.Device{Index: index, State: must(hooks().Create(mk.CreateArgs{Index: index}))}
 }
 
 func span(m mk.Memory, offset, bytes int) mk.Span {
@@ -26,7 +26,7 @@ func span(m mk.Memory, offset, bytes int) mk.Span {
 }
 
 func TestMisuseOfMemory(t *testing.T) {
-	c, d, other := hooks(), create(0, emu.Options{}), create(1, emu.Options{})
+	c, d, other := hooks(), create(0), create(1)
 	misuse := func(err error, text string) { t.Helper(); fails(t, err, emu.CodeMisuse, text) }
 	m, pinned, host := must(c.Alloc(d, 16)), must(c.AllocPinned(d, 16)), mk.Memory{Host: make([]byte, 16)}
 	misuse(errOf(c.Alloc(d, 0)), "cannot allocate 0")
@@ -57,7 +57,7 @@ func TestMisuseOfMemory(t *testing.T) {
 }
 
 func TestMisuseOfStreams(t *testing.T) {
-	c, d, other := hooks(), create(0, emu.Options{}), create(0, emu.Options{})
+	c, d, other := hooks(), create(0), create(0)
 	misuse := func(err error, text string) { t.Helper(); fails(t, err, emu.CodeMisuse, text) }
 	s, waiter := must(c.StreamCreate(mk.StreamCreateArgs{Device: d})), must(c.StreamCreate(mk.StreamCreateArgs{Device: d}))
 	m, host := must(c.Alloc(d, 16)), mk.Memory{Host: make([]byte, 16)}

@@ -64,7 +64,9 @@ func (n number) element(b []byte, i int) uint64 {
 func (n number) awkward() []uint64 {
 	sign := n.sign()
 	if n.fraction == 0 {
-		return []uint64{0, 1, 2, 3, 7, ^uint64(0), ^uint64(1), ^uint64(6), sign, sign + 1, sign - 1, sign / 2, 1 << (4 * n.Size())}
+		return []uint64{
+			0, 1, 2, 3, 7, ^uint64(0), ^uint64(1), ^uint64(6), sign, sign + 1, sign - 1, sign / 2, 1 << (4 * n.Size()),
+		}
 	}
 	one, normal, infinity := n.one(), n.normal(), n.infinity()
 	halfStep := one - uint64(n.fraction+1)*normal // added to a number in [1, 2), it gives a tie

@@ -42,7 +42,8 @@ func TestClassIsShort(t *testing.T) {
 }
 
 func TestClassConforms(t *testing.T) {
-	if out := goOutside(t, "test", "-count=1", "-v", "./disk"); !strings.Contains(out, "--- PASS: TestConformance/given_back") {
+	out := goOutside(t, "test", "-count=1", "-v", "./disk")
+	if !strings.Contains(out, "--- PASS: TestConformance/given_back") {
 		t.Errorf("the conformance check did not run:\n%s", out)
 	}
 }
