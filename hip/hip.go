@@ -44,7 +44,7 @@ func Device(k *mk.Kind) (int, error) {
 
 // Stream returns a stream's hipStream_t, which is valid until the stream closes. What the program enqueues on it is in
 // order with the stream's other work. A device without hipStreamWaitValue64 cannot hold a stream while the host works,
-// as for a copy of memory that is not pinned: with one, call [mk.Stream.Sync] after such work.
+// as for a copy of memory that is not pinned: with one, the call that enqueues such work waits for it.
 func Stream(s *mk.Stream) (uintptr, error) { return class.Stream(s) }
 
 // Do calls f on a locked thread on which k's device is current, and returns f's error. The thread then gets its

@@ -68,7 +68,8 @@ type Class struct {
 	// StreamCreate makes a stream, or accepts the program's own, and returns what the hooks below are given for it.
 	// It needs EventRecord and EventWait. Default: a goroutine that makes blocking calls, and none of those hooks run.
 	StreamCreate func(StreamCreateArgs) (stream any, err error)
-	// StreamDestroy undoes StreamCreate, once the stream is idle. Default: nothing.
+	// StreamDestroy undoes StreamCreate, once the stream is idle. Its events may still be waited for, queried and
+	// destroyed. Default: nothing.
 	StreamDestroy func(d Device, stream any) error
 	// CopyAsync enqueues a Copy. Its memory stays valid until the stream has passed it. Optional. Default: Copy, in
 	// the stream's order.
@@ -85,7 +86,7 @@ type Class struct {
 	// EventRecord enqueues a mark on a stream. The stream reaches it with no further call.
 	EventRecord func(d Device, stream any) (event any, err error)
 	// EventWait waits until the stream has passed the mark. It reports the failure of any work before it, also of
-	// work on other streams that this one was made to wait for.
+	// work on other streams that this one was made to wait for. It may be called several times, also at once.
 	EventWait func(d Device, event any) error
 	// EventQuery is EventWait without the waiting. Default: EventWait on a goroutine.
 	EventQuery func(d Device, event any) (done bool, err error)
@@ -95,7 +96,8 @@ type Class struct {
 	StreamWaitEvent func(d Device, stream, event any) error
 
 	// Hold stops a stream at this point until Release, so that the host can work in the stream's order. Optional.
-	// Default: later work is kept from the class meanwhile, which does not order what a program enqueues natively.
+	// Default: later work is kept from the class meanwhile. If the program has the native stream, from [WrapStream] or
+	// [StreamOf], the call that enqueues such work waits for it.
 	Hold func(d Device, stream any) (hold any, err error)
 	// Release lets the stream pass a hold. It may overlap other calls for the stream.
 	Release func(d Device, hold any) error

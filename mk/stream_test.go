@@ -298,6 +298,20 @@ func TestHoldOrdersAProgramsOwnKernel(t *testing.T) {
 	r.holding(b, 34)
 }
 
+func TestProgramsOwnKernelIsOrderedWithoutHoldsToo(t *testing.T) {
+	kind := must(emu.Open(0, emu.Options{NoHolds: true, Delay: 5 * time.Millisecond}))
+	s, b, got := must(kind.NewStream()), must(mk.Alloc[int32](kind, 1)), []int32{0}
+	succeeds(t, mk.Copy(b, mk.Of(got)))
+	for range 2 { // before the program has the native stream, and after
+		succeeds(t, mk.ReduceAsync(s, b, mk.Sum, b, mk.Of([]int32{2})),
+			emu.Launch(s, func(k *emu.Kernel) error { emu.View(k, b)[0] *= 10; return nil }))
+	}
+	succeeds(t, kind.Sync(), mk.Copy(mk.Of(got), b), kind.Close())
+	if got[0] != 220 {
+		t.Errorf("got %d, want ((0+2)*10+2)*10", got[0])
+	}
+}
+
 func TestStreamUsesTheHooksThatThereAre(t *testing.T) {
 	unsupported := errors.ErrUnsupported
 	type calls struct{ copies, asyncCopies, asyncAllocs, asyncFrees, waits, holds, reduces int64 }

@@ -21,7 +21,7 @@ func init() {
 		Count:   count,
 		Create:  create,
 		Destroy: func(a mk.DestroyArgs) error { return deviceOf(a.Device).destroy() },
-		Format:  func(d mk.Device) string { return deviceOf(d).String() },
+		Format:  func(d mk.Device) string { return fmt.Sprintf("%s:%d (%s)", className, d.Index, deviceOf(d)) },
 
 		SegmentCreate: func(a mk.SegmentCreateArgs) (mk.Memory, error) {
 			return deviceOf(a.Device).createSegment(a.Bytes, a.Wrap)

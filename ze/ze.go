@@ -82,7 +82,7 @@ func Device(k *mk.Kind) (uintptr, error) {
 // [mk.Kind.Sync], or the freeing of memory that it has used.
 //
 // A device with no copy engine cannot hold a stream while the host works, as for a copy of memory that is not pinned.
-// There, call [mk.Stream.Sync] between such work and the program's next append.
+// There, the call that enqueues such work waits for it.
 func Stream(s *mk.Stream) (uintptr, error) {
 	native, err := mk.StreamOf(s, className)
 	if err != nil {

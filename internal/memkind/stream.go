@@ -17,7 +17,7 @@ import (
 //   - to the driver's queue, if the driver can do it;
 //   - to the stream's goroutine, while a hold stops the queue at that point;
 //   - to the goroutine behind a barrier, if there is no queue or no hold. All later work follows it there until the
-//     goroutine has caught up.
+//     goroutine has caught up. A program that has the driver's own stream waits for that.
 //
 // What work has borrowed is given back when it is retired: once an event after it has been seen to pass.
 type Stream struct {
@@ -28,6 +28,7 @@ type Stream struct {
 
 	order       sync.Mutex // held while work is enqueued
 	closed      bool
+	exposed     bool   // the program has the driver's own stream
 	issued      uint64 // the number of the latest work
 	lastWatched uint64
 
@@ -81,7 +82,7 @@ func (k *Kind) NewStream(native any) (*Stream, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Stream{kind: k, queue: queue, dependents: map[dependent]struct{}{}}
+	s := &Stream{kind: k, queue: queue, exposed: native != nil, dependents: map[dependent]struct{}{}}
 	k.mu.Lock()
 	closed := k.closed
 	k.streams[s] = struct{}{}
@@ -124,7 +125,19 @@ func (s *Stream) Native() (any, error) {
 	if s.queue == nil {
 		return nil, fmt.Errorf("%w: class %s has no streams of its own", errors.ErrUnsupported, s.kind.Class())
 	}
+	s.exposed = true
+	s.catchUp()
 	return s.queue.Native(), nil
+}
+
+// catchUp waits for the goroutine's barriers if the program may enqueue on the queue itself, as it would overtake
+// them. The caller holds s.order.
+func (s *Stream) catchUp() {
+	if s.exposed && !s.direct() {
+		passed := make(chan struct{})
+		s.pushBarrier(func() {}, passed)
+		<-passed
+	}
 }
 
 // direct reports whether work may go straight to the driver. The caller holds s.order.
@@ -176,6 +189,7 @@ func (s *Stream) enqueue(w work) error {
 		}
 	}
 	s.pushBarrier(func() { s.runLate(number, w, retire) }, nil)
+	s.catchUp()
 	return nil
 }
 

@@ -24,7 +24,8 @@ type Kernel struct {
 // stream fails.
 //
 // As on a GPU, package mk does not know which buffers a kernel uses: wait for it before [mk.Buf.Free], or free them
-// with [mk.FreeAsync]. With [Options.NoHolds] it may overtake work that goes through the host.
+// with [mk.FreeAsync]. With [Options.NoHolds], Launch waits for work that goes through the host, and from then on so
+// do the calls that enqueue such work.
 func Launch(s *mk.Stream, kernel func(*Kernel) error) error {
 	native, err := mk.StreamOf(s, className)
 	own, _ := native.(*stream)

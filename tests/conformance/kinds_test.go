@@ -32,13 +32,14 @@ var kindPairs = []struct {
 	kinds  []string
 	places []configuration
 }{
+	// First, as its loader needs a newer C++ library than the others would bring into this process.
+	{[]string{"ze", "host"}, []configuration{inOneProcess, overSMP, betweenHosts}},
 	{[]string{"emu:0", "host"}, append(slices.Clip(everyPlace), tinyRings)},
 	{[]string{"opencl", "host"}, everyPlace},
 	{[]string{"emu:0", "opencl"}, everyPlace},
 	{[]string{"emu:0", "emu:1"}, []configuration{inOneProcess, overSMP}},
 	{[]string{"cuda", "host"}, []configuration{inOneProcess, overSMP, betweenHosts}},
 	{[]string{"hip", "host"}, []configuration{inOneProcess, overSMP, betweenHosts}},
-	{[]string{"ze", "host"}, []configuration{inOneProcess, overSMP, betweenHosts}},
 	{[]string{"cnrt", "xpu"}, []configuration{overSMP}},
 }
 

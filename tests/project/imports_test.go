@@ -29,7 +29,10 @@ var layers = [][]string{
 	{"internal/engine"},
 	{"am"},
 	{"conduit", "conduit/smp", "conduit/udp", "conduit/ibv"},
-	{"cuda", "hip", "ze", "mk/opencl", "mk/emu", "mk/cnrt", "mk/xpu", "internal/gpu", "internal/kernels", "internal/doubles"},
+	{
+		"cuda", "hip", "ze", "mk/opencl", "mk/emu", "mk/cnrt", "mk/xpu", "internal/gpu", "internal/kernels",
+		"internal/doubles", "internal/gpu/gputest",
+	},
 	{"mk"},
 	{
 		"internal/boot", "internal/boot/pmix", "internal/launch", "internal/simd", "internal/dl", "internal/memkind",
@@ -97,6 +100,15 @@ func TestImportsPointDown(t *testing.T) {
 			if to := layerOf(pkg); ours && to >= 0 && to < layer {
 				t.Errorf("%s imports %s, which is above it", file, pkg)
 			}
+		}
+	}
+}
+
+func TestProductShipsNoDouble(t *testing.T) {
+	for file, imports := range moduleImports(t) {
+		if slices.Contains(imports, testenv.Module+"/internal/doubles") && !strings.HasSuffix(file, "_test.go") &&
+			path.Dir(file) != "internal/gpu/gputest" {
+			t.Errorf("%s imports the doubles", file)
 		}
 	}
 }
