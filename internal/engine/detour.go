@@ -22,6 +22,7 @@ type detour struct {
 func (c *Call) Detour(work, then func()) {
 	e, p, d := c.engine, c.from, &detour{worked: make(chan struct{}), then: then}
 	p.detour = d
+	c.Spawned()
 	e.running.Go(func() {
 		work()
 		close(d.worked)

@@ -55,6 +55,7 @@ type Engine struct {
 	call     Call
 	message  wire.Message
 	head     [1 + wire.MaxArgs]uint64 // of a reply
+	spawned  bool
 
 	pacer     pacer
 	fruitless atomic.Uint32 // calls of Idle that found nothing
@@ -109,7 +110,7 @@ func (e *Engine) Poll() bool {
 }
 
 func (e *Engine) pollAndUnlock() (worked bool) {
-	defer e.unlock() // a handler's panic must not leave the rank silently stuck
+	defer e.endPoll() // a handler's panic must not leave the rank silently stuck
 	if e.stopped.Load() {
 		return false
 	}
@@ -120,6 +121,20 @@ func (e *Engine) pollAndUnlock() (worked bool) {
 	}
 	return e.stalls.Load() != 0 && e.pumpStalled() || worked
 }
+
+func (e *Engine) endPoll() {
+	if !e.spawned {
+		e.unlock()
+		return
+	}
+	e.spawned = false
+	e.unlock()
+	runtime.Gosched()
+}
+
+// Spawned tells the poll in progress that a handler has started a goroutine, to which it then leaves its thread. Another
+// thread would take about 50 µs to steal it.
+func (c *Call) Spawned() { c.engine.spawned = true }
 
 func (e *Engine) tryLock() bool { return e.progress.Load() == 0 && e.progress.CompareAndSwap(0, 1) }
 

@@ -2,6 +2,7 @@ package rma
 
 import (
 	"cmp"
+	"runtime"
 
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/memkind"
@@ -162,6 +163,7 @@ func (n *Node) copyHere(dst, src memkind.Buf, overlap bool) engine.Event {
 	op := n.Engine.NewOp()
 	event := n.Engine.Watch(op)
 	go func() { op.Done(memkind.Copy(dst, src)) }()
+	runtime.Gosched() // or it would wait to be stolen, while this goroutine polls
 	return event
 }
 
