@@ -83,7 +83,7 @@ func copyStaged(dst, src Buf) error {
 	if dst.bytes > StageBytes {
 		_ = src.Kind().PrepareStaging() // without pinned memory it is only slower
 	}
-	size := min(dst.bytes, StageBytes)
+	size := Chunk(dst.bytes)
 	stages := [2]Stage{src.Kind().Stage(size), src.Kind().Stage(size)}
 	defer stages[0].Release()
 	defer stages[1].Release()

@@ -8,10 +8,14 @@ import (
 
 const (
 	// StageBytes is the most that passes through the host in one piece.
-	StageBytes = 512 << 10
+	StageBytes = 2 << 20
 	// pinnedStages bounds the pinned memory that a kind stages through, whatever the number and size of transfers.
-	pinnedStages = 16
+	pinnedStages = 8
 )
+
+// Chunk returns the size of the pieces in which some bytes pass through the host: enough of them to overlap, and large
+// enough to repay a call of the driver.
+func Chunk(bytes int) int { return min(max(raw.RoundUp(bytes/8, 4096), 256<<10), StageBytes, bytes) }
 
 // stagingPool is a kind's pinned stages.
 type stagingPool struct {

@@ -37,9 +37,9 @@ const (
 
 const (
 	// errandWindow is the weight of errands from which a rank starts no more for one peer. It bounds that peer's memory.
-	errandWindow = 4 * memkind.StageBytes
+	errandWindow = 3 * memkind.StageBytes
 	// leastWeight is what an errand counts for, however little data it has.
-	leastWeight = 16 << 10
+	leastWeight = 64 << 10
 )
 
 // weight returns what an errand for some bytes takes of the window.

@@ -141,8 +141,8 @@ func TestPinnedMemoryIsBounded(t *testing.T) {
 				t.Errorf("block %d on rank %d is wrong: %v", i, rank, err)
 			}
 		}
-		if peak := must(emu.UsageOf(kind)).PeakPinnedBytes; peak != 8<<20 {
-			t.Errorf("rank %d pinned %d bytes, want the documented 8 MiB", rank, peak)
+		if peak := must(emu.UsageOf(kind)).PeakPinnedBytes; peak != 16<<20 {
+			t.Errorf("rank %d pinned %d bytes, want the documented 16 MiB", rank, peak)
 		}
 	}
 }

@@ -91,7 +91,7 @@ func (n *Node) pipe(dst, src *place, bytes int) (err error) {
 			kind = p.buf.Kind()
 		}
 	}
-	const chunk = memkind.StageBytes
+	chunk := memkind.Chunk(bytes)
 	chunks := (bytes + chunk - 1) / chunk
 	for i := 0; i < chunks+pipeLead && err == nil; i++ {
 		if s, at := &slots[i%pipeDepth], i*chunk; i < chunks {

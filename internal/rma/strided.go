@@ -4,7 +4,6 @@ import (
 	"fmt"
 
 	"github.com/gogex/gogex/internal/errs"
-	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/internal/raw"
 )
 
@@ -161,8 +160,8 @@ func (b *Batch) CopyStrided(dst, src Addr, s *Shape) {
 
 // relayRuns gets short runs many at a time and then puts them, as a copy of each would cost a round trip.
 func (b *Batch) relayRuns(dst, src Addr, s *Shape) {
-	const most = 8 << 10 // runs at a time
-	loan := raw.Borrow(min(memkind.StageBytes/s.run, most) * s.run)
+	const most, mostBytes = 8 << 10, 512 << 10 // at a time
+	loan := raw.Borrow(min(mostBytes/s.run, most) * s.run)
 	defer loan.Return(nil)
 	gets, buffer := Batch{Node: b.Node}, loan.Bytes()
 	var places []Addr

@@ -3,12 +3,11 @@ package mktest
 import (
 	"bytes"
 
-	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/mk"
 )
 
 // staged is a size that passes through the host in several pieces.
-const staged = 2*memkind.StageBytes + 4099
+const staged = 1<<20 + 4099
 
 // A place is one sort of memory.
 type place struct {
