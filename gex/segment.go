@@ -49,8 +49,8 @@ func newSegment[T any](c *Client, kind *mk.Kind, n int) (*Segment[T], error) {
 	return adopt[T](c, memory)
 }
 
-// WrapSegment makes a segment of memory that the caller owns, and may free after Close. Neighbours cannot map it,
-// so they reach it by messages.
+// WrapSegment makes a segment of memory that the caller owns, and may free after Close. Neighbours cannot map such
+// memory on the host, so they reach it by messages.
 func WrapSegment[T any](c *Client, buf mk.Buf[T], _ ...SegmentOption) (s *Segment[T], err error) {
 	var memory *memkind.Segment
 	if err = elem.Of[T]().Err; err == nil {

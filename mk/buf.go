@@ -110,8 +110,9 @@ func (b Buf[T]) Local() []T {
 	return unsafe.Slice((*T)(first), b.Len())
 }
 
-// Free gives back a buffer from [Alloc], [AllocPinned] or [AllocAsync], after any work that uses it. It fails for a
-// part of one, for one that is freed already or wrapped by an open segment, and for memory from anywhere else.
+// Free gives back a buffer from [Alloc], [AllocPinned] or [AllocAsync], after any work that uses it. If a stream has
+// been given it since that stream was last waited for, Free waits for all of the stream's work. It fails for a part of
+// a buffer, for one that is freed already or wrapped by an open segment, and for memory from anywhere else.
 func (b Buf[T]) Free() error {
 	if err := b.raw().Free(); err != nil {
 		return fmt.Errorf("mk: free of %d bytes on %s: %w", b.raw().Len(), b.Kind(), err)

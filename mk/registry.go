@@ -45,7 +45,8 @@ func (c *Class) unmetNeed() string {
 	return ""
 }
 
-// Classes returns a copy of each registered class, in order of name.
+// Classes returns a copy of each registered class, in order of name, for programs that describe or check classes. Call
+// their hooks only from those of a class of your own.
 func Classes() []Class {
 	registry.Lock()
 	defer registry.Unlock()

@@ -265,6 +265,17 @@ func TestStreamSurvivesRefusals(t *testing.T) {
 	r.is("NewStream", err, errStreamFirst)
 }
 
+func TestStreamThatCannotRecordStillWaitsForItsWork(t *testing.T) {
+	kind := must(emu.Open(0, emu.Options{Delay: 50 * time.Millisecond}))
+	s, b, got := must(kind.NewStream()), must(mk.Alloc[int32](kind, 1)), []int32{0}
+	succeeds(t, mk.Copy(b, mk.Of([]int32{7})), mk.CopyAsync(s, mk.Of(got), b))
+	must(emu.Inject(kind, emu.Fault{On: emu.Records}))
+	if err := s.Sync(t.Context()); err == nil || got[0] != 7 {
+		t.Errorf("Sync gave %v with %d copied; want the refusal, after the copy", err, got[0])
+	}
+	succeeds(t, s.Close(), kind.Close())
+}
+
 func TestHoldLetsLaterWorkGoToTheClass(t *testing.T) {
 	for _, holds := range []bool{true, false} {
 		r := newStreamRig(t, func(c *mk.Class) {

@@ -22,6 +22,7 @@ type detour struct {
 func (c *Call) Detour(work, then func()) {
 	e, p, d := c.engine, c.from, &detour{worked: make(chan struct{}), then: then}
 	p.detour = d
+	p.detours.Add(1)
 	c.Spawned()
 	e.running.Go(func() {
 		work()
@@ -52,6 +53,7 @@ func (e *Engine) holdBack(p *peer, message []byte) bool {
 func (e *Engine) endDetour(p *peer) {
 	d := p.detour
 	p.detour = nil
+	defer p.detours.Add(-1)
 	d.then()
 	for i, message := range d.heldBack {
 		d.heldBack[i], d.bytes = nil, d.bytes-len(message)

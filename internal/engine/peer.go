@@ -20,6 +20,7 @@ type peer struct {
 	heard   atomic.Uint64 // 1 if there has been a sign of life since the last look
 	silence time.Duration // the watchdog's own
 	awaited atomic.Int32  // see Expect
+	detours atomic.Int32  // that have not ended. The peer's answers may be waiting behind one
 	detour  *detour       // under the progress lock
 
 	mu       sync.Mutex // over the request lane and all below
@@ -155,7 +156,7 @@ func (e *Engine) watchPeers() {
 		case <-ticker.C:
 		}
 		for _, p := range e.contactedPeers() {
-			if p.heard.Swap(0) != 0 || p.rank == e.Rank || !p.owes() {
+			if p.heard.Swap(0) != 0 || p.rank == e.Rank || !p.owes() || p.detours.Load() != 0 {
 				p.silence = -tick // a debt may begin just before the next tick
 			} else if p.silence += tick; p.silence >= e.PeerTimeout && e.progress.Load() == 0 {
 				// Not while the progress lock is held: a slow handler here may be what keeps the answer unread.

@@ -87,6 +87,9 @@ func (s *Segment) cover(k *Kind, span Span) {
 // Memory from Host.NewSegment can be touched without a fault for as long as the Segment is reachable.
 func (s *Segment) Host() unsafe.Pointer { return s.host }
 
+// Wrapped reports whether the memory is the program's own.
+func (s *Segment) Wrapped() bool { return s.wrapped }
+
 // Len returns the size in bytes.
 func (s *Segment) Len() int { return s.buf.bytes }
 

@@ -242,6 +242,8 @@ func (s *Stream) finishQueue(number uint64) {
 	mark, err := s.queue.Record()
 	if err == nil {
 		err = cmp.Or(mark.Wait(), mark.Destroy())
+	} else {
+		_ = s.kind.driver.Sync() // the only other way to know that the work has let go of its memory
 	}
 	s.fail(number, err)
 	s.retireThrough(number)

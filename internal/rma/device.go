@@ -38,6 +38,7 @@ type deviceOffer struct {
 	Process  string // a driver cannot import what its own process has exported
 	Key      string // in processSegments
 	Class    string
+	Wrapped  bool // it may share memory with another segment
 	Exported bool
 	Handle   []byte
 }
@@ -51,6 +52,7 @@ var (
 // ownDevice makes one of this rank's segments ready for its neighbours.
 func (n *Node) ownDevice(memory *memkind.Segment) *device {
 	d := &device{own: memory, offer: deviceOffer{Process: thisProcess(), Key: rand.Text(), Class: memory.Buf().Kind().Class()}}
+	d.offer.Wrapped = memory.Wrapped()
 	if n.hasNeighbour() {
 		if d.handle = memory.Export(); d.handle != nil {
 			d.offer.Exported, d.offer.Handle = true, d.handle.Data

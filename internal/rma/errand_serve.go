@@ -90,7 +90,7 @@ func (n *Node) newErrand(c *engine.Call) *errand {
 		source: n.ownAddr(c.Args[argSourceSegment], c.Args[argSourceOffset]),
 	}
 	x.weight = x.verb.weight(x.bytes)
-	// Twice the window, since the asker may hear of an errand's end before its weight is taken off here.
+	// Twice the window, since the errand that the asker let overshoot it may arrive before others.
 	if x.verb > revokeErrand || x.bytes < 0 || x.weight > memkind.StageBytes || n.errands.weights[c.Peer] > 2*errandWindow {
 		return nil
 	}
@@ -193,12 +193,10 @@ func (n *Node) sendOutcome(x *errand, err error) {
 		x.stage.Release() // at once, as the lane may be long
 		x.stage = memkind.Stage{}
 	}
-	r.Op.Then(func(error) {
-		x.stage.Release()
-		n.errands.mu.Lock()
-		defer n.errands.mu.Unlock()
-		n.errands.weights[x.asker] -= x.weight
-	})
+	n.errands.mu.Lock()
+	n.errands.weights[x.asker] -= x.weight // before the asker can hear of it
+	n.errands.mu.Unlock()
+	r.Op.Then(func(error) { x.stage.Release() })
 	n.Engine.Post(x.asker, &r)
 	n.Engine.Launch(r.Op)
 }

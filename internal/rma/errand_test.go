@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gogex/gogex/am"
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/mk"
 	"github.com/gogex/gogex/mk/emu"
@@ -147,14 +148,33 @@ func TestPinnedMemoryIsBounded(t *testing.T) {
 	}
 }
 
-func TestNoPinnedMemoryFailsTheSegmentAndLeaksNothing(t *testing.T) {
-	p := newPair(t, gex.Config{}, emu.Options{}, 1)
-	kind := must(emu.Open(0, emu.Options{PinnedLimit: 1 << 20}))
-	_, err := gex.NewSegment[byte](p.clients[0], kind, 100)
-	if !errors.As(err, new(*mk.DriverError)) || !strings.Contains(err.Error(), "pinned memory for staging") {
-		t.Errorf("got %v, want the driver's error", err)
+func TestTransfersNeedNoPinnedMemory(t *testing.T) {
+	data, got := bytes.Repeat([]byte{7}, 3<<20), make([]byte, 3<<20)
+	p := newPair(t, gex.Config{}, emu.Options{PinnedLimit: 1}, len(data))
+	c, near, far := p.clients[0], p.segments[0].At(0), p.segments[1].At(0)
+	if err := errors.Join(gex.Put(c, near, data), gex.Copy(c, far, near, len(data)), gex.Get(c, got, far)); err != nil || !bytes.Equal(got, data) {
+		t.Errorf("%v, or wrong data", err)
 	}
-	if left := must(emu.UsageOf(kind)).DeviceBytes; left != 0 || kind.Close() != nil {
-		t.Errorf("%d bytes are left, or the kind does not close", left)
+}
+
+func TestLongReplyToASlowDeviceFailsNobody(t *testing.T) {
+	const timeout = time.Second
+	p := newPair(t, gex.Config{PeerTimeout: timeout}, emu.Options{Delay: 2 * timeout}, 8)
+	var handlers [2]*gex.Handler
+	var registering sync.WaitGroup
+	for rank, c := range p.clients {
+		registering.Go(func() {
+			handlers[rank] = must(c.World().Register(t.Context(), "echo", func(h *gex.Handler, m *am.Message) {
+				if rank == 1 {
+					_ = h.ReplyLong(m, p.segments[0].At(0), []byte{9}) // a failure shows in the data
+				}
+			}))
+		})
+	}
+	registering.Wait()
+	b := p.clients[0].NewBatch()
+	handlers[0].RequestNBI(b, 1, nil)
+	if err := b.Wait(t.Context()); err != nil || must(gex.GetVal(p.clients[0], p.segments[0].At(0))) != 9 {
+		t.Errorf("%v, or the reply's data is missing", err)
 	}
 }

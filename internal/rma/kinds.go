@@ -2,7 +2,6 @@ package rma
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -25,9 +24,7 @@ func (n *Node) useKind(memory *memkind.Segment) error {
 	k := memory.Buf().Kind()
 	if memory.Host() == nil {
 		// Now, since the driver's allocation can block behind a stream that waits for a transfer.
-		if err := k.PrepareStaging(); err != nil {
-			return fmt.Errorf("pinned memory for staging: %w", err)
-		}
+		_ = k.PrepareStaging() // without pinned memory, staging is only slower
 	}
 	n.kinds.mu.Lock()
 	defer n.kinds.mu.Unlock()

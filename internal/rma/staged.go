@@ -51,6 +51,12 @@ func (p *place) onDevice() bool { return p.view != nil && p.view.device != nil }
 
 func (p *place) inHostMemory() bool { return p.here && !p.onDevice() }
 
+// mayAlias reports whether two places may be the same memory under two imports, where only their owner sees that.
+func mayAlias(a, b *place) bool {
+	return a.onDevice() && b.onDevice() && a.view != b.view && a.addr.Segment.Rank() == b.addr.Segment.Rank() &&
+		a.view.device.own == nil && (a.view.device.offer.Wrapped || b.view.device.offer.Wrapped)
+}
+
 // transfer copies bytes, which are checked and not 0, by the best path that both ends allow. Then it raises the signal,
 // if there is one.
 func (n *Node) transfer(dst, src place, bytes int, signal *Signal) (err error) {
@@ -58,7 +64,7 @@ func (n *Node) transfer(dst, src place, bytes int, signal *Signal) (err error) {
 	n.reach(&src, bytes)
 	rank := dst.addr.Segment.Rank()
 	switch {
-	case dst.here && src.here:
+	case dst.here && src.here && !mayAlias(&dst, &src):
 		err = memkind.Copy(dst.buf, src.buf)
 	case dst.view == nil || src.view == nil || rank != src.addr.Segment.Rank():
 		err = n.pipe(&dst, &src, bytes)

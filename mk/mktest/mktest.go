@@ -47,6 +47,11 @@ var steps = []step{
 	{"closing", (*check).closing, 2},
 }
 
+// An Option changes what [Run] checks. There are none at present.
+type Option func(*options)
+
+type options struct{}
+
 // Run checks the device that spec names, as for [mk.Open], in subtests of t. Any class can pass: one with only
 // SegmentCreate, SegmentDestroy and Copy, and "host" too.
 //
@@ -57,7 +62,7 @@ var steps = []step{
 //
 // Run needs about 64 MiB on each device. To count the calls of hooks it registers classes whose names start with
 // "mktest_", and these stay registered.
-func Run(t *testing.T, spec string) {
+func Run(t *testing.T, spec string, _ ...Option) {
 	t.Helper()
 	s := newSuite(t, spec)
 	for _, step := range steps {

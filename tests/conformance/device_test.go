@@ -14,6 +14,7 @@ var deviceCases = []testCase{
 	{"device-segment-lifetime", deviceSegmentLifetime, anyJob},
 	{"device-best-path", deviceBestPath, anyJob},
 	{"device-refusals", deviceRefusals, anyJob},
+	{"device-overlap-of-two-segments", overlapOfTwoSegments, anyJob},
 	{"device-pipelines", devicePipelines, anyJob},
 	{"device-long-messages", deviceLongMessages, anyJob},
 	{"device-long-replies-keep-their-order", longRepliesKeepTheirOrder, anyJob},
@@ -119,6 +120,28 @@ func devicePipelines(r *rank) {
 		ok(f.get(got, dst))
 		same(f.name+" transfers", got, data)
 		r.barrier()
+	}
+}
+
+func overlapOfTwoSegments(r *rank) {
+	const n, shift = 1 << 20, 1000
+	g := allocated[byte](r, n+shift)
+	if g.local != nil {
+		g = region[byte]{} // this rank only copies
+	}
+	var ends [2]gex.Ptr[byte]
+	for i := 0; i < 2 && g.bases != nil; i++ {
+		s := must(gex.WrapSegment(r.c, g.buf.Slice(i*shift, i*shift+n)))
+		r.cleanups = append(r.cleanups, s.Close)
+		ends[i] = s.At(0)
+		g.store(pattern(n))
+	}
+	if theirs := gather(r, ends)[r.next]; !theirs[0].IsNil() {
+		ok(gex.Copy(r.c, theirs[1], theirs[0], n))
+	}
+	r.barrier()
+	if g.bases != nil {
+		same("an overlapping copy", g.load()[shift:], pattern(n))
 	}
 }
 
