@@ -18,9 +18,9 @@ type Report struct {
 	Version int      `json:"version"`
 	Host    Host     `json:"host"`
 	Ranks   int      `json:"ranks"`
-	Memory  string   `json:"memory"` // where local buffers lay: "segment" or "slice"
-	From    string   `json:"from"`   // the kind of a copy's source
-	To      string   `json:"to"`     // and of its destination
+	Memory  string   `json:"memory"`         // where local buffers lay: "segment" or "slice"
+	From    string   `json:"from,omitempty"` // the kind of a copy's source
+	To      string   `json:"to,omitempty"`   // and of its destination
 	Results []Result `json:"results"`
 }
 
