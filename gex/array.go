@@ -10,7 +10,6 @@ import (
 	"github.com/gogex/gogex/internal/elem"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/rma"
-	"github.com/gogex/gogex/internal/wire"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -47,7 +46,7 @@ func Alloc[T any](ctx context.Context, t *Team, kind *mk.Kind, n int, _ ...Segme
 	err := t.state().Run(ctx, &call, raw.Bytes(a.parts), raw.BytesOf(&part))
 	for member := 0; err == nil && member < len(a.parts); member++ {
 		if a.parts[member].segment == 0 {
-			err = t.shareFailure(ctx, collective.Alloc, member, failure)
+			err = t.state().ShareFailure(ctx, collective.Alloc, member, failure)
 		}
 	}
 	if err == nil {
@@ -58,26 +57,6 @@ func Alloc[T any](ctx context.Context, t *Team, kind *mk.Kind, n int, _ ...Segme
 		err = errors.Join(err, own.Close())
 	}
 	return nil, err
-}
-
-// shareFailure is collective. It returns, on every member, the failure of the one named.
-func (t *Team) shareFailure(ctx context.Context, kind collective.Kind, member int, failure error) error {
-	report := new(struct {
-		code, length uint64
-		text         [wire.MaxFaultText]byte
-	})
-	if t.Rank() == member {
-		code, text := wire.EncodeError(failure)
-		report.code, report.length = code, uint64(copy(report.text[:], text))
-	}
-	call := collective.Call{Kind: collective.Broadcast, Root: member, Count: len(raw.BytesOf(report)), Elem: elem.Of[byte]()}
-	if err := t.state().Run(ctx, &call, raw.BytesOf(report), nil); err != nil {
-		return err
-	}
-	if t.Rank() != member {
-		failure = wire.DecodeError(report.code, string(report.text[:min(report.length, wire.MaxFaultText)]))
-	}
-	return fmt.Errorf("gex: %v failed on rank %d: %w", kind, member, failure)
 }
 
 // At returns a pointer to element i on a member. It panics if there is no such member; a transfer reports an i that

@@ -81,7 +81,7 @@ func (h *Handler) introduce(ctx context.Context, own *handlerCard, failure error
 	}
 	for member, card := range cards {
 		if card.id == 0 {
-			return h.team.shareFailure(ctx, collective.Register, member, failure)
+			return state.ShareFailure(ctx, collective.Register, member, failure)
 		}
 		if card.nameHash != cards[0].nameHash {
 			return state.Refuse(call, collective.Mismatch(0, cards[0].call(), member, card.call()))

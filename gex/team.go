@@ -52,6 +52,27 @@ func (t *Team) BarrierNB() Event {
 	return Event(t.state().Start(barrier, nil, nil))
 }
 
+// Split is collective. It returns the team of the members that pass the same color, ordered by key and then by rank.
+// A member that passes a negative color gets nil. The new team is independent of t, and lasts until its own Close.
+func (t *Team) Split(ctx context.Context, color, key int) (*Team, error) {
+	if t == nil {
+		return nil, errNilTeam
+	}
+	part, err := t.state().Split(ctx, color, key)
+	return (*Team)(part), err
+}
+
+// Subteam returns the team whose member i is ranks[i] of t. Only those members call it, with the same name and ranks,
+// at any point among t's collectives, even if t is broken. Calls that differ in name or in the set of ranks are for
+// different teams, and wait for their own members. A call that was cancelled may be tried again.
+func (t *Team) Subteam(ctx context.Context, name string, ranks []int) (*Team, error) {
+	if t == nil {
+		return nil, errNilTeam
+	}
+	sub, err := t.state().Subteam(ctx, name, ranks)
+	return (*Team)(sub), err
+}
+
 // Close is collective. The team's later collectives give ErrClosed. Arrays and handlers made on it last until they
 // or the client are closed.
 func (t *Team) Close(ctx context.Context) error {

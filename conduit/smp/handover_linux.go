@@ -18,11 +18,11 @@ import (
 
 // A hand-over is one connection, one question and one answer. Both ends must be the same user.
 //
-//	question: | pass (32 bytes) | asking rank (4) | key (4) |
+//	question: | pass (32 bytes) | asking rank (4) | key (8) |
 //	answer:   | info (8) | note |, with a descriptor or without
 const (
 	passSize     = sha256.Size
-	questionSize = passSize + 8
+	questionSize = passSize + 12
 	infoSize     = 8
 	maxNote      = 4 << 10
 )
@@ -39,14 +39,14 @@ func address(secret [32]byte, rank int) *unix.SockaddrUnix {
 
 type server struct {
 	config   Config
-	offer    func(peer int, key uint32, share func(fd int)) (uint64, []byte)
+	offer    func(peer int, key uint64, share func(fd int)) (uint64, []byte)
 	listener *os.File
 	stop     chan struct{}
 	running  sync.WaitGroup
 	open     sync.Map // of *os.File: the connections being answered
 }
 
-func listen(config Config, offer func(int, uint32, func(int)) (uint64, []byte)) (*server, error) {
+func listen(config Config, offer func(int, uint64, func(int)) (uint64, []byte)) (*server, error) {
 	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return nil, os.NewSyscallError("socket", err)
@@ -105,7 +105,7 @@ func (s *server) answer(conn *os.File) {
 	if n, _ := conn.Read(question[:]); n != questionSize || subtle.ConstantTimeCompare(question[:passSize], pass[:]) != 1 {
 		return
 	}
-	peer, key := binary.LittleEndian.Uint32(question[passSize:]), binary.LittleEndian.Uint32(question[passSize+4:])
+	peer, key := binary.LittleEndian.Uint32(question[passSize:]), binary.LittleEndian.Uint64(question[passSize+4:])
 	fd := -1
 	info, note := s.offer(int(peer), key, func(shared int) {
 		// A copy, since the original may close once offer returns. If there is no descriptor to spare, the answer
@@ -134,7 +134,7 @@ func (s *server) close() error {
 	return err
 }
 
-func fetch(config Config, peer int, key uint32) (info uint64, note []byte, fd int, err error) {
+func fetch(config Config, peer int, key uint64) (info uint64, note []byte, fd int, err error) {
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
 		return 0, nil, -1, os.NewSyscallError("socket", err)
@@ -149,7 +149,7 @@ func fetch(config Config, peer int, key uint32) (info uint64, note []byte, fd in
 	_ = conn.SetDeadline(deadline)
 
 	pass := derive(config.Secret, "pass", peer)
-	question := binary.LittleEndian.AppendUint32(binary.LittleEndian.AppendUint32(pass[:], uint32(config.Rank)), key)
+	question := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(pass[:], uint32(config.Rank)), key)
 	var answer [infoSize + maxNote]byte
 	control := make([]byte, unix.CmsgSpace(4))
 	var n, controlLen, flags int

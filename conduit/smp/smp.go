@@ -27,7 +27,7 @@ type Config struct {
 	Timeout  time.Duration // for a hand-over
 	// Offer answers a neighbour's Fetch. It may call share once, with a descriptor of which to send a copy. The
 	// note is at most 4 KiB.
-	Offer func(peer int, key uint32, share func(fd int)) (info uint64, note []byte)
+	Offer func(peer int, key uint64, share func(fd int)) (info uint64, note []byte)
 }
 
 // Conduit is one rank's end. It implements conduit.Conduit once Attach has succeeded.
@@ -110,7 +110,7 @@ func (c *Conduit) mapRegion(commons int) (*shm.Region, error) {
 	return shm.Map(fd, c.layout.commonsOffset()+commons)
 }
 
-func (c *Conduit) offer(peer int, key uint32, share func(fd int)) (info uint64, note []byte) {
+func (c *Conduit) offer(peer int, key uint64, share func(fd int)) (info uint64, note []byte) {
 	if key != regionKey {
 		return c.config.Offer(peer, key, share)
 	}
@@ -122,7 +122,7 @@ func (c *Conduit) offer(peer int, key uint32, share func(fd int)) (info uint64, 
 
 // Fetch asks a neighbour's Offer about key, which is not 0. It needs no polling on either side. The descriptor, or
 // -1, is the caller's to close.
-func (c *Conduit) Fetch(peer int, key uint32) (info uint64, note []byte, fd int, err error) {
+func (c *Conduit) Fetch(peer int, key uint64) (info uint64, note []byte, fd int, err error) {
 	return fetch(c.config, peer, key)
 }
 

@@ -19,8 +19,8 @@ import (
 type fataler interface{ Fatal(args ...any) }
 
 func pair(t fataler, ringSize int) (ends [2]*Conduit) {
-	config := Config{RingSize: ringSize, Timeout: 10 * time.Second, Offer: func(peer int, key uint32, _ func(int)) (uint64, []byte) {
-		return uint64(peer)<<32 | uint64(key), []byte("note")
+	config := Config{RingSize: ringSize, Timeout: 10 * time.Second, Offer: func(peer int, key uint64, _ func(int)) (uint64, []byte) {
+		return uint64(peer)<<32 | key, []byte("note")
 	}}
 	_, _ = rand.Read(config.Secret[:])
 	for rank := range ends {

@@ -13,65 +13,137 @@ import (
 	"github.com/gogex/gogex/internal/simd"
 )
 
-func broadcast(info *elem.Info, count, root int) *collective.Call {
-	return &collective.Call{Kind: collective.Broadcast, Elem: info, Count: count, Root: root}
-}
+var errNilTeam = errors.New("the team is nil")
 
-func allGather(info *elem.Info, count int) *collective.Call {
-	return &collective.Call{Kind: collective.AllGather, Elem: info, Count: count}
+func movement(kind collective.Kind, info *elem.Info, count, root int) *collective.Call {
+	return &collective.Call{Kind: kind, Elem: info, Count: count, Root: root}
 }
 
 func reduction(kind collective.Kind, info *elem.Info, count int, op gex.Op, root int) *collective.Call {
 	return &collective.Call{Kind: kind, Elem: info, Count: count, Op: simd.Op(op), Root: root}
 }
 
+func allGatherV(t *gex.Team, info *elem.Info, dst, src int, counts []int) (call *collective.Call, err error) {
+	call = &collective.Call{Kind: collective.AllGatherV, Elem: info, Count: dst, Extra: new(collective.Extra)}
+	call.Extra.DstOffsets, err = offsets(t, info, "counts", counts, "dst", dst)
+	if err == nil && src != counts[t.Rank()] {
+		err = fmt.Errorf("%w: src has %d elements, and counts[%d] is %d", gex.ErrBounds, src, t.Rank(), counts[t.Rank()])
+	}
+	return call, err
+}
+
+func allToAllV(t *gex.Team, info *elem.Info, dst int, dstCounts []int, src int, srcCounts []int) (call *collective.Call, err error) {
+	call = &collective.Call{Kind: collective.AllToAllV, Elem: info, Extra: new(collective.Extra)}
+	if call.Extra.DstOffsets, err = offsets(t, info, "dstCounts", dstCounts, "dst", dst); err == nil {
+		call.Extra.SrcOffsets, err = offsets(t, info, "srcCounts", srcCounts, "src", src)
+	}
+	return call, err
+}
+
+// offsets checks that counts divide a buffer among the members, and returns where each one's bytes start, and the end.
+func offsets(t *gex.Team, info *elem.Info, name string, counts []int, buffer string, length int) ([]int, error) {
+	switch {
+	case t == nil:
+		return nil, errNilTeam
+	case len(counts) != t.Size():
+		return nil, fmt.Errorf("%w: %s has %d entries, and the team %d ranks", gex.ErrBounds, name, len(counts), t.Size())
+	}
+	starts, sum := make([]int, 1, len(counts)+1), 0
+	for i, count := range counts {
+		if count < 0 || count > length-sum {
+			return nil, fmt.Errorf("%w: %s[%d] is %d, and %s has %d of its %d elements left",
+				gex.ErrBounds, name, i, count, buffer, length-sum, length)
+		}
+		sum += count
+		starts = append(starts, sum*info.Size)
+	}
+	if sum != length {
+		return nil, fmt.Errorf("%w: %s has %d elements, and %s add up to %d", gex.ErrBounds, buffer, length, name, sum)
+	}
+	return starts, nil
+}
+
+func refusal(call *collective.Call, cause error) error {
+	return fmt.Errorf("gex: %v: %w", call.Kind, cause)
+}
+
+func refused(call *collective.Call, cause error) gex.Event {
+	return gex.Event(engine.Failed(refusal(call, cause)))
+}
+
 func run(ctx context.Context, t *gex.Team, call *collective.Call, dst, src []byte) error {
-	dst, err := check(t, call, dst, src)
+	dst, src, err := check(t, call, dst, src)
 	if err != nil {
-		return fmt.Errorf("gex: %v: %w", call.Kind, err)
+		return refusal(call, err)
 	}
 	return (*collective.Team)(t).Run(ctx, call, dst, src)
 }
 
 func start(t *gex.Team, call *collective.Call, dst, src []byte) gex.Event {
-	dst, err := check(t, call, dst, src)
+	dst, src, err := check(t, call, dst, src)
 	if err != nil {
-		return gex.Event(engine.Failed(fmt.Errorf("gex: %v: %w", call.Kind, err)))
+		return refused(call, err)
 	}
 	return gex.Event((*collective.Team)(t).Start(*call, dst, src))
 }
 
-// check returns why the arguments are bad, or else dst, which is nil on a member that does not need it.
-func check(t *gex.Team, call *collective.Call, dst, src []byte) ([]byte, error) {
+// check returns why the arguments are bad, or else the buffers, with nil for one that this member does not need.
+func check(t *gex.Team, call *collective.Call, dst, src []byte) (_, _ []byte, err error) {
 	switch {
 	case t == nil:
-		return nil, errors.New("the team is nil")
+		return nil, nil, errNilTeam
 	case call.Elem.Err != nil:
-		return nil, call.Elem.Err
+		return nil, nil, call.Elem.Err
 	case uint(call.Root) >= uint(t.Size()):
-		return nil, fmt.Errorf("root %d is %w (the team has %d ranks)", call.Root, gex.ErrBounds, t.Size())
-	case call.Kind == collective.Broadcast:
-		return dst, nil
-	case call.Kind == collective.AllGather:
-		return dst, checkBuffers(call.Elem, dst, src, t.Size(), t.Rank())
-	case !simd.Supports(call.Elem.Number, call.Op):
-		return nil, fmt.Errorf("%v on %s: %w", call.Op, call.Elem.Name, errors.ErrUnsupported)
-	case call.Kind == collective.Reduce && t.Rank() != call.Root:
-		return nil, nil
+		return nil, nil, fmt.Errorf("root %d is %w (the team has %d ranks)", call.Root, gex.ErrBounds, t.Size())
+	case call.Kind.Reduces() && !simd.Supports(call.Elem.Number, call.Op):
+		return nil, nil, fmt.Errorf("%v on %s: %w", call.Op, call.Elem.Name, errors.ErrUnsupported)
 	}
-	return dst, checkBuffers(call.Elem, dst, src, 1, 0)
+	me, n, info := t.Rank(), t.Size(), call.Elem
+	switch kind := call.Kind; {
+	case kind == collective.AllReduce, kind == collective.Scan:
+	case kind == collective.Broadcast:
+		return dst, nil, nil
+	case (kind == collective.Reduce || kind == collective.Gather) && me != call.Root, kind == collective.ExScan && me == 0:
+		return nil, src, nil
+	case kind == collective.Scatter && me != call.Root:
+		return dst, nil, nil
+	case kind == collective.AllGather, kind == collective.Gather:
+		return dst, src, checkBlocks(info, "dst", dst, "src", src, n, me)
+	case kind == collective.ReduceScatter, kind == collective.Scatter:
+		return dst, src, checkBlocks(info, "src", src, "dst", dst, n, me)
+	case kind == collective.AllGatherV:
+		return dst, src, checkOverlap(info, "dst", dst, "src", src, call.Extra.DstOffsets[me])
+	case kind == collective.AllToAllV:
+		if raw.Overlap(dst, src) && (raw.Data(dst) != raw.Data(src) || len(dst) != len(src)) {
+			err = errors.New("dst and src overlap: in place they must be the same slice")
+		}
+		return dst, src, err
+	case kind == collective.AllToAll && call.Count%n != 0:
+		return nil, nil, fmt.Errorf("%w: src has %d elements, which is no multiple of the team's %d ranks", gex.ErrBounds, call.Count, n)
+	case kind == collective.AllReduceFunc && call.Extra.Combine == nil:
+		return nil, nil, errors.New("the function is nil")
+	}
+	return dst, src, checkBlocks(info, "dst", dst, "src", src, 1, 0)
 }
 
-// checkBuffers checks that dst is some blocks as long as src, and that src is the one named or lies apart.
-func checkBuffers(info *elem.Info, dst, src []byte, blocks, own int) error {
-	if len(dst) != blocks*len(src) {
-		return fmt.Errorf("%w: dst has %d elements, and a src of %d needs %d",
-			gex.ErrBounds, len(dst)/info.Size, len(src)/info.Size, blocks*len(src)/info.Size)
+// checkBlocks checks that whole is some blocks as long as part, and that part is the one named or lies apart.
+func checkBlocks(info *elem.Info, wholeName string, whole []byte, partName string, part []byte, blocks, own int) error {
+	if len(whole) != blocks*len(part) {
+		return fmt.Errorf("%w: %s has %d elements, and a %s of %d needs %d",
+			gex.ErrBounds, wholeName, len(whole)/info.Size, partName, len(part)/info.Size, blocks*len(part)/info.Size)
 	}
-	if raw.Overlap(dst, src) && raw.Data(src) != raw.Data(dst[own*len(src):]) {
-		offset := int(uintptr(raw.Data(src))-uintptr(raw.Data(dst))) / info.Size
-		return fmt.Errorf("dst and src overlap: src starts at element %d of dst, and in place it must start at %d",
-			offset, own*len(src)/info.Size)
+	if !raw.Overlap(whole, part) {
+		return nil
+	}
+	return checkOverlap(info, wholeName, whole, partName, part, own*len(part))
+}
+
+// checkOverlap checks that part starts at an offset in whole, or lies apart.
+func checkOverlap(info *elem.Info, wholeName string, whole []byte, partName string, part []byte, offset int) error {
+	if at := int(uintptr(raw.Data(part)) - uintptr(raw.Data(whole))); raw.Overlap(whole, part) && at != offset {
+		return fmt.Errorf("dst and src overlap: %s starts at element %d of %s, and in place it must start at %d",
+			partName, at/info.Size, wholeName, offset/info.Size)
 	}
 	return nil
 }

@@ -259,7 +259,7 @@ func (b *board) ringWishers(step uint64) {
 	for member := range b.desks {
 		wish := b.desks[member].wish.Load()
 		if wish != 0 && uint32(wish>>32) == uint32(step) && (complete || int(uint32(wish))-2 == b.rank) {
-			b.team.job.bellOf(b.jobRank(member)).Ring(bell.Collective)
+			b.team.job.neighbours.Bell(b.jobRank(member)).Ring(bell.Collective)
 		}
 	}
 }

@@ -38,13 +38,18 @@ func (b *board) runDirect(pattern pattern, dst, src []byte) (done bool, err erro
 		}
 		err = b.touchOthers(pattern, dst, src)
 	}
+	return true, b.endDirect(err)
+}
+
+// endDirect returns once nobody is in this member's buffers.
+func (b *board) endDirect(err error) error {
 	if err == nil {
 		err = b.takeStep(everyone)
 	}
 	if err != nil {
 		b.halt()
 	}
-	return true, err
+	return err
 }
 
 // shares returns which of a member's buffers the others touch.
@@ -99,8 +104,7 @@ func (b *board) touchOthers(pattern pattern, dst, src []byte) error {
 	}
 	err := b.reach(pattern, bytes)
 	if err == nil {
-		touching := &b.desks[b.rank].touching
-		touching.Store(1)
+		b.desks[b.rank].touching.Store(1)
 		switch pattern {
 		case spread:
 			b.pull(dst, b.outputs[b.root])
@@ -112,8 +116,13 @@ func (b *board) touchOthers(pattern pattern, dst, src []byte) error {
 		default:
 			b.reduceShare(dst, bytes)
 		}
-		touching.Store(0)
 	}
+	return b.letGo(err)
+}
+
+// letGo leaves the others' buffers, and reports whether the work there was cut short.
+func (b *board) letGo(err error) error {
+	b.desks[b.rank].touching.Store(0)
 	clear(b.views)
 	b.views = b.views[:0]
 	if err == nil && b.halted() {

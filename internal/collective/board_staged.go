@@ -45,6 +45,14 @@ func (b *board) run(pattern pattern, root int, dst, src []byte) error {
 	return b.reduceTwoShot(dst, src)
 }
 
+// runPart is run for a part of a call. It wakes those who sleep in a quick step, as the call's end would.
+func (b *board) runPart(pattern pattern, root int, dst, src []byte) error {
+	err := b.run(pattern, root, dst, src)
+	raw.Fence(&b.fence)
+	b.wakeSleepers(b.step)
+	return err
+}
+
 // runInline carries the data in the entries, in one step. A member that needs nothing does not wait. None reads
 // its own entry back: on some processors a reader takes the cache line away, so that would be a miss.
 func (b *board) runInline(pattern pattern, dst, src []byte) error {

@@ -2,10 +2,12 @@ package collective
 
 import (
 	"fmt"
+	"hash/crc32"
 	"math/bits"
 
 	"github.com/gogex/gogex/internal/elem"
 	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/simd"
 )
 
@@ -19,6 +21,16 @@ const (
 	AllGather
 	Reduce
 	AllReduce
+	ReduceScatter
+	Scan
+	ExScan
+	AllReduceFunc
+	AllToAll
+	Gather
+	Scatter
+	AllGatherV
+	AllToAllV
+	Split
 	Alloc
 	Register
 	CloseArray
@@ -35,23 +47,34 @@ const (
 	collect
 	combine
 	combineEverywhere
+	composed // of those, and of swaps
 )
 
 var kinds = [...]struct {
 	name    string
 	pattern pattern
 }{
-	Barrier:      {"Barrier", meet},
-	Broadcast:    {"Broadcast", spread},
-	AllGather:    {"AllGather", collect},
-	Reduce:       {"Reduce", combine},
-	AllReduce:    {"AllReduce", combineEverywhere},
-	Alloc:        {"Alloc", collect},
-	Register:     {"Register", collect},
-	CloseArray:   {"Array.Close", meet},
-	CloseHandler: {"Handler.Close", meet},
-	CloseTeam:    {"Team.Close", meet},
-	CloseClient:  {"Client.Close", meet},
+	Barrier:       {"Barrier", meet},
+	Broadcast:     {"Broadcast", spread},
+	AllGather:     {"AllGather", collect},
+	Reduce:        {"Reduce", combine},
+	AllReduce:     {"AllReduce", combineEverywhere},
+	ReduceScatter: {"ReduceScatter", composed},
+	Scan:          {"Scan", composed},
+	ExScan:        {"ExScan", composed},
+	AllReduceFunc: {"AllReduceFunc", composed},
+	AllToAll:      {"AllToAll", composed},
+	Gather:        {"Gather", composed},
+	Scatter:       {"Scatter", composed},
+	AllGatherV:    {"AllGatherV", composed},
+	AllToAllV:     {"AllToAllV", composed},
+	Split:         {"Split", collect},
+	Alloc:         {"Alloc", collect},
+	Register:      {"Register", collect},
+	CloseArray:    {"Array.Close", meet},
+	CloseHandler:  {"Handler.Close", meet},
+	CloseTeam:     {"Team.Close", meet},
+	CloseClient:   {"Client.Close", meet},
 }
 
 func (k Kind) String() string {
@@ -61,6 +84,9 @@ func (k Kind) String() string {
 	return fmt.Sprintf("collective %d", uint8(k))
 }
 
+// Reduces reports whether a kind has an operation.
+func (k Kind) Reduces() bool { return k >= Reduce && k <= ExScan }
+
 // Call is what the members of a team must agree on. Fields that a kind lacks are zero.
 type Call struct {
 	Kind  Kind
@@ -68,11 +94,18 @@ type Call struct {
 	Root  int
 	Count int // elements from each member; for a Close, which of the team's arrays or handlers
 	Elem  *elem.Info
+	Extra *Extra
+}
+
+// Extra is the arguments that few kinds have.
+type Extra struct {
+	DstOffsets, SrcOffsets []int // of each member's bytes, and of the end
+	Combine                func(left, right []byte)
 }
 
 // signature is a Call as it travels.
 //
-//	what:  | root (32) | 0 (16) | op (8) | kind (8) |
+//	what:  | root, or the counts' hash (32) | 0 (16) | op (8) | kind (8) |
 //	elem:  | name's hash (32) | size (24) | number type (8) |
 type signature struct{ what, elem, count uint64 }
 
@@ -80,6 +113,9 @@ func (c *Call) signature() signature {
 	s := signature{what: uint64(c.Kind) | uint64(c.Op)<<8 | uint64(c.Root)<<32, count: uint64(c.Count)}
 	if c.Elem != nil {
 		s.elem = uint64(c.Elem.Number) | uint64(min(c.Elem.Size, 1<<24-1))<<8 | uint64(c.Elem.Hash)<<32
+	}
+	if c.Kind == AllGatherV {
+		s.what |= uint64(crc32.ChecksumIEEE(raw.Bytes(c.Extra.DstOffsets))) << 32
 	}
 	return s
 }
@@ -105,15 +141,17 @@ func (s signature) describe(withHash bool) string {
 		name += fmt.Sprintf(" (type name hashed to %08x)", s.elem>>32)
 	}
 	switch kind {
-	case Broadcast:
+	case Broadcast, Gather, Scatter:
 		return fmt.Sprintf("%v(%d of %s, root %d)", kind, s.count, name, root)
-	case AllGather:
+	case AllGatherV:
+		return fmt.Sprintf("%v(%d of %s, counts hashed to %08x)", kind, s.count, name, root)
+	case AllGather, AllToAll, AllReduceFunc:
 		return fmt.Sprintf("%v(%d of %s)", kind, s.count, name)
 	case Reduce:
 		return fmt.Sprintf("%v(%d of %s, %v, root %d)", kind, s.count, name, op, root)
-	case AllReduce:
+	case AllReduce, ReduceScatter, Scan, ExScan:
 		return fmt.Sprintf("%v(%d of %s, %v)", kind, s.count, name, op)
-	case Alloc:
+	case Alloc, AllToAllV:
 		return fmt.Sprintf("%v(%s)", kind, name)
 	case CloseArray, CloseHandler:
 		return fmt.Sprintf("%v(the team's number %d)", kind, s.count)

@@ -152,19 +152,28 @@ func (t *Team) pause(w *engine.Waiter, late func() []int) error {
 const never = time.Duration(1 << 62)
 
 func (t *Team) watchStall(w *engine.Waiter, late func() []int) {
-	switch waited := w.Waited(); {
-	case w.Alarm == never:
-	case waited < t.job.stallWarn:
-		w.Alarm = t.job.stallWarn
-	default:
-		w.Alarm = never
+	if t.job.stalled(w) {
 		ranks := late()
 		for i, member := range ranks {
 			ranks[i] = t.members.JobRank(member)
 		}
-		fmt.Fprintf(os.Stderr, "gex: after %v in %s, rank %d still %s\n",
-			t.job.stallWarn, t.signature.describe(false), t.job.engine.Rank, waitsFor(ranks))
+		t.job.warnOfStall(t.signature.describe(false), ranks)
 	}
+}
+
+// stalled is called as a wait parks. It reports, once, that the wait has lasted long enough for a warning.
+func (j *Job) stalled(w *engine.Waiter) bool {
+	if w.Alarm == never {
+		return false
+	}
+	if w.Alarm = j.stallWarn; w.Waited() >= j.stallWarn {
+		w.Alarm = never
+	}
+	return w.Alarm == never
+}
+
+func (j *Job) warnOfStall(call string, late []int) {
+	fmt.Fprintf(os.Stderr, "gex: after %v in %s, rank %d still %s\n", j.stallWarn, call, j.engine.Rank, waitsFor(late))
 }
 
 func waitsFor(ranks []int) string {
@@ -222,6 +231,9 @@ func (t *Team) shut(reason error) {
 	if t.calls.Load() != 0 {
 		t.breakAll(fmt.Errorf("rank %d left with a collective pending: %w", t.rank, reason))
 		_ = t.enqueue(context.Background(), Call{}, nil, nil).Wait(context.Background()) // fails, after all before it
+	}
+	if t.region != nil {
+		t.region.Close()
 	}
 	t.job.mu.Lock()
 	defer t.job.mu.Unlock()

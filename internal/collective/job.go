@@ -2,12 +2,14 @@
 //
 // A team whose members all share memory meets on a board (board.go): each member publishes into its own part and
 // reads the others'. Any other team uses a link (link.go), which puts data straight into the receiver's buffer, and
-// boards too where some members share memory (tiers.go).
+// boards too where some members share memory (tiers.go). Those do five patterns and a general swap, of which the other
+// collectives are composed (compose.go).
+//
 // Algorithms are plain blocking code. A blocking call runs on its caller's goroutine, and a non-blocking one on a
 // goroutine that the team starts; either way a team runs one at a time.
 //
 // Invariants: no member uses data before it has seen that its sender made the same call; a call returns only when
-// no other rank can touch its buffers; reductions follow the one order of reduce.go.
+// no other rank can touch its buffers; reductions follow the one order of simd.Reducer.
 package collective
 
 import (
@@ -16,9 +18,9 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/rma"
@@ -27,18 +29,22 @@ import (
 
 // Job is what one rank's teams share.
 type Job struct {
-	node      *rma.Node
-	engine    *engine.Engine
-	bellOf    func(jobRank int) *bell.Bell
-	stallWarn time.Duration
+	node       *rma.Node
+	engine     *engine.Engine
+	neighbours Neighbours
+	stallWarn  time.Duration
+	keys       atomic.Uint64
+	huddles    huddles
 
 	mu    sync.RWMutex
 	teams map[uint64]*Team // by key
 }
 
 // NewJob makes node's engine serve teams. It is called before the engine starts.
-func NewJob(node *rma.Node, bellOf func(jobRank int) *bell.Bell, stallWarn time.Duration) *Job {
-	j := &Job{node: node, engine: node.Engine, bellOf: bellOf, stallWarn: stallWarn, teams: map[uint64]*Team{}}
+func NewJob(node *rma.Node, neighbours Neighbours, stallWarn time.Duration) *Job {
+	j := &Job{node: node, engine: node.Engine, neighbours: neighbours, stallWarn: stallWarn, teams: map[uint64]*Team{}}
+	j.huddles.joins, j.huddles.attempts = map[uint64][]note{}, map[uint64][]note{}
+	j.engine.Serve(wire.TeamHuddle, j.serveHuddle)
 	j.engine.Serve(wire.TeamParcel, j.serveParcel)
 	j.engine.Serve(wire.TeamData, j.serveData)
 	j.engine.Serve(wire.TeamAudit, j.serveAudit)
@@ -75,6 +81,7 @@ func (j *Job) openTeams() []*Team {
 }
 
 func (j *Job) peerFailed(jobRank int, err error) {
+	j.stirHuddles()
 	for _, t := range j.openTeams() {
 		if _, member := t.members.RankOf(jobRank); member {
 			t.markBroken(0, err)

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"unsafe"
 
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/raw"
@@ -64,6 +65,7 @@ type link struct {
 	awaiting int        // the member that the running call waits for
 	arrivals atomic.Uint64
 	scratch  []byte
+	leaves   []unsafe.Pointer // scratch, by member
 
 	mu      sync.Mutex // over what handlers use too
 	parcels []parcel

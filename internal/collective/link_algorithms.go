@@ -30,8 +30,9 @@ func (l *link) run(dst, src []byte) error {
 func (l *link) runAlgorithm(dst, src []byte) error {
 	t, a := l.team, &l.audit
 	pattern := kinds[t.call.Kind].pattern
-	err := l.runPattern(pattern, t.call.Root, dst, src)
-	heardFromAll := pattern != spread && pattern != combine
+	err := t.perform(dst, src)
+	heardFromAll := pattern != spread && pattern != combine && pattern != composed ||
+		len(src) > 0 && (t.call.Kind == AllToAll || t.call.Kind == ReduceScatter)
 	if err == nil && !heardFromAll && a.calls-a.agreed >= maxLead {
 		err, heardFromAll = l.runPattern(meet, 0, nil, nil), true
 	}

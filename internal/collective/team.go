@@ -10,6 +10,7 @@ import (
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/shm"
 	"github.com/gogex/gogex/internal/simd"
 )
 
@@ -24,6 +25,7 @@ type Team struct {
 	key     uint64 // the same on every member, and unique in the job
 	members *group.Group
 	rank    int
+	region  *shm.Region  // of its boards, unless the job has set that aside
 	made    atomic.Int64 // arrays and handlers
 
 	number   atomic.Uint64 // of the latest call to start running, from one
@@ -42,6 +44,7 @@ type Team struct {
 	call      Call
 	signature signature
 	reducer   simd.Reducer
+	scratch   []byte // of composed collectives
 	board     *board // one of these two is nil
 	link      *link
 	tiers     *tiers // with a link, where some members share memory
@@ -56,7 +59,11 @@ type queuedCall struct {
 
 // NewTeam adds a team, before any member sends on it. owner is for the layer above.
 func (j *Job) NewTeam(owner any, key uint64, members *group.Group, place Placement) *Team {
-	t := &Team{job: j, owner: owner, key: key, members: members}
+	return j.newTeam(owner, key, members, place, nil)
+}
+
+func (j *Job) newTeam(owner any, key uint64, members *group.Group, place Placement, region *shm.Region) *Team {
+	t := &Team{job: j, owner: owner, key: key, members: members, region: region}
 	t.rank, _ = members.RankOf(j.engine.Rank)
 	t.arrange(place)
 	j.mu.Lock()
@@ -198,7 +205,7 @@ func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 			t.reducer.Set(call.Elem.Number, call.Op, t.members.Size())
 		}
 		if t.board != nil {
-			err = t.board.run(kinds[call.Kind].pattern, call.Root, dst, src)
+			err = t.perform(dst, src)
 		} else {
 			err = t.link.run(dst, src)
 		}

@@ -128,10 +128,7 @@ func (x *tiers) phase(b *board, pattern pattern, root int, dst, src []byte) erro
 	}
 	b.history = x.team.link.history // so that a step checks calls that used other boards too
 	root, _ = b.members.RankOf(root)
-	err := b.run(pattern, root, dst, src)
-	raw.Fence(&b.fence)
-	b.wakeSleepers(b.step)
-	return err
+	return b.runPart(pattern, root, dst, src)
 }
 
 func (x *tiers) run(pattern pattern, root int, dst, src []byte) error {

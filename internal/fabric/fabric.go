@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"sync"
 	"unsafe"
 
 	"github.com/gogex/gogex/conduit"
@@ -24,10 +25,12 @@ import (
 	"github.com/gogex/gogex/internal/race"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/settings"
+	"github.com/gogex/gogex/internal/shm"
 	"github.com/gogex/gogex/internal/wire"
 )
 
-// Fabric is one rank's conduits, and what it knows of its place. It implements rma.Neighbours.
+// Fabric is one rank's conduits, and what it knows of its place. It implements rma.Neighbours and
+// collective.Neighbours.
 type Fabric struct {
 	Engine       engine.Config
 	World, Nbrhd *group.Group
@@ -37,6 +40,9 @@ type Fabric struct {
 	leaders []int32      // by rank, the first of its neighbours
 	host    *group.Group // the ranks that tried to share memory, by slot
 	mapping bool
+
+	sharing sync.Mutex
+	boards  map[uint64]*shm.Region // of the teams that are being made
 }
 
 // Offer answers a neighbour that asks about a segment.
@@ -45,13 +51,21 @@ type Offer = func(peer int, number uint32, share func(fd int)) (info uint64, not
 // Connect is collective.
 func Connect(ctx context.Context, r boot.Rendezvous, values settings.Values, offer Offer) (*Fabric, error) {
 	id := r.Identity()
-	shared, err := smp.Listen(smp.Config{
-		Rank: id.Rank, Secret: id.Secret, RingSize: values.SMPRingSize, Timeout: values.PeerTimeout, Offer: offer,
+	f := &Fabric{World: group.First(id.Size), mapping: !values.RMAOverMessages, boards: map[uint64]*shm.Region{}}
+	var err error
+	f.smp, err = smp.Listen(smp.Config{
+		Rank: id.Rank, Secret: id.Secret, RingSize: values.SMPRingSize, Timeout: values.PeerTimeout,
+		Offer: func(peer int, key uint64, share func(fd int)) (info uint64, note []byte) {
+			if key&boardKey == 0 {
+				return offer(peer, uint32(key), share)
+			}
+			f.offerBoard(key, share)
+			return 0, nil
+		},
 	})
 	if err != nil {
 		return nil, err
 	}
-	f := &Fabric{World: group.First(id.Size), smp: shared, mapping: !values.RMAOverMessages}
 	if err := f.connect(ctx, r, values); err != nil {
 		return nil, errors.Join(err, f.Close())
 	}
@@ -110,7 +124,7 @@ func (f *Fabric) Placement(index int) collective.Placement {
 		return collective.Placement{}
 	}
 	return collective.Placement{
-		Nbrhd:  func(rank int) int { return int(f.leaders[rank]) },
+		Nbrhd:  f.NbrhdOf,
 		Memory: unsafe.Add(f.smp.Commons(), teamOffset(f.host.Size(), index)),
 	}
 }
@@ -137,7 +151,7 @@ func (f *Fabric) Bell(rank int) *bell.Bell {
 
 // Fetch asks such a rank about one of its segments.
 func (f *Fabric) Fetch(rank int, number uint32) (info uint64, note []byte, fd int, err error) {
-	return f.smp.Fetch(rank, number)
+	return f.smp.Fetch(rank, uint64(number))
 }
 
 // Close closes the conduits. The engine has stopped.

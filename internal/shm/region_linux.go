@@ -195,15 +195,20 @@ func (r *Region) Len() int { return r.size }
 // meanwhile: the number could come to mean another file.
 func (r *Region) FD() int { return int(r.fd.Load()) }
 
+// CloseFD gives up the descriptor, once no more peers need it. It may be repeated.
+func (r *Region) CloseFD() {
+	if fd := r.fd.Swap(-1); fd >= 0 {
+		_ = unix.Close(int(fd))
+	}
+}
+
 // Close lets go of the shared memory, which the host gets back once every process has done so. Loads and stores that
 // race with Close or follow it reach private pages. It may be repeated.
 func (r *Region) Close() {
 	if r.closed.Swap(true) {
 		return
 	}
-	if fd := r.fd.Swap(-1); fd >= 0 {
-		_ = unix.Close(int(fd))
-	}
+	r.CloseFD()
 	// A failed MAP_FIXED may leave a hole for others to map into. Such a range is not ours to unmap any more.
 	if r.cover() == nil {
 		closedRegions.add(r)

@@ -111,8 +111,13 @@ func (r *Reducer) subtree(out unsafe.Pointer, leaves []unsafe.Pointer, offset, n
 
 // Finish turns n whole reductions at result into the elements of dst. It may change them, unless they are a leaf.
 func (r *Reducer) Finish(dst []byte, result unsafe.Pointer, n int) {
-	if r.divisor > 1 {
-		Divide(r.Partial, result, n, r.divisor)
+	r.FinishPrefix(dst, result, n, r.divisor)
+}
+
+// FinishPrefix is Finish for reductions of only the first so many members.
+func (r *Reducer) FinishPrefix(dst []byte, result unsafe.Pointer, n, members int) {
+	if r.op == Avg && members > 1 {
+		Divide(r.Partial, result, n, members)
 	}
 	if r.Size != r.Wide {
 		Narrow(r.element, raw.Data(dst), result, n)

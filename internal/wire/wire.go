@@ -59,5 +59,6 @@ const (
 	TeamData
 	TeamAudit
 	TeamBroken
+	TeamHuddle
 	FirstUserHandler
 )

@@ -1,0 +1,18 @@
+// Package coll has collectives on slices. Each has an NB form, which advances in the background.
+//
+// Buffers. dst may be src, or where their lengths differ the shorter may be this rank's block of the longer; any
+// other overlap is an error. A buffer that a rank does not need is untouched and may be nil. Length 0 is allowed.
+// Slices that lie in a segment on every member move without staging. A call with bad arguments returns an error
+// without taking part.
+//
+// One answer. A reduction over ranks [lo, hi) is reduce(lo, mid) op reduce(mid, hi), where mid-lo is the largest
+// power of two strictly below hi-lo. So teams of equal size give the same bits, NaN payloads aside, on every rank
+// and for every length, algorithm and conduit. 16-bit floats are combined as float32 and rounded once, to nearest
+// even. Avg divides the sum once, as Go's / does. Min and Max treat NaN and signed zero as Go's min and max do.
+// Integers wrap.
+//
+// No silent mismatch. No member accepts data from a call that differs in collective, type, length, operation, root
+// or counts. It gets gex.ErrMismatch, which shows both calls, and the team is broken. A member that had already
+// finished, such as a broadcast's root, gets the error from a later collective: at the latest Barrier or Close.
+// Any collective may synchronise its members.
+package coll

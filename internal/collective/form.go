@@ -1,0 +1,140 @@
+package collective
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/elem"
+	"github.com/gogex/gogex/internal/group"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/shm"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// Neighbours is how the members of a team that share a host find one another and share memory.
+type Neighbours interface {
+	// Bell returns that of a rank whose memory this one may map, or nil.
+	Bell(jobRank int) *bell.Bell
+	// NbrhdOf returns a value that is equal for job ranks that share memory.
+	NbrhdOf(jobRank int) int
+	// Share offers a region to neighbours under a key, until the result is called.
+	Share(key uint64, region *shm.Region) (withdraw func())
+	// Map maps what a neighbour offers.
+	Map(jobRank int, key uint64, bytes int) (*shm.Region, error)
+}
+
+// newKey returns a key that no other team of the job has.
+func (j *Job) newKey() uint64 { return j.keys.Add(1)<<24 | uint64(j.engine.Rank) }
+
+// form makes a team once its members know its key. agree returns when all have called it, with any one's failure. The
+// first member on each host makes the boards' memory, and nobody sends on the team before all have added it.
+func (j *Job) form(owner any, key uint64, members *group.Group, agree func(error) error) (*Team, error) {
+	first, near := -1, 0
+	for member := range members.Size() {
+		if rank := members.JobRank(member); j.neighbours.Bell(rank) != nil {
+			if near++; first < 0 {
+				first = rank
+			}
+		}
+	}
+	var region *shm.Region
+	var err error
+	if near > 1 && first == j.engine.Rank {
+		if region, err = shm.CreateSparse("gex-team", SharedSize(near)); err == nil {
+			defer j.neighbours.Share(key, region)()
+		}
+	}
+	if err = agree(err); err != nil {
+		if region != nil {
+			region.Close()
+		}
+		return nil, err
+	}
+	if near > 1 && first != j.engine.Rank {
+		if region, err = j.neighbours.Map(first, key, SharedSize(near)); err != nil {
+			return nil, agree(err)
+		}
+	}
+	var place Placement
+	if near > 0 && members.Size() > 1 {
+		place.Nbrhd = j.neighbours.NbrhdOf
+	}
+	if region != nil {
+		place.Memory = region.Base()
+	}
+	t := j.newTeam(owner, key, members, place, region)
+	if err = agree(nil); err != nil {
+		t.breakAll(err) // for members that saw no failure
+		t.shut(errTeamClosed)
+		return nil, err
+	}
+	for member := range members.Size() { // one may have died before the team could be told
+		if err := j.engine.Err(members.JobRank(member)); err != nil {
+			t.markBroken(0, err)
+		}
+	}
+	return t, nil
+}
+
+// Split is collective. It returns the team of the members that gave this color, ordered by key and then by rank, or nil
+// for a negative color.
+func (t *Team) Split(ctx context.Context, color, key int) (*Team, error) {
+	type card struct {
+		color, key, member int
+		teamKey            uint64
+	}
+	own, cards := card{color, key, t.rank, t.job.newKey()}, make([]card, t.members.Size())
+	if err := t.Run(ctx, &Call{Kind: Split}, raw.Bytes(cards), raw.BytesOf(&own)); err != nil {
+		return nil, err
+	}
+	// All have arrived, so the rest waits only for the network. Giving up in it could leave others with half a team.
+	agree := func(failure error) error { return t.agree(context.WithoutCancel(ctx), failure) }
+	if color < 0 {
+		if err := agree(nil); err != nil {
+			return nil, err
+		}
+		return nil, agree(nil)
+	}
+	cards = slices.DeleteFunc(cards, func(c card) bool { return c.color != color })
+	slices.SortStableFunc(cards, func(a, b card) int { return cmp.Compare(a.key, b.key) })
+	ranks := make([]int, len(cards))
+	for i, c := range cards {
+		ranks[i] = t.members.JobRank(c.member)
+	}
+	return t.job.form(t.owner, cards[0].teamKey, group.Of(ranks), agree)
+}
+
+// agree is collective. It returns a failure on every member if there is one on any.
+func (t *Team) agree(ctx context.Context, failure error) error {
+	own, failed := failure != nil, make([]bool, t.members.Size())
+	if err := t.Run(ctx, &Call{Kind: Split, Count: 1}, raw.Bytes(failed), raw.BytesOf(&own)); err != nil {
+		return err
+	}
+	if member := slices.Index(failed, true); member >= 0 {
+		return t.ShareFailure(ctx, Split, member, failure)
+	}
+	return nil
+}
+
+// ShareFailure is collective. It returns, on every member, the failure of the one named.
+func (t *Team) ShareFailure(ctx context.Context, kind Kind, member int, failure error) error {
+	report := new(struct {
+		code, length uint64
+		text         [wire.MaxFaultText]byte
+	})
+	if t.rank == member {
+		code, text := wire.EncodeError(failure)
+		report.code, report.length = code, uint64(copy(report.text[:], text))
+	}
+	call := Call{Kind: Broadcast, Root: member, Count: len(raw.BytesOf(report)), Elem: elem.Of[byte]()}
+	if err := t.Run(ctx, &call, raw.BytesOf(report), nil); err != nil {
+		return err
+	}
+	if t.rank != member {
+		failure = wire.DecodeError(report.code, string(report.text[:min(report.length, wire.MaxFaultText)]))
+	}
+	return fmt.Errorf("gex: %v failed on rank %d: %w", kind, member, failure)
+}

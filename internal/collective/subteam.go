@@ -1,0 +1,73 @@
+package collective
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/binary"
+	"fmt"
+	"math/rand/v2"
+	"slices"
+
+	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/group"
+)
+
+// Subteam returns the team of some members, in the order given. Only they call it, and it uses none of t's collectives.
+func (t *Team) Subteam(ctx context.Context, name string, members []int) (*Team, error) {
+	sub, err := t.subteam(ctx, name, members)
+	if err != nil {
+		return nil, fmt.Errorf("gex: Subteam(%q): %w", name, err)
+	}
+	return sub, nil
+}
+
+func (t *Team) subteam(ctx context.Context, name string, members []int) (*Team, error) {
+	ranks, err := t.jobRanks(members)
+	if err == nil {
+		err = ctx.Err()
+	}
+	if err != nil {
+		return nil, err
+	}
+	sorted := slices.Sorted(slices.Values(ranks))
+	h := &huddle{job: t.job, id: digest(t.key, name, sorted), name: name, ranks: sorted, attempt: rand.Uint64()}
+	defer h.end()
+	key, err := h.join(ctx, digest(t.key, name, ranks))
+	if err != nil {
+		return nil, err
+	}
+	return t.job.form(t.owner, key, group.Of(ranks), h.agree)
+}
+
+// jobRanks checks the members of a subteam.
+func (t *Team) jobRanks(members []int) ([]int, error) {
+	if t.retired.Load() {
+		return nil, errTeamClosed
+	}
+	if err := t.closed.Load(); err != nil {
+		return nil, *err
+	}
+	ranks, seen := make([]int, len(members)), make(map[int]bool, len(members))
+	for i, member := range members {
+		switch {
+		case !t.members.Has(member):
+			return nil, fmt.Errorf("rank %d is %w (the team has %d ranks)", member, errs.ErrBounds, t.members.Size())
+		case seen[member]:
+			return nil, fmt.Errorf("rank %d is repeated", member)
+		}
+		ranks[i], seen[member] = t.members.JobRank(member), true
+	}
+	if !seen[t.rank] {
+		return nil, fmt.Errorf("the ranks leave out the caller, rank %d", t.rank)
+	}
+	return ranks, nil
+}
+
+func digest(parent uint64, name string, ranks []int) uint64 {
+	data := fmt.Appendf(nil, "%d %q ", parent, name)
+	for _, rank := range ranks {
+		data = binary.AppendUvarint(data, uint64(rank))
+	}
+	sum := sha256.Sum256(data)
+	return binary.LittleEndian.Uint64(sum[:])
+}
