@@ -3,6 +3,7 @@ package collective
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -14,7 +15,8 @@ import (
 )
 
 // A huddle is the meeting of ranks that have no team yet. In each round every one sends a note to the lowest, which
-// answers all. A rank that gives up withdraws, so the huddle can be tried again.
+// answers all. A rank that gives up withdraws, so the huddle can be tried again. If its first note has been taken by
+// then, the second round ends with errWithdrawn and the others start afresh.
 type huddle struct {
 	job     *Job
 	id      uint64 // the same on all
@@ -22,7 +24,14 @@ type huddle struct {
 	ranks   []int  // in the job, sorted
 	attempt uint64 // this rank's
 	joined  []note // on the lowest rank: the others' first notes
+	// disorder is the lowest rank's finding that orders differ. It stands once nobody has withdrawn.
+	disorder error
 }
+
+var errWithdrawn = errors.New("a member withdrew")
+
+// withdrawn is the word of a note whose error is errWithdrawn.
+const withdrawn = 1
 
 // A note is one wire.TeamHuddle. Its arguments are the huddle's id, the sort, the attempt of whichever end is not the
 // lowest rank, a word, and one more than the code of the error that is the payload, or 0.
@@ -55,7 +64,9 @@ func (j *Job) serveHuddle(c *engine.Call) {
 	}
 	id, sort, n := c.Args[0], c.Args[1], note{from: c.Peer, attempt: c.Args[2], word: c.Args[3]}
 	if c.Args[4] != 0 {
-		n.err = wire.DecodeError(c.Args[4]-1, string(c.Payload))
+		if n.err = wire.DecodeError(c.Args[4]-1, string(c.Payload)); n.word == withdrawn {
+			n.err = errWithdrawn
+		}
 	}
 	all := &j.huddles
 	all.mu.Lock()
@@ -91,10 +102,13 @@ func (h *huddle) send(to int, sort, attempt, word uint64, err error) {
 		code, text := wire.EncodeError(err)
 		r.Args[4], r.Payload = code+1, []byte(text)
 	}
+	if errors.Is(err, errWithdrawn) {
+		r.Args[3] = withdrawn
+	}
 	h.job.engine.Post(to, &r)
 }
 
-// join is the first round. It checks that all give one order, and returns the team's key.
+// join is the first round. It returns the team's key.
 func (h *huddle) join(ctx context.Context, order uint64) (key uint64, err error) {
 	all := &h.job.huddles
 	if !h.leads() {
@@ -109,12 +123,13 @@ func (h *huddle) join(ctx context.Context, order uint64) (key uint64, err error)
 	}
 	for _, join := range h.joined {
 		if join.word != order {
-			err = fmt.Errorf("%w: ranks %d and %d of the job list the members in different orders", errs.ErrMismatch, h.ranks[0], join.from)
+			h.disorder = fmt.Errorf("%w: ranks %d and %d of the job list the members in different orders",
+				errs.ErrMismatch, h.ranks[0], join.from)
 		}
 	}
 	key = h.job.newKey()
-	h.answerAll(key, err)
-	return key, err
+	h.answerAll(key, nil)
+	return key, nil
 }
 
 // takeJoins takes the oldest join of every other rank, or returns those that have none.
@@ -153,6 +168,7 @@ func (h *huddle) agree(failure error) error {
 			break
 		}
 	}
+	failure = cmp.Or(failure, h.disorder)
 	h.answerAll(0, failure)
 	return failure
 }
@@ -167,7 +183,11 @@ func (h *huddle) answerAll(word uint64, err error) {
 func (h *huddle) answer(ctx context.Context) (word uint64, err error) {
 	n, err := h.next(ctx, h.ranks[0], h.attempt)
 	if err != nil {
-		h.send(h.ranks[0], withdrawalNote, h.attempt, 0, fmt.Errorf("rank %d of the job gave up: %s", h.job.engine.Rank, err.Error()))
+		cause := errWithdrawn
+		if ctx.Err() == nil { // waiting for this rank to come back would be in vain
+			cause = fmt.Errorf("rank %d of the job gave up: %s", h.job.engine.Rank, err.Error())
+		}
+		h.send(h.ranks[0], withdrawalNote, h.attempt, 0, cause)
 		return 0, err
 	}
 	return n.word, cmp.Or(h.deadUnless(n.err == nil), n.err)

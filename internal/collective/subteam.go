@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -15,6 +16,9 @@ import (
 // Subteam returns the team of some members, in the order given. Only they call it, and it uses none of t's collectives.
 func (t *Team) Subteam(ctx context.Context, name string, members []int) (*Team, error) {
 	sub, err := t.subteam(ctx, name, members)
+	for errors.Is(err, errWithdrawn) {
+		sub, err = t.subteam(ctx, name, members)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("gex: Subteam(%q): %w", name, err)
 	}
