@@ -179,7 +179,7 @@ func stridedTranspose(r *rank) {
 		gex.PutStridedNBI(b, g.at(r.next, 0), []int{-1}, gex.Dim{Count: 1}, gex.Dim{Count: 0, DstStride: 1, SrcStride: 1})
 		ok(b.Wait(r.ctx))
 		r.barrier()
-		same("put", g.load()[:n], transposed)
+		same("put", contents(g.buf.Slice(0, n)), transposed) // the rest is being written
 
 		got := make([]int, n)
 		gex.GetStridedNBI(b, got, g.at(r.next, 0),
