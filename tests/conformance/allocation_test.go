@@ -115,4 +115,18 @@ func collectivesAllocateNothing(r *rank) {
 		var dst, src [4]float64
 		ok(coll.AllReduce(r.ctx, r.world, dst[:], src[:], gex.Sum))
 	})
+	t := must(r.world.Split(r.ctx, 0, -r.me))
+	r.allocatesNothing("collectives in blocks, on a team from Split", func() {
+		var dst, src [64]float64
+		ok(coll.ReduceScatter(r.ctx, t, dst[:1], src[:r.n], gex.Sum))
+		ok(coll.AllToAll(r.ctx, t, dst[:r.n], src[:r.n]))
+		ok(coll.Gather(r.ctx, t, dst[:r.n], src[:1], 0))
+		ok(coll.Scatter(r.ctx, t, dst[:1], src[:r.n], 0))
+	})
+	r.allocatesNothing("Scan and ExScan", func() {
+		var dst, src [4]float64
+		ok(coll.Scan(r.ctx, t, dst[:], src[:], gex.Sum))
+		ok(coll.ExScan(r.ctx, t, dst[:], src[:], gex.Sum))
+	})
+	ok(t.Close(r.ctx))
 }

@@ -35,6 +35,7 @@ var badInputCases = []testCase{
 	{"bad-size-on-one-rank", oneRankAsksTooMuch, anyJob},
 	{"bad-free", badFrees, anyJob},
 	{"bad-collective-arguments", badCollectiveArguments, anyJob},
+	{"bad-blocks-and-counts", badBlocks, anyJob},
 }
 
 // everyUse tries each operation that takes a Ptr on the word at bad. Where one takes a second Ptr, it gets good.
@@ -328,6 +329,12 @@ func refusesType[T any](r *rank) {
 		r.wait(coll.BroadcastNB(r.world, make([]T, 1), 0)),
 		coll.AllGather(r.ctx, r.world, make([]T, r.n), make([]T, 1)),
 		r.wait(coll.AllGatherNB(r.world, make([]T, r.n), make([]T, 1))),
+		coll.AllToAll(r.ctx, r.world, make([]T, r.n), make([]T, r.n)),
+		coll.Gather(r.ctx, r.world, make([]T, r.n), make([]T, 1), 0),
+		coll.Scatter(r.ctx, r.world, make([]T, 1), make([]T, r.n), 0),
+		coll.AllGatherV(r.ctx, r.world, make([]T, r.n), make([]T, 1), filled(r.n, 1)),
+		r.wait(coll.AllToAllVNB(r.world, make([]T, r.n), filled(r.n, 1), make([]T, r.n), filled(r.n, 1))),
+		coll.AllReduceFunc(r.ctx, r.world, make([]T, 1), make([]T, 1), func(_, _ []T) {}),
 	} {
 		r.refused(err, nil, name, "pointer")
 	}
@@ -366,6 +373,9 @@ func lacksReduction[T mk.Number](r *rank, op gex.Op) {
 	r.refused(coll.Reduce(r.ctx, r.world, dst, src, op, 0), errors.ErrUnsupported, op)
 	r.refused(r.wait(coll.AllReduceNB(r.world, dst, src, op)), errors.ErrUnsupported, op)
 	r.refused(r.wait(coll.ReduceNB(r.world, dst, src, op, 0)), errors.ErrUnsupported, op)
+	r.refused(coll.Scan(r.ctx, r.world, dst, src, op), errors.ErrUnsupported, op)
+	r.refused(r.wait(coll.ExScanNB(r.world, dst, src, op)), errors.ErrUnsupported, op)
+	r.refused(coll.ReduceScatter(r.ctx, r.world, dst, slices.Repeat(src, r.n), op), errors.ErrUnsupported, op)
 	allEqual("dst", bytesOf(dst), 0)
 }
 

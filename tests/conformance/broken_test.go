@@ -307,6 +307,9 @@ func useAfterClose(r *rank) {
 		closed(coll.AllGather(r.ctx, t, buf, []int{1}))
 		closed(coll.Reduce(r.ctx, t, buf, slices.Clone(buf), gex.Sum, 0))
 		closed(r.wait(coll.AllReduceNB(t, buf, buf, gex.Sum)))
+		closed(coll.AllToAll(r.ctx, t, buf, buf))
+		closed(errOf(t.Split(r.ctx, 0, 0)))
+		closed(errOf(t.Subteam(r.ctx, "late", []int{t.Rank()})))
 		closed(errOf(gex.Alloc[int](r.ctx, t, mk.Host, 1)))
 		closed(errOf(t.Register(r.ctx, "late", func(*gex.Handler, *am.Message) {})))
 	}

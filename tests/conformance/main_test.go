@@ -45,6 +45,7 @@ var everySize = []int{1, 2, 3, 4, 7}
 var (
 	smp      = configuration{name: "smp", sizes: everySize, flags: []string{"-conduit", "smp"}, mapped: true, nbrhd: oneHost}
 	messages = configuration{name: "messages", sizes: everySize, env: []string{"GEX_RMA_OVER_MESSAGES=1"}, nbrhd: oneHost}
+	udp      = configuration{name: "udp", sizes: everySize, flags: []string{"-conduit", "udp"}, nbrhd: alone}
 )
 
 var configurations = []configuration{
@@ -57,13 +58,13 @@ var configurations = []configuration{
 	},
 	{name: "in-process", sizes: everySize, inProcess: &gex.Config{}, mapped: true, nbrhd: oneHost},
 	{name: "in-process-over-msgs", sizes: []int{3}, inProcess: &gex.Config{RMAOverMessages: true}, nbrhd: oneHost},
-	{name: "udp", sizes: everySize, flags: []string{"-conduit", "udp"}, nbrhd: alone},
+	udp,
 	{name: "in-process-over-udp", sizes: []int{3}, inProcess: &gex.Config{Conduit: "udp"}, nbrhd: alone},
 
 	across("mixed-2+2+2", cluster{ranks: []int{2, 2, 2}}),
 	// Collectives take other paths when the hosts are unequal, and when one has a single rank.
-	across("mixed-4+2+1", cluster{ranks: []int{4, 2, 1}}).running(jobCases, collectiveCases, reductionCases, brokenCases()),
-	across("mixed-3+3+1", cluster{ranks: []int{3, 3, 1}}).running(jobCases, collectiveCases, reductionCases, brokenCases()),
+	across("mixed-4+2+1", cluster{ranks: []int{4, 2, 1}}).running(jobCases, collectiveCases, reductionCases, teamCases, brokenCases()),
+	across("mixed-3+3+1", cluster{ranks: []int{3, 3, 1}}).running(jobCases, collectiveCases, reductionCases, teamCases, brokenCases()),
 	across("encrypted", cluster{ranks: []int{2, 1}}, "GEX_UDP_ENCRYPT=1"),
 	across("no-offload", cluster{ranks: []int{1, 1}}, "GEX_UDP_NO_OFFLOAD=1"),
 	across("lossy", cluster{
@@ -100,7 +101,8 @@ func (tc testCase) appliesTo(config configuration, size int) bool {
 
 func suite() []testCase {
 	return slices.Concat(jobCases, memoryCases, rmaCases, modelCases, eventCases, atomicCases, signalCases, messageCases,
-		collectiveCases, reductionCases, visibilityCases, badInputCases, allocationCases, closingCases, brokenCases())
+		collectiveCases, reductionCases, teamCases, visibilityCases, badInputCases, allocationCases, closingCases,
+		brokenCases())
 }
 
 // options are the same for the test and for every rank that it starts.

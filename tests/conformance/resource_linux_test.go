@@ -26,7 +26,8 @@ var (
 	crowdCase      = testCase{"barriers-then-idle", barriersThenIdle, anyJob}
 	footprintCase  = testCase{"footprint", footprint, withoutRace}
 	leakCase       = testCase{"nothing-is-left", nothingIsLeft, ownClient}
-	resourceCases  = []testCase{bigSegmentCase, crowdCase, footprintCase, leakCase}
+	teamLeakCase   = testCase{"teams-leave-nothing", teamsLeaveNothing, anyJob}
+	resourceCases  = []testCase{bigSegmentCase, crowdCase, footprintCase, leakCase, teamLeakCase}
 )
 
 func TestSmallDevShm(t *testing.T) {
@@ -180,6 +181,7 @@ func nothingIsLeft(r *rank) {
 		must(gex.NewSegment[int](c, mk.Host, 1000))
 		must(gex.New[int](c.NewHeap(mk.Host), 1000))
 		h := must(c.World().Register(r.ctx, "left open", func(*gex.Handler, *am.Message) {}))
+		must(must(c.World().Split(r.ctx, 0, 0)).Subteam(r.ctx, "left open", upTo(r.n)))
 		ok(gex.PutVal(c, a.At(r.next, 0), 1))
 		ok(h.Request(r.next, nil))
 		ok(c.Close(r.ctx))
@@ -187,5 +189,67 @@ func nothingIsLeft(r *rank) {
 	settled := func(now [3]int) bool { return now[0] <= before[0] && now[1] == 0 && now[2] <= before[2] }
 	for began := time.Now(); !settled(holdings()); time.Sleep(moment) { // goroutines take a moment to end
 		assert(time.Since(began) < opts.Deadline/4, "descriptors, shared mappings and goroutines went from %v to %v", before, holdings())
+	}
+}
+
+func TestTenThousandTeams(t *testing.T) {
+	for _, config := range []configuration{smp, messages} {
+		t.Run(config.name, func(t *testing.T) { runCases(t, config, 3, teamLeakCase) })
+	}
+}
+
+// holdings is what a process has that a team could leave behind.
+type holdings struct{ heapBytes, mappedBytes, mappings, descriptors, goroutines int }
+
+func currentHoldings() holdings {
+	var m runtime.MemStats
+	runtime.GC()
+	runtime.GC() // empties the pools
+	runtime.ReadMemStats(&m)
+	return holdings{
+		heapBytes: int(m.HeapAlloc), mappedBytes: procBytes("status", "VmSize"),
+		mappings:    strings.Count(string(must(os.ReadFile("/proc/self/maps"))), "memfd:"),
+		descriptors: len(must(os.ReadDir("/proc/self/fd"))), goroutines: runtime.NumGoroutine(),
+	}
+}
+
+// teamsLeaveNothing makes, uses and closes teams, by Split and Subteam in turn.
+func teamsLeaveNothing(r *rank) {
+	const warmUp = 1100 // the addresses of the last 1024 shared regions to close stay reserved
+	teams, word := either(testenv.Race(), 500, 10000), []int{0}
+	cycle := func(i int) {
+		var t *gex.Team
+		if i%2 == 0 {
+			t = must(r.world.Split(r.ctx, 0, (r.me+i)%r.n))
+		} else {
+			t = must(r.world.Subteam(r.ctx, strconv.Itoa(i), r.common.Perm(r.n)))
+		}
+		word[0] = i
+		ok(r.wait(coll.AllReduceNB(t, word, word, gex.Sum)))
+		equal("sum", word[0], i*r.n)
+		ok(t.Close(r.ctx))
+	}
+	for i := range warmUp {
+		cycle(i)
+	}
+	before, began := currentHoldings(), time.Now()
+	for i := range teams {
+		cycle(warmUp + i)
+	}
+	each := time.Since(began) / time.Duration(teams)
+	// The heap's slack is under 7 bytes a team. That of the address space is for the stacks and arenas of new threads,
+	// and is far less than the teams' boards. A rank starts one goroutine when it first sleeps.
+	settled := func(now holdings) bool {
+		return now.heapBytes <= before.heapBytes+64<<10 && now.mappedBytes <= before.mappedBytes+1<<30 &&
+			now.mappings <= before.mappings && now.descriptors <= before.descriptors &&
+			now.goroutines <= before.goroutines+1
+	}
+	after := currentHoldings()
+	for began := time.Now(); !settled(after); after = currentHoldings() {
+		assert(time.Since(began) < opts.Deadline/4, "%d teams took the process from %+v to %+v", teams, before, after)
+		time.Sleep(moment)
+	}
+	if r.me == 0 {
+		r.Logf("%d teams, at %v each, took the process from %+v to %+v", teams, each, before, after)
 	}
 }

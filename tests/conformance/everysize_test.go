@@ -1,0 +1,139 @@
+package conformance
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/testenv"
+)
+
+// everySizeCases need a job of 17 ranks.
+var everySizeCases = []testCase{
+	{"oracle-on-teams-of-every-size", oracleOnEverySize, anyJob},
+	{"oracle-at-every-edge", oracleAtEveryEdge, anyJob},
+}
+
+func TestTeamsOfEverySize(t *testing.T) {
+	const size = 17
+	t.Logf("GOGEX_TEST_SEED=%d", opts.Seed)
+	for _, config := range []configuration{smp, messages, udp, across("mixed-8+4+4+1", cluster{ranks: []int{8, 4, 4, 1}})} {
+		t.Run(config.name, func(t *testing.T) {
+			t.Parallel()
+			config.sizes = []int{size}
+			config.running(everySizeCases, named("team-mismatches")).check(t)
+		})
+	}
+}
+
+// The sizes, in bytes, at which some collective changes its algorithm or starts another chunk.
+var (
+	shortEdges = []int{8, 224, 8 << 10, 16 << 10}
+	longEdges  = []int{128 << 10, 256 << 10, 512 << 10, 2 << 20}
+)
+
+// pastEveryEdge is the bytes in an arena that can hold more than the last edge.
+const pastEveryEdge = 2<<20 + 64<<10
+
+// edgeLengths returns the lengths around each edge: of a block, of a buffer of blocks, and of one from every member.
+func edgeLengths(r *rank, s subject) []length {
+	lengths := []length{{0, 0}, {0, 1}, {0, r.n - 1}, {0, r.n + 1}}
+	edges := slices.Concat(shortEdges, []int{r.n << 10, 4 << 10}) // 16-bit floats travel as twice their length
+	for _, edge := range shortEdges[1:] {
+		if s.blocks {
+			edges = append(edges, edge/r.n, edge/r.n/r.n)
+		}
+	}
+	for _, edge := range edges {
+		lengths = append(lengths, length{edge, -1}, length{edge, 0}, length{edge, 1})
+	}
+	return lengths
+}
+
+// longLength returns a length just past an edge. Where a buffer has blocks, that is the buffer's edge if the block's
+// would not fit.
+func longLength(r *rank, s subject, edge int) length {
+	if s.blocks && edge*r.n > pastEveryEdge {
+		return length{edge/r.n + 64, 1}
+	}
+	return length{edge, 1}
+}
+
+// tryEveryCollective tries each at some short lengths: around an edge, or anywhere up to 32 KiB.
+func tryEveryCollective(r *rank, a *arena, times int) {
+	for _, s := range subjects {
+		lengths := edgeLengths(r, s)
+		for range times {
+			anywhere := length{r.common.IntN(2 << r.common.IntN(15)), 0}
+			s.try(r, a, either(r.common.IntN(4) == 0, anywhere, lengths[r.common.IntN(len(lengths))]))
+		}
+	}
+}
+
+func oracleOnWorld(r *rank) { tryEveryCollective(r, newArena(r, 128<<10), 2) }
+
+// someOrder returns the ranks shuffled in runs of 1, 2 or 4, since neighbours that are adjacent take other paths.
+func someOrder(r *rank) []int {
+	runs := slices.Collect(slices.Chunk(upTo(r.n), 1<<r.common.IntN(3)))
+	whole := runs[:r.n/len(runs[0])] // a short run stays last, so that the others stay aligned
+	r.common.Shuffle(len(whole), func(i, j int) { whole[i], whole[j] = whole[j], whole[i] })
+	return slices.Concat(runs...)
+}
+
+func upTo(n int) []int {
+	ranks := make([]int, n)
+	for i := range ranks {
+		ranks[i] = i
+	}
+	return ranks
+}
+
+// divide makes a team of the first ranks in some order and another of the rest, and returns this rank's.
+func divide(r *rank, first int, bySplit bool) *gex.Team {
+	order := someOrder(r)
+	place := slices.Index(order, r.me)
+	members := either(place < first, order[:first], order[first:])
+	var t *gex.Team
+	if bySplit {
+		t = must(r.world.Split(r.ctx, either(place < first, 0, 1), place))
+	} else {
+		t = must(r.world.Subteam(r.ctx, fmt.Sprint("first ", first), members))
+	}
+	hasMembers(r, t, members)
+	return t
+}
+
+// oracleOnEverySize has two teams at work at a time. Each size is made once by Split and once by Subteam.
+func oracleOnEverySize(r *rank) {
+	a := newArena(r, pastEveryEdge)
+	for first := range r.n + 1 {
+		r.within(divide(r, first, 2*first < r.n), func(m *rank) {
+			tryEveryCollective(m, a, either(testenv.Race(), 1, 2))
+			s := subjects[m.common.IntN(len(subjects))]
+			s.try(m, a, longLength(m, s, longEdges[m.common.IntN(either(testenv.Race(), 2, 3))]))
+		})
+	}
+}
+
+// oracleAtEveryEdge tries every collective at every edge, on a team large enough to have all the algorithms.
+func oracleAtEveryEdge(r *rank) {
+	a, size := newArena(r, pastEveryEdge), 5+r.common.IntN(2)
+	members := someOrder(r)[:size]
+	if !slices.Contains(members, r.me) {
+		return
+	}
+	r.within(must(r.world.Subteam(r.ctx, "edges", members)), func(m *rank) {
+		for _, s := range subjects {
+			lengths := edgeLengths(m, s)
+			for _, edge := range longEdges {
+				lengths = append(lengths, longLength(m, s, edge))
+			}
+			for _, l := range lengths {
+				if !testenv.Race() || m.common.IntN(4) == 0 {
+					s.try(m, a, l)
+				}
+			}
+		}
+	})
+}
