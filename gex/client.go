@@ -122,6 +122,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	c.engine = engine.New(f.Engine)
 	c.node.Init(c.engine, f)
 	c.teams = collective.NewJob(&c.node, f, values.StallWarn)
+	c.teams.NoDirect = values.CCLNoDirect
 	c.world = (*Team)(c.teams.NewTeam(c, worldKey, f.World, f.Placement(0)))
 	c.nbrhd = (*Team)(c.teams.NewTeam(c, nbrhdKey, f.Nbrhd, f.Placement(1)))
 	c.engine.OnFailure(func(rank int, _ error) { go rendezvous.Excuse(rank) })

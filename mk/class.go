@@ -71,6 +71,8 @@ type Class struct {
 	// StreamDestroy undoes StreamCreate, once the stream is idle. Its events may still be waited for, queried and
 	// destroyed. Default: nothing.
 	StreamDestroy func(d Device, stream any) error
+	// StreamCapturing reports whether what is enqueued would be recorded in a graph instead of run. Default: no.
+	StreamCapturing func(d Device, stream any) (bool, error)
 	// CopyAsync enqueues a Copy. Its memory stays valid until the stream has passed it. Optional. Default: Copy, in
 	// the stream's order.
 	CopyAsync func(d Device, stream any, dst, src Span) error

@@ -19,7 +19,7 @@ type mark struct {
 	event any
 }
 
-func (d *driver) CreateStream(wrap any) (memkind.Queue, error) {
+func (d *driver) CreateStream(wrap any, urgent bool) (memkind.Queue, error) {
 	switch {
 	case d.class.StreamCreate != nil:
 	case wrap != nil:
@@ -27,12 +27,14 @@ func (d *driver) CreateStream(wrap any) (memkind.Queue, error) {
 	default:
 		return nil, nil
 	}
-	stream, err := d.class.StreamCreate(StreamCreateArgs{Device: d.device, Wrap: wrap})
+	stream, err := d.class.StreamCreate(StreamCreateArgs{Device: d.device, Wrap: wrap, Urgent: urgent})
 	if err != nil {
 		return nil, err
 	}
 	return &queue{d, stream}, nil
 }
+
+func (d *driver) Reduces() bool { return d.class.Reduce != nil && d.class.StreamCreate != nil }
 
 // undo calls a hook whose default is to do nothing.
 func undo[T any](hook func(Device, T) error, d Device, made T) error {
@@ -76,6 +78,13 @@ func (q *queue) Reduce(dst memkind.Span, sources []memkind.Span, t simd.Type, op
 		args.Sources = append(args.Sources, publicSpan(source))
 	}
 	return q.class.Reduce(args)
+}
+
+func (q *queue) Capturing() (bool, error) {
+	if q.class.StreamCapturing == nil {
+		return false, nil
+	}
+	return q.class.StreamCapturing(q.device, q.stream)
 }
 
 func (q *queue) Record() (memkind.Mark, error) {

@@ -48,7 +48,7 @@ func init() {
 		},
 		Unimport: func(d mk.Device, m mk.Memory) error { return deviceOf(d).unimport(m.State.(mapping)) },
 
-		StreamCreate:  func(a mk.StreamCreateArgs) (any, error) { return deviceOf(a.Device).createStream(a.Wrap) },
+		StreamCreate:  streamCreate,
 		StreamDestroy: func(_ mk.Device, s any) error { return s.(*stream).close() },
 		CopyAsync:     func(_ mk.Device, s any, dst, src mk.Span) error { return s.(*stream).copyAsync(dst, src) },
 		Reduce:        func(a mk.ReduceArgs) error { return a.Stream.(*stream).reduce(a) },

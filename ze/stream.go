@@ -19,6 +19,13 @@ type stream struct {
 	kernels map[mk.NumberType]kernel
 }
 
+func streamCreate(a mk.StreamCreateArgs) (any, error) {
+	if a.Urgent {
+		return nil, fmt.Errorf("%w: a held stream stops the others on its compute engine", errors.ErrUnsupported)
+	}
+	return deviceOf(a.Device).createStream(a.Wrap)
+}
+
 func (d *device) createStream(wrap any) (*stream, error) {
 	s := &stream{device: d}
 	var err error

@@ -29,6 +29,8 @@ import (
 
 // Job is what one rank's teams share.
 type Job struct {
+	NoDirect bool // see Team.NoDirect
+
 	node       *rma.Node
 	engine     *engine.Engine
 	neighbours Neighbours
@@ -49,6 +51,7 @@ func NewJob(node *rma.Node, neighbours Neighbours, stallWarn time.Duration) *Job
 	j.engine.Serve(wire.TeamData, j.serveData)
 	j.engine.Serve(wire.TeamAudit, j.serveAudit)
 	j.engine.Serve(wire.TeamBroken, j.serveBroken)
+	j.engine.Serve(wire.TeamNote, j.serveNote)
 	j.engine.OnFailure(j.peerFailed)
 	return j
 }

@@ -34,6 +34,7 @@ type Team struct {
 	closed   atomic.Pointer[error]
 	retired  atomic.Bool // Close has been called, but there may be holds
 	holds    atomic.Int64
+	listener atomic.Pointer[Listener]
 
 	calls atomic.Int32 // running or queued; whoever raises it from zero runs them
 	mu    sync.Mutex
@@ -74,6 +75,9 @@ func (j *Job) newTeam(owner any, key uint64, members *group.Group, place Placeme
 
 // Owner returns what NewTeam was given.
 func (t *Team) Owner() any { return t.owner }
+
+// Engine returns this member's engine.
+func (t *Team) Engine() *engine.Engine { return t.job.engine }
 
 // Members returns the team's ranks in the job.
 func (t *Team) Members() *group.Group { return t.members }

@@ -29,6 +29,7 @@ type Device struct {
 	retained bool // else the context is the program's own
 
 	hasPools, hasWaitValue bool
+	highestPriority        int32
 
 	lanes   chan uintptr // idle streams for blocking copies
 	signals signals
@@ -120,6 +121,7 @@ func (d *Device) open(wrap any) (err error) {
 func (d *Device) createLanes() error {
 	var least, greatest int32
 	err := d.api.Call(d.api.PriorityRange, uintptr(unsafe.Pointer(&least)), uintptr(unsafe.Pointer(&greatest)))
+	d.highestPriority = greatest
 	for err == nil && len(d.lanes) < copyLanes {
 		var lane uintptr
 		if lane, err = d.newStream(greatest); err == nil {

@@ -24,9 +24,12 @@ func streamOf(state any) *stream {
 func createStream(a mk.StreamCreateArgs) (any, error) {
 	d, s := device(a.Device), &stream{wrapped: a.Wrap != nil}
 	err := d.Do(func() (err error) {
-		if s.wrapped {
+		switch {
+		case s.wrapped:
 			s.handle, err = d.checkStream(a.Wrap)
-		} else {
+		case a.Urgent:
+			s.handle, err = d.newStream(d.highestPriority)
+		default:
 			s.handle, err = d.newStream(0)
 		}
 		if err == nil {

@@ -13,6 +13,7 @@ type Buf struct {
 	block         *block         // nil for host memory that nobody frees
 	base          unsafe.Pointer // what offset counts from; nil on a device
 	offset, bytes int
+	kept          bool // see Kept
 }
 
 // Typed is the underlying type of mk.Buf.

@@ -8,14 +8,14 @@ import (
 
 // Copy copies between Bufs of one length and any kinds. They may overlap. The data has landed when it returns.
 func Copy(dst, src Buf) error {
-	if err := dst.block.beginUse(nil); err != nil {
+	if err := dst.unkept().beginUse(nil); err != nil {
 		return fmt.Errorf("destination: %w", err)
 	}
-	defer dst.block.endUse(nil)
-	if err := src.block.beginUse(nil); err != nil {
+	defer dst.unkept().endUse(nil)
+	if err := src.unkept().beginUse(nil); err != nil {
 		return fmt.Errorf("source: %w", err)
 	}
-	defer src.block.endUse(nil)
+	defer src.unkept().endUse(nil)
 	return copyInUse(dst, src)
 }
 

@@ -31,7 +31,8 @@ type Driver interface {
 	Unimport(m Memory) error
 
 	// CreateStream returns nil if the class has no streams.
-	CreateStream(wrap any) (Queue, error)
+	CreateStream(wrap any, urgent bool) (Queue, error)
+	Reduces() bool
 }
 
 // A Queue is a stream of a driver's. Calls that enqueue do not overlap.
@@ -43,6 +44,7 @@ type Queue interface {
 	Frees() bool
 	Free(m Memory) error
 	Reduce(dst Span, sources []Span, t simd.Type, op simd.Op) error
+	Capturing() (bool, error)
 	Record() (Mark, error)
 	Await(m Mark) error
 	Hold() (release, destroy func() error, err error)

@@ -10,6 +10,8 @@ import (
 
 // A Segment is memory that a kind has made ready for transfers. Its kind cannot close until it is destroyed.
 type Segment struct {
+	ID uint64 // for the client that adopts it
+
 	buf     Buf
 	host    unsafe.Pointer
 	made    Memory // what the driver returned

@@ -50,6 +50,9 @@ type work struct {
 	device func() error // enqueues it, or gives errors.ErrUnsupported
 	host   func() error // does it at once
 	retire func() error // may be nil; runs once, even if the work is refused
+
+	whileHeld func() error // if not nil, takes host's place under a hold, where the queue is not free
+	neverHeld bool
 }
 
 type retirement struct {
@@ -73,12 +76,14 @@ var (
 )
 
 // NewStream makes a stream, over the program's own if native is not nil.
-func (k *Kind) NewStream(native any) (*Stream, error) {
+func (k *Kind) NewStream(native any) (*Stream, error) { return k.newStream(native, false) }
+
+func (k *Kind) newStream(native any, urgent bool) (*Stream, error) {
 	if err := k.enter(); err != nil {
 		return nil, err
 	}
 	defer k.leave()
-	queue, err := k.driver.CreateStream(native)
+	queue, err := k.driver.CreateStream(native, urgent)
 	if err != nil {
 		return nil, err
 	}
@@ -176,8 +181,8 @@ func (s *Stream) enqueue(w work) error {
 	}
 	if s.direct() {
 		err := w.device()
-		if unsupported(err) {
-			err = s.hold(number, w.host)
+		if unsupported(err) && !w.neverHeld {
+			err = s.hold(number, w)
 		}
 		if err == nil {
 			s.retireLater(number, retire)
@@ -194,7 +199,11 @@ func (s *Stream) enqueue(w work) error {
 }
 
 // hold stops the queue, and has the goroutine do some work once the queue has got there.
-func (s *Stream) hold(number uint64, host func() error) error {
+func (s *Stream) hold(number uint64, w work) error {
+	host := w.host
+	if w.whileHeld != nil {
+		host = w.whileHeld
+	}
 	before, err := s.queue.Record()
 	if err != nil {
 		return err
@@ -239,14 +248,17 @@ func (s *Stream) finishQueue(number uint64) {
 	if s.queue == nil {
 		return
 	}
-	mark, err := s.queue.Record()
-	if err == nil {
-		err = cmp.Or(mark.Wait(), mark.Destroy())
-	} else {
-		_ = s.kind.driver.Sync() // the only other way to know that the work has let go of its memory
-	}
-	s.fail(number, err)
+	s.fail(number, s.awaitQueue())
 	s.retireThrough(number)
+}
+
+func (s *Stream) awaitQueue() error {
+	mark, err := s.queue.Record()
+	if err != nil {
+		_ = s.kind.driver.Sync() // the only other way to know that the work has let go of its memory
+		return err
+	}
+	return cmp.Or(mark.Wait(), mark.Destroy())
 }
 
 func (s *Stream) push(task func()) {

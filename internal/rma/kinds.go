@@ -2,6 +2,7 @@ package rma
 
 import (
 	"errors"
+	"io"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -67,6 +68,10 @@ func (n *Node) LetGo(k *memkind.Kind) (err error) {
 	}
 	defer k.Detach(n)
 	n.kinds.used.Store(new(slices.Delete(slices.Clone(used), at, at+1)))
+	found, _ := n.PerKind.LoadAndDelete(k)
+	if state, ok := found.(io.Closer); ok {
+		err = state.Close()
+	}
 	for _, d := range n.othersDevices() {
 		err = errors.Join(err, d.unimport(k))
 	}

@@ -46,6 +46,10 @@ type Node struct {
 	closed     bool
 	byAddress  atomic.Pointer[[]*View] // own shared segments, sorted
 
+	// PerKind holds an io.Closer for any *memkind.Kind that has had a segment. It is closed when the kind or the Node
+	// is, by which time those segments are gone.
+	PerKind sync.Map
+
 	kinds   kinds
 	tickets tickets
 	errands errands

@@ -43,6 +43,7 @@ func (n *Node) adopt(memory *memkind.Segment) (SegmentID, error) {
 	}
 	n.lastNumber++
 	id := NewSegmentID(n.Engine.Rank, n.lastNumber)
+	memory.ID = uint64(id)
 	v := &View{
 		mappedID: notMapped(id), id: id,
 		size: uint64(memory.Len()), base: memory.Host(), skew: uint64(uintptr(memory.Host()) % 8),

@@ -49,7 +49,7 @@ func (p *place) leave() {
 
 func (p *place) onDevice() bool { return p.view != nil && p.view.device != nil }
 
-func (p *place) inHostMemory() bool { return p.here && !p.onDevice() }
+func (p *place) inHostMemory() bool { return p.here && p.buf.Kind() == memkind.Host }
 
 // mayAlias reports whether two places may be the same memory under two imports, where only their owner sees that.
 func mayAlias(a, b *place) bool {

@@ -10,6 +10,7 @@ type Values struct {
 	StallWarn       time.Duration
 	SMPRingSize     int
 	RMAOverMessages bool
+	CCLNoDirect     bool
 	UDPEncrypt      bool
 	UDPInterface    string
 	UDPPorts        string
@@ -48,6 +49,10 @@ var Table = []Setting{
 	{
 		Name: "GEX_RMA_OVER_MESSAGES", Field: "RMAOverMessages", Default: "0",
 		Doc: "For tests: map no other rank's memory, so that RMA, atomics, signals and collectives travel as messages.",
+	},
+	{
+		Name: "GEX_CCL_NO_DIRECT", Field: "CCLNoDirect", Default: "0",
+		Doc: "Keep `ccl.AllReduce` on its general path, where no kernel reads a peer's memory. See [ccl.md](ccl.md#paths).",
 	},
 	{
 		Name: "GEX_UDP_ENCRYPT", Field: "UDPEncrypt", Default: "0",

@@ -60,5 +60,6 @@ const (
 	TeamAudit
 	TeamBroken
 	TeamHuddle
+	TeamNote
 	FirstUserHandler
 )

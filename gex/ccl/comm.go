@@ -1,0 +1,143 @@
+// Package ccl is collectives on device memory, in the order of streams.
+//
+// A call checks its arguments, enqueues, and returns without waiting for another member. Its buffers and its stream
+// are of the Comm's kind, and the buffers belong to the stream until it has passed the call. A Comm has an order of its
+// own, apart from its team's: all members make the same collectives, which run in call order whatever their streams.
+//
+// Results have the bits that package coll gives. dst may be src or, where their lengths differ, the shorter may be this
+// rank's block of the longer. Members that differ in collective, type, length, operation or root get gex.ErrMismatch.
+//
+// A failure after a call has returned breaks the Comm on every member. It releases their streams, and shows in
+// [mk.Stream.Sync] and [Comm.Err]. A call on a stream that is capturing a graph gives [errors.ErrUnsupported].
+package ccl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/collective"
+	"github.com/gogex/gogex/internal/comm"
+	"github.com/gogex/gogex/internal/memkind"
+	"github.com/gogex/gogex/mk"
+)
+
+// A Comm is one member's part in a communicator: a team, and a kind on each member.
+type Comm comm.Comm
+
+func (c *Comm) state() *comm.Comm { return (*comm.Comm)(c) }
+
+// Option is an option of NewComm. There are none at present.
+type Option func(*options)
+
+type options struct{}
+
+// failure adds the operation to the cause of a failure, if there is one.
+func failure(operation any, cause error) error {
+	if cause == nil {
+		return nil
+	}
+	return fmt.Errorf("ccl: %v: %w", operation, cause)
+}
+
+// NewComm is collective. The kind may differ by member, and cannot close before the Comm. If it fails on one member it
+// fails on all. The Comm is independent of t, and lasts until its own Close or the client's.
+func NewComm(ctx context.Context, t *gex.Team, kind *mk.Kind, _ ...Option) (*Comm, error) {
+	if t == nil {
+		return nil, failure("NewComm", errors.New("the team is nil"))
+	}
+	c, err := comm.New(ctx, (*collective.Team)(t), (*memkind.Kind)(kind), nil)
+	return (*Comm)(c), failure("NewComm", err)
+}
+
+// InitAll makes a communicator inside this process, whose rank i is on kinds[i]. One goroutine may make every member's
+// calls, except Barrier, and close them in any order: the last Close frees what they share.
+func InitAll(ctx context.Context, kinds ...*mk.Kind) ([]*Comm, error) {
+	if len(kinds) == 0 {
+		return nil, failure("InitAll", errors.New("there are no kinds: give one for each rank"))
+	}
+	clients, err := gex.InitAll(ctx, len(kinds), gex.Config{})
+	if err != nil {
+		return nil, failure("InitAll", err)
+	}
+	closeAll := func(ctx context.Context) error {
+		return atOnce(len(clients), func(rank int) error { return clients[rank].Close(ctx) })
+	}
+	comms, family := make([]*Comm, len(kinds)), comm.NewFamily(len(kinds), closeAll)
+	err = atOnce(len(kinds), func(rank int) error {
+		c, err := comm.New(ctx, (*collective.Team)(clients[rank].World()), (*memkind.Kind)(kinds[rank]), family)
+		comms[rank] = (*Comm)(c)
+		return err
+	})
+	if err != nil {
+		_ = closeAll(ctx) // the failure to start is the one to report
+		return nil, failure("InitAll", cmp.Or(ctx.Err(), err))
+	}
+	return comms, nil
+}
+
+// atOnce runs fn for each rank on a goroutine, and returns the first rank's failure.
+func atOnce(ranks int, fn func(rank int) error) error {
+	failures := make([]error, ranks)
+	var all sync.WaitGroup
+	for rank := range ranks {
+		all.Go(func() { failures[rank] = fn(rank) })
+	}
+	all.Wait()
+	return cmp.Or(failures...)
+}
+
+// Rank returns this member's rank, which is its rank in the team, or -1 for a nil Comm.
+func (c *Comm) Rank() int {
+	if c == nil {
+		return -1
+	}
+	return c.state().Rank()
+}
+
+// Size returns the number of members, or 0 for a nil Comm.
+func (c *Comm) Size() int {
+	if c == nil {
+		return 0
+	}
+	return c.state().Size()
+}
+
+// Barrier returns once every member's stream has reached it. It is one of the Comm's collectives, and if ctx ends first
+// the Comm is broken.
+func (c *Comm) Barrier(ctx context.Context, s *mk.Stream) error {
+	return c.do("Barrier", func(state *comm.Comm) error { return state.Barrier(ctx, (*memkind.Stream)(s)) })
+}
+
+// Err returns why the Comm is broken or closed, or nil. It does not wait.
+func (c *Comm) Err() error { return c.do("Err", (*comm.Comm).Err) }
+
+// Abort breaks the Comm on every member, without waiting. Their pending and later calls give gex.ErrClosed, and release
+// their streams. The Comm must still be closed.
+func (c *Comm) Abort() {
+	if c.state().Check() == nil {
+		c.state().Abort()
+	}
+}
+
+// Close is collective, except after InitAll. It waits for the calls that this member has made; a Send or Recv whose
+// peer closes without its match ends with gex.ErrClosed. If ctx ends first, or the Comm is broken, all of them end, and
+// what is local is freed all the same. It may be repeated.
+func (c *Comm) Close(ctx context.Context) error {
+	if c.state().Check() != nil {
+		return nil
+	}
+	return failure("Close", c.state().Close(ctx))
+}
+
+// do runs an operation on a Comm that may be nil.
+func (c *Comm) do(operation any, fn func(*comm.Comm) error) error {
+	err := c.state().Check()
+	if err == nil {
+		err = fn(c.state())
+	}
+	return failure(operation, err)
+}

@@ -1,0 +1,91 @@
+package collective
+
+import (
+	"context"
+	"errors"
+
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/rma"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// This file is for a layer that has a team to itself, and runs a protocol of its own between the team's calls.
+
+// A Listener handles a note under the progress lock, and reports whether it was well formed. It keeps neither slice.
+type Listener func(from int, args []uint64, payload []byte) bool
+
+// A Signature is a Call as a comparable value that holds no pointer.
+type Signature = signature
+
+// Signature returns what members compare.
+func (c *Call) Signature() Signature { return c.signature() }
+
+func (s signature) String() string { return s.describe(false) }
+
+// Disagreement is Mismatch for two signatures.
+func Disagreement(memberA int, a Signature, memberB int, b Signature) error {
+	return mismatch(0, memberA, a, memberB, b)
+}
+
+// Node returns the rank's table of segments.
+func (t *Team) Node() *rma.Node { return t.job.node }
+
+// NoDirect reports whether the rank's settings forbid kernels to read other ranks' memory.
+func (t *Team) NoDirect() bool { return t.job.NoDirect }
+
+// Listen sets who handles the team's notes, before any member sends one.
+func (t *Team) Listen(l Listener) { t.listener.Store(&l) }
+
+// Tell sends a member a note. Those from one goroutine arrive in order, and are dropped if the team has closed.
+func (t *Team) Tell(member int, payload []byte, args ...uint64) error {
+	return t.job.engine.Send(t.members.JobRank(member), wire.TeamNote, append([]uint64{t.key}, args...), payload)
+}
+
+// serveNote serves wire.TeamNote: the team's key, then what Tell was given.
+func (j *Job) serveNote(c *engine.Call) {
+	if len(c.Args) == 0 {
+		c.Reject()
+	} else if t, from := j.addressee(c, 0); t != nil {
+		if l := t.listener.Load(); l == nil || !(*l)(from, c.Args[1:], c.Payload) {
+			c.Reject()
+		}
+	}
+}
+
+// Break breaks the team on every member. The others still finish the calls that this one has. It never waits.
+func (t *Team) Break(cause error) {
+	from := t.number.Load()
+	if t.calls.Load() == 0 {
+		from++
+	}
+	if t.closed.Load() == nil && t.markBroken(from, cause) {
+		t.announce(from, cause)
+	}
+}
+
+// Broken returns why the team is closed or broken, even if only from a call that this member has yet to make.
+func (t *Team) Broken() error {
+	if b := t.broken.Load(); b != nil {
+		return errors.Unwrap(b.err)
+	}
+	return t.Err()
+}
+
+// Await makes progress until done, or until the team breaks or ctx ends. Whoever brings done about rings the engine.
+// what and member are for the warning of a stall, which a wait for this rank itself does not give.
+func (t *Team) Await(ctx context.Context, what func() string, member int, done func() bool) error {
+	w := t.job.engine.MemoryWaiter(ctx, 0)
+	defer w.End()
+	for !done() {
+		if err := t.Broken(); err != nil {
+			return err
+		}
+		if err := w.Pause(); err != nil {
+			return err
+		}
+		if w.Parking() && member != t.rank && t.job.stalled(&w) {
+			t.job.warnOfStall(what(), []int{t.members.JobRank(member)})
+		}
+	}
+	return nil
+}

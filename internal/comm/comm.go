@@ -1,0 +1,198 @@
+// Package comm holds the state of package ccl's communicators, and runs their calls.
+//
+// A call takes a ticket in one of its Comm's orders, and a turn in its stream. In that turn a goroutine waits for the
+// ticket before, then runs plain blocking code: RMA, kernels, and calls of a team that the Comm has to itself.
+//
+// Invariants:
+//   - No member writes to another's memory. So one that fails can let go of its buffers at once.
+//   - What a member has read from another counts only once that one has been heard from again. So nobody accepts data
+//     from a buffer that was let go.
+//   - Every wait for another member, or for a ticket, ends when the team breaks, and any failure breaks it.
+package comm
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gogex/gogex/internal/collective"
+	"github.com/gogex/gogex/internal/elem"
+	"github.com/gogex/gogex/internal/memkind"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/rma"
+	"github.com/gogex/gogex/internal/simd"
+)
+
+// Comm is one member's state. Its fields are unexported because ccl.Comm is defined over it.
+type Comm struct {
+	team       *collective.Team
+	node       *rma.Node
+	kind       *memkind.Kind
+	rank, size int
+	space      *workspace // nil on the host
+	family     *Family    // nil unless one program drives all members
+
+	// All members agree on these.
+	shared  abilities
+	onHost  bool       // every member's kind is the host
+	staging []rma.Addr // by member, if shared.staged
+
+	taken [numPaths]atomic.Int64
+
+	closer sync.Mutex // held throughout Close
+
+	mu          sync.Mutex // the listener takes it, so no holder polls
+	idle        sync.Cond  // signalled when running falls to 0
+	closed      bool
+	failure     error // set once the program has been told, or is about to be
+	pending     int   // calls that have a ticket and have not ended
+	running     int   // those whose turn has come
+	collectives order
+	current     *request // the collective that is running
+	pairs       map[int]*pair
+}
+
+// abilities is what a member can do, or all can.
+type abilities struct {
+	staged  bool // it has a workspace, and the team is small enough to give each member a slot in it
+	kernels bool
+	mapped  bool // its kernels reach every member's workspace
+	direct  bool // its settings let them
+}
+
+func (a abilities) and(b abilities) abilities {
+	return abilities{a.staged && b.staged, a.kernels && b.kernels, a.mapped && b.mapped, a.direct && b.direct}
+}
+
+// An introduction is what members tell one another as a Comm is made.
+type introduction struct {
+	staging        rma.Addr
+	can            abilities
+	onHost, failed bool
+}
+
+// New is collective. If it fails on one member it fails on all.
+func New(ctx context.Context, parent *collective.Team, kind *memkind.Kind, family *Family) (*Comm, error) {
+	team, err := parent.Split(ctx, 0, parent.Rank())
+	if err != nil {
+		return nil, err
+	}
+	c := &Comm{
+		team: team, node: team.Node(), kind: kind, rank: team.Rank(), size: team.Members().Size(), family: family,
+		collectives: order{limit: math.MaxUint64}, pairs: map[int]*pair{},
+	}
+	c.idle.L = &c.mu
+	team.Listen(c.listen)
+	if err := c.introduce(ctx); err != nil {
+		_ = team.Close(ctx) // the failure to start is the one to report
+		return nil, errors.Join(err, c.space.leave())
+	}
+	return c, nil
+}
+
+func (c *Comm) introduce(ctx context.Context) error {
+	own, all := introduction{onHost: c.kind == memkind.Host}, make([]introduction, c.size)
+	exchange := func() error {
+		return c.team.Run(ctx, &collective.Call{Kind: collective.Alloc}, raw.Bytes(all), raw.BytesOf(&own))
+	}
+	var failure error
+	if !own.onHost {
+		if c.space, failure = takeWorkspace(c.node, c.kind); failure == nil {
+			own.staging = c.space.addr
+			own.can = abilities{staged: c.size <= maxSlots, kernels: c.kind.HasKernels(), direct: !c.team.NoDirect()}
+		}
+	}
+	own.failed = failure != nil
+	if err := exchange(); err != nil {
+		return err
+	}
+	if member := slices.IndexFunc(all, func(i introduction) bool { return i.failed }); member >= 0 {
+		return c.team.ShareFailure(ctx, collective.Alloc, member, failure)
+	}
+	c.onHost = !slices.ContainsFunc(all, func(i introduction) bool { return !i.onHost })
+	if slices.ContainsFunc(all, func(i introduction) bool { return !i.can.staged }) {
+		return nil
+	}
+	own.can.mapped = true
+	for _, member := range all {
+		c.staging = append(c.staging, member.staging)
+		// Mapping, and turning peer access on, may wait for the device, so they are not left until a stream is held.
+		buf, here := c.node.Buf(member.staging, workspaceBytes)
+		own.can.mapped = here && c.kind.Reaches(buf) && own.can.mapped
+	}
+	if err := exchange(); err != nil {
+		return err
+	}
+	c.shared = own.can
+	for _, member := range all {
+		c.shared = c.shared.and(member.can)
+	}
+	return nil
+}
+
+// Rank returns this member's rank.
+func (c *Comm) Rank() int { return c.rank }
+
+// Size returns the number of members.
+func (c *Comm) Size() int { return c.size }
+
+// Taken returns how many collectives have ended well on a path.
+func (c *Comm) Taken(p Path) int { return int(c.taken[p].Load()) }
+
+// A request is a call with its buffers. Those that this member does not need are empty.
+type request struct {
+	collective.Call
+	dst, src memkind.Buf
+	block    int // bytes: of the shorter buffer, or for AllToAll of one member's part
+}
+
+func (r *request) String() string { return r.Signature().String() }
+
+// reduction is the request's for some pieces.
+func (r *request) reduction(dst memkind.Buf, sources []memkind.Buf) memkind.Reduction {
+	return memkind.Reduction{Dst: dst, Sources: sources, Type: r.Elem.Number, Op: r.Op}
+}
+
+// Collective enqueues a collective. A Broadcast's buffer is both dst and src.
+func (c *Comm) Collective(s *memkind.Stream, kind collective.Kind, info *elem.Info, dst, src memkind.Buf, op simd.Op,
+	root int,
+) error {
+	r := &request{Call: collective.Call{Kind: kind, Elem: info, Op: op, Root: root}, dst: dst, src: src}
+	if err := cmp.Or(c.checkStream(s), c.checkCollective(r)); err != nil {
+		return err
+	}
+	return c.enqueueCollective(s, r)
+}
+
+func (c *Comm) enqueueCollective(s *memkind.Stream, r *request) error {
+	uses := []memkind.Buf{r.dst, r.src}
+	r.dst, r.src = r.dst.Kept(), r.src.Kept()
+	return c.enqueue(s, uses, &c.collectives, r.String, func(turn memkind.Turn, _ uint64) error {
+		if err := c.setCurrent(r); err != nil {
+			return err
+		}
+		err := c.perform(turn, r)
+		_ = c.setCurrent(nil) // never fails
+		return err
+	})
+}
+
+// Barrier returns once every member's stream has reached it.
+func (c *Comm) Barrier(ctx context.Context, s *memkind.Stream) error {
+	if err := c.checkStream(s); err != nil {
+		return err
+	}
+	if err := c.enqueueCollective(s, &request{Call: collective.Call{Kind: collective.Barrier}}); err != nil {
+		return err
+	}
+	err := s.Sync(ctx)
+	if err != nil && errors.Is(err, ctx.Err()) {
+		_ = c.fail(fmt.Errorf("rank %d gave up Barrier: %s", c.rank, err.Error())) // the others' contexts are fine
+	}
+	return err
+}

@@ -1,0 +1,124 @@
+package comm
+
+import (
+	"fmt"
+	"math"
+
+	"github.com/gogex/gogex/internal/elem"
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/rma"
+	"github.com/gogex/gogex/internal/simd"
+)
+
+// The notes between members. The first argument says which.
+const (
+	// noteClosing: the sender's numbers of collectives, of Sends to this member and of Recvs from it.
+	noteClosing = iota
+	// noteTaken: the cost of all the pieces that the sender has finished with.
+	noteTaken
+	// notePiece: the message's length and type, flags, and the segment, offset and length of data to fetch. Without
+	// those the payload is the data.
+	notePiece
+)
+
+// A piece's flags.
+const (
+	lastPiece = 1 << iota
+	answerPiece
+)
+
+const (
+	// window bounds the cost of the pieces that one member has sent another, and that one has not been heard to take.
+	window = 1 << 20
+	// pieceCost is what a piece costs beside its payload.
+	pieceCost = 256
+)
+
+// A pair is the state of the Sends and Recvs between this member and another. Comm.mu guards it.
+type pair struct {
+	sends, recvs order
+
+	sent, heard uint64 // costs: of pieces sent, and of those that the peer has taken
+
+	inbox                []piece
+	arrived, taken, told uint64 // costs: of pieces received, of those finished with, and as the peer last heard it
+}
+
+// A label is what the two ends of a message must agree on.
+//
+//	elem:  | name's hash (32) | size (24) | number type (8) |
+type label struct{ count, elem uint64 }
+
+func labelOf(info *elem.Info, bytes int) label {
+	return label{uint64(bytes / info.Size), uint64(info.Number) | uint64(min(info.Size, 1<<24-1))<<8 | uint64(info.Hash)<<32}
+}
+
+func (l label) describe(withHash bool) string {
+	name := simd.Type(l.elem).String()
+	if simd.Type(l.elem) == simd.Invalid {
+		name = fmt.Sprintf("a type of %d bytes", uint32(l.elem)>>8)
+	}
+	if withHash {
+		name += fmt.Sprintf(" (type name hashed to %08x)", l.elem>>32)
+	}
+	return fmt.Sprintf("%d of %s", l.count, name)
+}
+
+// A piece is the next part of a message. It may be empty.
+type piece struct {
+	label  label
+	flags  uint64
+	source rma.Addr // nil if the data came with it
+	bytes  int
+	data   *raw.Loan // on the receiver
+}
+
+// pairWith is called with c.mu held. It returns nil once the Comm has closed.
+func (c *Comm) pairWith(member int) *pair {
+	if c.pairs != nil && c.pairs[member] == nil {
+		open := order{limit: math.MaxUint64}
+		c.pairs[member] = &pair{sends: open, recvs: open}
+	}
+	return c.pairs[member]
+}
+
+func (c *Comm) listen(from int, args []uint64, payload []byte) (wellFormed bool) {
+	var stranded error
+	c.mu.Lock()
+	switch p := c.pairWith(from); {
+	case p == nil:
+		wellFormed = true
+	case len(args) == 4 && args[0] == noteClosing:
+		if args[1] < c.collectives.limit {
+			c.collectives.limit, c.collectives.closer = args[1], from
+		}
+		p.recvs.limit, p.sends.limit = args[2], args[3]
+		stranded, wellFormed = c.stranded(), true
+	case len(args) == 2 && args[0] == noteTaken:
+		p.heard, wellFormed = args[1], true
+	case len(args) == 7 && args[0] == notePiece:
+		wellFormed = p.receive(args[1:], payload)
+	}
+	c.mu.Unlock()
+	if stranded != nil {
+		c.team.Break(stranded)
+	}
+	c.node.Engine.Ring()
+	return wellFormed
+}
+
+func (p *pair) receive(args []uint64, payload []byte) bool {
+	in := piece{
+		label: label{args[0], args[1]}, flags: args[2],
+		source: rma.Addr{Segment: rma.SegmentID(args[3]), Offset: int64(args[4])}, bytes: int(args[5]),
+	}
+	if p.arrived += pieceCost + uint64(len(payload)); p.arrived-p.taken > window || in.bytes < 0 {
+		return false
+	}
+	if in.source.Segment == 0 {
+		in.bytes, in.data = len(payload), raw.Borrow(len(payload))
+		copy(in.data.Bytes(), payload)
+	}
+	p.inbox = append(p.inbox, in)
+	return true
+}
