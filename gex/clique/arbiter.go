@@ -1,0 +1,234 @@
+package clique
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+// arbiter decides who holds each clique. It is given messages and the time, and returns the messages to send.
+type arbiter struct {
+	size     int
+	now      time.Duration
+	gone     map[int]error
+	cliques  map[string]*clique // those that are made, or that a request names
+	requests map[requestID]*request
+	runs     map[string]queues
+	refusals []*refusal // oldest first
+	ready    []*group   // not yet granted, oldest first
+	building int        // groups whose communicators are being made
+	serial   uint64     // of the latest communicator
+	out      []envelope
+}
+
+type clique struct {
+	Key
+	id       string
+	requests int           // that name it
+	serial   uint64        // of its communicator, or 0 if that has yet to be made, or is broken
+	lent     int           // to groups that are splitting others from it
+	holders  int           // members that have not released it
+	holder   string        // their run
+	since    time.Duration // when it was granted
+}
+
+type requestID struct {
+	rank   int
+	number uint64
+}
+
+// A request is one call of Acquire, from its ask to its release.
+type request struct {
+	requestID
+	run     string
+	cliques []*clique
+	group   *group // once all that it is connected to have asked
+	holding bool
+}
+
+// queues has, by rank, the requests under one run name that have not been granted. Only the first of each counts, so a
+// name may be used again.
+type queues map[int][]*request
+
+func (q queues) first(rank int) *request {
+	if len(q[rank]) == 0 {
+		return nil
+	}
+	return q[rank][0]
+}
+
+func newArbiter(size int) *arbiter {
+	return &arbiter{
+		size: size, gone: map[int]error{}, cliques: map[string]*clique{}, requests: map[requestID]*request{},
+		runs: map[string]queues{},
+	}
+}
+
+// handle takes a message from a member.
+func (a *arbiter) handle(now time.Duration, from int, m message) []envelope {
+	a.now = now
+	a.markBroken(m.Broken)
+	r := a.requests[requestID{from, m.Request}]
+	switch {
+	case m.Verb == ask:
+		a.ask(from, m)
+	case m.Verb == leave:
+		a.leave(from, m.Err)
+	case r == nil: // the message crossed a refusal
+	case m.Verb == withdraw && !r.holding:
+		a.tell(r, message{Verb: withdrawn, Awaits: a.awaits(r)})
+		a.forget(r)
+		a.match(r.run, r.rank)
+	case m.Verb == inquire:
+		a.tell(r, message{Verb: stalled, Awaits: a.awaits(r)})
+	case m.Verb == made && r.holding:
+		a.built(r, m.Err)
+	case m.Verb == release && r.holding:
+		a.forget(r)
+	}
+	return a.advance(now)
+}
+
+// advance grants what can be granted by now.
+func (a *arbiter) advance(now time.Duration) []envelope {
+	a.now = now
+	a.schedule()
+	out := a.out
+	a.out = nil
+	return out
+}
+
+func (a *arbiter) tell(r *request, m message) {
+	m.Request = r.number
+	a.out = append(a.out, envelope{r.rank, m})
+}
+
+func (a *arbiter) markBroken(serials []uint64) {
+	for _, serial := range serials {
+		for _, c := range a.cliques {
+			if c.serial == serial {
+				c.serial = 0
+			}
+		}
+	}
+}
+
+func (a *arbiter) ask(from int, m message) {
+	r := &request{requestID: requestID{from, m.Request}, run: m.Run}
+	for _, k := range m.Keys {
+		id := k.id()
+		if a.cliques[id] == nil {
+			a.cliques[id] = &clique{Key: k, id: id}
+		}
+		a.cliques[id].requests++
+		r.cliques = append(r.cliques, a.cliques[id])
+	}
+	if a.runs[r.run] == nil {
+		a.runs[r.run] = queues{}
+	}
+	a.requests[r.requestID] = r
+	a.runs[r.run][from] = append(a.runs[r.run][from], r)
+	a.match(r.run, from)
+}
+
+// dequeue makes way for the rank's next request under the same name.
+func (a *arbiter) dequeue(r *request) {
+	q := a.runs[r.run]
+	if q[r.rank] = slices.DeleteFunc(q[r.rank], func(other *request) bool { return other == r }); len(q[r.rank]) == 0 {
+		delete(q, r.rank)
+	}
+	if len(q) == 0 {
+		delete(a.runs, r.run)
+	}
+}
+
+// forget ends a request, whether it waits or holds.
+func (a *arbiter) forget(r *request) {
+	if r.holding {
+		a.letGo(r)
+	} else {
+		a.dequeue(r)
+		a.dissolve(r.group)
+	}
+	delete(a.requests, r.requestID)
+	for _, c := range r.cliques {
+		c.requests--
+		a.tidy(c)
+	}
+}
+
+// tidy drops a clique of which there is nothing to remember.
+func (a *arbiter) tidy(c *clique) {
+	if c.requests == 0 && c.lent == 0 && c.serial == 0 {
+		delete(a.cliques, c.id)
+	}
+}
+
+// leave fails all that needs a rank, now and later.
+func (a *arbiter) leave(rank int, cause error) {
+	if a.gone[rank] != nil {
+		return
+	}
+	a.gone[rank] = cause
+	for _, r := range a.requests {
+		if r.rank == rank && r.holding {
+			a.conclude(r.group, cause)
+			a.forget(r)
+		}
+	}
+	a.excuse(rank)
+	for run := range a.runs {
+		a.match(run, slices.Sorted(maps.Keys(a.runs[run]))...)
+	}
+	if len(a.gone) == a.size {
+		for member := range a.size {
+			a.out = append(a.out, envelope{member, message{Verb: over}})
+		}
+	}
+}
+
+// busy reports whether anyone waits for the arbiter.
+func (a *arbiter) busy() bool { return len(a.runs) > 0 || a.building > 0 || a.closing() }
+
+func (a *arbiter) closing() bool { return a.gone[arbiterRank] != nil && len(a.gone) < a.size }
+
+// awaited returns the ranks whose deaths would end a wait.
+func (a *arbiter) awaited() map[int]bool {
+	ranks, seen := map[int]bool{}, map[*clique]bool{}
+	for _, r := range a.requests {
+		if r.holding && len(r.group.building) == 0 {
+			continue
+		}
+		for _, c := range r.cliques {
+			for i := 0; !seen[c] && i < len(c.Ranks); i++ {
+				ranks[c.Ranks[i]] = true
+			}
+			seen[c] = true
+		}
+	}
+	for rank := 0; a.closing() && rank < a.size; rank++ {
+		ranks[rank] = true
+	}
+	maps.DeleteFunc(ranks, func(rank int, _ bool) bool { return a.gone[rank] != nil })
+	return ranks
+}
+
+// awaits says what a request waits for.
+func (a *arbiter) awaits(r *request) string {
+	switch {
+	case r.holding:
+		return "its communicators are being made"
+	case a.runs[r.run].first(r.rank) != r:
+		return "it waits behind an earlier Acquire with the same run name"
+	case r.group == nil:
+		late := a.runs[r.run].explore(r).missing[0]
+		return fmt.Sprintf("it waits for rank %d to ask for %s", late.rank, late.clique.id)
+	}
+	for _, c := range r.group.cliques {
+		if c.holders > 0 {
+			return fmt.Sprintf("%s is held by run %q", c.id, c.holder)
+		}
+	}
+	return "it waits behind earlier runs"
+}

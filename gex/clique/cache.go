@@ -1,0 +1,178 @@
+package clique
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/ccl"
+	"github.com/gogex/gogex/mk"
+)
+
+var errCacheClosed = fmt.Errorf("the cache is %w", gex.ErrClosed)
+
+// A Cache makes the communicators that runs ask for, and keeps them until it closes.
+type Cache struct {
+	team    *gex.Team // the cache's own, so that nothing depends on the state of the caller's
+	kind    *mk.Kind
+	handler *gex.Handler
+	courier *courier
+
+	// served ends, with a cause, when the arbiter will say no more.
+	served    context.Context
+	endServed context.CancelCauseFunc
+	acquiring sync.WaitGroup
+
+	mu       sync.Mutex
+	closed   bool
+	entries  map[string]*entry // by id
+	calls    map[uint64]*call  // by number
+	numbered uint64
+	reported map[int]bool // dead ranks of the job
+}
+
+// An entry is a clique that has been made.
+type entry struct {
+	key    Key
+	serial uint64
+	team   *gex.Team
+	comm   *ccl.Comm
+	held   bool // by a Set on this rank; under Cache.mu
+}
+
+func (e *entry) close(ctx context.Context) error {
+	return errors.Join(e.comm.Close(ctx), e.team.Close(ctx))
+}
+
+// Option is an option of [NewCache]. There are none at present.
+type Option func(*options)
+
+type options struct{}
+
+// NewCache is collective. The cache's communicators are for this rank's buffers of the given kind. It is independent of
+// t, and lasts until its own Close.
+func NewCache(ctx context.Context, t *gex.Team, kind *mk.Kind, _ ...Option) (*Cache, error) {
+	if t == nil {
+		return nil, errors.New("clique: NewCache: the team is nil")
+	}
+	// A member with no kind stays out of the split, which tells the others.
+	color := 0
+	if kind == nil {
+		color = -1
+	}
+	team, err := t.Split(ctx, color, 0)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("clique: NewCache: %w", err)
+	case kind == nil:
+		return nil, errors.New("clique: NewCache: the kind is nil")
+	case team.Size() < t.Size():
+		return nil, errors.Join(errors.New("clique: NewCache: another member's kind is nil"), team.Close(ctx))
+	}
+	c := &Cache{
+		team: team, kind: kind, entries: map[string]*entry{}, calls: map[uint64]*call{}, reported: map[int]bool{},
+	}
+	c.served, c.endServed = context.WithCancelCause(context.Background())
+	c.courier = newCourier(team, c)
+	if c.handler, err = team.Register(ctx, "clique", c.courier.receive); err != nil {
+		return nil, errors.Join(fmt.Errorf("clique: NewCache: %w", err), team.Close(ctx))
+	}
+	c.courier.start(c.handler)
+	return c, nil
+}
+
+// Close is collective, and closes every communicator, held or not. Requests that need this rank, its own too, get
+// gex.ErrClosed; the other ranks go on among themselves until they close. It may be repeated.
+func (c *Cache) Close(ctx context.Context) error {
+	if c == nil {
+		return nil
+	}
+	c.mu.Lock()
+	again := c.closed
+	c.closed = true
+	c.mu.Unlock()
+	if again {
+		return nil
+	}
+	defer context.AfterFunc(ctx, func() { c.fail(errCacheClosed) })()
+	c.courier.post(message{Verb: leave, Err: fmt.Errorf("the cache of rank %d is %w", c.team.Rank(), gex.ErrClosed)})
+	c.acquiring.Wait()
+
+	c.mu.Lock()
+	entries := slices.Collect(maps.Values(c.entries))
+	clear(c.entries)
+	c.mu.Unlock()
+	// All at once: a member that still waits in a collective on any of them must learn that this rank has left.
+	failures := make([]error, len(entries))
+	var closing sync.WaitGroup
+	for i, e := range entries {
+		closing.Go(func() { failures[i] = e.close(ctx) })
+	}
+	closing.Wait()
+
+	<-c.served.Done()
+	failures = slices.Concat(failures, []error{c.handler.Close(ctx), c.team.Close(ctx)})
+	if err := errors.Join(slices.DeleteFunc(failures, c.report)...); err != nil {
+		return fmt.Errorf("clique: Close: %w", err)
+	}
+	return nil
+}
+
+// report notes the death, if any, that an error tells of, and returns whether that has been reported before.
+func (c *Cache) report(err error) (before bool) {
+	dead, ok := errors.AsType[*gex.PeerError](err)
+	if !ok {
+		return false
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	before, c.reported[dead.Rank] = c.reported[dead.Rank], true
+	return before
+}
+
+func (c *Cache) hear(m message) {
+	if m.Verb == over {
+		c.fail(errCacheClosed)
+		return
+	}
+	c.mu.Lock()
+	call := c.calls[m.Request]
+	c.mu.Unlock()
+	if call != nil {
+		call.hear(m)
+	}
+}
+
+func (c *Cache) waiting() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return (len(c.calls) > 0 || c.closed) && c.served.Err() == nil
+}
+
+func (c *Cache) fail(cause error) { c.endServed(cause) }
+
+// entriesOf returns those of the keys that have been made.
+func (c *Cache) entriesOf(keys map[string]Key) map[string]*entry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entries := make(map[string]*entry, len(keys))
+	for id := range keys {
+		if e := c.entries[id]; e != nil {
+			entries[id] = e
+		}
+	}
+	return entries
+}
+
+func brokenAmong(entries map[string]*entry) (serials []uint64) {
+	for _, e := range entries {
+		if e.comm.Err() != nil {
+			serials = append(serials, e.serial)
+		}
+	}
+	return serials
+}

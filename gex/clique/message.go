@@ -1,0 +1,99 @@
+package clique
+
+import (
+	"errors"
+
+	"github.com/vmihailenco/msgpack/v5"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// A verb is what a message says. A request goes one of these ways, and the part in brackets only if there are
+// communicators to make:
+//
+//	member    ask           [made]                                  release
+//	arbiter        [build]          granted, refused or withdrawn
+type verb uint8
+
+const (
+	// To the arbiter.
+	ask      verb = iota // Run, Keys, Broken
+	withdraw             // too late once the request has been granted
+	inquire              // what the request waits for
+	made                 // Err, if the plan failed
+	release              // Broken
+	leave                // Err: the sender has closed its cache, or is dead
+
+	// To a member.
+	build // Plan
+	granted
+	refused   // Err
+	withdrawn // Awaits
+	stalled   // Awaits
+	over      // every member has left
+)
+
+type message struct {
+	Verb    verb
+	Request uint64   // the member's number for it
+	Run     string   `msgpack:",omitempty"`
+	Keys    []Key    `msgpack:",omitempty"`
+	Broken  []uint64 `msgpack:",omitempty"` // serials of communicators
+	Plan    []step   `msgpack:",omitempty"`
+	Awaits  string   `msgpack:",omitempty"`
+	Err     error    `msgpack:"-"`
+	Fault   *fault   `msgpack:",omitempty"` // Err, in transit
+}
+
+// A step is the making of one communicator.
+type step struct {
+	Clique string // its id
+	Serial uint64 // unique in the cache
+	Parent string // the id of the clique to split it from, or empty for the whole team
+}
+
+// An envelope is a message with the rank at its other end.
+type envelope struct {
+	rank int
+	message
+}
+
+// A fault is an error that keeps its sentinel, or its dead rank, between ranks.
+type fault struct {
+	Code  uint64
+	Text  string
+	Dead  int    // in the job, or -1
+	Cause string // of that death
+}
+
+// remoteError is a fault that has arrived. It is a type of its own because MessagePack sends only the text of an error.
+type remoteError struct{ fault }
+
+func (f remoteError) Error() string { return f.Text }
+
+func (f remoteError) Unwrap() error {
+	if f.Dead >= 0 {
+		return &gex.PeerError{Rank: f.Dead, Err: wire.DecodeError(f.Code, f.Cause)}
+	}
+	return wire.DecodeError(f.Code, f.Text)
+}
+
+func (m message) encode() ([]byte, error) {
+	if m.Err != nil {
+		m.Fault = &fault{Dead: -1}
+		m.Fault.Code, m.Fault.Text = wire.EncodeError(m.Err)
+		if dead, ok := errors.AsType[*gex.PeerError](m.Err); ok {
+			m.Fault.Dead = dead.Rank
+			_, m.Fault.Cause = wire.EncodeError(dead.Err)
+		}
+	}
+	return msgpack.Marshal(&m)
+}
+
+func decode(data []byte) (m message, err error) {
+	if err = msgpack.Unmarshal(data, &m); m.Fault != nil {
+		m.Err = remoteError{*m.Fault}
+	}
+	return m, err
+}
