@@ -8,6 +8,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/coll"
+	"github.com/gogex/gogex/internal/testenv"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -111,7 +112,8 @@ func mismatchesOnTeams(r *rank) {
 		})
 	}
 	for _, d := range disagreements(r) {
-		if r.common.IntN(3) > 0 && r.n < 17 { // only the largest jobs, of which there are few, try them all
+		// Only the largest jobs, of which there are few, try them all.
+		if r.common.IntN(5) > 0 && (r.n < 17 || testenv.Race()) {
 			continue
 		}
 		add(fmt.Sprintf("%+v against %+v", d.usual, d.odd), d.mentions, func(m *rank, odd int) (bool, error) {

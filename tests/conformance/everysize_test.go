@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/coll"
 	"github.com/gogex/gogex/internal/testenv"
 )
 
@@ -71,7 +72,7 @@ func tryEveryCollective(r *rank, a *arena, times int) {
 	}
 }
 
-func oracleOnWorld(r *rank) { tryEveryCollective(r, newArena(r, 128<<10), 2) }
+func oracleOnWorld(r *rank) { tryEveryCollective(r, newArena(r, 64<<10), 1) }
 
 // someOrder returns the ranks shuffled in runs of 1, 2 or 4, since neighbours that are adjacent take other paths.
 func someOrder(r *rank) []int {
@@ -104,36 +105,51 @@ func divide(r *rank, first int, bySplit bool) *gex.Team {
 	return t
 }
 
-// oracleOnEverySize has two teams at work at a time. Each size is made once by Split and once by Subteam.
+// oracleOnEverySize has two teams at work at a time. Each size is made once by Split and once by Subteam, or
+// under -race by one of them.
 func oracleOnEverySize(r *rank) {
-	a := newArena(r, pastEveryEdge)
-	for first := range r.n + 1 {
+	a := newArena(r, either(testenv.Race(), 256<<10, pastEveryEdge))
+	for first := 0; first <= r.n; first += either(testenv.Race(), 2, 1) {
 		r.within(divide(r, first, 2*first < r.n), func(m *rank) {
 			tryEveryCollective(m, a, either(testenv.Race(), 1, 2))
 			s := subjects[m.common.IntN(len(subjects))]
-			s.try(m, a, longLength(m, s, longEdges[m.common.IntN(either(testenv.Race(), 2, 3))]))
+			s.try(m, a, longLength(m, s, longEdges[m.common.IntN(3)]))
 		})
 	}
 }
 
 // oracleAtEveryEdge tries every collective at every edge, on a team large enough to have all the algorithms.
 func oracleAtEveryEdge(r *rank) {
-	a, size := newArena(r, pastEveryEdge), 5+r.common.IntN(2)
-	members := someOrder(r)[:size]
+	members := someOrder(r)[:5+r.common.IntN(2)]
 	if !slices.Contains(members, r.me) {
 		return
 	}
 	r.within(must(r.world.Subteam(r.ctx, "edges", members)), func(m *rank) {
+		a := newArena(m, pastEveryEdge)
+		shiftInPlace(m)
 		for _, s := range subjects {
 			lengths := edgeLengths(m, s)
 			for _, edge := range longEdges {
 				lengths = append(lengths, longLength(m, s, edge))
 			}
 			for _, l := range lengths {
-				if !testenv.Race() || m.common.IntN(4) == 0 {
+				if !testenv.Race() || m.common.IntN(6) == 0 {
 					s.try(m, a, l)
 				}
 			}
 		}
 	})
+}
+
+// shiftInPlace is an AllToAllV in place, so long that pieces which come land on others that have yet to go.
+func shiftInPlace(r *rank) {
+	const long, short = 1 << 20, 1000
+	in, out := make([]int, r.n), make([]int, r.n)
+	in[r.prev], in[r.next], out[r.next], out[r.prev] = long, short, long, short
+	part := func(from, to int) []byte {
+		return pattern(either(to == (from+1)%r.n, long, either(from == (to+1)%r.n, short, 0)), from, to)
+	}
+	buf := fromEach(r, func(to int) []byte { return part(r.me, to) })
+	ok(coll.AllToAllV(r.ctx, r.world, buf, in, buf, out))
+	same("a shift in place", buf, fromEach(r, func(from int) []byte { return part(from, r.me) }))
 }

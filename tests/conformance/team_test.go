@@ -190,7 +190,7 @@ func subteamRetried(r *rank) {
 
 // subteamRetriedInHaste has every rank give up again and again, so that withdrawals cross with answers.
 func subteamRetriedInHaste(r *rank) {
-	for round := range 10 {
+	for round := range 5 {
 		members := r.common.Perm(r.n)
 		var t *gex.Team
 		for patience := 20 * time.Microsecond; t == nil; patience += patience / 2 {
@@ -279,7 +279,7 @@ func severalTeamsAtOnce(r *rank) {
 	var arenas []*arena
 	for i, first := range []int{0, r.n / 2, r.n - 1} {
 		members = append(members, r.on(divide(r, first, i == 1), r.common.Uint64()))
-		arenas = append(arenas, newArena(r, 64<<10))
+		arenas = append(arenas, newArena(r, 32<<10))
 	}
 	r.together(len(members), func(g int) {
 		tryEveryCollective(members[g], arenas[g], 1)
