@@ -80,9 +80,10 @@ func (d *driver) required() map[string]*dl.Func {
 	}
 }
 
-// optional is what came after CUDA 11.1.
+// optional is what the class works without. Most of it came after CUDA 11.1.
 func (d *driver) optional() map[string]*dl.Func {
 	return map[string]*dl.Func{
+		"cuStreamIsCapturing":    &d.IsCapturing,
 		"cuMemAllocAsync":        &d.AllocAsync,
 		"cuMemFreeAsync":         &d.FreeAsync,
 		"cuStreamWaitValue64_v2": &d.WaitValue64,

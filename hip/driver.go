@@ -98,6 +98,7 @@ func (d *driver) required() map[string]*dl.Func {
 
 func (d *driver) optional() map[string]*dl.Func {
 	return map[string]*dl.Func{
+		"hipStreamIsCapturing":   &d.IsCapturing,
 		"hipMallocAsync":         &d.AllocAsync,
 		"hipFreeAsync":           &d.FreeAsync,
 		"hipStreamWaitValue64":   &d.WaitValue64,

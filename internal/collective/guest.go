@@ -5,6 +5,7 @@ import (
 	"errors"
 
 	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/internal/wire"
 )
@@ -52,13 +53,16 @@ func (j *Job) serveNote(c *engine.Call) {
 	}
 }
 
-// Break breaks the team on every member. The others still finish the calls that this one has. It never waits.
+// Break breaks the team on every member. The others still finish the calls that this one has. It never waits. The
+// caller reports the cause.
 func (t *Team) Break(cause error) {
 	from := t.number.Load()
 	if t.calls.Load() == 0 {
 		from++
 	}
-	if t.closed.Load() == nil && t.markBroken(from, cause) {
+	// The others may not have heard of a death that this member found by its own timeout.
+	death := !t.reported.Swap(true) && errors.As(cause, new(*errs.PeerError))
+	if t.closed.Load() == nil && (t.markBroken(from, cause) || death) {
 		t.announce(from, cause)
 	}
 }

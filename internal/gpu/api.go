@@ -45,7 +45,7 @@ type API struct {
 	ModuleLoad, ModuleUnload, ModuleFunction, Launch         dl.Func
 
 	// These may be missing.
-	AllocAsync, FreeAsync, WaitValue64, SetPointerAttribute, EventSync dl.Func
+	AllocAsync, FreeAsync, WaitValue64, SetPointerAttribute, EventSync, IsCapturing dl.Func
 
 	PoolsAttribute, WaitValueAttribute uintptr // of a device that has AllocAsync, or WaitValue64
 	IPCLazyPeerAccess                  uint32

@@ -68,7 +68,7 @@ func (r *Runtime) Class() *mk.Class {
 		Copy: copyNow, PeerAccess: peerAccess,
 		Export: export, Import: importSpan, Unimport: unimport,
 
-		StreamCreate: createStream, StreamDestroy: destroyStream,
+		StreamCreate: createStream, StreamDestroy: destroyStream, StreamCapturing: isCapturing,
 		CopyAsync: copyAsync, AllocAsync: allocAsync, FreeAsync: freeAsync, Reduce: reduce,
 		EventRecord: recordEvent, EventWait: waitEvent, EventQuery: queryEvent, EventDestroy: destroyEvent,
 		StreamWaitEvent: streamWaitEvent,

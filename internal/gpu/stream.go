@@ -72,6 +72,16 @@ func destroyStream(on mk.Device, state any) error {
 	return d.call(d.api.StreamDestroy, s.handle)
 }
 
+func isCapturing(on mk.Device, state any) (bool, error) {
+	d := device(on)
+	if !d.api.IsCapturing.Found() {
+		return false, nil
+	}
+	var status int32 // 0 for none; a capture that has been invalidated still lasts until its end
+	err := d.call(d.api.IsCapturing, streamOf(state).handle, uintptr(unsafe.Pointer(&status)))
+	return status != 0, err
+}
+
 var errPageable = fmt.Errorf("%w: the host memory is not pinned", errors.ErrUnsupported)
 
 // copyAsync leaves pageable memory to the default. A driver may read that at the call, out of the stream's order, or

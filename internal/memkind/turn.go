@@ -13,6 +13,7 @@ type Turn struct {
 	Earlier error
 
 	kernels *Stream // nil if no queue is sure to run them
+	isLane  bool    // else it is the Turn's own stream, which cannot close meanwhile
 }
 
 var errCapturing = fmt.Errorf("%w: the stream is capturing a graph, which could not replay the host's part",
@@ -56,7 +57,9 @@ func (s *Stream) TakeTurn(lane *Stream, uses []Buf, admit func() (func(Turn) err
 	}
 	number := s.issued + 1
 	on := func(kernels *Stream) func() error {
-		return func() error { return run(Turn{Earlier: s.failureThrough(number, false), kernels: kernels}) }
+		return func() error {
+			return run(Turn{Earlier: s.failureThrough(number, false), kernels: kernels, isLane: kernels != s})
+		}
 	}
 	w := work{uses: uses, device: func() error { return errors.ErrUnsupported }, host: on(s)}
 	w.neverHeld, w.whileHeld = lane == nil && !s.exposed, on(lane)
@@ -74,6 +77,12 @@ func (t Turn) Reduce(r Reduction) error {
 	s := t.kernels
 	if s == nil || s.queue == nil {
 		return r.onHost()
+	}
+	if t.isLane {
+		if err := s.lockOpen(); err != nil {
+			return err
+		}
+		defer s.order.Unlock()
 	}
 	if err := s.reduceOnDevice(r); unsupported(err) {
 		return r.onHost()

@@ -279,6 +279,21 @@ Result cuStreamDestroy(CUstream stream) {
   return gpu::destroy<core::Stream>(stream);
 }
 
+Result cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+  GPU_CALL();
+  return gpu::set_capturing(stream, true);
+}
+
+Result cuStreamEndCapture(CUstream stream, CUgraph *graph) {
+  GPU_CALL();
+  return *graph = nullptr, gpu::set_capturing(stream, false);
+}
+
+Result cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
+  GPU_CALL();
+  return gpu::capture_status(stream, status, CU_STREAM_CAPTURE_STATUS_NONE, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+}
+
 Result cuStreamSynchronize(CUstream stream) {
   GPU_CALL();
   return gpu::synchronize(stream);

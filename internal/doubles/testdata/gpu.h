@@ -34,7 +34,7 @@ inline thread_local Context *current = nullptr;
 inline bool initialized = false;
 
 enum : unsigned { from_pool = 1, sync_memops = 2, signal_memory = 4 };  // Block::flags
-enum : unsigned { non_blocking = 1 };                                   // Stream::flags
+enum : unsigned { non_blocking = 1, capturing = 2 };                    // Stream::flags
 
 inline Result broken(Result result, const char *rule) { return core::violation("%s", rule), result; }
 
@@ -74,6 +74,7 @@ inline core::StreamPtr stream_for(void *handle) {
     return current->default_stream;
   }
   auto s = own<core::Stream>(handle);
+  if (s && s->flags & capturing) core::violation("the stream is capturing, and the double keeps no graphs");
   if (s && !(s->flags & non_blocking)) core::enqueue_wait(s, core::mark(current->default_stream));
   return s;
 }
@@ -88,6 +89,19 @@ Result create_stream(Handle *handle, bool blocking, int priority) {
   s->flags = blocking ? 0 : non_blocking;
   *handle = core::add<Handle>("stream", s);
   return code::ok;
+}
+
+inline Result set_capturing(void *stream, bool on) {
+  auto s = own<core::Stream>(stream);
+  if (!s) return code::invalid_handle;
+  if (bool(s->flags & capturing) == on) return broken(code::invalid_value, "a capture begins or ends twice");
+  return s->flags ^= capturing, code::ok;
+}
+
+template <class Status>
+Result capture_status(void *stream, Status *status, Status none, Status active) {
+  auto s = stream ? own<core::Stream>(stream) : current->default_stream;
+  return s ? (*status = s->flags & capturing ? active : none, code::ok) : code::invalid_handle;
 }
 
 inline Result synchronize(void *stream) {

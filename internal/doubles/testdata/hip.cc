@@ -256,6 +256,21 @@ Result hipStreamDestroy(hipStream_t stream) {
   return gpu::destroy<core::Stream>(stream);
 }
 
+Result hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode) {
+  HIP_CALL();
+  return gpu::set_capturing(stream, true);
+}
+
+Result hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) {
+  HIP_CALL();
+  return *graph = nullptr, gpu::set_capturing(stream, false);
+}
+
+Result hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status) {
+  HIP_CALL();
+  return gpu::capture_status(stream, status, hipStreamCaptureStatusNone, hipStreamCaptureStatusActive);
+}
+
 Result hipStreamSynchronize(hipStream_t stream) {
   HIP_CALL();
   return gpu::synchronize(stream);
