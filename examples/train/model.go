@@ -6,12 +6,12 @@ import (
 )
 
 const (
-	samplesPerRank = 64
+	samplesPerRank = 32
 	learningRate   = 0.2
 )
 
 // widths is the number of values that enter each layer, and that leave the last.
-var widths = []int{2, 32, 32, 1}
+var widths = []int{2, 16, 16, 1}
 
 // A network has, for each layer, a row for each output: a weight for each input, and then a bias. Every layer but the
 // last ends in max(0, x).
