@@ -21,7 +21,8 @@ func main() {
 		fmt.Fprintf(os.Stderr, "gexinfo: unexpected argument %q\n", flag.Arg(0))
 		os.Exit(2)
 	}
-	found, err := survey(context.Background(), os.Environ()), error(nil)
+	found := survey(context.Background(), os.Environ())
+	var err error
 	if *asJSON {
 		encoder := json.NewEncoder(os.Stdout)
 		encoder.SetIndent("", "  ")

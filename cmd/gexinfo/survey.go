@@ -150,9 +150,9 @@ func tryConduit(ctx context.Context, name string, values settings.Values) error 
 		})
 	}
 	connecting.Wait()
-	for _, f := range fabrics {
+	for i, f := range fabrics {
 		if f != nil {
-			failures = append(failures, f.Close())
+			failures[i] = f.Close()
 		}
 	}
 	return cmp.Or(failures...)
