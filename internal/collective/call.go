@@ -33,8 +33,10 @@ const (
 	Split
 	Alloc
 	Register
+	RegisterFunc
 	CloseArray
 	CloseHandler
+	CloseFunc
 	CloseTeam
 	CloseClient
 )
@@ -71,8 +73,10 @@ var kinds = [...]struct {
 	Split:         {"Split", collect},
 	Alloc:         {"Alloc", collect},
 	Register:      {"Register", collect},
+	RegisterFunc:  {"rpc.Register", collect},
 	CloseArray:    {"Array.Close", meet},
 	CloseHandler:  {"Handler.Close", meet},
+	CloseFunc:     {"Func.Close", meet},
 	CloseTeam:     {"Team.Close", meet},
 	CloseClient:   {"Client.Close", meet},
 }

@@ -69,6 +69,7 @@ type Engine struct {
 	contacted  []*peer
 	stalled    []*peer // those with a queue
 	onFailure  []func(rank int, err error)
+	listeners  map[Listener]struct{}
 	unreported error
 }
 
@@ -134,7 +135,10 @@ func (e *Engine) endPoll() {
 
 // Spawned tells the poll in progress that a handler has started a goroutine, to which it then leaves its thread. Another
 // thread would take about 50 µs to steal it.
-func (c *Call) Spawned() { c.engine.spawned = true }
+func (c *Call) Spawned() { c.engine.Spawned() }
+
+// Spawned is Call.Spawned for a user's handler.
+func (e *Engine) Spawned() { e.spawned = true }
 
 func (e *Engine) tryLock() bool { return e.progress.Load() == 0 && e.progress.CompareAndSwap(0, 1) }
 
@@ -195,6 +199,7 @@ func (e *Engine) Stop() error {
 	for _, p := range e.contactedPeers() {
 		p.fail(ErrClientClosed)
 	}
+	e.tellListeners(Everyone, ErrClientClosed)
 	close(e.stop)
 	e.watcher.Do(func() {})
 	e.Bell.Interrupt()

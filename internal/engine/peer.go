@@ -98,6 +98,7 @@ func (e *Engine) Fail(rank int, cause error) {
 	for _, notify := range e.onFailure {
 		notify(rank, err)
 	}
+	e.tellListeners(rank, err)
 	e.memory.Open()
 }
 

@@ -1,0 +1,175 @@
+package rpc
+
+import (
+	"container/list"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/engine"
+)
+
+// A call waits while its window holds this many calls, or this many bytes of requests.
+//
+// Calls in flight may all be waiting for calls that their functions make, so those must never wait for them. Each depth
+// of nesting therefore has windows of its own, and a call waits only for deeper ones. The context gives the depth. In
+// case that was dropped, a goroutine that serves a call never waits at all, which adds one call for each served.
+const (
+	windowCalls = 256
+	windowBytes = 64 << 20
+	maxNesting  = 1024
+)
+
+// nestingKey finds, in a served function's context, the nesting of the calls that it makes.
+type nestingKey struct{}
+
+type route struct{ member, nesting int }
+
+// window counts a route's calls in flight. It is dropped when there are none.
+type window struct {
+	calls, bytes int
+	waiting      list.List // of *call, while there is no room
+}
+
+func (w *window) hasRoom() bool { return w.calls < windowCalls && w.bytes < windowBytes }
+
+type outcome struct {
+	data    []byte
+	isFault bool
+	err     error
+}
+
+// call is in flight until it is answered, even if its caller has given up: the callee is still at work on it.
+type call struct {
+	route
+	id      uint64
+	size    int
+	place   *list.Element // while it waits for room
+	turn    chan struct{} // closed when it no longer does
+	op      *engine.Op    // publishes outcome
+	outcome outcome
+}
+
+func (n *endpoint) call(ctx context.Context, member int, request []byte) ([]byte, error) {
+	nesting, _ := ctx.Value(nestingKey{}).(int)
+	if nesting >= maxNesting {
+		return nil, fmt.Errorf("%w: calls are nested more than %d deep", gex.ErrBounds, maxNesting)
+	}
+	if err := ctx.Err(); err != nil {
+		return nil, err
+	}
+	c := &call{route: route{member, nesting}, size: len(request), op: n.engine.NewOp()}
+	answer := n.engine.Watch(c.op)
+	if err := n.admit(ctx, c); err != nil {
+		return nil, err
+	}
+	h := header{kind: kindCall, id: c.id, nesting: nesting}
+	deadline, timed := ctx.Deadline()
+	if timed {
+		h.timeout = max(time.Until(deadline), 1)
+	}
+	n.post(member, h, request)
+	if err := answer.Wait(ctx); err != nil {
+		if !timed || !errors.Is(err, context.DeadlineExceeded) { // which the callee finds for itself
+			n.post(member, header{kind: kindCancel, id: c.id}, nil)
+		}
+		return nil, err
+	}
+	if c.outcome.isFault {
+		return nil, decodeFault(c.outcome.data)
+	}
+	return c.outcome.data, c.outcome.err
+}
+
+// admit returns nil once c is in flight.
+func (n *endpoint) admit(ctx context.Context, c *call) error {
+	if err := n.enter(c); err != nil || c.turn == nil {
+		return err
+	}
+	urgent := onServingGoroutine()
+	if !urgent {
+		select {
+		case <-c.turn:
+		case <-ctx.Done():
+		}
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if c.place == nil {
+		return c.outcome.err
+	}
+	w := n.windows[c.route]
+	w.waiting.Remove(c.place)
+	if !urgent {
+		delete(n.calls, c.id)
+		return fmt.Errorf("%w while waiting behind %d calls in flight", ctx.Err(), w.calls)
+	}
+	n.launch(c, w)
+	return nil
+}
+
+// enter puts c in flight, or in line.
+func (n *endpoint) enter(c *call) error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if err := n.unreachable(c.member); err != nil {
+		return err
+	}
+	n.lastID++
+	c.id, n.calls[n.lastID] = n.lastID, c
+	w := n.windows[c.route]
+	if w == nil {
+		w = new(window)
+		n.windows[c.route] = w
+	}
+	if w.hasRoom() {
+		n.launch(c, w)
+	} else {
+		c.place, c.turn = w.waiting.PushBack(c), make(chan struct{})
+	}
+	return nil
+}
+
+func (n *endpoint) launch(c *call, w *window) {
+	w.calls, w.bytes = w.calls+1, w.bytes+c.size
+	n.engine.Expect(n.members.JobRank(c.member), 1)
+	c.leaveLine()
+}
+
+func (c *call) leaveLine() {
+	if c.place != nil {
+		c.place = nil
+		close(c.turn)
+	}
+}
+
+// answered ends a call and gives its room to the next. It runs under mu, and reports whether the answer was owed.
+func (n *endpoint) answered(member int, id uint64, o outcome) bool {
+	c := n.calls[id]
+	if c == nil || c.member != member || c.place != nil {
+		return n.unreachable(member) != nil // in which case the call has ended already
+	}
+	n.finish(c, o)
+	w := n.windows[c.route]
+	w.calls, w.bytes = w.calls-1, w.bytes-c.size
+	for w.hasRoom() && w.waiting.Len() > 0 {
+		next, _ := w.waiting.Remove(w.waiting.Front()).(*call)
+		n.launch(next, w)
+	}
+	if w.calls == 0 {
+		delete(n.windows, c.route)
+	}
+	return true
+}
+
+func (n *endpoint) finish(c *call, o outcome) {
+	if c.place == nil {
+		n.engine.Expect(n.members.JobRank(c.member), -1)
+	}
+	delete(n.calls, c.id)
+	c.outcome = o
+	c.leaveLine()
+	c.op.Done(nil)
+}

@@ -1,0 +1,167 @@
+package rpc
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/vmihailenco/msgpack/v5"
+)
+
+// writer encodes one value. Every reflect.Value that it is given is addressable.
+type writer struct {
+	budget
+	out  *msgpack.Encoder
+	data []byte
+}
+
+// encode returns the bytes of what pointer points to.
+func encode(p *plan, pointer any, limit int) (_ []byte, err error) {
+	defer catch(&err)
+	w := &writer{budget: budget{limit: limit}, out: msgpack.GetEncoder(), data: make([]byte, 0, 64)}
+	defer msgpack.PutEncoder(w.out)
+	w.out.Reset(w)
+	if err = w.spend(1, p.typ.Size()); err == nil {
+		err = w.value(p, reflect.ValueOf(pointer).Elem(), 0)
+	}
+	return w.data, err
+}
+
+func (w *writer) Write(data []byte) (int, error) {
+	if len(data) > w.limit-len(w.data) {
+		return 0, w.exceeded()
+	}
+	w.data = append(w.data, data...)
+	return len(data), nil
+}
+
+func (w *writer) WriteByte(b byte) error {
+	_, err := w.Write([]byte{b})
+	return err
+}
+
+func (w *writer) value(p *plan, v reflect.Value, depth int) error {
+	if depth > maxDepth {
+		return errTooDeep
+	}
+	if p.form == formOpaque {
+		return w.opaque(p, v)
+	}
+	if nilable(p) && v.IsNil() {
+		return w.out.EncodeNil()
+	}
+	switch p.form {
+	case formComplex:
+		c := v.Complex()
+		return cmp.Or(w.out.EncodeArrayLen(2), w.out.EncodeFloat64(real(c)), w.out.EncodeFloat64(imag(c)))
+	case formString:
+		if err := w.spend(v.Len(), 1); err != nil {
+			return err
+		}
+		return w.out.EncodeString(v.String())
+	case formBytes, formList:
+		return w.list(p, v, depth)
+	case formMap:
+		return w.entries(p, v, depth)
+	case formPointer:
+		if err := cmp.Or(w.spend(1, p.elem.typ.Size()), w.out.EncodeArrayLen(1)); err != nil {
+			return err
+		}
+		return w.value(p.elem, v.Elem(), depth+1)
+	case formStruct:
+		err := w.out.EncodeArrayLen(len(p.fields))
+		for i := 0; i < len(p.fields) && err == nil; i++ {
+			err = w.value(p.fields[i].plan, v.Field(p.fields[i].index), depth+1)
+		}
+		return err
+	case formAny:
+		return w.dynamic(v.Elem(), depth)
+	}
+	return w.scalar(v)
+}
+
+func nilable(p *plan) bool {
+	return p.form == formMap || p.form == formPointer || p.form == formAny || p.typ.Kind() == reflect.Slice
+}
+
+func (w *writer) scalar(v reflect.Value) error {
+	switch {
+	case v.CanInt():
+		return w.out.EncodeInt(v.Int())
+	case v.CanUint():
+		return w.out.EncodeUint(v.Uint())
+	case v.Kind() == reflect.Float32:
+		return w.out.EncodeFloat32(float32(v.Float()))
+	case v.Kind() == reflect.Float64:
+		return w.out.EncodeFloat64(v.Float())
+	}
+	return w.out.EncodeBool(v.Bool())
+}
+
+func (w *writer) list(p *plan, v reflect.Value, depth int) (err error) {
+	n := v.Len()
+	if n > w.limit {
+		return w.exceeded()
+	}
+	if v.Kind() == reflect.Slice {
+		if err = w.spend(n, p.elem.typ.Size()); err != nil {
+			return err
+		}
+	}
+	if p.form == formBytes {
+		return w.bytes(v.Bytes())
+	}
+	err = w.out.EncodeArrayLen(n)
+	for i := 0; i < n && err == nil; i++ {
+		err = w.value(p.elem, v.Index(i), depth+1)
+	}
+	return err
+}
+
+func (w *writer) bytes(data []byte) error {
+	err := w.out.EncodeBytesLen(len(data))
+	if err == nil {
+		_, err = w.Write(data)
+	}
+	return err
+}
+
+func (w *writer) entries(p *plan, v reflect.Value, depth int) error {
+	err := cmp.Or(w.spend(v.Len(), p.key.typ.Size()+p.elem.typ.Size()), w.out.EncodeMapLen(v.Len()))
+	if err != nil || v.Len() == 0 {
+		return err
+	}
+	key, elem := reflect.New(p.key.typ).Elem(), reflect.New(p.elem.typ).Elem()
+	for entry := v.MapRange(); err == nil && entry.Next(); {
+		key.SetIterKey(entry)
+		elem.SetIterValue(entry)
+		if err = w.value(p.key, key, depth+1); err == nil {
+			err = w.value(p.elem, elem, depth+1)
+		}
+	}
+	return err
+}
+
+func (w *writer) dynamic(v reflect.Value, depth int) error {
+	plans, indices := dynamicPlans()
+	index, ok := indices[v.Type()]
+	if !ok {
+		return fmt.Errorf("type %v cannot travel in an interface (basic types, and slices and maps of them, can): %w",
+			v.Type(), errors.ErrUnsupported)
+	}
+	if err := cmp.Or(w.spend(1, v.Type().Size()), w.out.EncodeArrayLen(2), w.out.EncodeInt(int64(index))); err != nil {
+		return err
+	}
+	held := reflect.New(v.Type()).Elem()
+	held.Set(v)
+	return w.value(plans[index], held, depth+1)
+}
+
+func (w *writer) opaque(p *plan, v reflect.Value) error {
+	data, err := p.marshaller.marshal(v.Addr().Interface())
+	if err != nil {
+		return fmt.Errorf("marshalling a %v: %w", p.typ, err)
+	}
+	return w.bytes(data)
+}

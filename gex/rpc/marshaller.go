@@ -1,0 +1,134 @@
+package rpc
+
+import (
+	"bytes"
+	"encoding"
+	"reflect"
+	"slices"
+
+	"github.com/vmihailenco/msgpack/v5"
+	"github.com/vmihailenco/msgpack/v5/msgpcode"
+
+	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/mk"
+)
+
+// marshaller turns values into bytes and back. Its functions are given pointers to them.
+type marshaller struct {
+	name      string
+	suits     func(pointer any) bool
+	marshal   func(pointer any) ([]byte, error)
+	unmarshal func(pointer any, data []byte) error
+}
+
+func is[T any](pointer any) bool {
+	_, ok := pointer.(T)
+	return ok
+}
+
+func methods[M, U any](name string, marshal func(M) ([]byte, error), unmarshal func(U, []byte) error) marshaller {
+	return marshaller{
+		name:      name,
+		suits:     func(p any) bool { return is[M](p) && is[U](p) },
+		marshal:   func(p any) ([]byte, error) { return marshal(p.(M)) },
+		unmarshal: func(p any, data []byte) error { return unmarshal(p.(U), data) },
+	}
+}
+
+// marshallers is in order of preference.
+var marshallers = []marshaller{
+	{name: "msgpack", suits: hasMsgpackMethods, marshal: msgpack.Marshal, unmarshal: unmarshalMsgpack},
+	methods("binary", encoding.BinaryMarshaler.MarshalBinary, encoding.BinaryUnmarshaler.UnmarshalBinary),
+	methods("text", encoding.TextMarshaler.MarshalText, encoding.TextUnmarshaler.UnmarshalText),
+	methods("error", marshalError, unmarshalError),
+	methods("float16", marshalHalf[mk.Float16], unmarshalHalf[mk.Float16]),
+	methods("bfloat16", marshalHalf[mk.BFloat16], unmarshalHalf[mk.BFloat16]),
+}
+
+// marshallerOf returns t's marshaller, or nil. A struct has the methods of what it embeds, such as a gex.Ptr, but those
+// would leave out its other fields.
+func marshallerOf(t reflect.Type) *marshaller {
+	nothing := reflect.Zero(reflect.PointerTo(t)).Interface()
+	i := slices.IndexFunc(marshallers, func(m marshaller) bool { return m.suits(nothing) })
+	if i < 0 {
+		return nil
+	}
+	if t.Kind() == reflect.Struct {
+		sent, inherited := 0, false
+		for f := range t.Fields() {
+			if travels(f) {
+				sent++
+			}
+			inherited = inherited || f.Anonymous && (marshallers[i].suits(reflect.Zero(f.Type).Interface()) ||
+				marshallers[i].suits(reflect.Zero(reflect.PointerTo(f.Type)).Interface()))
+			if inherited && (sent > 1 || f.Anonymous && f.Type.Kind() == reflect.Pointer) {
+				return nil
+			}
+		}
+	}
+	return &marshallers[i]
+}
+
+func marshalError(err *error) ([]byte, error) {
+	if *err == nil {
+		return nil, nil
+	}
+	return encodeFault(*err), nil
+}
+
+func unmarshalError(err *error, data []byte) error {
+	if len(data) > 0 {
+		*err = decodeFault(data)
+	}
+	return nil
+}
+
+func marshalHalf[T any](f *T) ([]byte, error) {
+	return raw.BytesOf(f), nil
+}
+
+func unmarshalHalf[T any](f *T, data []byte) error {
+	if len(data) != 2 {
+		return errMalformed
+	}
+	copy(raw.BytesOf(f), data)
+	return nil
+}
+
+func hasMsgpackMethods(p any) bool {
+	return (is[msgpack.CustomEncoder](p) || is[msgpack.Marshaler](p)) &&
+		(is[msgpack.CustomDecoder](p) || is[msgpack.Unmarshaler](p))
+}
+
+// unmarshalMsgpack gives a type's own decoder only what is whole and not too deep.
+func unmarshalMsgpack(pointer any, data []byte) error {
+	if len(data) == 0 {
+		return nil
+	}
+	if err := skim(msgpack.NewDecoder(bytes.NewReader(data)), 0); err != nil {
+		return err
+	}
+	return msgpack.Unmarshal(data, pointer)
+}
+
+func skim(d *msgpack.Decoder, depth int) error {
+	if depth > maxDepth {
+		return errTooDeep
+	}
+	code, err := d.PeekCode()
+	parts := 0
+	switch {
+	case err != nil:
+	case msgpcode.IsFixedArray(code) || code == msgpcode.Array16 || code == msgpcode.Array32:
+		parts, err = d.DecodeArrayLen()
+	case msgpcode.IsFixedMap(code) || code == msgpcode.Map16 || code == msgpcode.Map32:
+		parts, err = d.DecodeMapLen()
+		parts *= 2
+	default:
+		err = d.Skip()
+	}
+	for ; parts > 0 && err == nil; parts-- {
+		err = skim(d, depth+1)
+	}
+	return err
+}

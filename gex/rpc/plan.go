@@ -1,0 +1,151 @@
+package rpc
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"strings"
+	"sync"
+	"time"
+)
+
+// form is how a type travels. Members have agreed on their types, so no names do.
+type form uint8
+
+const (
+	formScalar  form = iota // a bool or a real number
+	formComplex             // [real, imaginary]
+	formString
+	formBytes   // a slice or array of bytes, as bin
+	formList    // any other slice or array
+	formMap     // a map, whatever its keys
+	formPointer // nil or [value], which keeps a nil pointer apart from a pointer to nil
+	formStruct  // [fields]
+	formAny     // nil or [index in dynamicPlans, value]
+	formOpaque  // bin, made and read by a marshaller
+)
+
+// plan says how to walk a type. The walk is this package's own, over msgpack's primitives, because msgpack's follows
+// cycles until the stack overflows and allocates whatever length a message claims.
+type plan struct {
+	typ        reflect.Type
+	form       form
+	least      int // bytes that a value takes on the wire, at least
+	key, elem  *plan
+	fields     []field
+	marshaller *marshaller
+}
+
+type field struct {
+	index int
+	plan  *plan
+}
+
+// planner makes plans. Its outline tells apart types that differ anywhere, and err is the first that cannot travel.
+type planner struct {
+	plans   map[reflect.Type]*plan
+	outline strings.Builder
+	err     error
+}
+
+func newPlanner() *planner { return &planner{plans: map[reflect.Type]*plan{}} }
+
+func (pl *planner) plan(t reflect.Type) *plan {
+	fmt.Fprintf(&pl.outline, "(%s %v %v", t.PkgPath(), t, t.Kind())
+	defer pl.outline.WriteByte(')')
+	if p := pl.plans[t]; p != nil {
+		return p
+	}
+	p := &plan{typ: t, least: 1}
+	pl.plans[t] = p
+	if p.marshaller = marshallerOf(t); p.marshaller != nil {
+		p.form = formOpaque
+		pl.outline.WriteString(p.marshaller.name)
+		return p
+	}
+	switch t.Kind() {
+	case reflect.Chan, reflect.Func, reflect.UnsafePointer:
+		pl.refuse(t, "it means nothing in another process")
+	case reflect.Complex64, reflect.Complex128:
+		p.form = formComplex
+	case reflect.String:
+		p.form = formString
+	case reflect.Slice, reflect.Array:
+		p.form, p.elem = formList, pl.plan(t.Elem())
+		if p.elem.form == formScalar && t.Elem().Kind() == reflect.Uint8 {
+			p.form = formBytes
+		}
+		if t.Kind() == reflect.Array {
+			p.least += t.Len() * p.elem.least
+		}
+	case reflect.Map:
+		p.form, p.key, p.elem = formMap, pl.plan(t.Key()), pl.plan(t.Elem())
+	case reflect.Pointer:
+		p.form, p.elem = formPointer, pl.plan(t.Elem())
+	case reflect.Struct:
+		p.form = formStruct
+		pl.planFields(p)
+	case reflect.Interface:
+		if p.form = formAny; t.NumMethod() > 0 {
+			pl.refuse(t, "the only interfaces that do are any and error")
+		}
+	}
+	return p
+}
+
+func (pl *planner) planFields(p *plan) {
+	hidden := false
+	for f := range p.typ.Fields() {
+		if !travels(f) {
+			hidden = hidden || f.Type.Size() > 0 && f.Tag.Get("msgpack") != "-"
+			continue
+		}
+		pl.outline.WriteString(f.Name)
+		part := pl.plan(f.Type)
+		if !f.IsExported() && part.form != formStruct {
+			pl.refuse(p.typ, fmt.Sprintf("its embedded %v is unexported, so it cannot be set", f.Type))
+		}
+		p.fields, p.least = append(p.fields, field{f.Index[0], part}), p.least+part.least
+	}
+	if hidden && len(p.fields) == 0 {
+		pl.refuse(p.typ, "it has no exported fields, and no MarshalBinary and UnmarshalBinary")
+	}
+}
+
+// travels reports whether a field is exported, or is an embedded struct, whose own fields may be.
+func travels(f reflect.StructField) bool {
+	t := f.Type
+	if t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	return f.Tag.Get("msgpack") != "-" && (f.IsExported() || f.Anonymous && t.Kind() == reflect.Struct)
+}
+
+func (pl *planner) refuse(t reflect.Type, reason string) {
+	if pl.err == nil {
+		pl.err = fmt.Errorf("type %v cannot travel (%s): %w", t, reason, errors.ErrUnsupported)
+	}
+}
+
+// dynamicPlans lists what an interface may hold. The receiver must know the type, and these it always does.
+var dynamicPlans = sync.OnceValues(func() (plans []*plan, indices map[reflect.Type]int) {
+	types := []reflect.Type{reflect.TypeFor[any]()}
+	for _, sample := range []any{
+		false, "", 0, int8(0), int16(0), int32(0), int64(0), uint(0), uint8(0), uint16(0), uint32(0), uint64(0),
+		float32(0), 0.0, complex64(0), 0i, time.Time{}, time.Duration(0),
+	} {
+		types = append(types, reflect.TypeOf(sample))
+	}
+	for range 2 {
+		for _, t := range types {
+			types = append(types, reflect.SliceOf(t), reflect.MapOf(reflect.TypeFor[string](), t))
+		}
+	}
+	pl, indices := newPlanner(), map[reflect.Type]int{}
+	for _, t := range types[1:] {
+		if _, listed := indices[t]; !listed {
+			indices[t], plans = len(plans), append(plans, pl.plan(t))
+		}
+	}
+	return plans, indices
+})

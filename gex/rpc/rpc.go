@@ -1,0 +1,125 @@
+// Package rpc calls functions on other ranks with ordinary Go values, which travel as MessagePack in active messages.
+// Each call runs on a goroutine of its own, and is free to block and to communicate.
+//
+// A call runs at most once, and exactly once if it succeeds. It ends with its answer, its context, the callee's death
+// or a Close. Calls in flight, and the size and depth of values, are bounded: docs/rpc.md gives the limits.
+package rpc
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"reflect"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/collective"
+)
+
+// The bounds on a value's size. MessagePack's lengths have 32 bits.
+const (
+	defaultMaxSize  = 256 << 20
+	greatestMaxSize = 1<<31 - 1
+)
+
+// An Option changes what [Register] makes. Every member passes the same.
+type Option func(*options)
+
+type options struct{ maxSize int }
+
+// WithMaxSize sets the most bytes that a request or a response may take, both as it travels and in memory. The default
+// is 256 MiB, and it must be below 2 GiB.
+func WithMaxSize(bytes int) Option {
+	return func(o *options) { o.maxSize = bytes }
+}
+
+// Func is a function that the members of a team call on one another.
+type Func[Req, Resp any] struct {
+	endpoint          *endpoint
+	request, response *plan
+}
+
+// Register is collective: every member passes the same name, types and options, or all get gex.ErrMismatch. A type
+// that cannot travel gives errors.ErrUnsupported. fn may run before Register has returned.
+//
+// fn is given the caller's rank in the team, and a context that ends when the caller's does, when the caller dies, or
+// when the Func or the client is closed. Calls that fn makes should be given that context, or one made from it.
+func Register[Req, Resp any](ctx context.Context, t *gex.Team, name string,
+	fn func(ctx context.Context, from int, req Req) (Resp, error), opts ...Option,
+) (*Func[Req, Resp], error) {
+	if t == nil {
+		return nil, fmt.Errorf("gex: rpc.Register of %q: the team is nil", name)
+	}
+	o := options{maxSize: defaultMaxSize}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	f, types := new(Func[Req, Resp]), newPlanner()
+	f.request, f.response = types.plan(reflect.TypeFor[Req]()), types.plan(reflect.TypeFor[Resp]())
+	failure := types.err
+	switch {
+	case fn == nil:
+		failure = errors.New("the function is nil")
+	case o.maxSize < 1 || o.maxSize > greatestMaxSize:
+		failure = fmt.Errorf("WithMaxSize(%d) is %w (1 to %d)", o.maxSize, gex.ErrBounds, greatestMaxSize)
+	}
+	serve := func(ctx context.Context, from int, data []byte) ([]byte, error) {
+		var req Req
+		if err := decode(f.request, &req, data, o.maxSize); err != nil {
+			return nil, fmt.Errorf("the request: %w", err)
+		}
+		resp, err := fn(ctx, from, req)
+		if err != nil {
+			return nil, err
+		}
+		if data, err = encode(f.response, &resp, o.maxSize); err != nil {
+			return nil, fmt.Errorf("the response: %w", err)
+		}
+		return data, nil
+	}
+	f.endpoint = newEndpoint((*collective.Team)(t), name, o.maxSize, serve)
+	summary := fmt.Sprintf("%q, %v to %v", name, f.request.typ, f.response.typ)
+	if err := f.endpoint.open(ctx, summary, types.outline.String(), failure); err != nil {
+		return nil, err
+	}
+	return f, nil
+}
+
+// Call runs the function on a member, which may be this one, and returns its result. req is copied first. It waits for
+// its turn if too many calls to that member are in flight.
+//
+// An error or a panic in the function comes back as an error with the same text, in which errors.Is still finds gex's
+// and context's sentinels, and errors.As a *gex.PeerError. If ctx ends first the function may still run, with a context
+// that has ended too.
+func (f *Func[Req, Resp]) Call(ctx context.Context, rank int, req Req) (Resp, error) {
+	var none, resp Resp
+	if f == nil || f.endpoint == nil {
+		return none, errors.New("gex: rpc call of a Func that is nil, or that Register did not make")
+	}
+	n := f.endpoint
+	if !n.members.Has(rank) {
+		return none, n.failure(rank, fmt.Errorf("%w (the team has %d ranks)", gex.ErrBounds, n.members.Size()))
+	}
+	data, err := encode(f.request, &req, n.maxSize)
+	if err != nil {
+		return none, n.failure(rank, fmt.Errorf("the request: %w", err))
+	}
+	if data, err = n.call(ctx, rank, data); err != nil {
+		return none, n.failure(rank, err)
+	}
+	if err = decode(f.response, &resp, data, n.maxSize); err != nil {
+		return none, n.failure(rank, fmt.Errorf("the response: %w", err))
+	}
+	return resp, nil
+}
+
+// Close is collective. This member goes on serving, and may go on calling, until every member has called it. Calls
+// still in flight then end with gex.ErrClosed, and their functions' contexts are cancelled. Close waits for those
+// functions to return, unless it is itself called by a served function.
+func (f *Func[Req, Resp]) Close(ctx context.Context) error {
+	if f == nil || f.endpoint == nil {
+		return nil
+	}
+	return f.endpoint.close(ctx)
+}
