@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 
 	"github.com/gogex/gogex/am"
 )
@@ -17,6 +18,7 @@ type benchmark struct {
 	bothWays   bool // each iteration moves its size there and back
 	manyToOne  bool // each sender has a rate of its own
 	onKinds    bool // its two ends are on the kinds that the user chose; else all is on the host
+	onDevice   bool // it runs on the device that the user chose
 	measureCPU bool // one iteration is run, and the result is the CPU that it used
 }
 
@@ -42,9 +44,12 @@ var (
 	anyBytes = sizeRule{unit: 1}
 	payloads = sizeRule{unit: 1, empty: true, most: am.MaxMedium}
 	floats   = sizeRule{unit: 4}
+
+	byteBlocks  = sizeRule{unit: 1, perRank: true}
+	floatBlocks = sizeRule{unit: 4, perRank: true}
 )
 
-var benchmarks = []benchmark{
+var benchmarks = slices.Concat([]benchmark{
 	{name: "am", doc: "active-message round trip; the reply returns the payload",
 		sizes: payloads, open: openMessages(roundTrip), bothWays: true},
 	{name: "am-flood", doc: "one-way requests, back to back",
@@ -65,18 +70,10 @@ var benchmarks = []benchmark{
 	{name: "copy-flood", doc: "CopyNBI by the first, with one wait at the end",
 		sizes: anyBytes, open: openCopy(false, true), onKinds: true},
 	{name: "fetch-add", doc: "blocking FetchAdd of a uint64", sizes: sizeRule{most: 8}, open: openFetchAdd},
-	{name: "barrier", doc: "Barrier of all ranks", open: openBarrier},
-	{name: "broadcast", doc: "Broadcast from rank 0",
-		sizes: anyBytes, open: openBroadcast, bus: func(float64) float64 { return 1 }},
-	{name: "allgather", doc: "AllGather; the size is that of the result",
-		sizes: sizeRule{unit: 1, perRank: true}, open: openAllGather, bus: func(n float64) float64 { return (n - 1) / n }},
-	{name: "reduce", doc: "Reduce to rank 0, float32 sum",
-		sizes: floats, open: openReduction(false), bus: func(float64) float64 { return 1 }},
-	{name: "allreduce", doc: "AllReduce, float32 sum",
-		sizes: floats, open: openReduction(true), bus: func(n float64) float64 { return 2 * (n - 1) / n }},
+}, collectives, deviceCollectives, []benchmark{
 	{name: "idle", doc: "CPU used by a rank that waits in Barrier while rank 0 sleeps",
 		open: openIdle, measureCPU: true},
-}
+})
 
 // step returns the number of bytes that every size is a multiple of.
 func (r sizeRule) step(ranks int) int {
@@ -86,18 +83,30 @@ func (r sizeRule) step(ranks int) int {
 	return r.unit
 }
 
+// A point is one size to measure.
+type point struct{ bytes, iterations int }
+
 // list returns the sizes to measure, in rising order.
-func (r sizeRule) list(opts *options, ranks int) []int {
+func (r sizeRule) list(opts *options, ranks int) []point {
 	if r.unit == 0 {
-		return []int{r.most}
+		return []point{{r.most, opts.iterations}}
 	}
-	var sizes []int
-	for size := opts.least; size <= opts.most; size = max(1, size*opts.factor) {
-		rounded := size - size%r.step(ranks)
-		repeated := len(sizes) > 0 && sizes[len(sizes)-1] == rounded
-		if !repeated && (rounded > 0 || r.empty) && (r.most == 0 || rounded <= r.most) {
-			sizes = append(sizes, rounded)
+	var points []point
+	step, wanted := r.step(ranks), opts.sizes
+	for size := opts.least; opts.sizes == nil && size <= opts.most; size = max(1, size*opts.factor) {
+		wanted = append(wanted, point{size, automatic})
+	}
+	for _, p := range wanted {
+		if opts.sizes != nil && !r.empty { // a size that was asked for by name is not dropped for being small
+			p.bytes = max(p.bytes, step)
+		}
+		if p.bytes -= p.bytes % step; p.iterations == automatic {
+			p.iterations = opts.iterations
+		}
+		repeated := len(points) > 0 && points[len(points)-1].bytes == p.bytes
+		if !repeated && (p.bytes > 0 || r.empty) && (r.most == 0 || p.bytes <= r.most) {
+			points = append(points, p)
 		}
 	}
-	return sizes
+	return points
 }

@@ -21,11 +21,12 @@ func (c corrupted) check(n int) error {
 	return c.operation.check(n)
 }
 
-func (b byteBuffers) corrupt() { b.dst[len(b.dst)-1] ^= 1 }
-func (r reduction) corrupt()   { r.dst[len(r.dst)-1]++ }
-func (f *fetchAdd) corrupt()   { f.counter.Local()[0]++; f.last++ }
-func (k *kindCopy) corrupt()   { k.to.Local()[len(k.dst)-1] ^= 1 }
-func (b *barrier) corrupt()    { b.seen-- }
+func (b byteBuffers) corrupt()    { b.dst[len(b.dst)-1] ^= 1 }
+func (c *collective[T]) corrupt() { c.dst[len(c.dst)-1]++ }
+func (d *onDevice[T]) corrupt()   { d.deviceDst.Local()[len(d.dst)-1]++ }
+func (f *fetchAdd) corrupt()      { f.counter.Local()[0]++; f.last++ }
+func (k *kindCopy) corrupt()      { k.to.Local()[len(k.dst)-1] ^= 1 }
+func (b *barrier) corrupt()       { b.seen-- }
 
 // lazy does its work in the warm-up, and none in the timed pass.
 type lazy struct {
@@ -77,7 +78,8 @@ func runSpoiled(t *testing.T, b benchmark, spoil func(op operation, rank int) op
 func TestCorruptedDataIsNoticed(t *testing.T) {
 	receivers := map[string][]int{
 		"put": {1}, "put-flood": {1}, "put-fan-in": {1}, "get": {0}, "get-flood": {0}, "broadcast": {1}, "reduce": {0},
-		"copy": {1}, "copy-pull": {1}, "copy-flood": {1},
+		"copy": {1}, "copy-pull": {1}, "copy-flood": {1}, "gather": {0}, "exscan": {1},
+		"ccl-broadcast": {1}, "ccl-reduce": {0},
 	}
 	for _, b := range benchmarks {
 		victims, ok := receivers[b.name]

@@ -2,180 +2,92 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"time"
+	"slices"
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/coll"
 )
 
-const root = 0
-
-// barrier moves no data, so it checks order: before the last barrier each rank tells the next that it has got there.
-type barrier struct {
-	*job
-	told *gex.Array[uint64]
-	seen uint64 // this rank's word of told, straight after the last barrier
+// collective is one of gex/coll's.
+type collective[T element] struct {
+	shaped[T]
+	call      func(ctx context.Context, c *collective[T]) error
+	counts    []int // a block for each rank
+	iteration int
 }
 
-func openBarrier(ctx context.Context, j *job) (operation, error) {
-	told, err := allocate[uint64](ctx, j, 1)
-	return &barrier{job: j, told: told}, err
+type (
+	moving  = *collective[byte]
+	summing = *collective[float32]
+)
+
+var collectives = []benchmark{
+	{name: "barrier", doc: "Barrier of all ranks", open: openBarrier},
+	onHost("broadcast", "Broadcast from rank 0", broadcasting,
+		func(ctx context.Context, c moving) error { return broadcastFrom(ctx, c, root) }),
+	onHost("broadcast-rotate", "Broadcast from each rank in turn, so that no root runs ahead", broadcastingInTurn,
+		func(ctx context.Context, c moving) error { return broadcastFrom(ctx, c, c.iteration%c.team.Size()) }),
+	onHost("allgather", "AllGather; the size is that of the result", allGathering,
+		func(ctx context.Context, c moving) error { return coll.AllGather(ctx, c.team, c.dst, c.src) }),
+	onHost("allgatherv", "AllGatherV, with equal counts", allGathering,
+		func(ctx context.Context, c moving) error { return coll.AllGatherV(ctx, c.team, c.dst, c.src, c.counts) }),
+	onHost("gather", "Gather to rank 0; the size is that of the result", gathering,
+		func(ctx context.Context, c moving) error { return coll.Gather(ctx, c.team, c.dst, c.src, root) }),
+	onHost("scatter", "Scatter from rank 0; the size is that of the source", scattering,
+		func(ctx context.Context, c moving) error { return coll.Scatter(ctx, c.team, c.dst, c.src, root) }),
+	onHost("alltoall", "AllToAll; the size is all that a rank sends", transposing,
+		func(ctx context.Context, c moving) error { return coll.AllToAll(ctx, c.team, c.dst, c.src) }),
+	onHost("alltoallv", "AllToAllV, with equal counts", transposing, func(ctx context.Context, c moving) error {
+		return coll.AllToAllV(ctx, c.team, c.dst, c.counts, c.src, c.counts)
+	}),
+	onHost("reduce", "Reduce to rank 0, float32 sum", reducing,
+		func(ctx context.Context, c summing) error {
+			return coll.Reduce(ctx, c.team, c.dst, c.src, gex.Sum, root)
+		}),
+	onHost("allreduce", "AllReduce, float32 sum", allReducing,
+		func(ctx context.Context, c summing) error { return coll.AllReduce(ctx, c.team, c.dst, c.src, gex.Sum) }),
+	onHost("allreduce-func", "AllReduceFunc, float32 sum in a Go loop", allReducing,
+		func(ctx context.Context, c summing) error { return coll.AllReduceFunc(ctx, c.team, c.dst, c.src, add) }),
+	onHost("reducescatter", "ReduceScatter, float32 sum; the size is that of the source", reduceScattering,
+		func(ctx context.Context, c summing) error {
+			return coll.ReduceScatter(ctx, c.team, c.dst, c.src, gex.Sum)
+		}),
+	onHost("scan", "Scan, float32 sum", scanning,
+		func(ctx context.Context, c summing) error { return coll.Scan(ctx, c.team, c.dst, c.src, gex.Sum) }),
+	onHost("exscan", "ExScan, float32 sum", exScanning,
+		func(ctx context.Context, c summing) error { return coll.ExScan(ctx, c.team, c.dst, c.src, gex.Sum) }),
 }
 
-func (b *barrier) prepare(int, uint32) { b.told.Local()[0], b.seen = 0, 0 }
+func onHost[T element](name, doc string, s shape, call func(context.Context, *collective[T]) error) benchmark {
+	open := func(ctx context.Context, j *job) (operation, error) {
+		b, err := newBuffers[T](ctx, j, false)
+		return &collective[T]{shaped: shaped[T]{buffers: b, shape: s}, call: call}, err
+	}
+	return benchmark{name: name, doc: doc, sizes: s.sizes, bus: s.bus, open: open}
+}
 
-func (b *barrier) loop(ctx context.Context, n int) error {
-	team := b.team
-	for range n - 1 {
-		if err := team.Barrier(ctx); err != nil {
+func broadcastFrom(ctx context.Context, c moving, root int) error {
+	if c.team.Rank() == root {
+		return coll.Broadcast(ctx, c.team, c.src, root)
+	}
+	return coll.Broadcast(ctx, c.team, c.dst, root)
+}
+
+func add(left, right []float32) {
+	for i, v := range right {
+		left[i] += v
+	}
+}
+
+func (c *collective[T]) prepare(bytes int, seed uint32) {
+	c.shaped.prepare(bytes, seed)
+	c.counts = slices.Repeat([]int{c.block}, c.team.Size())
+}
+
+func (c *collective[T]) loop(ctx context.Context, n int) error {
+	for c.iteration = range n {
+		if err := c.call(ctx, c); err != nil {
 			return err
-		}
-	}
-	if err := gex.PutVal(b.client, b.told.At((team.Rank()+1)%team.Size(), 0), uint64(n)); err != nil {
-		return err
-	}
-	if err := team.Barrier(ctx); err != nil {
-		return err
-	}
-	b.seen = b.told.Local()[0]
-	return nil
-}
-
-func (b *barrier) check(n int) error {
-	if b.seen != uint64(n) {
-		return fmt.Errorf("after barrier %d, the word that the previous rank put before it is %d", n, b.seen)
-	}
-	return nil
-}
-
-// idle is one barrier to which rank 0 comes late.
-type idle struct{ *barrier }
-
-func openIdle(ctx context.Context, j *job) (operation, error) {
-	told, err := allocate[uint64](ctx, j, 1)
-	return idle{&barrier{job: j, told: told}}, err
-}
-
-func (i idle) loop(ctx context.Context, n int) error {
-	if i.isOrigin() {
-		select {
-		case <-time.After(i.opts.idle):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return i.barrier.loop(ctx, n)
-}
-
-type broadcast struct{ byteBuffers }
-
-func openBroadcast(ctx context.Context, j *job) (operation, error) {
-	b, err := newByteBuffers(ctx, j, false)
-	return broadcast{b}, err
-}
-
-func (b broadcast) buffer() []byte {
-	if b.team.Rank() == root {
-		return b.src
-	}
-	return b.dst
-}
-
-func (b broadcast) loop(ctx context.Context, n int) error {
-	team, buf := b.team, b.buffer()
-	for range n {
-		if err := coll.Broadcast(ctx, team, buf, root); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (b broadcast) check(int) error { return b.holds(b.buffer(), root) }
-
-type allGather struct{ byteBuffers }
-
-func openAllGather(ctx context.Context, j *job) (operation, error) {
-	b, err := newByteBuffers(ctx, j, false)
-	return allGather{b}, err
-}
-
-func (a allGather) block() int { return len(a.dst) / a.team.Size() }
-
-func (a allGather) loop(ctx context.Context, n int) error {
-	team, dst, src := a.team, a.dst, a.src[:a.block()]
-	for range n {
-		if err := coll.AllGather(ctx, team, dst, src); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (a allGather) check(int) error {
-	for rank := range a.team.Size() {
-		if err := a.holds(a.dst[rank*a.block():][:a.block()], rank); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// reduction sums small whole numbers, whose float32 sum is exact in any order on up to 32768 ranks. Each is a term for
-// the index plus a term for the rank, so that checking takes no longer on more ranks.
-type reduction struct {
-	*buffers[float32]
-	everywhere bool
-}
-
-func openReduction(everywhere bool) func(context.Context, *job) (operation, error) {
-	return func(ctx context.Context, j *job) (operation, error) {
-		b, err := newBuffers[float32](ctx, j, false)
-		return reduction{b, everywhere}, err
-	}
-}
-
-func (r reduction) indexTerm(i int) int   { return int(pattern(r.dataSeed, 0, i)) }
-func (r reduction) rankTerm(rank int) int { return int(pattern(r.dataSeed, 1, rank)) }
-
-func (r reduction) prepare(bytes int, seed uint32) {
-	r.reset(bytes, seed)
-	mine := r.rankTerm(r.team.Rank())
-	for i := range r.src {
-		r.src[i] = float32(r.indexTerm(i) + mine)
-	}
-}
-
-func (r reduction) loop(ctx context.Context, n int) error {
-	team, dst, src := r.team, r.dst, r.src
-	if r.everywhere {
-		for range n {
-			if err := coll.AllReduce(ctx, team, dst, src, gex.Sum); err != nil {
-				return err
-			}
-		}
-		return nil
-	}
-	for range n {
-		if err := coll.Reduce(ctx, team, dst, src, gex.Sum, root); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (r reduction) check(int) error {
-	if !r.everywhere && r.team.Rank() != root {
-		return nil
-	}
-	ranks, rankTerms := r.team.Size(), 0
-	for rank := range ranks {
-		rankTerms += r.rankTerm(rank)
-	}
-	for i, got := range r.dst {
-		if want := float32(ranks*r.indexTerm(i) + rankTerms); got != want {
-			return fmt.Errorf("sum %d of %d is %v, want %v", i, len(r.dst), got, want)
 		}
 	}
 	return nil

@@ -45,6 +45,39 @@ func launchJSON(t *testing.T, ranks int, args string) benchfmt.Report {
 
 func near(a, b float64) bool { return math.Abs(a-b) <= 1e-9*b }
 
+func busFactor(name string, ranks float64) float64 {
+	switch strings.TrimPrefix(name, "ccl-") {
+	case "allreduce", "allreduce-func":
+		return 2 * (ranks - 1) / ranks
+	case "allgather", "allgatherv", "reducescatter", "alltoall", "alltoallv", "gather", "scatter":
+		return (ranks - 1) / ranks
+	case "broadcast", "broadcast-rotate", "reduce", "scan", "exscan", "sendrecv":
+		return 1
+	}
+	return 0
+}
+
+func TestCollectivesOnDevices(t *testing.T) {
+	for _, c := range []struct {
+		ranks          int
+		device, memory string
+	}{{3, "emu", "segment"}, {2, "emu:1", "slice"}, {1, "host", "segment"}} {
+		report := launchJSON(t, c.ranks, "-sizes 8:5,300K -n 2 -device "+c.device+" -memory "+c.memory)
+		if report.Device != c.device || len(report.Results) != 2*len(deviceCollectives)-1 {
+			t.Errorf("%v: got %+v, want the barrier, and the rest of ccl at two sizes", c, report)
+		}
+		for _, r := range report.Results {
+			if (r.Iterations == 5) != (r.Bytes > 0 && r.Bytes < 100) || !near(r.GBPerSecond*r.NsPerOp, float64(r.Bytes)) ||
+				!near(r.BusGBPerSec, r.GBPerSecond*busFactor(r.Benchmark, float64(c.ranks))) {
+				t.Errorf("%v: inconsistent result %+v", c, r)
+			}
+		}
+	}
+	if _, stderr, status := launch(t, 2, "-device emu:9"); status != 1 || !strings.Contains(stderr, "no device 9") {
+		t.Errorf("status %d, want 1 and the cause\n%s", status, stderr)
+	}
+}
+
 func TestEveryBenchmark(t *testing.T) {
 	for _, c := range []struct {
 		ranks  int
@@ -68,14 +101,13 @@ func TestEveryBenchmark(t *testing.T) {
 						t.Errorf("a wrong least rate in %+v", r)
 					}
 				}
-				bus := map[string]float64{"broadcast": 1, "reduce": 1, "allgather": (n - 1) / n, "allreduce": 2 * (n - 1) / n}
 				if r.Iterations != 3 || r.Warmups != 2 || r.NsPerOp <= 0 || !near(r.OpsPerSecond*r.NsPerOp, 1e9) ||
-					!near(r.GBPerSecond*r.NsPerOp, moved) || !near(r.BusGBPerSec, r.GBPerSecond*bus[r.Benchmark]) {
+					!near(r.GBPerSecond*r.NsPerOp, moved) || !near(r.BusGBPerSec, r.GBPerSecond*busFactor(r.Benchmark, n)) {
 					t.Errorf("inconsistent result %+v", r)
 				}
 			}
-			if len(sizes) != len(benchmarks)-1 {
-				t.Errorf("ran %v, want every benchmark but idle", sizes)
+			if len(sizes) != len(benchmarks)-len(deviceCollectives)-1 {
+				t.Errorf("ran %v, want every benchmark but idle and ccl's", sizes)
 			}
 			for name, want := range map[string][]int{
 				"am": {0, 1, 64, 4096}, "put": {1, 64, 4096, 256 << 10}, "allreduce": {64, 4096, 256 << 10},

@@ -33,15 +33,15 @@ func (j *job) isTarget() bool { return j.team.Rank() == j.target() }
 // sweep measures b at each size, and hands each result to emit on every rank.
 func sweep(ctx context.Context, c *gex.Client, opts *options, b benchmark, emit func(benchfmt.Result)) error {
 	sizes := b.sizes.list(opts, c.Size())
-	j := &job{client: c, team: c.World(), opts: opts, capacity: sizes[len(sizes)-1]}
+	j := &job{client: c, team: c.World(), opts: opts, capacity: sizes[len(sizes)-1].bytes}
 	op, err := b.open(ctx, j)
 	if err != nil {
 		return err
 	}
-	for _, bytes := range sizes {
-		result, err := j.measure(ctx, b, op, bytes)
+	for _, size := range sizes {
+		result, err := j.measure(ctx, b, op, size)
 		if err != nil {
-			return fmt.Errorf("%d bytes: %w", bytes, err)
+			return fmt.Errorf("%d bytes: %w", size.bytes, err)
 		}
 		emit(result)
 	}
@@ -53,8 +53,9 @@ func sweep(ctx context.Context, c *gex.Client, opts *options, b benchmark, emit 
 	return nil
 }
 
-func (j *job) measure(ctx context.Context, b benchmark, op operation, bytes int) (r benchfmt.Result, err error) {
-	r = benchfmt.Result{Benchmark: b.name, Bytes: bytes, Iterations: j.opts.iterations, Warmups: j.opts.warmups}
+func (j *job) measure(ctx context.Context, b benchmark, op operation, size point) (r benchfmt.Result, err error) {
+	bytes := size.bytes
+	r = benchfmt.Result{Benchmark: b.name, Bytes: bytes, Iterations: size.iterations, Warmups: j.opts.warmups}
 	if b.measureCPU {
 		r.Iterations, r.Warmups = 1, 0
 	}

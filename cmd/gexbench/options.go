@@ -26,9 +26,10 @@ const automatic = -1
 type options struct {
 	benchmarks          []benchmark
 	least, most, factor int
+	sizes               []point // if set, in place of those three
 	iterations, warmups int
 	memory              string
-	from, to            string // specs of kinds
+	from, to, device    string // specs of kinds
 	idle                time.Duration
 	json                bool
 }
@@ -37,10 +38,13 @@ func (o *options) flags() *flag.FlagSet {
 	*o = options{least: 8, most: 2 << 20, factor: 4, iterations: automatic, warmups: automatic, memory: "segment"}
 	set := flag.NewFlagSet("gexbench", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
-	set.Func("bench", "the benchmarks to run: `names` with commas between (default all but idle)", o.choose)
+	set.Func("bench", "the benchmarks to run: `names` with commas between; coll and ccl stand for their collectives "+
+		"(default all but idle and ccl)", o.choose)
 	set.Func("b", "least `bytes`, with an optional binary K, M or G (default 8)", sizeInto(&o.least))
 	set.Func("e", "most `bytes` (default 2M, or -b if that is more)", sizeInto(&o.most))
 	set.Func("f", "`factor` from one size to the next (default 4)", countInto(&o.factor, 2, maxFactor))
+	set.Func("sizes", "in place of -b, -e and -f: a rising `list` of BYTES or BYTES:ITERATIONS, with commas between",
+		o.listSizes)
 	set.Func("n", fmt.Sprintf("timed `iterations` at each size (default as many as take %v)", timePerSize),
 		countInto(&o.iterations, 1, maxIterations))
 	set.Func("w", "warm-up `iterations` at each size (default a tenth of the timed ones)",
@@ -54,6 +58,8 @@ func (o *options) flags() *flag.FlagSet {
 		})
 	set.StringVar(&o.from, "from", "host", "the `kind` of a copy's source, such as cuda:0")
 	set.StringVar(&o.to, "to", "host", "the `kind` of a copy's destination")
+	set.StringVar(&o.device, "device", "", "the `kind` for ccl's collectives, such as emu:0; "+
+		"a class alone, such as cuda, deals its devices out to a host's ranks (default host)")
 	set.DurationVar(&o.idle, "idle", 2*time.Second, "how long the idle benchmark waits")
 	set.BoolVar(&o.json, "json", false, "print JSON in place of the table")
 	return set
@@ -68,9 +74,15 @@ func parseOptions(args []string, ranks int) (*options, error) {
 	if set.NArg() > 0 {
 		return nil, fmt.Errorf("unexpected argument %q: choose benchmarks with -bench", set.Arg(0))
 	}
-	mostGiven := false
-	set.Visit(func(f *flag.Flag) { mostGiven = mostGiven || f.Name == "e" })
-	if !mostGiven {
+	given := map[string]bool{}
+	set.Visit(func(f *flag.Flag) { given[f.Name] = true })
+	if o.sizes != nil {
+		if given["b"] || given["e"] || given["f"] {
+			return nil, errors.New("-sizes takes the place of -b, -e and -f: give one or the others")
+		}
+		o.least = o.sizes[0].bytes
+	}
+	if !given["e"] {
 		o.most = max(o.most, o.least)
 	}
 	if o.least > o.most {
@@ -86,8 +98,11 @@ func parseOptions(args []string, ranks int) (*options, error) {
 	}
 	if o.benchmarks == nil {
 		o.benchmarks = slices.DeleteFunc(slices.Clone(benchmarks), func(b benchmark) bool {
-			return b.measureCPU || o.allows(b, ranks) != nil
+			return b.measureCPU || b.onDevice && o.device == "" || o.allows(b, ranks) != nil
 		})
+	}
+	if len(o.benchmarks) == 0 {
+		return nil, errors.New("no benchmark takes all of these flags")
 	}
 	return o, nil
 }
@@ -97,6 +112,10 @@ func (o *options) allows(b benchmark, ranks int) error {
 	switch {
 	case b.measureCPU && ranks < 2:
 		return fmt.Errorf("%s needs at least 2 ranks: run it under gexrun -n 2", b.name)
+	case !b.onDevice && o.device != "":
+		return fmt.Errorf("%s takes no -device, which is for the benchmarks whose names start with ccl", b.name)
+	case b.onDevice && (o.from != "host" || o.to != "host"):
+		return fmt.Errorf("%s takes -device: -from and -to are for copy, copy-pull and copy-flood", b.name)
 	case !b.onKinds && (o.from != "host" || o.to != "host"):
 		return fmt.Errorf("%s runs only on the host: -from and -to are for copy, copy-pull and copy-flood", b.name)
 	case len(b.sizes.list(o, ranks)) > 0:
@@ -109,17 +128,43 @@ func (o *options) allows(b benchmark, ranks int) error {
 	}
 }
 
+// groups are the sets of benchmarks that -bench can name as a whole.
+var groups = map[string][]benchmark{"coll": collectives, "ccl": deviceCollectives}
+
 func (o *options) choose(list string) error {
 	var names []string
 	for _, b := range benchmarks {
 		names = append(names, b.name)
 	}
 	for name := range strings.SplitSeq(list, ",") {
+		if group, ok := groups[strings.TrimSpace(name)]; ok {
+			o.benchmarks = append(o.benchmarks, group...)
+			continue
+		}
 		i := slices.Index(names, strings.TrimSpace(name))
 		if i < 0 {
 			return fmt.Errorf("no benchmark is called %q; there are %s", name, strings.Join(names, ", "))
 		}
 		o.benchmarks = append(o.benchmarks, benchmarks[i])
+	}
+	return nil
+}
+
+func (o *options) listSizes(list string) error {
+	for entry := range strings.SplitSeq(list, ",") {
+		size, count, counted := strings.Cut(entry, ":")
+		p := point{iterations: automatic}
+		err := sizeInto(&p.bytes)(size)
+		if err == nil && counted {
+			err = countInto(&p.iterations, 1, maxIterations)(count)
+		}
+		if err == nil && len(o.sizes) > 0 && p.bytes <= o.sizes[len(o.sizes)-1].bytes {
+			err = errors.New("want each size above the one before")
+		}
+		if err != nil {
+			return fmt.Errorf("%q: %w", entry, err)
+		}
+		o.sizes = append(o.sizes, p)
 	}
 	return nil
 }
@@ -149,6 +194,6 @@ func printUsage(w io.Writer) {
 	set.PrintDefaults()
 	fmt.Fprint(w, "\nBenchmarks (those between two ranks use the first and the last):\n")
 	for _, b := range benchmarks {
-		fmt.Fprintf(w, "  %-11s %s\n", b.name, b.doc)
+		fmt.Fprintf(w, "  %-17s %s\n", b.name, b.doc)
 	}
 }

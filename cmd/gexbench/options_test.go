@@ -23,6 +23,12 @@ func TestBadOptions(t *testing.T) {
 		"-bench allreduce -b 1 -e 3": "allreduce takes at least 4 bytes",
 		"-bench idle":                "idle needs at least 2 ranks",
 		"-bench put -to emu":         "put runs only on the host",
+		"-bench put -device emu":     "put takes no -device",
+		"-bench ccl -to emu":         "ccl-barrier takes -device",
+		"-device emu -to emu":        "no benchmark takes all",
+		"-sizes 8,8":                 "each size above the one before",
+		"-sizes 8:0":                 `"8:0": want a whole number from 1`,
+		"-sizes 8 -e 16":             "-sizes takes the place of",
 		"put":                        `unexpected argument "put"`,
 		"-x":                         "not defined: -x",
 	} {
@@ -34,17 +40,22 @@ func TestBadOptions(t *testing.T) {
 
 func TestSizes(t *testing.T) {
 	for args, want := range map[string][]int{
-		"-bench put -b 1K -e 5K -f 2":      {1024, 2048, 4096},
-		"-bench put -b 16M":                {16 << 20},
-		"-bench am -b 32K -e 1M -f 2":      {32 << 10, 64 << 10},
-		"-bench allgather -b 1 -e 16 -f 2": {3, 6, 15},
-		"-bench reduce -b 7 -e 14 -f 2":    {4, 12},
+		"-bench put -b 1K -e 5K -f 2":         {1024, 2048, 4096},
+		"-bench put -b 16M":                   {16 << 20},
+		"-bench am -b 32K -e 1M -f 2":         {32 << 10, 64 << 10},
+		"-bench allgather -b 1 -e 16 -f 2":    {3, 6, 15},
+		"-bench reduce -b 7 -e 14 -f 2":       {4, 12},
+		"-bench reducescatter -sizes 8,100:2": {12, 96},
 	} {
 		opts, err := parseOptions(strings.Fields(args), 3)
 		if err != nil {
 			t.Fatal(err)
 		}
-		if got := opts.benchmarks[0].sizes.list(opts, 3); !slices.Equal(got, want) {
+		var got []int
+		for _, size := range opts.benchmarks[0].sizes.list(opts, 3) {
+			got = append(got, size.bytes)
+		}
+		if !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", args, got, want)
 		}
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 
@@ -10,12 +11,13 @@ import (
 // Lines that are not results start with #, and every result is one line of fields with blanks between, for awk.
 
 func printHeading(w io.Writer, r benchfmt.Report) {
-	fmt.Fprintf(w, "# gexbench: %d ranks, buffers in %ss, copies from %s to %s, %s %s %s\n",
-		r.Ranks, r.Memory, r.From, r.To, r.Host.Go, r.Host.Arch, r.Host.CPU)
+	fmt.Fprintf(w, "# gexbench: %d ranks, buffers in %ss, copies from %s to %s, ccl on %s, %s %s %s\n",
+		r.Ranks, r.Memory, r.From, r.To, cmp.Or(r.Device, "host"), r.Host.Go, r.Host.Arch, r.Host.CPU)
 }
 
 func printColumns(w io.Writer, b benchmark) {
-	fmt.Fprintf(w, "#\n# %s\n%-11s %11s %11s %14s %10s %9s", b.doc, "# benchmark", "bytes", "iterations", "ns/op", "Mop/s", "GB/s")
+	fmt.Fprintf(w, "#\n# %s\n%-17s %11s %11s %14s %10s %9s",
+		b.doc, "# benchmark", "bytes", "iterations", "ns/op", "Mop/s", "GB/s")
 	if b.bus != nil {
 		fmt.Fprintf(w, " %9s", "bus GB/s")
 	}
@@ -29,7 +31,7 @@ func printColumns(w io.Writer, b benchmark) {
 }
 
 func printResult(w io.Writer, b benchmark, r benchfmt.Result) {
-	fmt.Fprintf(w, "%-11s %11d %11d %14.1f %10.4f %9.3f",
+	fmt.Fprintf(w, "%-17s %11d %11d %14.1f %10.4f %9.3f",
 		r.Benchmark, r.Bytes, r.Iterations, r.NsPerOp, r.OpsPerSecond/1e6, r.GBPerSecond)
 	if b.bus != nil {
 		fmt.Fprintf(w, " %9.3f", r.BusGBPerSec)
