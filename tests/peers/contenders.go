@@ -29,6 +29,31 @@ type contender struct {
 	name    string
 	runs    func(row) bool // nil if it runs every row
 	measure func(context.Context, trial) (float64, error)
+	sweep   func(context.Context, trial) ([]float64, error) // for a row of several cells
+}
+
+// A jobMaker returns the command that runs a trial.
+type jobMaker func(context.Context, trial) (command, error)
+
+type figureParser func(t trial, output string) (float64, error)
+
+func measureJob(job jobMaker, parse figureParser) func(context.Context, trial) (float64, error) {
+	return func(ctx context.Context, t trial) (float64, error) {
+		cmd, err := job(ctx, t)
+		if err != nil {
+			return 0, err
+		}
+		return t.figure(ctx, cmd, func(output string) (float64, error) { return parse(t, output) })
+	}
+}
+
+// figures returns one for each of the trial's cells.
+func (c contender) figures(ctx context.Context, t trial) ([]float64, error) {
+	if t.sweep != nil {
+		return c.sweep(ctx, t)
+	}
+	value, err := c.measure(ctx, t)
+	return []float64{value}, err
 }
 
 func prepareContenders(ctx context.Context, opts *options, dir string, net *network) ([]contender, error) {
@@ -59,28 +84,34 @@ func prepareContenders(ctx context.Context, opts *options, dir string, net *netw
 }
 
 // alternate runs a trial on each contender that has it, for some rounds. Each round starts one contender further on.
-func alternate(ctx context.Context, t trial, all []contender, rounds int, progress io.Writer) ([]series, error) {
-	var contenders []contender
-	var measured []series
-	for _, c := range all {
-		if c.runs == nil || c.runs(t.row) {
-			contenders, measured = append(contenders, c), append(measured, series{Side: c.side, Name: c.name})
+// It returns the series of each of the trial's cells.
+func alternate(ctx context.Context, t trial, all []contender, rounds int, progress io.Writer) ([][]series, error) {
+	contenders := slices.DeleteFunc(slices.Clone(all), func(c contender) bool { return c.runs != nil && !c.runs(t.row) })
+	cells := t.cells()
+	measured := make([][]series, len(cells))
+	for cell := range cells {
+		for _, c := range contenders {
+			measured[cell] = append(measured[cell], series{Side: c.side, Name: c.name})
 		}
 	}
 	for round := range rounds {
 		for turn := range contenders {
 			i := (round + turn) % len(contenders)
-			value, err := contenders[i].measure(ctx, t)
+			values, err := contenders[i].figures(ctx, t)
 			if err != nil {
 				return nil, fmt.Errorf("row %s, %s: %w", t.name, contenders[i].name, err)
 			}
-			measured[i].Rounds = append(measured[i].Rounds, value)
+			for cell, value := range values {
+				measured[cell][i].Rounds = append(measured[cell][i].Rounds, value)
+			}
 		}
-		fmt.Fprintf(progress, "%s %d/%d:", t.name, round+1, rounds)
-		for _, s := range measured {
-			fmt.Fprintf(progress, "  %s %s", s.Side, formatValue(s.Rounds[round], t.unit()))
+		for cell := range cells {
+			fmt.Fprintf(progress, "%s %d/%d:", cells[cell].name, round+1, rounds)
+			for _, s := range measured[cell] {
+				fmt.Fprintf(progress, "  %s %s", s.Side, formatValue(s.Rounds[round], t.unit()))
+			}
+			fmt.Fprintln(progress)
 		}
-		fmt.Fprintln(progress)
 	}
 	return measured, nil
 }
@@ -97,10 +128,13 @@ func newOurs(ctx context.Context, dir string, net *network) (contender, error) {
 			return contender{}, fmt.Errorf("building gexrun and gexbench, which works only inside the checkout: %w", err)
 		}
 	}
-	return contender{side: ourSide, name: string(ourSide), measure: func(ctx context.Context, t trial) (float64, error) {
+	job := func(ctx context.Context, t trial) (command, error) {
 		argv := []string{filepath.Join(dir, "gexbench"), "-json", "-bench", t.bench,
 			"-b", strconv.Itoa(t.bytes), "-e", strconv.Itoa(t.bytes),
 			"-n", strconv.Itoa(t.iterations), "-w", strconv.Itoa(t.warmups)}
+		if t.sweep != nil {
+			argv = append(argv[:2], t.sweepFlags()...)
+		}
 		if t.slices {
 			argv = append(argv, "-memory", "slice")
 		}
@@ -113,13 +147,15 @@ func newOurs(ctx context.Context, dir string, net *network) (contender, error) {
 		}
 		gexrun := []string{filepath.Join(dir, "gexrun"), "-n", strconv.Itoa(t.ranks)}
 		if t.net != nil {
-			return net.runOurs(ctx, t, gexrun, argv)
+			return net.ourJob(ctx, t, gexrun, argv)
 		}
 		if t.bind {
 			gexrun = append(gexrun, "-c", "1")
 		}
-		return t.figure(ctx, command{argv: append(gexrun, argv...)}, t.parseOurs)
-	}}, nil
+		return command{argv: append(gexrun, argv...)}, nil
+	}
+	return contender{side: ourSide, name: string(ourSide),
+		measure: measureJob(job, trial.parseOurs), sweep: sweepJob(job, parseOurSweep)}, nil
 }
 
 func (t trial) parseOurs(output string) (float64, error) {

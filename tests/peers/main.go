@@ -2,6 +2,7 @@
 //
 //	go run ./tests/peers -gasnet DIR
 //	go run ./tests/peers -rows net -gasnet-udp DIR
+//	go run ./tests/peers -rows coll
 //
 // The machine's speed drifts, so each round runs every contender once, back to back, and a ratio is the median of the
 // rounds' ratios. All contenders in a row get the same CPUs, binding, sizes and iterations. See docs/benchmarks.md.
@@ -13,6 +14,7 @@ import (
 	"flag"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"os/signal"
 	"slices"
@@ -57,7 +59,8 @@ func parseOptions(args []string, help io.Writer) (*options, error) {
 	o := new(options)
 	set := flag.NewFlagSet("peers", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
-	set.Func("rows", "the rows to measure: `names` with commas between; host, net and all stand for whole tables (default host)", o.choose)
+	set.Func("rows", "the rows to measure: `names` with commas between; "+
+		"host, net, coll, coll-host, coll-net and all stand for whole tables (default host)", o.choose)
 	set.IntVar(&o.rounds, "rounds", 5, "how many times each contender runs each row")
 	set.Float64Var(&o.scale, "scale", 1, "multiplies the iterations, the warm-ups and the idle time")
 	set.Func("mpi", "`'DIR [FLAG...]'`: a folder with Open MPI's mpicc and mpirun, then flags for mpirun; "+
@@ -110,7 +113,8 @@ func (o *options) choose(list string) error {
 		}
 		i := slices.Index(names, strings.TrimSpace(name))
 		if i < 0 {
-			return fmt.Errorf("no row is called %q; there are %s, and the tables host, net and all", name, strings.Join(names, ", "))
+			return fmt.Errorf("no row is called %q; there are %s, and the tables %s",
+				name, strings.Join(names, ", "), strings.Join(slices.Sorted(maps.Keys(tables)), ", "))
 		}
 		o.rows = append(o.rows, tables["all"][i])
 	}
@@ -161,8 +165,11 @@ func run(ctx context.Context, opts *options, out, progress io.Writer) error {
 		if err != nil {
 			return err
 		}
-		result.Rows = append(result.Rows, summarise(t.row, measured))
+		for i, cell := range t.cells() {
+			result.Rows = append(result.Rows, summarise(cell, measured[i]))
+		}
 	}
+	result.Means = geometricMeans(result.Rows)
 	if opts.json {
 		return benchfmt.Write(out, result)
 	}

@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -53,21 +54,35 @@ func newMPI(ctx context.Context, spec, program string, net *network) (contender,
 		return contender{}, err
 	}
 	name := strings.Join(append([]string{string(mpiSide), version}, flags...), " ")
-	runs := func(r row) bool { return r.net == nil || r.ranks <= 2 && !r.net.delayed && r.kind == "" }
-	return contender{side: mpiSide, name: name, runs: runs, measure: func(ctx context.Context, t trial) (float64, error) {
+	runs := func(r row) bool {
+		return r.net == nil || r.sweep != nil || r.ranks <= 2 && !r.net.delayed && r.kind == ""
+	}
+	job := func(ctx context.Context, t trial) (command, error) {
 		if t.net != nil {
-			return net.runMPI(ctx, t, append([]string{mpirun}, flags...), version, program)
+			return net.mpiJob(ctx, t, append([]string{mpirun}, flags...), version, program)
 		}
-		yield := "0"
-		if t.crowded() {
-			yield = "1"
-		}
-		argv := append([]string{mpirun, "-n", strconv.Itoa(t.ranks), "--oversubscribe", "--bind-to", "none",
-			"--mca", "mpi_yield_when_idle", yield}, flags...)
-		argv = append(argv, program, t.bench, strconv.Itoa(t.bytes), strconv.Itoa(t.iterations), strconv.Itoa(t.warmups),
-			strconv.FormatInt(t.idle.Nanoseconds(), 10), strconv.FormatBool(t.bind))
-		return t.figure(ctx, command{argv: argv, env: mpiEnv}, parseMPI)
-	}}, nil
+		argv := slices.Concat([]string{mpirun, "-n", strconv.Itoa(t.ranks), "--oversubscribe", "--bind-to", "none",
+			"--mca", "mpi_yield_when_idle", t.mpiYield()}, flags,
+			[]string{program, strconv.FormatInt(t.idle.Nanoseconds(), 10), strconv.FormatBool(t.bind)}, t.mpiOperations())
+		return command{argv: argv, env: mpiEnv}, nil
+	}
+	return contender{side: mpiSide, name: name, runs: runs,
+		measure: measureJob(job, trial.parseResult), sweep: sweepJob(job, parseMPISweep)}, nil
+}
+
+func (t trial) mpiYield() string {
+	if t.crowded() {
+		return "1"
+	}
+	return "0"
+}
+
+// mpiOperations returns the last arguments of mpi/bench.c.
+func (t trial) mpiOperations() (words []string) {
+	for _, cell := range t.cells() {
+		words = append(append(words, cell.bench), trial{row: cell}.counts()...)
+	}
+	return words
 }
 
 // findMPITool prefers Debian's suffixed name, since the plain one may be MPICH's.

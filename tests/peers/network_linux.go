@@ -14,7 +14,7 @@ import (
 	"github.com/gogex/gogex/internal/testnet"
 )
 
-// hostNames are those of the test network. Jobs start on the first, and their last rank is alone on the second.
+// hostNames are those of the test network. Jobs start on the first.
 var hostNames = []string{"a", "b"}
 
 const oneWayDelay = 5 * time.Millisecond
@@ -70,35 +70,50 @@ func (n *network) prepare(ctx context.Context, t trial) (hosts *testnet.Network,
 	return hosts, bind, os.WriteFile(bind, []byte("#!/bin/sh\n"+script+"\nexec taskset -c $cpus env \"$@\"\n"), 0o700)
 }
 
-func (n *network) runOurs(ctx context.Context, t trial, gexrun, gexbench []string) (float64, error) {
-	hosts, bind, err := n.prepare(ctx, t)
-	if err != nil {
-		return 0, err
+// slots returns each host with its number of ranks.
+func (t trial) slots() []string {
+	second := 1
+	if t.sweep != nil {
+		second = t.ranks / 2
 	}
-	hostFile := filepath.Join(n.dir, "hosts")
-	if err := os.WriteFile(hostFile, fmt.Appendf(nil, "%s:%d\n%s:1\n", hostNames[0], t.ranks-1, hostNames[1]), 0o600); err != nil {
-		return 0, err
-	}
-	argv := slices.Concat(hosts.Prefix(hostNames[0]), gexrun, []string{"-hostfile", hostFile, "-conduit", "udp", bind}, t.env, gexbench)
-	return t.figure(ctx, command{argv: argv}, t.parseOurs)
+	return []string{fmt.Sprintf("%s:%d", hostNames[0], t.ranks-second), fmt.Sprintf("%s:%d", hostNames[1], second)}
 }
 
-// runMPI chooses components through the environment, so that the user's flags for mpirun prevail.
-func (n *network) runMPI(ctx context.Context, t trial, mpirun []string, version, program string) (float64, error) {
+func (n *network) ourJob(ctx context.Context, t trial, gexrun, gexbench []string) (command, error) {
 	hosts, bind, err := n.prepare(ctx, t)
 	if err != nil {
-		return 0, err
+		return command{}, err
+	}
+	hostFile, conduit := filepath.Join(n.dir, "hosts"), "udp"
+	if t.sweep != nil {
+		conduit = "auto"
+	}
+	argv := slices.Concat(hosts.Prefix(hostNames[0]), gexrun, []string{"-hostfile", hostFile, "-conduit", conduit, bind},
+		t.env, gexbench)
+	return command{argv: argv}, os.WriteFile(hostFile, []byte(strings.Join(t.slots(), "\n")+"\n"), 0o600)
+}
+
+// mpiJob chooses components through the environment, so that the user's flags for mpirun prevail.
+func (n *network) mpiJob(ctx context.Context, t trial, mpirun []string, version, program string) (command, error) {
+	hosts, bind, err := n.prepare(ctx, t)
+	if err != nil {
+		return command{}, err
 	}
 	if t.peerIterations > 0 {
 		t.iterations, t.warmups = t.peerIterations, (t.peerIterations+9)/10
 	}
-	env := append([]string{"OMPI_MCA_pml=ob1", "OMPI_MCA_btl=tcp,self", "OMPI_MCA_mpi_yield_when_idle=0"}, mpiAsRoot...)
+	env := append([]string{"OMPI_MCA_pml=ob1", "OMPI_MCA_mpi_yield_when_idle=" + t.mpiYield()}, mpiAsRoot...)
+	transports, sharedMemory := "tcp,self", "sm"
 	if strings.HasPrefix(version, "4.") {
 		env = append(env, "OMPI_MCA_osc=pt2pt") // version 5 lacks it, and its osc rdma works over TCP
+		sharedMemory = "vader"
 	}
-	argv := slices.Concat(hosts.Prefix(hostNames[0]), mpirun, []string{"-n", "2", "--host", strings.Join(hostNames, ","),
-		"--bind-to", "none", bind, program, t.bench}, t.counts(), []string{"0", "false"})
-	return t.figure(ctx, command{argv: argv, env: env}, t.parseResult)
+	if t.ranks > len(hostNames) {
+		transports += "," + sharedMemory
+	}
+	argv := slices.Concat(hosts.Prefix(hostNames[0]), mpirun, []string{"-n", strconv.Itoa(t.ranks),
+		"--host", strings.Join(t.slots(), ","), "--bind-to", "none", bind, program, "0", "false"}, t.mpiOperations())
+	return command{argv: argv, env: append(env, "OMPI_MCA_btl="+transports)}, nil
 }
 
 // newGASNetUDP runs the programs in dir, which are built for the udp conduit and start their own ranks over ssh.

@@ -100,6 +100,27 @@ func TestBetweenHosts(t *testing.T) {
 	}
 }
 
+// One row has every collective at every size, and both shared memory and the network.
+func TestCollectivesBesideOpenMPI(t *testing.T) {
+	needOpenMPI(t)
+	if err := testnet.Available(); err != nil {
+		testenv.Missing(t, "a test network", err.Error())
+	}
+	out, err := compare(t, "-json", "-rounds", "1", "-scale", "0.001", "-rows", "coll-net-8")
+	var got report
+	if err != nil || json.Unmarshal(out, &got) != nil || len(got.Rows) != 15 || len(got.Means) != 1 {
+		t.Fatalf("%v in\n%s", err, out)
+	}
+	for _, r := range got.Rows {
+		if r.Ranks != 8 || r.Hosts != 2 || r.Iterations != 8 || r.Ratio == nil || !(*r.Ratio > 0) {
+			t.Errorf("row %s is %+v", r.Name, r)
+		}
+	}
+	if m := got.Means[0]; m.Ranks != 8 || m.Cells != 15 || !(m.Ratio > 0) {
+		t.Errorf("the mean is %+v", m)
+	}
+}
+
 func hasMPIHeader(dirs string) bool {
 	return slices.ContainsFunc(strings.Fields(dirs), func(dir string) bool {
 		_, err := os.Stat(filepath.Join(dir, "mpi.h"))

@@ -21,6 +21,7 @@ type report struct {
 	Bound   bool          `json:"bound"`
 	Rounds  int           `json:"rounds"`
 	Rows    []rowReport   `json:"rows"`
+	Means   []mean        `json:"means,omitempty"`
 }
 
 type rowReport struct {
@@ -38,6 +39,8 @@ type rowReport struct {
 	Against    string   `json:"against,omitempty"` // the series that is the target's basis
 	Ratio      *float64 `json:"ratio,omitempty"`   // to that series
 	Met        *bool    `json:"met"`               // null if the basis was not run
+
+	cell *cell
 }
 
 // A series is one contender's figures for one row.
@@ -58,7 +61,8 @@ func (r row) unit() string {
 
 func summarise(r row, measured []series) rowReport {
 	result := rowReport{Name: r.name, Title: r.title, Ranks: r.ranks, Bytes: r.bytes, Iterations: r.iterations,
-		Warmups: r.warmups, Unit: r.unit(), Series: measured, Target: r.target, AtLeast: r.figures != "", Hosts: 1}
+		Warmups: r.warmups, Unit: r.unit(), Series: measured, Target: r.target, AtLeast: r.figures != "", Hosts: 1,
+		cell: r.cell}
 	if r.net != nil {
 		result.Hosts = len(hostNames)
 	}
@@ -124,12 +128,13 @@ func printMarkdown(w io.Writer, r report) {
 		}
 		return ""
 	}
-	for i, row := range r.Rows {
+	plain := slices.DeleteFunc(slices.Clone(r.Rows), func(row rowReport) bool { return row.cell != nil })
+	for i, row := range plain {
 		first, last, lastSide := "Operation", "Floor", floorSide
 		if row.Hosts > 1 {
 			first, last, lastSide = "Between two hosts", "Baseline", baselineSide
 		}
-		if i == 0 || row.Hosts != r.Rows[i-1].Hosts {
+		if i == 0 || row.Hosts != plain[i-1].Hosts {
 			if i > 0 {
 				fmt.Fprintln(w)
 			}
@@ -145,6 +150,10 @@ func printMarkdown(w io.Writer, r report) {
 		}
 		fmt.Fprintf(w, "| %s |\n", strings.Join(append(cells, row.verdict()...), " | "))
 	}
+	if len(plain) > 0 && len(plain) < len(r.Rows) {
+		fmt.Fprintln(w)
+	}
+	printCollectives(w, r)
 	for _, name := range mpis {
 		peers = append(peers, name+mark(name))
 	}
@@ -156,6 +165,8 @@ func printMarkdown(w io.Writer, r report) {
 		r.Rounds, r.CPUs[0], r.CPUs[1], binding,
 		strings.Join(append(peers, strings.TrimSpace(r.Host.Go+" "+r.Host.Arch+" "+r.Host.CPU)), "; "))
 }
+
+var yesOrNo = map[bool]string{true: "yes", false: "no"}
 
 // verdict returns the last three cells of a row.
 func (r rowReport) verdict() []string {
@@ -173,7 +184,7 @@ func (r rowReport) verdict() []string {
 		ratio = fmt.Sprintf("%.2f", *r.Ratio)
 	}
 	if r.Met != nil {
-		met = map[bool]string{true: "yes", false: "no"}[*r.Met]
+		met = yesOrNo[*r.Met]
 	}
 	return []string{ratio, goal, met}
 }

@@ -47,6 +47,29 @@ func TestTable(t *testing.T) {
 	}
 }
 
+func TestCollectivesTable(t *testing.T) {
+	var r report
+	for i, ours := range [][2]float64{{25, 100}, {10, 10}, {50, 50}, {10, 160}} {
+		for j, c := range collRows[i].trial(&options{scale: 1}).cells()[:2] {
+			r.Rows = append(r.Rows, summarise(c, []series{
+				{Side: ourSide, Rounds: []float64{ours[j]}}, {Side: mpiSide, Name: "Open MPI", Rounds: []float64{100}}}))
+		}
+	}
+	r.Means = geometricMeans(r.Rows)
+	var out strings.Builder
+	printCollectives(&out, r)
+	for _, want := range []string{
+		"| Collective | Size | 2 ranks, 1 host | 8 ranks, 1 host | 2 ranks, 2 hosts | 8 ranks, 2 hosts |\n",
+		"| All-to-all | 64 KiB | 1.00 (100 ns) | 0.10 (10.0 ns) | 0.50 (50.0 ns) | **1.60** (160 ns) |\n",
+		"| 2 | 4 of 30 | 0.50 | 0.6 | yes | 0 |\n",
+		"| 8 | 4 of 30 | 0.20 | 0.6 | yes | 1 |\n",
+	} {
+		if !strings.Contains(out.String(), want) {
+			t.Errorf("no %q in\n%s", want, &out)
+		}
+	}
+}
+
 func TestContendersTakeTurns(t *testing.T) {
 	var order string
 	named := func(name string, runs func(row) bool) contender {
@@ -57,7 +80,8 @@ func TestContendersTakeTurns(t *testing.T) {
 	}
 	all := []contender{named("a", nil), named("x", func(row) bool { return false }), named("b", nil), named("c", nil)}
 	measured, err := alternate(t.Context(), trial{}, all, 3, io.Discard)
-	if err != nil || order != "abcbcacab" || len(measured) != 3 || !slices.Equal(measured[0].Rounds, []float64{1, 6, 8}) {
+	if err != nil || order != "abcbcacab" || len(measured[0]) != 3 ||
+		!slices.Equal(measured[0][0].Rounds, []float64{1, 6, 8}) {
 		t.Errorf("ran %s and got %+v, %v", order, measured, err)
 	}
 }

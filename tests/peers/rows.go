@@ -21,6 +21,8 @@ type row struct {
 	gasnet              *gasnetTest
 	floor               *floorLoop
 	target              target
+	sweep               *sweep // if set, the row is a job that measures several cells, each reported as a row
+	cell                *cell  // in each of those
 
 	// The rest is for rows between two hosts.
 	net            *conditions
@@ -38,7 +40,10 @@ type target struct {
 }
 
 // tables are the sets of rows that -rows can name as a whole.
-var tables = map[string][]row{"host": rows, "net": netRows, "all": slices.Concat(rows, netRows)}
+var tables = map[string][]row{
+	"host": rows, "net": netRows, "coll": collRows, "coll-host": collRows[:2], "coll-net": collRows[2:],
+	"all": slices.Concat(rows, netRows, collRows),
+}
 
 var rows = []row{
 	{name: "am", title: "Active-message round trip", bench: "am", iterations: 300_000, warmups: 10_000,
@@ -83,6 +88,11 @@ func (r row) trial(opts *options) trial {
 	case r.wholeJob:
 		// GASNet's hello spins unless the ranks outnumber the whole machine's CPUs, so confining it would be unfair.
 		t.cpus = allowedCPUs()
+	case r.sweep != nil:
+		t.sweep = new(*r.sweep)
+		for i, n := range t.sweep {
+			t.sweep[i] = (scale(n) + t.ranks - 1) / t.ranks * t.ranks // each rank is the root as often
+		}
 	case r.idle > 0:
 		t.idle = time.Duration(scale(int(r.idle)))
 		t.title += " " + t.idle.String()

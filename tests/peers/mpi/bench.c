@@ -1,10 +1,10 @@
 /* The MPI twin of gexbench, for the operations that tests/peers compares.
  *
- *     bench OPERATION BYTES ITERATIONS WARMUPS IDLE_NS BIND
+ *     bench IDLE_NS BIND [OPERATION BYTES ITERATIONS WARMUPS]...
  *
  * It follows gexbench step for step: a pass of warm-ups and a timed pass, each on fresh data and checked, between the
- * first rank and the last. Rank 0 prints "result" and the slowest rank's nanoseconds per iteration; for idle, the
- * percentage of a CPU that the busiest waiting rank used. */
+ * first rank and the last. For each operation rank 0 prints "result" and the slowest rank's nanoseconds per iteration;
+ * for idle, the percentage of a CPU that the busiest waiting rank used. */
 #define _GNU_SOURCE
 #include <mpi.h>
 #include <sched.h>
@@ -46,6 +46,40 @@ static void fill_floats(void) {
   for (int i = 0; i < bytes / 4; i++) ((float *)src)[i] = pattern(i) + rank;
 }
 
+/* A byte that says whose it is, and where. */
+static unsigned char mark(int owner, int i) { return pattern(i + 37 * owner + i / 251); }
+
+static void fill_marks(void) {
+  for (int i = 0; i < bytes; i++) src[i] = mark(rank, i);
+}
+
+static int holds(int at, int length, int owner, int first) {
+  for (int i = 0; i < length; i++)
+    if (dst[at + i] != mark(owner, first + i)) return 0;
+  return 1;
+}
+
+static int heard_last_root(long n) {
+  long last = (n - 1) % ranks == rank ? n - 2 : n - 1;
+  return last < 0 || holds(0, bytes, last % ranks, 0);
+}
+
+static int has_blocks(int first) {
+  for (int owner = 0, block = bytes / ranks; owner < ranks; owner++)
+    if (!holds(owner * block, block, owner, first)) return 0;
+  return 1;
+}
+
+static int gathered(long n) {
+  (void)n;
+  return has_blocks(0);
+}
+
+static int transposed(long n) {
+  (void)n;
+  return has_blocks(rank * (bytes / ranks));
+}
+
 static int bytes_arrived(long n) {
   (void)n;
   for (int i = 0; rank == target && i < bytes; i++)
@@ -57,11 +91,20 @@ static int counted(long n) {
   return (rank != 0 || fetched == (uint64_t)n - 1) && (rank != target || *(uint64_t *)dst == (uint64_t)n);
 }
 
+static int has_sums(int first, int count) {
+  for (int i = 0; i < count; i++)
+    if (((float *)dst)[i] != ranks * pattern(first + i) + ranks * (ranks - 1) / 2) return 0;
+  return 1;
+}
+
 static int summed(long n) {
   (void)n;
-  for (int i = 0; i < bytes / 4; i++)
-    if (((float *)dst)[i] != ranks * pattern(i) + ranks * (ranks - 1) / 2) return 0;
-  return 1;
+  return has_sums(0, bytes / 4);
+}
+
+static int block_summed(long n) {
+  (void)n;
+  return has_sums(rank * (bytes / 4 / ranks), bytes / 4 / ranks);
 }
 
 static void round_trip(long n) {
@@ -104,6 +147,25 @@ static void allreduce(long n) {
   for (long i = 0; i < n; i++) MPI_Allreduce(src, dst, bytes / 4, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
 }
 
+static void broadcast_rotate(long n) {
+  for (long i = 0; i < n; i++) MPI_Bcast(i % ranks == rank ? src : dst, bytes, MPI_BYTE, i % ranks, MPI_COMM_WORLD);
+}
+
+static void allgather(long n) {
+  int block = bytes / ranks;
+  for (long i = 0; i < n; i++) MPI_Allgather(src, block, MPI_BYTE, dst, block, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static void alltoall(long n) {
+  int block = bytes / ranks;
+  for (long i = 0; i < n; i++) MPI_Alltoall(src, block, MPI_BYTE, dst, block, MPI_BYTE, MPI_COMM_WORLD);
+}
+
+static void reduce_scatter(long n) {
+  int block = bytes / 4 / ranks;
+  for (long i = 0; i < n; i++) MPI_Reduce_scatter_block(src, dst, block, MPI_FLOAT, MPI_SUM, MPI_COMM_WORLD);
+}
+
 static void idle(long n) {
   if (rank == 0) nanosleep(&(struct timespec){idle_ns / 1000000000, idle_ns % 1000000000}, NULL);
   barrier(n);
@@ -122,6 +184,10 @@ static const struct operation {
     {"fetch-add", fetch_add, NULL, counted, 1},
     {"barrier", barrier, NULL, NULL, 0},
     {"allreduce", allreduce, fill_floats, summed, 0},
+    {"broadcast-rotate", broadcast_rotate, fill_marks, heard_last_root, 0},
+    {"allgather", allgather, fill_marks, gathered, 0},
+    {"alltoall", alltoall, fill_marks, transposed, 0},
+    {"reducescatter", reduce_scatter, fill_floats, block_summed, 0},
     {"idle", idle, NULL, NULL, 0},
 };
 
@@ -158,20 +224,13 @@ static void bind_to_cpu(void) {
   require(sched_setaffinity(0, sizeof mine, &mine) == 0, "no CPU is left to bind to");
 }
 
-int main(int argc, char **argv) {
-  MPI_Init(&argc, &argv);
-  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
-  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
-  require(argc == 7 && ranks > 1, "usage: mpirun -n 2 bench OPERATION BYTES ITERATIONS WARMUPS IDLE_NS BIND");
+static void measure(char **words) {
   const struct operation *op = NULL;
   for (size_t i = 0; i < sizeof operations / sizeof *operations; i++)
-    if (strcmp(operations[i].name, argv[1]) == 0) op = &operations[i];
+    if (strcmp(operations[i].name, words[0]) == 0) op = &operations[i];
   require(op != NULL, "unknown operation");
-  long iterations = atol(argv[3]), warmups = atol(argv[4]);
-  bytes = atoi(argv[2]);
-  idle_ns = atol(argv[5]);
-  target = ranks - 1;
-  if (strcmp(argv[6], "true") == 0) bind_to_cpu();
+  long iterations = atol(words[2]), warmups = atol(words[3]);
+  bytes = atoi(words[1]);
 
   /* Both buffers start on a page. A window need not, so it has a page to spare, and the target says where dst is. */
   MPI_Aint half = bytes > 0 ? (bytes + PAGE - 1) / PAGE * PAGE : PAGE;
@@ -198,6 +257,17 @@ int main(int argc, char **argv) {
   } else {
     free(base);
   }
+}
+
+int main(int argc, char **argv) {
+  MPI_Init(&argc, &argv);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+  MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+  require(argc % 4 == 3 && ranks > 1, "usage: mpirun -n 2 bench IDLE_NS BIND [OPERATION BYTES ITERATIONS WARMUPS]...");
+  idle_ns = atol(argv[1]);
+  target = ranks - 1;
+  if (strcmp(argv[2], "true") == 0) bind_to_cpu();
+  for (int i = 3; i < argc; i += 4) measure(argv + i);
   MPI_Finalize();
   return 0;
 }
