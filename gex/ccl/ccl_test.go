@@ -119,7 +119,7 @@ func TestKernelsKeepTheirOrder(t *testing.T) {
 
 func TestInitAllClosesInAnyOrder(t *testing.T) {
 	kind := must(mk.Open("emu:0"))
-	defer kind.Close()
+	defer func() { check(kind.Close()) }()
 	var goroutines int
 	for _, order := range [][]int{{0, 1, 2}, {2, 1, 0}, {1, 2, 0}} {
 		comms, streams := must(ccl.InitAll(t.Context(), kind, kind, kind)), make([]*mk.Stream, 3)

@@ -40,11 +40,11 @@ func (x *exchange) run() error {
 	case x.Kind == collective.AllGather:
 		round = x.allGather
 	case x.Kind == collective.AllToAll:
-		round, step = x.allToAll, slotBytes(boxBytes, x.size)
+		round, step = x.allToAll, slotBytes(x.size)
 	case x.Kind == collective.ReduceScatter:
-		round, step = x.reduceScatter, slotBytes(boxBytes, x.size)
+		round, step = x.reduceScatter, slotBytes(x.size)
 	default:
-		step = slotBytes(boxBytes, x.size) * x.size
+		step = slotBytes(x.size) * x.size
 	}
 	for at := 0; at < x.block; at += step {
 		n := min(step, x.block-at)
@@ -178,7 +178,7 @@ func (x *exchange) reduce(dst, own memkind.Buf, source func(member int) rma.Addr
 		if sources[member].Len() != 0 {
 			return nil
 		}
-		sources[member] = part(x.space.buf, inboxAt+member*slotBytes(boxBytes, x.size), n)
+		sources[member] = part(x.space.buf, inboxAt+member*slotBytes(x.size), n)
 		return x.node.GetBuf(sources[member], source(member))
 	})
 	if err != nil {

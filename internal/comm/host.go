@@ -19,7 +19,7 @@ func (c *Comm) throughHost(r *request) error {
 		call.Elem = elem.Of[byte]() // a piece may end within an element
 	}
 	blocks := max(src.Len(), dst.Len()) / r.block
-	step := min(slotBytes(memkind.StageBytes, blocks), r.block)
+	step := min(slotBytes(blocks), r.block)
 	in := c.kind.Stage(step * blocks)
 	defer in.Release()
 	out := in
@@ -52,12 +52,12 @@ func (c *Comm) throughHost(r *request) error {
 	return nil
 }
 
-// slotBytes divides some room into slots that are aligned for any number.
-func slotBytes(room, slots int) int {
-	if slot := room / slots; slot >= 256 {
+// slotBytes divides a box into slots that are aligned for any number.
+func slotBytes(slots int) int {
+	if slot := boxBytes / slots; slot >= 256 {
 		return slot &^ 255 // which suits a device's wide loads too
 	}
-	return room / slots &^ 7
+	return boxBytes / slots &^ 7
 }
 
 // eachPiece pairs n bytes at an offset in each block of whole with their place in packed, where they lie end to end.

@@ -50,7 +50,8 @@ type pair struct {
 type label struct{ count, elem uint64 }
 
 func labelOf(info *elem.Info, bytes int) label {
-	return label{uint64(bytes / info.Size), uint64(info.Number) | uint64(min(info.Size, 1<<24-1))<<8 | uint64(info.Hash)<<32}
+	word := uint64(info.Number) | uint64(min(info.Size, 1<<24-1))<<8 | uint64(info.Hash)<<32
+	return label{uint64(bytes / info.Size), word}
 }
 
 func (l label) describe(withHash bool) string {

@@ -13,7 +13,7 @@ import (
 //
 //	| outbox: what peers read in a collective | inbox: what this member has read | two parcels, for Send |
 const (
-	boxBytes       = 2 << 20
+	boxBytes       = memkind.StageBytes // so that a round fits a stage on the host too
 	parcelBytes    = 512 << 10
 	inboxAt        = boxBytes
 	parcelsAt      = 2 * boxBytes

@@ -7,7 +7,7 @@ import (
 )
 
 // A Turn is host work's place in a stream: all earlier work has ended, and no later work has begun. The work may take
-// as long as it likes, but must not allocate, free or unimport device memory, for which a driver may wait for the stream.
+// as long as it likes, but must not allocate, free or unimport device memory, as a driver may then wait for the stream.
 type Turn struct {
 	// Earlier is the first failure of the work before it.
 	Earlier error
