@@ -60,12 +60,16 @@ func (c *Conduit) Poll(sink conduit.Sink) (worked bool) {
 	if c.idlePolls++; c.config.Secondary && c.idlePolls > coolPolls && !looking && ready == 0 && c.next.Load() == int64(reliable.Never) {
 		return false
 	}
-	if looking && len(c.lanes) > 1 {
+	// Guessing the lane saves a system call, but a wrong guess costs a crowded rank a turn of every other.
+	guessing := !c.config.Crowded || len(c.lanes) == 1
+	if !guessing || looking && len(c.lanes) > 1 {
 		ready |= c.sockets.readyLanes()
 	}
-	ready |= 1 << c.latest
+	if guessing {
+		ready |= 1 << c.latest
+	}
 	for i := range c.lanes {
-		if l := &c.lanes[i]; ready>>i&1 != 0 || l.warmth > 0 {
+		if l := &c.lanes[i]; ready>>i&1 != 0 || guessing && l.warmth > 0 {
 			if l.warmth--; c.read(sink, i) {
 				l.warmth, c.latest, c.idlePolls, worked = warmPolls, i, 0, true
 			}

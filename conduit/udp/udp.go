@@ -33,6 +33,7 @@ type Config struct {
 	NoOffload    bool // leave GSO and GRO unused
 	Senders      int  // the ranks that may send to this one
 	Secondary    bool // the rank has another conduit, whose polls this one should not slow when it is idle
+	Crowded      bool // ranks outnumber CPUs, so others run between one poll and the next
 }
 
 // Stats counts datagrams.

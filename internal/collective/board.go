@@ -153,8 +153,10 @@ func (b *board) takeStep(from int) error {
 		b.next, b.last = from, from+1
 	}
 	if from != nobody {
-		if err := b.await(from, stamp); err != nil {
-			return err
+		if !b.spin(stamp) {
+			if err := b.await(from, stamp); err != nil {
+				return err
+			}
 		}
 		t.job.engine.Race.Acquire(b.key, b.step)
 	}
@@ -182,8 +184,16 @@ func (b *board) published(member int, step uint64) bool {
 	return uint16(b.entry(member, step).stamp.Load()) == uint16(step)
 }
 
-// check moves b.next past the entries that have come and agree with this member's.
+// check is agree with an error that explains.
 func (b *board) check(stamp uint64) error {
+	if b.agree(stamp) {
+		return nil
+	}
+	return b.disagreement(b.next)
+}
+
+// agree moves b.next past the entries that have come and agree with this member's. It reports false at one that does not.
+func (b *board) agree(stamp uint64) bool {
 	for ; b.next < b.last; b.next++ {
 		if b.next == b.rank {
 			continue
@@ -194,10 +204,20 @@ func (b *board) check(stamp uint64) error {
 			break
 		}
 		if theirs != stamp || e.signature != b.team.signature {
-			return b.disagreement(b.next)
+			return false
 		}
 	}
-	return nil
+	return true
+}
+
+// spin reports whether the entries come shortly, and agree. It spares a short wait the cost of polling.
+func (b *board) spin(stamp uint64) bool {
+	for looks := 0; b.agree(stamp) && b.next < b.last; looks++ {
+		if b.crowded && !b.team.job.engine.YieldUntimed(&b.yields) || looks == quickSpins {
+			return false
+		}
+	}
+	return b.next == b.last
 }
 
 func (b *board) await(from int, stamp uint64) error {

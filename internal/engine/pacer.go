@@ -77,7 +77,7 @@ func (p *pacer) pass(now, idle time.Duration) bool {
 		return false
 	}
 	if ban != 0 {
-		p.ban.Store(ban * 255 / 256)
+		p.ban.Store(ban * 15 / 16)
 	}
 	return true
 }
