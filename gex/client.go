@@ -146,7 +146,9 @@ func (c *Client) Close(ctx context.Context) error {
 	if err != nil {
 		err = fmt.Errorf("gex: Client.Close: draining: %w", err)
 	} else {
+		stop := c.teams.Part(c.world.state())
 		err = c.world.state().Meet(ctx, collective.CloseClient, 0)
+		stop()
 		err = errors.Join(err, c.teams.Verify(ctx, c.world.state()))
 	}
 	c.teams.Close()

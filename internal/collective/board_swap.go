@@ -104,7 +104,7 @@ func (b *board) swapDirect(s *swap) (done bool, err error) {
 // reachParts maps the parts for this member into b.leaves.
 func (b *board) reachParts(s *swap) (err error) {
 	for member := 0; member < len(b.desks) && err == nil; member++ {
-		start := b.rank * s.longest
+		start := b.rank * s.out.stride
 		if s.starts != nil {
 			start = s.starts[member]
 		} else if s.out.common {

@@ -157,7 +157,7 @@ func (s signature) describe(withHash bool) string {
 		return fmt.Sprintf("%v(%d of %s, %v)", kind, s.count, name, op)
 	case Alloc, AllToAllV:
 		return fmt.Sprintf("%v(%s)", kind, name)
-	case CloseArray, CloseHandler:
+	case CloseArray, CloseHandler, CloseFunc:
 		return fmt.Sprintf("%v(the team's number %d)", kind, s.count)
 	}
 	return kind.String()

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/simd"
 )
 
 // The collectives here are written once, over the five patterns and the swap that boards and links both have.
@@ -51,6 +52,9 @@ func (t *Team) fewerMessages(bytes int) bool {
 }
 
 func (t *Team) reduceScatter(dst, src []byte) error {
+	if r := &t.reducer; t.tiers.isGrid() && len(dst) > eagerBytes && r.Size == r.Wide && t.call.Op != simd.Avg {
+		return t.tiers.reduceScatter(dst, src)
+	}
 	// Combining within a host first spares the network more than sending all of the result costs it.
 	tiered := t.tiers != nil && t.tiers.suit(combineEverywhere) && 2*len(t.tiers.leaders) <= t.members.Size()
 	if !tiered && !t.fewerMessages(len(src)) {
@@ -72,6 +76,9 @@ func (t *Team) allToAll(dst, src []byte) error {
 	n := t.members.Size()
 	size := len(src) / n
 	if !t.fewerMessages(n * len(src)) {
+		if t.tiers.isGrid() && len(src) <= tierChunk/2 && size <= 2*eagerBytes {
+			return t.tiers.allToAll(dst, src)
+		}
 		return t.swap(&swap{out: evenParts(src, size), in: evenParts(dst, size), longest: size})
 	}
 	all := grow(&t.scratch, n*len(src))

@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -133,7 +134,7 @@ func (t *Team) Refuse(call Call, err error) error {
 
 // pause is one step of a collective's wait. late lists the members that it waits for.
 func (t *Team) pause(w *engine.Waiter, late func() []int) error {
-	if err := t.Err(); err != nil {
+	if err := cmp.Or(t.Err(), t.deserted()); err != nil {
 		return err
 	}
 	if err := w.Pause(); err != nil {

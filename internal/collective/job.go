@@ -47,6 +47,7 @@ func NewJob(node *rma.Node, neighbours Neighbours, stallWarn time.Duration) *Job
 	j := &Job{node: node, engine: node.Engine, neighbours: neighbours, stallWarn: stallWarn, teams: map[uint64]*Team{}}
 	j.huddles.joins, j.huddles.attempts = map[uint64][]note{}, map[uint64][]note{}
 	j.engine.Serve(wire.TeamHuddle, j.serveHuddle)
+	j.engine.Serve(wire.TeamParted, j.serveParted)
 	j.engine.Serve(wire.TeamParcel, j.serveParcel)
 	j.engine.Serve(wire.TeamData, j.serveData)
 	j.engine.Serve(wire.TeamAudit, j.serveAudit)
@@ -104,7 +105,7 @@ func (j *Job) Verify(ctx context.Context, world *Team) (mismatch error) {
 			_ = j.engine.Flush(ctx) // it fails only if ctx has ended, which the meeting reports
 		}
 	}
-	if err := world.Meet(ctx, CloseClient, 0); err != nil || world.Err() != nil {
+	if err := world.Meet(ctx, CloseClient, 0); err != nil || world.broken.Load() != nil {
 		return err
 	}
 	for _, t := range teams {

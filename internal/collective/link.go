@@ -41,9 +41,9 @@ type window struct {
 // crew is the members that run an algorithm, which knows them by their places in it.
 type crew struct {
 	place, size int // this member's place
-	// The member at a place is ranks[place], or else place*stride. The root stands in at its own place.
+	// The member at a place is ranks[place], or else first+place*stride. The root stands in at its own place.
 	ranks           []int
-	stride          int
+	first, stride   int
 	rootPlace, root int
 }
 
@@ -54,7 +54,7 @@ func (c *crew) member(place int) int {
 	case c.ranks != nil:
 		return c.ranks[place]
 	}
-	return place * c.stride
+	return c.first + place*c.stride
 }
 
 type link struct {

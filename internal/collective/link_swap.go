@@ -1,7 +1,7 @@
 package collective
 
 import (
-	"unsafe"
+	"slices"
 
 	"github.com/gogex/gogex/internal/raw"
 )
@@ -13,11 +13,15 @@ const (
 	swapPeers = 16
 )
 
-// swap passes over the members for each piece of the parts. All start at their own neighbour, so that none has
-// everyone sending to it at once.
 func (l *link) swap(s *swap) error {
-	me, n := l.team.rank, l.team.members.Size()
-	l.crew = crew{place: me, size: n, stride: 1}
+	l.crew = crew{place: l.team.rank, size: l.team.members.Size(), stride: 1}
+	return l.swapAmongCrew(s)
+}
+
+// swapAmongCrew passes over the members for each piece of the parts. All start at their own neighbour, so that none has
+// everyone sending to it at once.
+func (l *link) swapAmongCrew(s *swap) error {
+	me, n := l.crew.place, l.crew.size
 	share := s.longest // a common part needs no scratch space
 	if !s.out.common {
 		share = min(share, raw.RoundUp(swapBytes/n+1, raw.CacheLine))
@@ -76,9 +80,7 @@ func (l *link) pass(out, in func(member int) []byte) error {
 }
 
 func (l *link) foldSlots(dst, own, slots []byte, share int) {
-	if l.leaves == nil {
-		l.leaves = make([]unsafe.Pointer, l.crew.size)
-	}
+	l.leaves = slices.Grow(l.leaves[:0], l.crew.size)[:l.crew.size]
 	for member := range l.leaves {
 		l.leaves[member] = raw.Data(slots[member*share:])
 	}

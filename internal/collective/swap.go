@@ -21,12 +21,13 @@ type swap struct {
 type parts struct {
 	buf     []byte
 	size    int   // of each, unless there are offsets or it is common
+	stride  int   // from one of those to the next
 	offsets []int // of each member's, and of the end
 	common  bool  // all of buf is for every member
 	only    int   // if not 0, one more than the only member that has a part
 }
 
-func evenParts(buf []byte, size int) parts { return parts{buf: buf, size: size} }
+func evenParts(buf []byte, size int) parts { return parts{buf: buf, size: size, stride: size} }
 
 // wholeFor gives all of a buffer to one member, or to nobody if that is negative.
 func wholeFor(member int, buf []byte) parts {
@@ -45,7 +46,7 @@ func (p *parts) of(member int) []byte {
 	case p.offsets != nil:
 		return p.buf[p.offsets[member]:p.offsets[member+1]]
 	}
-	return p.buf[member*p.size:][:p.size]
+	return p.buf[member*p.stride:][:p.size]
 }
 
 // piece returns what a part has of some bytes from an offset on.

@@ -59,6 +59,7 @@ const (
 	TeamData
 	TeamAudit
 	TeamBroken
+	TeamParted
 	TeamHuddle
 	TeamNote
 	FirstUserHandler

@@ -13,6 +13,8 @@ import (
 var closingCases = []testCase{
 	{"close-two-arrays-at-once", closeTwoArraysAtOnce, anyJob},
 	{"close-finds-a-nbrhd-mismatch", closeFindsNbrhdMismatch, peers | ownClient},
+	{"close-ends-a-wait-on-another-team", closeEndsWaitOnAnotherTeam, peers | ownClient},
+	{"close-finds-a-mismatch-after-the-world", closeFindsMismatchAfterWorld, peers | ownClient},
 	{"close-an-array-after-its-team", closeArrayAfterItsTeam, peers | ownClient},
 	{"broken-only-from-that-call-on", brokenOnlyFromThatCall, peers | ownClient},
 	{"wait-when-nobody-is-left", waitWhenNobodyIsLeft, peers | ownClient | oneProcess},
@@ -41,6 +43,21 @@ func closeFindsNbrhdMismatch(r *rank) {
 	if err = errors.Join(err, r.c.Close(r.ctx)); nbrhd.Size() > 1 {
 		r.refused(err, gex.ErrMismatch)
 	}
+}
+
+func closeEndsWaitOnAnotherTeam(r *rank) {
+	all := must(r.world.Split(r.ctx, 0, r.me))
+	if r.me != 0 {
+		r.refused(all.Barrier(r.ctx), nil, "rank 0 has closed its client")
+	}
+	ok(r.c.Close(r.ctx))
+}
+
+func closeFindsMismatchAfterWorld(r *rank) {
+	all := must(r.world.Split(r.ctx, 0, r.me))
+	ok(r.world.Close(r.ctx))
+	err := coll.Broadcast(r.ctx, all, []int{r.me}, r.me)
+	r.refused(errors.Join(err, r.c.Close(r.ctx)), gex.ErrMismatch)
 }
 
 func closeArrayAfterItsTeam(r *rank) {

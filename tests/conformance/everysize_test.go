@@ -14,6 +14,7 @@ import (
 var everySizeCases = []testCase{
 	{"oracle-on-teams-of-every-size", oracleOnEverySize, anyJob},
 	{"oracle-at-every-edge", oracleAtEveryEdge, anyJob},
+	{"oracle-on-equal-cells", oracleOnEqualCells, anyJob},
 }
 
 func TestTeamsOfEverySize(t *testing.T) {
@@ -116,6 +117,24 @@ func oracleOnEverySize(r *rank) {
 			s.try(m, a, longLength(m, s, longEdges[m.common.IntN(3)]))
 		})
 	}
+}
+
+// oracleOnEqualCells has, between hosts, three cells of two ranks, of which the first two share a host.
+func oracleOnEqualCells(r *rank) {
+	members := []int{0, 1, 2, 3, 8, 9}
+	if near := r.c.Nbrhd().Size(); near == 1 || near == r.n || !slices.Contains(members, r.me) {
+		return
+	}
+	r.within(must(r.world.Subteam(r.ctx, "cells", members)), func(m *rank) {
+		a := newArena(m, 5<<20)
+		for _, s := range subjects {
+			for round := 0; s.blocks && round < either(testenv.Race(), 1, 5); round++ {
+				for _, bytes := range []int{1000, 9 << 10, 16 << 10, 750 << 10} {
+					s.try(m, a, length{bytes, 0})
+				}
+			}
+		}
+	})
 }
 
 // oracleAtEveryEdge tries every collective at every edge, on a team large enough to have all the algorithms.
