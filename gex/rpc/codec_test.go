@@ -103,6 +103,32 @@ func TestValuesArriveEqual(t *testing.T) {
 	}
 }
 
+func TestEmbeddedMethodsLoseNothingInSilence(t *testing.T) {
+	type untimed struct {
+		time.Time `msgpack:"-"`
+		N         int
+	}
+	if got, err := roundTrip(t, untimed{N: 4}, 1<<10); err != nil || got.N != 4 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	type secretive struct {
+		time.Time
+		N      int
+		secret int
+	}
+	pl := newPlanner()
+	if pl.plan(reflect.TypeOf(secretive{secret: 1})); !errors.Is(pl.err, errors.ErrUnsupported) {
+		t.Errorf("a type whose own methods might be passed over gave %v", pl.err)
+	}
+}
+
+func TestBigFloatKeepsItsPrecision(t *testing.T) {
+	want := new(big.Float).SetPrec(200).Quo(big.NewFloat(1), big.NewFloat(3))
+	if got, err := roundTrip(t, want, 1<<10); err != nil || got.Cmp(want) != 0 {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
 func TestSenderRefusesWhatReceiverWould(t *testing.T) {
 	refused := 0
 	for limit := 1; limit < 2000; limit++ {

@@ -3,6 +3,7 @@ package rpc
 import (
 	"bytes"
 	"encoding"
+	"encoding/gob"
 	"reflect"
 	"slices"
 
@@ -39,6 +40,7 @@ func methods[M, U any](name string, marshal func(M) ([]byte, error), unmarshal f
 var marshallers = []marshaller{
 	{name: "msgpack", suits: hasMsgpackMethods, marshal: msgpack.Marshal, unmarshal: unmarshalMsgpack},
 	methods("binary", encoding.BinaryMarshaler.MarshalBinary, encoding.BinaryUnmarshaler.UnmarshalBinary),
+	methods("gob", gob.GobEncoder.GobEncode, gob.GobDecoder.GobDecode), // which keeps a big.Float's precision
 	methods("text", encoding.TextMarshaler.MarshalText, encoding.TextUnmarshaler.UnmarshalText),
 	methods("error", marshalError, unmarshalError),
 	methods("float16", marshalHalf[mk.Float16], unmarshalHalf[mk.Float16]),
@@ -46,27 +48,31 @@ var marshallers = []marshaller{
 }
 
 // marshallerOf returns t's marshaller, or nil. A struct has the methods of what it embeds, such as a gex.Ptr, but those
-// would leave out its other fields.
-func marshallerOf(t reflect.Type) *marshaller {
+// would leave out its other fields. Where it is passed over for that, its own methods cannot be told from those.
+func marshallerOf(t reflect.Type) (m *marshaller, passedOver bool) {
 	nothing := reflect.Zero(reflect.PointerTo(t)).Interface()
 	i := slices.IndexFunc(marshallers, func(m marshaller) bool { return m.suits(nothing) })
 	if i < 0 {
-		return nil
+		return nil, false
 	}
-	if t.Kind() == reflect.Struct {
-		sent, inherited := 0, false
-		for f := range t.Fields() {
-			if travels(f) {
-				sent++
-			}
-			inherited = inherited || f.Anonymous && (marshallers[i].suits(reflect.Zero(f.Type).Interface()) ||
-				marshallers[i].suits(reflect.Zero(reflect.PointerTo(f.Type)).Interface()))
-			if inherited && (sent > 1 || f.Anonymous && f.Type.Kind() == reflect.Pointer) {
-				return nil
-			}
+	m = &marshallers[i]
+	if t.Kind() != reflect.Struct {
+		return m, false
+	}
+	providers, others := 0, 0
+	for f := range t.Fields() {
+		provides := f.Anonymous && (m.suits(reflect.Zero(f.Type).Interface()) || m.suits(reflect.Zero(reflect.PointerTo(f.Type)).Interface()))
+		if provides {
+			providers++
+		}
+		if provides && f.Type.Kind() == reflect.Pointer || !provides && travels(f) {
+			others++
 		}
 	}
-	return &marshallers[i]
+	if providers > 0 && providers+others > 1 {
+		return nil, true
+	}
+	return m, false
 }
 
 func marshalError(err *error) ([]byte, error) {

@@ -58,7 +58,8 @@ func (pl *planner) plan(t reflect.Type) *plan {
 	}
 	p := &plan{typ: t, least: 1}
 	pl.plans[t] = p
-	if p.marshaller = marshallerOf(t); p.marshaller != nil {
+	var passedOver bool
+	if p.marshaller, passedOver = marshallerOf(t); p.marshaller != nil {
 		p.form = formOpaque
 		pl.outline.WriteString(p.marshaller.name)
 		return p
@@ -84,7 +85,7 @@ func (pl *planner) plan(t reflect.Type) *plan {
 		p.form, p.elem = formPointer, pl.plan(t.Elem())
 	case reflect.Struct:
 		p.form = formStruct
-		pl.planFields(p)
+		pl.planFields(p, passedOver)
 	case reflect.Interface:
 		if p.form = formAny; t.NumMethod() > 0 {
 			pl.refuse(t, "the only interfaces that do are any and error")
@@ -93,7 +94,7 @@ func (pl *planner) plan(t reflect.Type) *plan {
 	return p
 }
 
-func (pl *planner) planFields(p *plan) {
+func (pl *planner) planFields(p *plan, hasMethods bool) {
 	hidden := false
 	for f := range p.typ.Fields() {
 		if !travels(f) {
@@ -107,8 +108,11 @@ func (pl *planner) planFields(p *plan) {
 		}
 		p.fields, p.least = append(p.fields, field{f.Index[0], part}), p.least+part.least
 	}
-	if hidden && len(p.fields) == 0 {
-		pl.refuse(p.typ, "it has no exported fields, and no MarshalBinary and UnmarshalBinary")
+	switch {
+	case hidden && hasMethods:
+		pl.refuse(p.typ, "it has unexported fields, and marshalling methods that may be an embedded field's: give that field a name")
+	case hidden && len(p.fields) == 0:
+		pl.refuse(p.typ, `it has no exported fields, and no MarshalBinary and UnmarshalBinary; tag a field msgpack:"-" to leave it out`)
 	}
 }
 
