@@ -55,7 +55,8 @@ func AllToAll[T any](c *Comm, dst, src mk.Buf[T], s *mk.Stream) error {
 //
 // The stream passes a Send of up to 64 KiB without waiting for its Recv, while less than 512 KiB is waiting for that
 // peer, each message counting 256 bytes more than its length. Two members that send each other more need their Recvs
-// on other streams, or one of them to receive first.
+// on other streams, or one of them to receive first. A longer Send to oneself needs its Recv on another stream: on the
+// same one the second call is refused.
 func Send[T any](c *Comm, src mk.Buf[T], peer int, s *mk.Stream) error {
 	return c.do("Send", func(state *comm.Comm) error {
 		return state.Send((*memkind.Stream)(s), elem.Of[T](), untyped(src), peer)

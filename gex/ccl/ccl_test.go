@@ -160,7 +160,7 @@ func TestInitAllRefusals(t *testing.T) {
 	wantError(t, err, nil, "no kinds")
 	roomy, small := must(mk.Open("emu:0")), must(emu.Open(1, emu.Options{MemoryLimit: 1 << 20}))
 	_, err = ccl.InitAll(t.Context(), roomy, nil)
-	wantError(t, err, nil, "nil kind")
+	wantError(t, err, nil, "InitAll: rank 1 has a nil kind")
 	_, err = ccl.InitAll(t.Context(), roomy, small)
 	wantError(t, err, nil, "failed on rank 1")
 	check(errors.Join(roomy.Close(), small.Close()))

@@ -3,12 +3,14 @@
 // A call checks its arguments, enqueues, and returns without waiting for another member. Its buffers and its stream
 // are of the Comm's kind, and the buffers belong to the stream until it has passed the call. A Comm has an order of its
 // own, apart from its team's: all members make the same collectives, which run in call order whatever their streams.
+// Comms that share a device must be used in one order on all ranks, as a call that waits may hold up other streams.
 //
 // Results have the bits that package coll gives. dst may be src or, where their lengths differ, the shorter may be this
 // rank's block of the longer. Members that differ in collective, type, length, operation or root get gex.ErrMismatch.
 //
 // A failure after a call has returned breaks the Comm on every member. It releases their streams, and shows in
-// [mk.Stream.Sync] and [Comm.Err]. A call on a stream that is capturing a graph gives [errors.ErrUnsupported].
+// [mk.Stream.Sync] and [Comm.Err]. Those streams stay failed, so go on with new ones. A call on a stream that is
+// capturing a graph gives [errors.ErrUnsupported].
 package ccl
 
 import (
@@ -16,6 +18,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/gogex/gogex/gex"
@@ -54,10 +57,14 @@ func NewComm(ctx context.Context, t *gex.Team, kind *mk.Kind, _ ...Option) (*Com
 }
 
 // InitAll makes a communicator inside this process, whose rank i is on kinds[i]. One goroutine may make every member's
-// calls, except Barrier, and close them in any order: the last Close frees what they share.
+// calls, except Barrier, and close them in any order: the last Close frees what they share. Members need their own
+// streams: a call behind one that would wait for it is refused.
 func InitAll(ctx context.Context, kinds ...*mk.Kind) ([]*Comm, error) {
 	if len(kinds) == 0 {
 		return nil, failure("InitAll", errors.New("there are no kinds: give one for each rank"))
+	}
+	if rank := slices.Index(kinds, nil); rank >= 0 {
+		return nil, failure("InitAll", fmt.Errorf("rank %d has a nil kind: use mk.Host or the result of mk.Open", rank))
 	}
 	clients, err := gex.InitAll(ctx, len(kinds), gex.Config{})
 	if err != nil {
@@ -125,7 +132,11 @@ func (c *Comm) Abort() {
 
 // Close is collective, except after InitAll. It waits for the calls that this member has made; a Send or Recv whose
 // peer closes without its match ends with gex.ErrClosed. If ctx ends first, or the Comm is broken, all of them end, and
-// what is local is freed all the same. It may be repeated.
+// what is local is freed all the same. It also gives gex.ErrClosed for a short Send that was never received. It may be
+// repeated.
+//
+// After InitAll, while some call lacks a match that an open member may still make, Close returns at once. The member's
+// calls stay enqueued, and a later member's Close waits for them, reports on them and frees this one.
 func (c *Comm) Close(ctx context.Context) error {
 	if c.state().Check() != nil {
 		return nil

@@ -158,7 +158,7 @@ func (t *Team) watchStall(w *engine.Waiter, late func() []int) {
 		for i, member := range ranks {
 			ranks[i] = t.members.JobRank(member)
 		}
-		t.job.warnOfStall(t.signature.describe(false), ranks)
+		t.job.warnOfStall(t.doing(), ranks)
 	}
 }
 

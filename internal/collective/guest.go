@@ -12,8 +12,21 @@ import (
 
 // This file is for a layer that has a team to itself, and runs a protocol of its own between the team's calls.
 
-// A Listener handles a note under the progress lock, and reports whether it was well formed. It keeps neither slice.
-type Listener func(from int, args []uint64, payload []byte) bool
+// A Listener is that layer, as the team sees it.
+type Listener struct {
+	// Note handles a note under the progress lock, and reports whether it was well formed. It keeps neither slice.
+	Note func(from int, args []uint64, payload []byte) bool
+	// Doing names the program's call, of which the team's is a step.
+	Doing func() string
+}
+
+// doing names the running call for the warning of a stall.
+func (t *Team) doing() string {
+	if l := t.listener.Load(); l != nil {
+		return l.Doing()
+	}
+	return t.signature.describe(false)
+}
 
 // A Signature is a Call as a comparable value that holds no pointer.
 type Signature = signature
@@ -47,7 +60,7 @@ func (j *Job) serveNote(c *engine.Call) {
 	if len(c.Args) == 0 {
 		c.Reject()
 	} else if t, from := j.addressee(c, 0); t != nil {
-		if l := t.listener.Load(); l == nil || !(*l)(from, c.Args[1:], c.Payload) {
+		if l := t.listener.Load(); l == nil || !l.Note(from, c.Args[1:], c.Payload) {
 			c.Reject()
 		}
 	}
@@ -76,7 +89,7 @@ func (t *Team) Broken() error {
 }
 
 // Await makes progress until done, or until the team breaks or ctx ends. Whoever brings done about rings the engine.
-// what and member are for the warning of a stall, which a wait for this rank itself does not give.
+// what and member are for the warning of a stall, which there is none of if what is nil.
 func (t *Team) Await(ctx context.Context, what func() string, member int, done func() bool) error {
 	w := t.job.engine.MemoryWaiter(ctx, 0)
 	defer w.End()
@@ -87,7 +100,7 @@ func (t *Team) Await(ctx context.Context, what func() string, member int, done f
 		if err := w.Pause(); err != nil {
 			return err
 		}
-		if w.Parking() && member != t.rank && t.job.stalled(&w) {
+		if w.Parking() && what != nil && t.job.stalled(&w) {
 			t.job.warnOfStall(what(), []int{t.members.JobRank(member)})
 		}
 	}

@@ -36,6 +36,7 @@ type Comm struct {
 	rank, size int
 	space      *workspace // nil on the host
 	family     *Family    // nil unless one program drives all members
+	ledger     *ledger
 
 	// All members agree on these.
 	shared  abilities
@@ -87,7 +88,10 @@ func New(ctx context.Context, parent *collective.Team, kind *memkind.Kind, famil
 		collectives: order{limit: math.MaxUint64}, pairs: map[int]*pair{},
 	}
 	c.idle.L = &c.mu
-	team.Listen(c.listen)
+	if c.ledger = newLedger(0); family != nil {
+		c.ledger = family.ledger
+	}
+	team.Listen(collective.Listener{Note: c.listen, Doing: c.doing})
 	if err := c.introduce(ctx); err != nil {
 		_ = team.Close(ctx) // the failure to start is the one to report
 		return nil, errors.Join(err, c.space.leave())
@@ -172,7 +176,13 @@ func (c *Comm) Collective(s *memkind.Stream, kind collective.Kind, info *elem.In
 func (c *Comm) enqueueCollective(s *memkind.Stream, r *request) error {
 	uses := []memkind.Buf{r.dst, r.src}
 	r.dst, r.src = r.dst.Kept(), r.src.Kept()
-	return c.enqueue(s, uses, &c.collectives, r.String, func(turn memkind.Turn, _ uint64) error {
+	enter := func() error {
+		if c.family == nil {
+			return nil
+		}
+		return c.ledger.enterCollective(c.rank, s)
+	}
+	return c.enqueue(s, uses, &c.collectives, r.String, enter, func(turn memkind.Turn, _ uint64) error {
 		if err := c.setCurrent(r); err != nil {
 			return err
 		}

@@ -28,9 +28,10 @@ func (unmatched) Unwrap() error { return errs.ErrClosed }
 
 var errClosed = fmt.Errorf("the communicator is %w", errs.ErrClosed)
 
-// enqueue gives a call its ticket and its turn together, so that no stream holds tickets out of order.
+// enqueue gives a call its ticket and its turn together, so that no stream holds tickets out of order. enter is its
+// last check.
 func (c *Comm) enqueue(s *memkind.Stream, uses []memkind.Buf, o *order, name func() string,
-	run func(turn memkind.Turn, ticket uint64) error,
+	enter func() error, run func(turn memkind.Turn, ticket uint64) error,
 ) error {
 	admitted := false
 	err := s.TakeTurn(c.space.laneOrNil(), uses, func() (func(memkind.Turn) error, error) {
@@ -42,12 +43,15 @@ func (c *Comm) enqueue(s *memkind.Stream, uses []memkind.Buf, o *order, name fun
 		case c.failure != nil:
 			return nil, c.failure
 		}
+		if err := enter(); err != nil {
+			return nil, err
+		}
 		ticket := o.issued
 		o.issued++
 		c.pending++
 		admitted = true
 		return func(turn memkind.Turn) error {
-			if err := c.inOrder(turn, o, ticket, name, run); err != nil {
+			if err := c.inOrder(turn, o, ticket, run); err != nil {
 				return fmt.Errorf("ccl: %s on rank %d: %w", name(), c.rank, err)
 			}
 			return nil
@@ -60,7 +64,7 @@ func (c *Comm) enqueue(s *memkind.Stream, uses []memkind.Buf, o *order, name fun
 }
 
 // inOrder is a call's turn in its stream.
-func (c *Comm) inOrder(turn memkind.Turn, o *order, ticket uint64, name func() string,
+func (c *Comm) inOrder(turn memkind.Turn, o *order, ticket uint64,
 	run func(memkind.Turn, uint64) error,
 ) (err error) {
 	c.mu.Lock()
@@ -71,7 +75,7 @@ func (c *Comm) inOrder(turn memkind.Turn, o *order, ticket uint64, name func() s
 		err = fmt.Errorf("earlier work on rank %d's stream failed, so its data may be wrong: %w", c.rank, turn.Earlier)
 	}
 	if err == nil {
-		err = c.await(context.Background(), name, c.rank, func() bool { return o.ended == ticket })
+		err = c.await(context.Background(), nil, c.rank, func() bool { return o.ended == ticket })
 	}
 	if err == nil {
 		err = run(turn, ticket)
@@ -107,6 +111,19 @@ func (c *Comm) setCurrent(r *request) error {
 	defer c.mu.Unlock()
 	c.current = r
 	return c.stranded()
+}
+
+// doing names the program's call that the team is working for.
+func (c *Comm) doing() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case c.current != nil:
+		return c.current.String()
+	case c.closed:
+		return "Comm.Close"
+	}
+	return "NewComm"
 }
 
 // stranded returns an error if the running collective can have no match. The caller holds c.mu.

@@ -39,6 +39,7 @@ type pair struct {
 	sends, recvs order
 
 	sent, heard uint64 // costs: of pieces sent, and of those that the peer has taken
+	passed      uint64 // Sends that have ended well
 
 	inbox                []piece
 	arrived, taken, told uint64 // costs: of pieces received, of those finished with, and as the peer last heard it

@@ -37,7 +37,15 @@ func (c *Comm) Send(s *memkind.Stream, info *elem.Info, src memkind.Buf, peer in
 	if err != nil {
 		return err
 	}
-	return m.start(s, src, &m.pair.sends, m.send)
+	return m.start(s, src, &m.pair.sends, func() error {
+		err := m.send()
+		if err == nil {
+			m.mu.Lock()
+			m.pair.passed++
+			m.mu.Unlock()
+		}
+		return err
+	})
 }
 
 // Recv enqueues the receiving of a buffer.
@@ -66,7 +74,16 @@ func (c *Comm) newMessage(verb string, s *memkind.Stream, info *elem.Info, name 
 
 func (m *message) start(s *memkind.Stream, buf memkind.Buf, o *order, run func() error) error {
 	m.order = o
-	return m.enqueue(s, []memkind.Buf{buf}, o, m.String, func(_ memkind.Turn, ticket uint64) error {
+	enter := func() error {
+		switch {
+		case m.family == nil && m.peer != m.rank:
+			return nil
+		case o == &m.pair.sends:
+			return m.ledger.enterMessage(route{m.rank, m.peer}, half{stream: s, send: true, waits: buf.Len() > eagerBytes})
+		}
+		return m.ledger.enterMessage(route{m.peer, m.rank}, half{stream: s, waits: true})
+	}
+	return m.enqueue(s, []memkind.Buf{buf}, o, m.String, enter, func(_ memkind.Turn, ticket uint64) error {
 		m.ticket = ticket
 		return run()
 	})
