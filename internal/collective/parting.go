@@ -31,7 +31,7 @@ func (j *Job) Part(world *Team) (stop func() bool) {
 // markParted records the first call that a member will not make, and passes that on if it is the earliest yet.
 func (t *Team) markParted(from uint64, member int) {
 	b := &breakage{from, fmt.Errorf("%w: rank %d has %w its client instead of making this call", errs.ErrMismatch, member, errs.ErrClosed)}
-	for old := t.parted.Load(); !(old != nil && old.from <= from); old = t.parted.Load() {
+	for old := t.parted.Load(); old == nil || old.from > from; old = t.parted.Load() {
 		if !t.parted.CompareAndSwap(old, b) {
 			continue
 		}

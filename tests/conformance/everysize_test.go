@@ -119,9 +119,9 @@ func oracleOnEverySize(r *rank) {
 	}
 }
 
-// oracleOnEqualCells has, between hosts, three cells of two ranks, of which the first two share a host.
+// oracleOnEqualCells has, between hosts, three cells of two ranks, of which the first and last share a host.
 func oracleOnEqualCells(r *rank) {
-	members := []int{0, 1, 2, 3, 8, 9}
+	members := []int{0, 1, 8, 9, 2, 3}
 	if near := r.c.Nbrhd().Size(); near == 1 || near == r.n || !slices.Contains(members, r.me) {
 		return
 	}
