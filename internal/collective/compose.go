@@ -48,11 +48,11 @@ func (t *Team) pattern(p pattern, dst, src []byte) error {
 // fewerMessages reports whether it pays to move this much more data than need be, in log N messages in place of N.
 func (t *Team) fewerMessages(bytes int) bool {
 	const fewMembers = 4
-	return t.link != nil && t.members.Size() > fewMembers && bytes <= eagerBytes
+	return t.link != nil && t.members.Size() > fewMembers && bytes <= shortBytes
 }
 
 func (t *Team) reduceScatter(dst, src []byte) error {
-	if r := &t.reducer; t.tiers.isGrid() && len(dst) > eagerBytes && r.Size == r.Wide && t.call.Op != simd.Avg {
+	if r := &t.reducer; t.tiers.isGrid() && len(dst) > shortBytes && r.Size == r.Wide && t.call.Op != simd.Avg {
 		return t.tiers.reduceScatter(dst, src)
 	}
 	// Combining within a host first spares the network more than sending all of the result costs it.
@@ -76,7 +76,7 @@ func (t *Team) allToAll(dst, src []byte) error {
 	n := t.members.Size()
 	size := len(src) / n
 	if !t.fewerMessages(n * len(src)) {
-		if t.tiers.isGrid() && len(src) <= tierChunk/2 && size <= 2*eagerBytes {
+		if t.tiers.isGrid() && len(src) <= tierChunk/2 && size <= 2*shortBytes {
 			return t.tiers.allToAll(dst, src)
 		}
 		return t.swap(&swap{out: evenParts(src, size), in: evenParts(dst, size), longest: size})

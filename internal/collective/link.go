@@ -21,7 +21,7 @@ import (
 // invitation bears the hash of its sender's calls so far.
 
 // eagerBytes is the longest data that travels in a parcel.
-const eagerBytes = 8 << 10
+const eagerBytes = 32 << 10
 
 // parcel is data, or an invitation, that has arrived.
 type parcel struct {

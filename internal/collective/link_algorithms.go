@@ -12,6 +12,8 @@ const (
 	// linkChunk is how much of a long message passes through a tree or a two-shot reduction at a time. Scratch space
 	// is a small multiple of it.
 	linkChunk = 256 << 10
+	// shortBytes is the length up to which the number of messages matters more than their bytes.
+	shortBytes = 8 << 10
 	// maxFanOut is the most that one member sends in a step of recursive doubling.
 	maxFanOut = 4
 )
@@ -215,7 +217,9 @@ func (l *link) reduce(dst, src []byte, root int) error {
 func (l *link) allReduce(dst, src []byte) error {
 	n := l.crew.size
 	switch {
-	case len(src) > eagerBytes && len(src) >= n*1024 && n*1024 <= linkChunk:
+	case n == 2 && len(src) <= linkChunk: // two shots would send as much, in two rounds
+		return l.allReduceDoubling(dst, src)
+	case len(src) > shortBytes && len(src) >= n*1024 && n*1024 <= linkChunk:
 		return l.allReduceTwoShot(dst, src)
 	case len(src) <= linkChunk && fanOut(n) <= maxFanOut:
 		return l.allReduceDoubling(dst, src)

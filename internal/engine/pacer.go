@@ -29,7 +29,7 @@ const (
 	// reseatEvery is how many untimed yields pass between returns to the rank's own CPU.
 	reseatEvery = 64
 	// A slow yield bans yielding for a time that doubles between these, and that quick yields wear down.
-	minBan, maxBan = 250 * time.Microsecond, 256 * time.Millisecond
+	minBan, maxBan = 250 * time.Microsecond, 32 * time.Millisecond
 )
 
 var (

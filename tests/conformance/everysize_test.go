@@ -31,7 +31,7 @@ func TestTeamsOfEverySize(t *testing.T) {
 
 // The sizes, in bytes, at which some collective changes its algorithm or starts another chunk.
 var (
-	shortEdges = []int{8, 224, 8 << 10, 16 << 10}
+	shortEdges = []int{8, 224, 8 << 10, 16 << 10, 32 << 10}
 	longEdges  = []int{128 << 10, 256 << 10, 512 << 10, 2 << 20}
 )
 
