@@ -214,16 +214,16 @@ func unevenArray(r *rank) {
 
 // plainClass is the least that a class needs to hold segments: host memory that no other process can map.
 var plainClass = sync.OnceValue(func() string {
-	mk.Register(&mk.Class{Name: "plain", SegmentCreate: func(args mk.SegmentCreateArgs) (mk.Memory, error) {
+	mk.Register(&mk.Class{Name: "plainhost", SegmentCreate: func(args mk.SegmentCreateArgs) (mk.Memory, error) {
 		return mk.Memory{Host: bytesOf(make([]uint64, args.Bytes/8+1))[:args.Bytes]}, nil
 	}})
-	return "plain"
+	return "plainhost"
 })
 
 // mixedKinds gives even ranks a kind of the program's own.
 func mixedKinds(r *rank) {
 	equal("devices", must(mk.Count(plainClass())), 1)
-	kind := must(mk.Open(either(r.me%2 == 0, "plain:0", "host")))
+	kind := must(mk.Open(either(r.me%2 == 0, "plainhost:0", "host")))
 	a := must(gex.Alloc[int](r.ctx, r.world, kind, 2))
 	assert(a.Buf().Kind() == kind, "the array has kind %v, want %v", a.Buf().Kind(), kind)
 	if kind != mk.Host {
