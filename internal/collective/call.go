@@ -110,13 +110,13 @@ type Extra struct {
 // signature is a Call as it travels.
 //
 //	what:  | root, or the counts' hash (32) | 0 (16) | op (8) | kind (8) |
-//	elem:  | name's hash (32) | size (24) | number type (8) |
+//	elem:  elem.Info.Word
 type signature struct{ what, elem, count uint64 }
 
 func (c *Call) signature() signature {
 	s := signature{what: uint64(c.Kind) | uint64(c.Op)<<8 | uint64(c.Root)<<32, count: uint64(c.Count)}
 	if c.Elem != nil {
-		s.elem = uint64(c.Elem.Number) | uint64(min(c.Elem.Size, 1<<24-1))<<8 | uint64(c.Elem.Hash)<<32
+		s.elem = c.Elem.Word()
 	}
 	if c.Kind == AllGatherV {
 		s.what |= uint64(crc32.ChecksumIEEE(raw.Bytes(c.Extra.DstOffsets))) << 32
@@ -137,13 +137,7 @@ func mix(a, b uint64) uint64 {
 
 func (s signature) describe(withHash bool) string {
 	kind, op, root := Kind(s.what), simd.Op(s.what>>8), s.what>>32
-	name := simd.Type(s.elem).String()
-	if simd.Type(s.elem) == simd.Invalid {
-		name = fmt.Sprintf("a type of %d bytes", uint32(s.elem)>>8)
-	}
-	if withHash {
-		name += fmt.Sprintf(" (type name hashed to %08x)", s.elem>>32)
-	}
+	name := elem.NameOf(s.elem, withHash)
 	switch kind {
 	case Broadcast, Gather, Scatter:
 		return fmt.Sprintf("%v(%d of %s, root %d)", kind, s.count, name, root)

@@ -7,7 +7,6 @@ import (
 	"github.com/gogex/gogex/internal/elem"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/rma"
-	"github.com/gogex/gogex/internal/simd"
 )
 
 // The notes between members. The first argument says which.
@@ -46,24 +45,14 @@ type pair struct {
 }
 
 // A label is what the two ends of a message must agree on.
-//
-//	elem:  | name's hash (32) | size (24) | number type (8) |
 type label struct{ count, elem uint64 }
 
 func labelOf(info *elem.Info, bytes int) label {
-	word := uint64(info.Number) | uint64(min(info.Size, 1<<24-1))<<8 | uint64(info.Hash)<<32
-	return label{uint64(bytes / info.Size), word}
+	return label{uint64(bytes / info.Size), info.Word()}
 }
 
 func (l label) describe(withHash bool) string {
-	name := simd.Type(l.elem).String()
-	if simd.Type(l.elem) == simd.Invalid {
-		name = fmt.Sprintf("a type of %d bytes", uint32(l.elem)>>8)
-	}
-	if withHash {
-		name += fmt.Sprintf(" (type name hashed to %08x)", l.elem>>32)
-	}
-	return fmt.Sprintf("%d of %s", l.count, name)
+	return fmt.Sprintf("%d of %s", l.count, elem.NameOf(l.elem, withHash))
 }
 
 // A piece is the next part of a message. It may be empty.

@@ -79,6 +79,25 @@ func (i *Info) Bytes(n int) (int, error) {
 	return int(bytes), nil
 }
 
+// Word returns what ranks compare to agree on the type.
+//
+//	| name's hash (32) | size (24) | number type (8) |
+func (i *Info) Word() uint64 {
+	return uint64(i.Number) | uint64(min(i.Size, 1<<24-1))<<8 | uint64(i.Hash)<<32
+}
+
+// NameOf names a type from its Word. The hash tells apart those that would read alike.
+func NameOf(word uint64, withHash bool) string {
+	name := simd.Type(word).String()
+	if simd.Type(word) == simd.Invalid {
+		name = fmt.Sprintf("a type of %d bytes", uint32(word)>>8)
+	}
+	if withHash {
+		name += fmt.Sprintf(" (type name hashed to %08x)", word>>32)
+	}
+	return name
+}
+
 // Sample returns the address of a zero value of the type, for finding offsets. All callers share it: none may write.
 func (i *Info) Sample() unsafe.Pointer {
 	i.sampleOnce.Do(func() { i.sample = reflect.New(i.typ).UnsafePointer() })

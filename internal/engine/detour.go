@@ -23,7 +23,7 @@ func (c *Call) Detour(work, then func()) {
 	e, p, d := c.engine, c.from, &detour{worked: make(chan struct{}), then: then}
 	p.detour = d
 	p.detours.Add(1)
-	c.Spawned()
+	e.Spawned()
 	e.running.Go(func() {
 		work()
 		close(d.worked)

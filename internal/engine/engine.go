@@ -135,9 +135,6 @@ func (e *Engine) endPoll() {
 
 // Spawned tells the poll in progress that a handler has started a goroutine, to which it then leaves its thread. Another
 // thread would take about 50 µs to steal it.
-func (c *Call) Spawned() { c.engine.Spawned() }
-
-// Spawned is Call.Spawned for a user's handler.
 func (e *Engine) Spawned() { e.spawned = true }
 
 func (e *Engine) tryLock() bool { return e.progress.Load() == 0 && e.progress.CompareAndSwap(0, 1) }

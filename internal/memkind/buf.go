@@ -146,9 +146,6 @@ func (b Buf) Span() (Span, error) {
 	return b.span(), nil
 }
 
-// Ended reports whether the memory has been given back.
-func (b Buf) Ended() bool { return b.block != nil && b.block.ended.Load() }
-
 // Free gives back a whole Buf from Alloc, once the copies that use it have ended.
 func (b Buf) Free() error {
 	if err := b.checkFreeable(); err != nil {

@@ -71,10 +71,9 @@ func distance(a, b Buf) (bytes int, comparable bool) {
 	return int(a.Addr() - b.Addr()), wrapped && a.Addr() != 0 && b.Addr() != 0 && a.Kind().Class() == b.Kind().Class()
 }
 
-// overlap reports whether two Bufs of one length, which is not 0, share a byte.
 func overlap(a, b Buf) bool {
-	bytes, comparable := distance(a, b)
-	return comparable && max(bytes, -bytes) < a.bytes
+	_, overlaps := a.StartIn(b)
+	return overlaps
 }
 
 // copyStaged moves device memory through the host. It reads each piece while it writes the one before, in the order

@@ -44,10 +44,7 @@ func (r Reduction) check() error {
 		if source.bytes != r.Dst.bytes {
 			return fmt.Errorf("source %d has %d elements: slice the buffers to one length", i, source.bytes/size)
 		}
-		if source.bytes == 0 {
-			continue
-		}
-		if apart, _ := distance(r.Dst, source); apart != 0 && overlap(r.Dst, source) {
+		if at, overlaps := r.Dst.StartIn(source); overlaps && at != 0 {
 			return fmt.Errorf("the destination overlaps source %d without being it", i)
 		}
 	}

@@ -117,15 +117,12 @@ func (n *Node) endErrand(number uint64, err error) {
 	t.op.Done(err)
 }
 
-// allRanks stands for every rank in failErrands.
-const allRanks = -1
-
-// failErrands ends those that a rank has been asked for.
+// failErrands ends those that a rank, or engine.Everyone, has been asked for.
 func (n *Node) failErrands(rank int, err error) {
 	n.tickets.mu.Lock()
 	defer n.tickets.mu.Unlock()
 	for number, t := range n.tickets.open {
-		if t.rank == rank || rank == allRanks {
+		if t.rank == rank || rank == engine.Everyone {
 			n.endErrand(number, err)
 		}
 	}

@@ -46,7 +46,7 @@ func (n *Node) serveErrand(c *engine.Call) {
 	case x.verb == revokeErrand:
 		n.revokeDevice(x)
 	default:
-		c.Spawned()
+		n.Engine.Spawned()
 		n.errands.running.Go(func() {
 			n.errands.calls <- struct{}{}
 			err := n.runErrand(x)

@@ -109,7 +109,7 @@ func (n *Node) Close() (err error) {
 	}
 	n.mu.Unlock()
 	n.Engine.Ring()
-	n.failErrands(allRanks, engine.ErrClientClosed)
+	n.failErrands(engine.Everyone, engine.ErrClientClosed)
 	n.errands.finish()
 	for _, v := range views {
 		if failure := v.release(); err == nil {
