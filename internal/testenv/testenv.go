@@ -39,8 +39,19 @@ func Tool(t testing.TB, name, packages string) string {
 // Vendor returns the path of a file among the conda-forge packages that .ci/setup installs, or calls [Missing].
 func Vendor(t testing.TB, name string) string {
 	t.Helper()
+	return fromConda(t, "vendors", name)
+}
+
+// Torchrun returns the path of the torchrun that .ci/setup installs, or calls [Missing].
+func Torchrun(t testing.TB) string {
+	t.Helper()
+	return fromConda(t, "torch", "bin/torchrun")
+}
+
+func fromConda(t testing.TB, prefix, name string) string {
+	t.Helper()
 	cache, err := os.UserCacheDir()
-	file := filepath.Join(cache, "gogex", "vendors", name)
+	file := filepath.Join(cache, "gogex", prefix, name)
 	if err == nil {
 		_, err = os.Stat(file)
 	}
