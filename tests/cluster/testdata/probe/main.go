@@ -1,0 +1,105 @@
+// Probe is a rank for the tests of launchers.
+//
+//	probe place           prints "rank R of N local L of M sum S", where S is the sum of all ranks' numbers
+//	probe again           does so twice, with a Close and an Init between
+//	probe child           does so, and prints "rank R child has" and the sockets that a child inherits
+//	probe wait            does so, and stays in barriers
+//	probe error RANK      that rank returns an error
+//	probe kill RANK       that rank gets SIGKILL
+//	probe unclosed RANK   that rank exits with 0, without Close
+//	probe abort RANK CODE that rank calls Abort
+//	probe early RANK      that rank exits with 0 before Init
+//
+// A rank that fails first prints "failing at" and the time in nanoseconds. The others stay in barriers.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strconv"
+	"syscall"
+	"time"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/coll"
+)
+
+// lifetime ends a rank that its launcher and its test have both lost.
+const lifetime = 2 * time.Minute
+
+func main() {
+	time.AfterFunc(lifetime, func() { os.Exit(99) })
+	switch mode := os.Args[1]; mode {
+	case "place":
+		gex.Main(place)
+	case "again":
+		gex.Main(place)
+		gex.Main(place)
+	case "child":
+		gex.Main(child)
+	default:
+		if mode == "early" && launchersRank() == os.Args[2] {
+			announce()
+			return
+		}
+		gex.Main(fail)
+	}
+}
+
+func launchersRank() string {
+	for _, name := range []string{"GEX_RANK", "PMIX_RANK", "PMI_RANK", "RANK"} {
+		if value := os.Getenv(name); value != "" {
+			return value
+		}
+	}
+	return ""
+}
+
+func announce() { fmt.Println("failing at", time.Now().UnixNano()) }
+
+func place(ctx context.Context, c *gex.Client) error {
+	sum := []int64{0}
+	if err := coll.AllReduce(ctx, c.World(), sum, []int64{int64(c.Rank())}, gex.Sum); err != nil {
+		return err
+	}
+	fmt.Printf("rank %d of %d local %d of %d sum %d\n", c.Rank(), c.Size(), c.LocalRank(), c.LocalSize(), sum[0])
+	return nil
+}
+
+func child(ctx context.Context, c *gex.Client) error {
+	out, err := exec.CommandContext(ctx, "find", "/proc/self/fd/", "-lname", "socket:*", "-printf", "%f ").Output()
+	if err != nil {
+		return err
+	}
+	fmt.Printf("rank %d child has [%s]\n", c.Rank(), out)
+	return place(ctx, c)
+}
+
+func fail(ctx context.Context, c *gex.Client) error {
+	if err := errors.Join(place(ctx, c), c.World().Barrier(ctx)); err != nil {
+		return err
+	}
+	if len(os.Args) > 2 && os.Args[2] == strconv.Itoa(c.Rank()) {
+		announce()
+		switch os.Args[1] {
+		case "error":
+			return errors.New("failing on purpose")
+		case "kill":
+			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		case "unclosed":
+			os.Exit(0)
+		case "abort":
+			code, _ := strconv.Atoi(os.Args[3])
+			c.Abort(code)
+		}
+	}
+	for {
+		if err := c.World().Barrier(ctx); err != nil {
+			return err
+		}
+		time.Sleep(10 * time.Millisecond)
+	}
+}
