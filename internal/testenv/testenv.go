@@ -100,10 +100,22 @@ func Main(m *testing.M) {
 	os.Exit(code)
 }
 
+const builtVariable = "GOGEX_TEST_BUILT"
+
+// Built returns an environment entry under which another test binary's [Build] finds what this one has built.
+func Built() string { return builtVariable + "=" + programs.dir }
+
 // Build compiles a main package of the module, such as "cmd/gexrun", once, and returns the executable.
-// It uses -race if the tests do.
+// It uses -race if the tests do. Under [Built] it compiles nothing.
 func Build(t testing.TB, pkg string) string {
 	t.Helper()
+	if dir := os.Getenv(builtVariable); dir != "" {
+		built := filepath.Join(dir, filepath.FromSlash(pkg), path.Base(pkg))
+		if _, err := os.Stat(built); err != nil {
+			t.Fatalf("%v: the test that started this one must call testenv.Build(t, %q) first", err, pkg)
+		}
+		return built
+	}
 	programs.Lock()
 	defer programs.Unlock()
 	if programs.dir == "" {
