@@ -9,6 +9,8 @@ import (
 	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/boot/mesh"
+	"github.com/gogex/gogex/internal/boot/pmix"
 	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/fabric"
@@ -66,7 +68,7 @@ func Init(ctx context.Context, cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("gex: %w", err)
 	}
-	rendezvous, err := boot.Join(ctx)
+	rendezvous, err := mesh.Join(ctx, values, mesh.Protocol{Present: pmix.Present(), Open: pmix.Open})
 	if err != nil {
 		return nil, fmt.Errorf("gex: %w", err)
 	}
@@ -121,6 +123,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	c.fabric, c.dropSpare = f, engine.AddSpareProcessor()
 	c.engine = engine.New(f.Engine)
 	c.node.Init(c.engine, f)
+	c.node.RDMA, c.node.Unregistered = f.RDMA(), f.Unregistered
 	c.teams = collective.NewJob(&c.node, f, values.StallWarn)
 	c.teams.NoDirect = values.CCLNoDirect
 	c.world = (*Team)(c.teams.NewTeam(c, worldKey, f.World, f.Placement(0)))

@@ -7,13 +7,18 @@ import "time"
 type Config struct {
 	_ struct{} // fields will be added
 
-	// Conduit (GEX_CONDUIT) is "auto", "smp" or "udp".
+	// Conduit (GEX_CONDUIT) is "auto", "smp", "ibv" or "udp".
 	Conduit string
 	// PeerTimeout (GEX_PEER_TIMEOUT) is how long a peer may leave a request unanswered before it counts as dead.
 	PeerTimeout time.Duration
 	// StallWarn (GEX_STALL_WARN) is how long a rank waits in a collective before it says on standard error whom it
 	// waits for.
 	StallWarn time.Duration
+	// JoinTimeout (GEX_JOIN_TIMEOUT) is how long Init waits for the other ranks under a launcher other than gexrun.
+	JoinTimeout time.Duration
+	// KeepGoing (GEX_KEEP_GOING) lets this process stay when another rank fails, under a launcher other than gexrun.
+	// Otherwise it exits with status 1 two seconds later.
+	KeepGoing bool
 	// SMPRingSize (GEX_SMP_RING_SIZE) is the bytes in each shared-memory message ring.
 	SMPRingSize int
 	// RMAOverMessages (GEX_RMA_OVER_MESSAGES) is for tests. No rank maps another's segments, so that all travels as
@@ -32,4 +37,18 @@ type Config struct {
 	UDPBuffer int
 	// UDPNoOffload (GEX_UDP_NO_OFFLOAD) leaves GSO and GRO unused.
 	UDPNoOffload bool
+
+	// IBVDevice (GEX_IBV_DEVICE) is the adapter to use, such as "mlx5_1".
+	IBVDevice string
+	// IBVPort (GEX_IBV_PORT) is its port, from 1.
+	IBVPort int
+	// IBVGIDIndex (GEX_IBV_GID_INDEX) is the entry of the port's GID table, such as "3". It is text because 0 is one.
+	IBVGIDIndex string
+	// IBVTrafficClass (GEX_IBV_TRAFFIC_CLASS) is that of RoCE packets.
+	IBVTrafficClass int
+	// IBVServiceLevel (GEX_IBV_SERVICE_LEVEL) is that of InfiniBand packets.
+	IBVServiceLevel int
+
+	// Verbose (GEX_VERBOSE) has each rank say on standard error which conduits it uses, and why.
+	Verbose bool
 }

@@ -2,6 +2,9 @@
 //
 // Every launcher is reached through one interface, [Rendezvous]. A process that sees a launcher's variables either
 // joins that launcher's job or fails: it never becomes a job of one rank.
+//
+// gexrun imports this package, so it stays clear of package net, which may link libc. Package mesh holds the
+// rendezvous over TCP that serves every other launcher.
 package boot
 
 import "context"

@@ -8,7 +8,6 @@ import (
 	"io"
 	"math"
 	"os"
-	"strconv"
 	"sync"
 	"time"
 
@@ -18,8 +17,8 @@ import (
 // welcomeTimeout ends the wait on a socket that is open but has no agent behind it.
 const welcomeTimeout = time.Minute
 
-// foreignSizes are the variables in which other launchers give the number of ranks that they started.
-var foreignSizes = []string{"OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"}
+// ErrJoined refuses a second Rendezvous to a process that has not left its first.
+var ErrJoined = errors.New("this process is in the job already: close its first client before the next Init")
 
 // link is the process's one connection to its agent. It outlives sessions.
 var link struct {
@@ -36,20 +35,18 @@ func Join(ctx context.Context) (Rendezvous, error) {
 	if err := ctx.Err(); err != nil {
 		return nil, err
 	}
-	for _, name := range []string{settings.Rank, settings.Size, settings.LocalRank, settings.LocalSize, settings.BootFD} {
-		if value := os.Getenv(name); value != "" {
-			r, err := joinAgent(ctx)
-			if err != nil {
-				return nil, fmt.Errorf("joining the job of gexrun (%s=%s): %w", name, value, err)
-			}
-			return r, nil
+	origin, sign, err := Detect(false, false)
+	switch {
+	case err != nil:
+		return nil, err
+	case origin == Gexrun:
+		r, err := joinAgent(ctx)
+		if err != nil {
+			return nil, fmt.Errorf("joining the job of gexrun (%s): %w", sign, err)
 		}
-	}
-	for _, name := range foreignSizes {
-		if value := os.Getenv(name); value != "" && value != "1" {
-			return nil, fmt.Errorf("%s=%s says that another launcher started this process, and each of its ranks "+
-				"would run alone: start the program with gexrun", name, value)
-		}
+		return r, nil
+	case origin != Alone:
+		return nil, fmt.Errorf("%s says that another launcher started this process: join its job through package mesh", sign)
 	}
 	ranks, err := InProcess(1)
 	if err != nil {
@@ -86,7 +83,7 @@ func nextMember() (*member, error) {
 		return nil, link.broken
 	}
 	if link.current != nil && !link.current.hasLeft() {
-		return nil, errors.New("this process is in the job already: close its first client before the next Init")
+		return nil, ErrJoined
 	}
 	if link.socket == nil {
 		if link.socket, err = adoptSocket(fd); err != nil {
@@ -105,15 +102,9 @@ func nextMember() (*member, error) {
 }
 
 func readVariables() (id Identity, fd int, err error) {
-	number := func(name string, least, most int) int {
-		text := os.Getenv(name)
-		n, bad := strconv.Atoi(text)
-		switch {
-		case err != nil:
-		case text == "":
-			err = fmt.Errorf("%s is not set", name)
-		case bad != nil || n < least || n > most:
-			err = fmt.Errorf("%s=%q: want a number from %d to %d", name, text, least, most)
+	number := func(name string, least, most int) (n int) {
+		if err == nil {
+			n, err = Number(name, least, most)
 		}
 		return n
 	}

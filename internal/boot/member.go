@@ -50,6 +50,14 @@ func newMember(id Identity, ticket int, send func(*Message)) *member {
 	return &member{id: id, ticket: ticket, send: send, changed: make(chan struct{}, 1), values: map[valueKey][]byte{}}
 }
 
+// Remote returns a rank's side of session 1 of a [Hub] that has seated it already. The caller carries the messages:
+// send takes those for the hub, receive those from it, and disconnect says that no more will come.
+func Remote(id Identity, send func(*Message)) (r Rendezvous, receive func(*Message), disconnect func(error)) {
+	m := newMember(id, 0, send)
+	m.session = 1
+	return m, m.receive, m.disconnect
+}
+
 func (r *member) join(ctx context.Context) error {
 	r.send(&Message{Kind: KindJoin, Rank: r.id.Rank, Seq: r.ticket})
 	return r.wait(ctx, func() (bool, error) { return r.session != 0, nil })

@@ -8,6 +8,8 @@ type Values struct {
 	Conduit         string
 	PeerTimeout     time.Duration
 	StallWarn       time.Duration
+	JoinTimeout     time.Duration
+	KeepGoing       bool
 	SMPRingSize     int
 	RMAOverMessages bool
 	CCLNoDirect     bool
@@ -16,6 +18,12 @@ type Values struct {
 	UDPPorts        string
 	UDPBuffer       int
 	UDPNoOffload    bool
+	IBVDevice       string
+	IBVPort         int
+	IBVGIDIndex     string
+	IBVTrafficClass int
+	IBVServiceLevel int
+	Verbose         bool
 }
 
 // Setting is one row of the table.
@@ -31,7 +39,7 @@ type Setting struct {
 var Table = []Setting{
 	{
 		Name: "GEX_CONDUIT", Field: "Conduit", Default: "auto", check: oneOf(Conduits...),
-		Doc: "The conduit between ranks: `auto` is smp where they share memory and udp elsewhere; `smp` and `udp` take every pair. `gexrun -conduit` sets it.",
+		Doc: "The conduit between ranks: `auto` is smp where they share memory, else ibv where their adapters reach each other, else udp; `smp`, `ibv` and `udp` take every pair. `gexrun -conduit` sets it.",
 	},
 	{
 		Name: "GEX_PEER_TIMEOUT", Field: "PeerTimeout", Default: "60s", check: atLeast(10 * time.Millisecond),
@@ -40,6 +48,14 @@ var Table = []Setting{
 	{
 		Name: "GEX_STALL_WARN", Field: "StallWarn", Default: "30s", check: atLeast(10 * time.Millisecond),
 		Doc: "How long a rank waits in a collective before it says on standard error whom it waits for.",
+	},
+	{
+		Name: "GEX_JOIN_TIMEOUT", Field: "JoinTimeout", Default: "5m", check: atLeast(10 * time.Millisecond),
+		Doc: "How long `Init` waits for the other ranks under a launcher other than gexrun. See [clusters.md](clusters.md).",
+	},
+	{
+		Name: "GEX_KEEP_GOING", Field: "KeepGoing", Default: "0",
+		Doc: "Under a launcher other than gexrun, stay when another rank fails, and not exit 2 s later. See [clusters.md](clusters.md#failures).",
 	},
 	{
 		Name: "GEX_SMP_RING_SIZE", Field: "SMPRingSize", check: powerOfTwo(1<<10, 16<<20),
@@ -75,10 +91,34 @@ var Table = []Setting{
 		Name: "GEX_UDP_NO_OFFLOAD", Field: "UDPNoOffload", Default: "0",
 		Doc: "Leave GSO and GRO unused, for a device that mishandles them.",
 	},
+	{
+		Name: "GEX_IBV_DEVICE", Field: "IBVDevice",
+		Doc: "The adapter to use, such as `mlx5_1`. See [infiniband.md](infiniband.md#choosing-a-port) for the default.",
+	},
+	{
+		Name: "GEX_IBV_PORT", Field: "IBVPort", check: number(1, 255),
+		Doc: "The adapter's port, from 1. By default the first that is up.",
+	},
+	{
+		Name: "GEX_IBV_GID_INDEX", Field: "IBVGIDIndex", check: checkGIDIndex,
+		Doc: "The entry of the port's GID table, from 0 to 255. By default RoCE v2 comes first.",
+	},
+	{
+		Name: "GEX_IBV_TRAFFIC_CLASS", Field: "IBVTrafficClass", Default: "0", check: number(0, 255),
+		Doc: "The traffic class of RoCE packets, for a network that is lossless in only one.",
+	},
+	{
+		Name: "GEX_IBV_SERVICE_LEVEL", Field: "IBVServiceLevel", Default: "0", check: number(0, 15),
+		Doc: "The service level of InfiniBand packets.",
+	},
+	{
+		Name: "GEX_VERBOSE", Field: "Verbose", Default: "0",
+		Doc: "Each rank says on standard error which conduits it uses, and why. `gexrun -v` sets it.",
+	},
 }
 
 // Conduits lists the values of GEX_CONDUIT.
-var Conduits = []string{"auto", "smp", "udp"}
+var Conduits = []string{"auto", "smp", "ibv", "udp"}
 
 // The variables that gexrun sets for each rank. They say where a rank is, and are not settings.
 const (
@@ -89,4 +129,7 @@ const (
 	BootFD    = "GEX_BOOT_FD"
 )
 
-var launcherVariables = []string{Rank, Size, LocalRank, LocalSize, BootFD}
+// Secret admits ranks to a job that meets through the environment. It has no row in Table, so nothing prints it.
+const Secret = "GEX_SECRET"
+
+var launcherVariables = []string{Rank, Size, LocalRank, LocalSize, BootFD, Secret}

@@ -37,7 +37,7 @@ var layers = [][]string{
 	{
 		"internal/boot", "internal/boot/pmix", "internal/launch", "internal/simd", "internal/dl", "internal/memkind",
 		"internal/shm", "internal/elem", "internal/machine", "internal/extent", "internal/race", "internal/raw",
-		"internal/group", "internal/reliable", "internal/bell", "internal/boot/pmi",
+		"internal/verbs", "internal/group", "internal/reliable", "internal/bell", "internal/boot/pmi", "internal/boot/mesh",
 	},
 	{"internal/wire", "internal/settings", "internal/errs", "internal/testenv", "internal/testnet", "internal/testslurm", "internal/testguest", "internal/testguest/", "internal/benchfmt", "internal/hostfile"},
 }

@@ -1,0 +1,225 @@
+package mesh
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"syscall"
+	"time"
+
+	"github.com/gogex/gogex/internal/boot"
+)
+
+const (
+	grace     = 2 * time.Second // from the news of a failure to this process's exit
+	leaveTime = 2 * time.Second // for a hub to confirm a rank's last message
+	flushTime = time.Second     // for other ranks to read a last message
+)
+
+// session is one rank's side of a join that has started. The node's lock guards it.
+type session struct {
+	n          *node
+	join       int
+	member     boot.Rendezvous
+	receive    func(*boot.Message)
+	disconnect func(error)
+	ctx        context.Context // ends with the session
+	cancel     func()
+
+	up  *link    // to the hub; nil while this rank seeks one, or is it
+	hub *hosting // nil unless this rank is the hub
+
+	said     []*boot.Message       // what each new hub must be told
+	news     []*boot.Message       // a KindLost or kindLeft for each rank that has gone, in order
+	gone     map[int]*boot.Message // the same by rank
+	dark     map[string]bool       // networks that have fallen silent
+	farewell *boot.Message         // this rank's own news, once it leaves
+	abort    *boot.Message
+	parted   bool // nobody needs anybody, so a connection's end means nothing
+	expelled bool
+	over     bool
+}
+
+func (n *node) begin(st start) *session {
+	n.joins++
+	n.ring, n.roster = st.Ring, st.Roster
+	s := &session{n: n, join: n.joins, gone: map[int]*boot.Message{}, dark: map[string]bool{}}
+	s.ctx, s.cancel = context.WithCancel(context.Background())
+	id := boot.Identity{Rank: n.rank, Size: n.size, Secret: st.Secret}
+	id.LocalRank, id.LocalSize = st.Roster.local(n.rank)
+	s.member, s.receive, s.disconnect = boot.Remote(id, s.send)
+	n.current = s
+	return s
+}
+
+// send takes a message from the member. The process may exit right after its last, so that one is seen through.
+func (s *session) send(m *boot.Message) {
+	s.n.mu.Lock()
+	if m.Kind != boot.KindFence { // no fence completes once a hub has gone
+		s.said = append(s.said, m)
+	}
+	if m.Kind == boot.KindLeave || m.Kind == boot.KindFail {
+		s.farewell = newsOf(m)
+	}
+	if m.Kind == boot.KindLeave && s.parted {
+		s.end()
+	}
+	s.forward(m)
+	s.n.mu.Unlock()
+	if m.Kind == boot.KindFence || m.Kind == boot.KindPart {
+		return
+	}
+	sleep(s.ctx, leaveTime)
+	s.conclude()
+}
+
+func (s *session) forward(m *boot.Message) {
+	switch {
+	case s.over:
+	case s.hub != nil:
+		s.handle(m)
+	case s.up != nil:
+		s.up.send(m)
+	}
+}
+
+// conclude ends the session and lets its links drain. After an Abort it ends the process.
+func (s *session) conclude() {
+	s.n.mu.Lock()
+	s.end()
+	var links []*link
+	if s.hub != nil {
+		for _, l := range s.hub.links {
+			links = append(links, l)
+		}
+	}
+	abort := s.abort
+	s.n.mu.Unlock()
+	drain(links)
+	if abort != nil {
+		s.n.exit(abort.Code)
+	}
+}
+
+func drain(links []*link) {
+	ctx, cancel := context.WithTimeout(context.Background(), flushTime)
+	defer cancel()
+	for _, l := range links {
+		select {
+		case <-l.closed:
+		case <-ctx.Done():
+			l.close()
+		}
+	}
+}
+
+func (s *session) end() {
+	if s.over {
+		return
+	}
+	s.over = true
+	s.cancel()
+	if s.up != nil {
+		s.up.close()
+	}
+	if s.hub != nil {
+		for _, l := range s.hub.links {
+			l.finish()
+		}
+	}
+}
+
+func newsOf(last *boot.Message) *boot.Message {
+	if last.Kind == boot.KindLeave {
+		return &boot.Message{Kind: kindLeft, Peer: last.Rank}
+	}
+	return lost(last.Rank, last.Text)
+}
+
+func lost(rank int, why string) *boot.Message {
+	return &boot.Message{Kind: boot.KindLost, Session: 1, Peer: rank, Text: why}
+}
+
+// hear takes a message from the hub.
+func (s *session) hear(m *boot.Message) {
+	switch {
+	case s.over || s.abort != nil: // the ranks that an Abort ends have not failed
+	case m.Kind == boot.KindAbort:
+		s.abort = m
+		if s.hub == nil {
+			s.end()
+		}
+		go func() {
+			sleep(s.ctx, leaveTime)
+			s.conclude()
+		}()
+	case m.Kind == boot.KindLost || m.Kind == kindLeft:
+		s.record(m)
+	case m.Kind == boot.KindParted:
+		s.parted = true
+		s.receive(m)
+		if s.farewell != nil && s.hub == nil {
+			s.end()
+		}
+	default:
+		s.receive(m)
+	}
+}
+
+func (s *session) record(m *boot.Message) {
+	if m.Peer < 0 || m.Peer >= s.n.size || s.gone[m.Peer] != nil {
+		return
+	}
+	s.gone[m.Peer], s.news = m, append(s.news, m)
+	switch {
+	case m.Peer == s.n.rank && s.farewell == nil:
+		cause := fmt.Errorf("the other ranks have taken rank %d for dead: %s", m.Peer, m.Text)
+		s.expelled = true
+		s.disconnect(cause)
+		s.n.condemn(cause.Error())
+		s.end()
+	case m.Peer == s.n.rank && s.hub == nil:
+		s.end()
+	case m.Kind == boot.KindLost && s.farewell == nil:
+		s.receive(m)
+		s.n.condemn(fmt.Sprintf("rank %d failed: %s", m.Peer, m.Text))
+	}
+}
+
+// condemn ends the process after a grace, in which its own calls can report the failure. No launcher may do so.
+func (n *node) condemn(cause string) {
+	if n.values.KeepGoing || n.doom != nil {
+		return
+	}
+	n.doom = time.AfterFunc(grace, func() {
+		time.AfterFunc(flushTime, func() { n.exit(1) }) // standard error may be a full pipe
+		fmt.Fprintf(os.Stderr, "gex: rank %d exits because %s (GEX_KEEP_GOING=1 would keep it)\n", n.rank, cause)
+		n.exit(1)
+	})
+}
+
+// broken returns the news of a rank whose link has ended.
+func (s *session) broken(rank int, err error) *boot.Message {
+	switch {
+	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET):
+		return lost(rank, "its process ended without calling Close")
+	case errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH):
+		err = fmt.Errorf("%w (GEX_PEER_TIMEOUT is %v): %w", errSilent, s.n.values.PeerTimeout, err)
+	case !errors.Is(err, errEnded) && !errors.Is(err, errSilent):
+		err = fmt.Errorf("its connection has failed: %w", err)
+	}
+	if network := s.n.roster.place(rank).Network; errors.Is(err, errSilent) && network != s.n.place.Network {
+		s.dark[network] = true
+	}
+	return lost(rank, err.Error())
+}
+
+// darkened returns the news of a rank whose host is known to be silent, which spares a time-out for each of its ranks.
+func (s *session) darkened(rank int) *boot.Message {
+	if p := s.n.roster.place(rank); s.dark[p.Network] {
+		return lost(rank, fmt.Sprintf("its host, %s, does not answer", p.name()))
+	}
+	return nil
+}

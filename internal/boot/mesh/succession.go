@@ -1,0 +1,253 @@
+package mesh
+
+import (
+	"context"
+	"time"
+
+	"github.com/gogex/gogex/internal/boot"
+)
+
+// patrolDelay is how long a hub waits for a rank before it goes looking.
+const patrolDelay = 100 * time.Millisecond
+
+// hosting is the state of the rank that is the hub.
+type hosting struct {
+	hub     *boot.Hub
+	links   map[int]*link
+	awaited map[int]func() // ranks that have neither attached nor gone; each function ends the search for one
+}
+
+// follow makes another rank the hub.
+func (s *session) follow(rank int, l *link) {
+	s.up = l
+	for _, m := range s.said {
+		l.send(m)
+	}
+	l.handle = func(m *boot.Message, err error) {
+		if err == nil {
+			s.hear(m)
+			return
+		}
+		if s.up = nil; s.over || s.parted {
+			s.end()
+			return
+		}
+		s.hear(s.broken(rank, err))
+		if s.gone[rank].Kind == kindLeft {
+			s.receive(&boot.Message{Kind: boot.KindRefused, Session: 1, Seq: 1, Peer: rank})
+		}
+		go s.seek()
+	}
+	go l.pump(&s.n.mu)
+}
+
+// seek finds the next hub: the lowest rank that lives and has not left.
+func (s *session) seek() {
+	n := s.n
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for rank := 0; rank < n.rank && !s.over; rank++ {
+		if m := s.darkened(rank); m != nil {
+			s.hear(m)
+		}
+		if s.gone[rank] != nil {
+			continue
+		}
+		n.mu.Unlock()
+		l, reply, err := n.ask(s.ctx, n.target(rank), &boot.Message{Kind: kindAttach, Session: s.join})
+		n.mu.Lock()
+		switch {
+		case l != nil && s.over:
+			l.close()
+		case l != nil:
+			s.follow(rank, l)
+			return
+		case err != nil:
+			s.hear(s.broken(rank, err))
+		default:
+			if s.hear(reply); s.parted {
+				s.end()
+			}
+		}
+	}
+	if !s.over {
+		s.takeOver()
+	}
+}
+
+// respond answers a rank that seeks a hub, or a hub that seeks this rank.
+func (s *session) respond(l *link, m *boot.Message) *boot.Message {
+	switch {
+	case s.gone[m.Rank] != nil:
+		return s.gone[m.Rank]
+	case m.Kind == kindAttach && !s.over && s.hub != nil && s.hub.awaited[m.Rank] != nil:
+		l.send(&boot.Message{Kind: kindAdmitted})
+		s.seat(m.Rank, l)
+		return nil
+	case s.abort != nil:
+		return s.abort
+	case s.parted:
+		return &boot.Message{Kind: boot.KindParted, Session: 1}
+	case s.over && s.farewell != nil:
+		return s.farewell
+	case s.expelled:
+		return s.gone[s.n.rank]
+	}
+	return &boot.Message{Kind: kindLater}
+}
+
+// host makes this rank the hub, with every rank seated that it does not know to have gone.
+func (s *session) host() {
+	h := &hosting{links: map[int]*link{}, awaited: map[int]func(){}}
+	h.hub = boot.NewHub(s.n.size, func(m *boot.Message) {
+		if m.Kind != boot.KindWelcome && m.Kind != boot.KindLost { // the start and the news stand in for these
+			s.deliver(m)
+		}
+	})
+	s.hub = h
+	for rank := range s.n.size {
+		_ = h.hub.Handle(&boot.Message{Kind: boot.KindJoin, Rank: rank})
+	}
+	for _, m := range s.news {
+		h.unseat(m)
+	}
+}
+
+func (h *hosting) unseat(news *boot.Message) {
+	last := &boot.Message{Kind: boot.KindFail, Rank: news.Peer, Text: news.Text}
+	if news.Kind == kindLeft {
+		last.Kind = boot.KindLeave
+	}
+	_ = h.hub.Handle(last) // each rank is seated, and goes once
+}
+
+func (s *session) takeOver() {
+	s.host()
+	for rank := range s.n.size {
+		if rank != s.n.rank && s.gone[rank] == nil {
+			ctx, cancel := context.WithCancel(s.ctx)
+			s.hub.awaited[rank] = cancel
+			go s.patrol(ctx, rank)
+		}
+	}
+	s.sweep()
+	for _, m := range s.said {
+		s.forward(m)
+	}
+}
+
+// patrol finds out what has become of a rank that does not attach.
+func (s *session) patrol(ctx context.Context, rank int) {
+	sleep(ctx, patrolDelay)
+	_, reply, err := s.n.ask(ctx, s.n.target(rank), &boot.Message{Kind: kindProbe, Session: s.join})
+	s.n.mu.Lock()
+	defer s.n.mu.Unlock()
+	switch {
+	case ctx.Err() != nil:
+	case err != nil:
+		s.drop(s.broken(rank, err))
+		s.sweep()
+	case reply.Kind == boot.KindAbort:
+		s.handle(reply)
+	case reply.Kind == boot.KindParted: // the last hub went while it was saying so
+		s.deliver(&boot.Message{Kind: boot.KindParted, Rank: boot.Everyone, Session: 1})
+		s.drop(&boot.Message{Kind: kindLeft, Peer: rank})
+	case reply.Peer == rank:
+		s.drop(reply)
+	default:
+		s.drop(lost(rank, "it is cut off from the rank that hosts the rendezvous"))
+	}
+}
+
+// seat serves a rank's link, and tells it what it has missed.
+func (s *session) seat(rank int, l *link) {
+	s.hub.links[rank] = l
+	for _, m := range s.news {
+		l.send(m)
+	}
+	if s.abort != nil {
+		l.send(s.abort)
+	} else if s.parted {
+		l.send(&boot.Message{Kind: boot.KindParted, Session: 1})
+	}
+	l.handle = func(m *boot.Message, err error) {
+		switch {
+		case s.over || s.gone[rank] != nil:
+		case err == nil:
+			m.Rank = rank
+			s.handle(m)
+		case !s.parted:
+			s.drop(s.broken(rank, err))
+			s.sweep()
+		}
+	}
+	s.settle(rank)
+}
+
+// handle takes a message from a rank, which may be this one.
+func (s *session) handle(m *boot.Message) {
+	switch {
+	case s.abort != nil:
+	case m.Kind == boot.KindAbort:
+		s.deliver(&boot.Message{Kind: boot.KindAbort, Rank: boot.Everyone, Code: m.Code})
+		s.settle(m.Rank)
+	case m.Kind == boot.KindLeave || m.Kind == boot.KindFail:
+		s.drop(newsOf(m))
+	default:
+		if err := s.hub.hub.Handle(m); err != nil {
+			s.drop(lost(m.Rank, "it "+err.Error()))
+		}
+	}
+}
+
+// drop tells every rank that one has gone. To that rank itself, this confirms its last message.
+func (s *session) drop(news *boot.Message) {
+	if s.over || s.gone[news.Peer] != nil {
+		return
+	}
+	if s.abort == nil {
+		news.Rank = boot.Everyone
+		s.deliver(news)
+		s.hub.unseat(news)
+	}
+	if l := s.hub.links[news.Peer]; l != nil {
+		l.finish()
+	}
+	s.settle(news.Peer)
+}
+
+// sweep drops the ranks of silent hosts.
+func (s *session) sweep() {
+	for rank := 0; len(s.dark) > 0 && rank < s.n.size; rank++ {
+		if news := s.darkened(rank); news != nil {
+			s.drop(news)
+		}
+	}
+}
+
+// settle ends the wait for a rank. A hub that leaves or aborts stays until every rank has been told.
+func (s *session) settle(rank int) {
+	if cancel := s.hub.awaited[rank]; cancel != nil {
+		cancel()
+		delete(s.hub.awaited, rank)
+	}
+	if len(s.hub.awaited) == 0 && (s.abort != nil || s.gone[s.n.rank] != nil) {
+		s.end()
+	}
+}
+
+func (s *session) deliver(m *boot.Message) {
+	if m.Rank == boot.Everyone {
+		frame := m.Frame()
+		for rank, l := range s.hub.links {
+			if s.gone[rank] == nil {
+				l.sendFrame(frame)
+			}
+		}
+	} else if l := s.hub.links[m.Rank]; l != nil {
+		l.send(m)
+	}
+	if m.Rank == boot.Everyone || m.Rank == s.n.rank {
+		s.hear(m)
+	}
+}
