@@ -78,6 +78,17 @@ type Handle struct {
 	File *os.File
 }
 
+// An Exposure is the ways in which a network adapter may reach a span of device memory. They are tried in order.
+type Exposure struct {
+	_ struct{}
+	// DMABuf is nil, or a dma-buf in which the span starts at Offset. The runtime closes it.
+	DMABuf *os.File
+	Offset int
+	// Addr is 0, or the span's address in this process, for a kernel that has the vendor's peer-memory module. It must
+	// not also be the address of other memory.
+	Addr uintptr
+}
+
 // Memory is one allocation, as a class describes it.
 type Memory struct {
 	_     struct{}

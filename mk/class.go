@@ -65,6 +65,10 @@ type Class struct {
 	// Unimport undoes Import, before the other process's Unexport unless one of the two has failed. Default: nothing.
 	Unimport func(Device, Memory) error
 
+	// Expose tells a network adapter how to reach a segment's memory on a device, which is not empty. What the adapter
+	// writes must be seen by work that starts afterwards. It has no undoing. Optional. Default: staging through the host.
+	Expose func(d Device, s Span) (Exposure, error)
+
 	// StreamCreate makes a stream, or accepts the program's own, and returns what the hooks below are given for it.
 	// It needs EventRecord and EventWait. Default: a goroutine that makes blocking calls, and none of those hooks run.
 	StreamCreate func(StreamCreateArgs) (stream any, err error)

@@ -173,6 +173,13 @@ func (d *driver) Unimport(m memkind.Memory) error {
 	return undo(d.class.Unimport, d.device, publicMemory(m))
 }
 
+func (d *driver) Exposes() bool { return d.class.Expose != nil }
+
+func (d *driver) Expose(s memkind.Span) (memkind.Exposure, error) {
+	x, err := d.class.Expose(d.device, publicSpan(s))
+	return memkind.Exposure{DMABuf: x.DMABuf, Offset: x.Offset, Addr: x.Addr}, err
+}
+
 func (d *driver) lacks(hook string) error {
 	return fmt.Errorf("%w: class %s has no %s hook", errors.ErrUnsupported, d.class.Name, hook)
 }

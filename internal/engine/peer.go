@@ -16,6 +16,7 @@ import (
 type peer struct {
 	rank    int
 	conduit conduit.Conduit
+	rdma    conduit.RDMA // nil unless the conduit has it
 	failure atomic.Pointer[error]
 	heard   atomic.Uint64 // 1 if there has been a sign of life since the last look
 	silence time.Duration // the watchdog's own
@@ -23,15 +24,16 @@ type peer struct {
 	detours atomic.Int32  // that have not ended. The peer's answers may be waiting behind one
 	detour  *detour       // under the progress lock
 
-	mu       sync.Mutex // over the request lane and all below
-	head     [1 + wire.MaxArgs]uint64
-	sends    uint
-	queue    fifo // requests that the lane has not yet taken
-	queued   atomic.Int32
-	room     Gate          // opened when the queue shortens
-	listed   bool          // in Engine.stalled
-	expected []expectation // by token, less one
-	vacant   []uint32      // tokens not in use
+	mu        sync.Mutex // over the request lane and all below
+	head      [1 + wire.MaxArgs]uint64
+	sends     uint
+	queue     fifo // requests that the lane has not yet taken
+	queued    atomic.Int32
+	room      Gate          // opened when the queue shortens
+	listed    bool          // in Engine.stalled
+	expected  []expectation // by token, less one
+	vacant    []uint32      // tokens not in use
+	transfers int           // the tokens that RDMA has
 }
 
 func (e *Engine) peer(rank int) *peer {
@@ -47,6 +49,7 @@ func (e *Engine) contact(rank int) *peer {
 	p := e.peers[rank].Load()
 	if p == nil {
 		p = &peer{rank: rank, conduit: e.Route(rank)}
+		p.rdma, _ = p.conduit.(conduit.RDMA)
 		if e.stopped.Load() {
 			p.failure.Store(&ErrClientClosed)
 		}
@@ -91,7 +94,6 @@ func (e *Engine) Fail(rank int, cause error) {
 	if !p.fail(err) {
 		return
 	}
-	p.conduit.Drop(rank)
 	if rank != e.Rank && int(e.failures.Add(1)) == e.Size-1 {
 		e.deserted.Store(err)
 	}
@@ -122,6 +124,7 @@ func (p *peer) fail(err error) bool {
 	p.queued.Store(0)
 	p.mu.Unlock()
 
+	p.conduit.Drop(p.rank) // first, as an adapter may still be using the operations' buffers
 	for _, x := range expected {
 		if x.op != nil {
 			x.fulfil(nil, err)

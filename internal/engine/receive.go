@@ -117,16 +117,21 @@ func (e *Engine) answered(c *Call) {
 		cut := len(payload) - int(c.Args[1])
 		payload, err = payload[:cut], wire.DecodeError(c.Args[0], string(payload[cut:]))
 	}
-	var x expectation
 	p.mu.Lock()
-	if token-1 < uint32(len(p.expected)) && p.expected[token-1].op != nil {
-		x, p.expected[token-1] = p.expected[token-1], expectation{}
-		p.vacant = append(p.vacant, token)
-	}
+	x := p.redeem(token)
 	p.mu.Unlock()
 	if x.op == nil {
 		c.Reject()
 		return
 	}
 	x.fulfil(payload, err)
+}
+
+// redeem frees a token and returns what it stood for, which has no op if it was not in use. The caller holds p.mu.
+func (p *peer) redeem(token uint32) (x expectation) {
+	if token-1 < uint32(len(p.expected)) && p.expected[token-1].op != nil {
+		x, p.expected[token-1] = p.expected[token-1], expectation{}
+		p.vacant = append(p.vacant, token)
+	}
+	return x
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/wire"
 )
 
@@ -21,6 +22,9 @@ type Request struct {
 
 	// Bulk cuts Payload, or else Into, into pieces of the conduit's size, each a message with these arguments.
 	Bulk bool
+
+	// Transfer, if it has a Window, is done by RDMA in place of any message. It needs an Op.
+	Transfer conduit.Transfer
 }
 
 // The arguments that the engine maintains in a Bulk request.

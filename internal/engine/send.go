@@ -120,6 +120,9 @@ func fillHead(head *[1 + wire.MaxArgs]uint64, handler wire.HandlerID, token uint
 // emit sends up to limit of r's messages, advancing r past them. Each message that is owed an answer holds r.Op
 // once; the last takes over the hold that Post made.
 func (p *peer) emit(r *Request, limit int) (sent int, finished bool) {
+	if r.Transfer.Window != nil {
+		return p.emitTransfer(r, limit)
+	}
 	for ; sent < limit && !finished; sent++ {
 		payload, into, last := r.Payload, r.Into, true
 		if r.Bulk {

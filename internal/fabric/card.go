@@ -18,6 +18,7 @@ type card struct {
 	Conduit string `msgpack:"n"`
 	Encrypt bool   `msgpack:"e"`
 	Mapping bool   `msgpack:"m"`
+	Adapter bool   `msgpack:"a"` // its host may have one
 }
 
 // kernel returns the part of a host's id that its network namespaces and users share.

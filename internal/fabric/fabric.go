@@ -11,9 +11,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/gogex/gogex/conduit"
+	"github.com/gogex/gogex/conduit/ibv"
 	"github.com/gogex/gogex/conduit/smp"
 	"github.com/gogex/gogex/conduit/udp"
 	"github.com/gogex/gogex/internal/bell"
@@ -26,6 +28,7 @@ import (
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/settings"
 	"github.com/gogex/gogex/internal/shm"
+	"github.com/gogex/gogex/internal/verbs"
 	"github.com/gogex/gogex/internal/wire"
 )
 
@@ -36,10 +39,15 @@ type Fabric struct {
 	World, Nbrhd *group.Group
 
 	smp     *smp.Conduit
-	udp     *udp.Conduit // nil if all ranks are neighbours
+	ibv     *ibv.Conduit // nil unless some rank is reached by it
+	udp     *udp.Conduit // likewise
+	anchors []int32      // by rank: equal for those whose adapters reach one another, or -1; nil if none has one
 	leaders []int32      // by rank, the first of its neighbours
 	host    *group.Group // the ranks that tried to share memory, by slot
 	mapping bool
+	rank    int
+	verbose bool
+	warned  atomic.Bool // of a segment that is not registered
 
 	sharing sync.Mutex
 	boards  map[uint64]*shm.Region // of the teams that are being made
@@ -52,6 +60,7 @@ type Offer = func(peer int, number uint32, share func(fd int)) (info uint64, not
 func Connect(ctx context.Context, r boot.Rendezvous, values settings.Values, offer Offer) (*Fabric, error) {
 	id := r.Identity()
 	f := &Fabric{World: group.First(id.Size), mapping: !values.RMAOverMessages, boards: map[uint64]*shm.Region{}}
+	f.rank, f.verbose = id.Rank, values.Verbose
 	var err error
 	f.smp, err = smp.Listen(smp.Config{
 		Rank: id.Rank, Secret: id.Secret, RingSize: values.SMPRingSize, Timeout: values.PeerTimeout,
@@ -77,7 +86,7 @@ func (f *Fabric) connect(ctx context.Context, r boot.Rendezvous, values settings
 	id := r.Identity()
 	own := card{
 		Version: wire.Version, Host: machine.HostID(), CPUs: machine.CPUs(),
-		Conduit: values.Conduit, Mapping: f.mapping, Encrypt: values.UDPEncrypt,
+		Conduit: values.Conduit, Mapping: f.mapping, Encrypt: values.UDPEncrypt, Adapter: verbs.Installed(),
 	}
 	cards, err := exchange(ctx, r, "card", own)
 	if err != nil {
@@ -101,21 +110,23 @@ func (f *Fabric) connect(ctx context.Context, r boot.Rendezvous, values settings
 		PeerTimeout: values.PeerTimeout,
 		Crowding:    crowding(id, cards),
 	}
-	if f.Nbrhd.Size() == id.Size {
-		return nil
-	}
-	if err := f.connectUDP(ctx, r, values, cards); err != nil {
+	noIBV, err := f.connectIBV(ctx, r, values, cards)
+	if err != nil {
 		return err
 	}
-	f.Engine.Conduits = append(f.Engine.Conduits, f.udp)
-	return nil
-}
-
-func (f *Fabric) route(rank int) conduit.Conduit {
-	if _, ok := f.Nbrhd.RankOf(rank); ok {
-		return f.smp
+	if f.ibv != nil {
+		f.Engine.Conduits = append(f.Engine.Conduits, f.ibv)
 	}
-	return f.udp
+	if f.needsUDP() {
+		if err := f.connectUDP(ctx, r, values, cards); err != nil {
+			return err
+		}
+		f.Engine.Conduits = append(f.Engine.Conduits, f.udp)
+	}
+	if f.verbose {
+		f.tellRoutes(values.Conduit, noIBV)
+	}
+	return nil
 }
 
 // Placement returns that of the world, for index 0, or of the nbrhd, for 1.
@@ -156,8 +167,12 @@ func (f *Fabric) Fetch(rank int, number uint32) (info uint64, note []byte, fd in
 
 // Close closes the conduits. The engine has stopped.
 func (f *Fabric) Close() error {
-	if f.udp == nil {
-		return f.smp.Close()
+	err := f.smp.Close()
+	if f.ibv != nil {
+		err = errors.Join(err, f.ibv.Close())
 	}
-	return errors.Join(f.smp.Close(), f.udp.Close())
+	if f.udp != nil {
+		err = errors.Join(err, f.udp.Close())
+	}
+	return err
 }

@@ -16,7 +16,7 @@ func (f *Fabric) findNeighbours(ctx context.Context, r boot.Rendezvous, cards []
 	var candidates []int
 	for rank, c := range cards {
 		switch {
-		case rank == me || c.Host == own.Host && own.Conduit != "udp":
+		case rank == me || c.Host == own.Host && (own.Conduit == "auto" || own.Conduit == "smp"):
 			candidates = append(candidates, rank)
 		case own.Conduit == "smp":
 			return fmt.Errorf("the smp conduit needs one host, user and network namespace, and ranks %d and %d differ; "+
@@ -27,7 +27,7 @@ func (f *Fabric) findNeighbours(ctx context.Context, r boot.Rendezvous, cards []
 		if len(candidates) == 1 || own.Conduit == "smp" {
 			return err
 		}
-		fmt.Fprintf(os.Stderr, "gex: rank %d will use UDP on its own host: %v\n", me, err)
+		fmt.Fprintf(os.Stderr, "gex: rank %d will use the network on its own host: %v\n", me, err)
 		if err := f.attach([]int{me}); err != nil {
 			return err
 		}

@@ -23,7 +23,7 @@ func (f *Fabric) connectUDP(ctx context.Context, r boot.Rendezvous, values setti
 	config := udp.Config{
 		Rank: id.Rank, Size: id.Size, Secret: id.Secret, Encrypt: values.UDPEncrypt, Timeout: values.PeerTimeout,
 		Interfaces: values.UDPInterface, SocketBuffer: values.UDPBuffer, NoOffload: values.UDPNoOffload,
-		Senders: id.Size - f.Nbrhd.Size(), Secondary: f.Nbrhd.Size() > 1, Crowded: f.Engine.Crowding.RanksPerCPU > 1,
+		Senders: id.Size - f.Nbrhd.Size(), Secondary: f.Nbrhd.Size() > 1 || f.ibv != nil, Crowded: f.Engine.Crowding.RanksPerCPU > 1,
 	}
 	if config.FirstPort, config.LastPort, err = settings.ParsePorts(values.UDPPorts); err != nil {
 		return err
@@ -56,7 +56,7 @@ func (f *Fabric) connectUDP(ctx context.Context, r boot.Rendezvous, values setti
 	}
 	f.udp.Route(func(rank int) udp.Endpoint { return endpoints[rank] })
 	for step := range id.Size {
-		if next := (id.Rank + step) % id.Size; f.leaders[next] != f.leaders[id.Rank] {
+		if next := (id.Rank + step) % id.Size; f.route(next) == f.udp {
 			f.udp.Expect(next)
 			break
 		}

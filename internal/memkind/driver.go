@@ -29,6 +29,8 @@ type Driver interface {
 	Unexport(h Handle) error
 	Import(h Handle, bytes int) (Span, error)
 	Unimport(m Memory) error
+	Exposes() bool
+	Expose(s Span) (Exposure, error)
 
 	// CreateStream returns nil if the class has no streams.
 	CreateStream(wrap any, urgent bool) (Queue, error)
@@ -76,6 +78,13 @@ type Span struct {
 type Handle struct {
 	Data []byte
 	File *os.File
+}
+
+// An Exposure shows device memory to a network adapter. It mirrors mk.Exposure.
+type Exposure struct {
+	DMABuf *os.File
+	Offset int
+	Addr   uintptr
 }
 
 func unsupported(err error) bool { return errors.Is(err, errors.ErrUnsupported) }

@@ -24,6 +24,12 @@ func (s *Segment) unexport() error {
 	return s.buf.Kind().driver.Unexport(*s.handle)
 }
 
+// Exposes reports whether the class has a way to show device memory to a network adapter.
+func (k *Kind) Exposes() bool { return k.driver.Exposes() }
+
+// Expose is for a device segment of such a class that is not empty.
+func (s *Segment) Expose() (Exposure, error) { return s.buf.Kind().driver.Expose(s.buf.span()) }
+
 // Import maps another process's segment, until Unimport or the kind's Close.
 func (k *Kind) Import(h Handle, bytes int) (Buf, error) {
 	if err := k.enter(); err != nil {

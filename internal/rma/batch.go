@@ -98,8 +98,7 @@ func (b *Batch) Put(dst Addr, src []byte) {
 	case v.device != nil:
 		b.track(b.Node.PutNB(dst, src, nil))
 	default:
-		r := bulkRequest(wire.Put, dst)
-		r.Payload = src
+		r := v.putRequest(dst.Offset, src)
 		b.post(dst.Segment.Rank(), &r)
 	}
 }
@@ -171,8 +170,7 @@ func (b *Batch) Get(dst []byte, src Addr) {
 	case v.device != nil:
 		b.track(b.Node.GetNB(dst, src))
 	case len(dst) > maxPacked:
-		r := bulkRequest(wire.Get, src)
-		r.Into = dst
+		r := v.getRequest(dst, src.Offset)
 		b.post(src.Segment.Rank(), &r)
 	default:
 		p := b.room(src.Segment.Rank(), 2, len(dst))

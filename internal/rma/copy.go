@@ -37,8 +37,7 @@ func (n *Node) startCopy(dst, src Addr, bytes int, signal *Signal, mayBlock bool
 	case from.pin():
 		return n.copyOut(dst, from, from.bytes(src.Offset, bytes), signal)
 	case signal == nil && to.pin():
-		r := bulkRequest(wire.Get, src)
-		r.Into = to.bytes(dst.Offset, bytes)
+		r := from.getRequest(to.bytes(dst.Offset, bytes), src.Offset)
 		return n.startPinned(src.Segment.Rank(), &r, to)
 	case signal == nil && dst.Segment.Rank() == src.Segment.Rank():
 		r := moveRequest(dst, src, bytes)
@@ -55,6 +54,11 @@ func (n *Node) startCopy(dst, src Addr, bytes int, signal *Signal, mayBlock bool
 func (n *Node) copyOut(dst Addr, from *View, data []byte, signal *Signal) engine.Event {
 	var r engine.Request
 	unwritten, err := n.planPut(&r, dst, data, signal)
+	if unwritten != nil && unwritten.byRDMA(len(data), signal) {
+		op := n.Engine.NewOp()
+		op.Then(func(error) { from.unpin() })
+		return n.startWrite(unwritten, dst.Offset, data, &r, op)
+	}
 	if r.NArgs == 0 {
 		from.unpin()
 		return engine.Failed(accessError("copy", dst, len(data), err))

@@ -3,6 +3,7 @@ package rma
 import (
 	"fmt"
 
+	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/raw"
@@ -28,6 +29,12 @@ const onDevice description = 1 << 7
 func (d description) state() description { return d & 15 }
 func (d description) skew() uint64       { return uint64(d >> 4 & 7) }
 func (d description) size() uint64       { return uint64(d >> 8) }
+
+// answer is a description as it travels in a message, with the segment's window if it has one.
+type answer struct {
+	info, addr      uint64
+	key, registered uint32
+}
 
 // lookup is a question to an owner that is under way. Others who need the answer wait for it.
 type lookup struct {
@@ -96,18 +103,18 @@ func (n *Node) settle(id SegmentID, l *lookup, v *View, err error) {
 
 // ask gets a description from a neighbour's socket, with the memory if it can be mapped, or else by message.
 func (n *Node) ask(id SegmentID) (*View, error) {
-	var info uint64
+	var told answer
 	var note []byte
 	var err error
 	fd, ownersBell := -1, n.neighbours.Bell(id.Rank())
 	if ownersBell != nil {
-		info, note, fd, err = n.neighbours.Fetch(id.Rank(), id.Number())
+		told.info, note, fd, err = n.neighbours.Fetch(id.Rank(), id.Number())
 	} else {
 		r := engine.Request{Handler: wire.Describe}
 		r.SetArgs(0, uint64(id.Number()))
-		err = n.Engine.Do(id.Rank(), &r, nil, raw.BytesOf(&info))
+		err = n.Engine.Do(id.Rank(), &r, nil, raw.BytesOf(&told))
 	}
-	d := description(info)
+	d := description(told.info)
 	if err == nil {
 		err = d.err()
 	}
@@ -115,6 +122,9 @@ func (n *Node) ask(id SegmentID) (*View, error) {
 		return nil, err
 	}
 	v := &View{mappedID: notMapped(id), id: id, size: d.size(), skew: d.skew()}
+	if told.registered != 0 && n.Engine.Transfers(id.Rank()) {
+		v.window = &conduit.Window{Addr: told.addr, Key: told.key, Device: d&onDevice != 0}
+	}
 	if d&onDevice != 0 {
 		if v.device, err = othersDevice(note, fd); err != nil {
 			return nil, err
@@ -182,12 +192,17 @@ func (n *Node) Offer(peer int, number uint32, share func(fd int)) (info uint64, 
 	return uint64(d), note
 }
 
-// serveDescribe serves wire.Describe: a segment's number. The answer is a description.
+// serveDescribe serves wire.Describe: a segment's number.
 func (n *Node) serveDescribe(c *engine.Call) {
 	if c.Has(1) {
 		n.mu.Lock()
-		d, _ := n.describe(c.Peer, uint32(c.Args[0]))
+		d, v := n.describe(c.Peer, uint32(c.Args[0]))
+		told := answer{info: uint64(d)}
+		if v != nil && v.registration != nil {
+			told.addr, told.key = v.registration.Remote()
+			told.registered = 1
+		}
 		n.mu.Unlock()
-		c.Answer(raw.BytesOf(&d), nil)
+		c.Answer(raw.BytesOf(&told), nil)
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/memkind"
+	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/wire"
 )
 
@@ -21,13 +22,19 @@ const (
 // RequestLong writes payload at dst, then runs a handler there. It returns once payload may be reused.
 func (n *Node) RequestLong(dst Addr, handler wire.HandlerID, args []uint64, payload []byte) error {
 	v, err := n.resolve(dst, len(payload))
-	if err == nil && v.device != nil && len(payload) > 0 {
+	// By RDMA the payload is not copied, which is worth a round trip if it is long.
+	putFirst := err == nil && (v.device != nil && len(payload) > 0 || v.window != nil && len(payload) > wire.MaxPayload)
+	if putFirst && v.device != nil {
 		err = n.putDevice(v, dst, payload, nil)
+	} else if putFirst {
+		data, loan := raw.Detach(payload)
+		err = wait(n.startWrite(v, dst.Offset, data, new(engine.Request), n.Engine.NewOp()))
+		loan.Return(nil)
 	}
 	if err == nil {
 		r := longRequest(dst, handler, args)
 		rest := payload
-		if v.device != nil || v.store(dst.Offset, payload) {
+		if putFirst || v.device != nil || v.store(dst.Offset, payload) {
 			r.Args[engine.ArgOffset] += uint64(len(payload))
 			rest = nil
 		}

@@ -2,7 +2,7 @@
 //
 // Every access first resolves its address to a [View], which says how big the segment is and whether this process
 // can reach its memory. If it can, the access is a load, store or copy. If not, it is a message that the owner
-// serves; the owner checks the bounds again. A bad access is refused before any memory changes.
+// serves, checking the bounds again, or RDMA if it is a put or get and the segment is registered. A bad access is refused before any memory changes.
 //
 // Device memory that this process has, or can import, is reached by its driver's copy. Other device memory is reached
 // through errands, in chunks that pass through pinned memory. No driver is called under the progress lock.
@@ -13,6 +13,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/memkind"
@@ -38,6 +39,14 @@ type Node struct {
 	Engine     *engine.Engine
 	race       race.Domain
 	neighbours Neighbours
+
+	// RDMA is nil, or the conduit with which segments are registered. It is set before the first is made.
+	RDMA conduit.RDMA
+	// Unregistered, if not nil, hears why that conduit has refused a segment.
+	Unregistered func(bytes int, why error)
+
+	// adopting is shared while a segment is registered but not in the table, so that Close leaves none to outlive RDMA.
+	adopting sync.RWMutex
 
 	mu         sync.RWMutex
 	views      map[SegmentID]*View // of own segments, and of those learned
@@ -111,6 +120,9 @@ func (n *Node) Close() (err error) {
 	n.Engine.Ring()
 	n.failErrands(engine.Everyone, engine.ErrClientClosed)
 	n.errands.finish()
+	n.adopting.Lock()
+	n.RDMA = nil
+	n.adopting.Unlock()
 	for _, v := range views {
 		if failure := v.release(); err == nil {
 			err = failure

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 
+	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/memkind"
@@ -18,17 +19,20 @@ import (
 
 // Adopt makes memory a segment of this rank's. The Node destroys it, on failure too.
 func (n *Node) Adopt(memory *memkind.Segment) (SegmentID, error) {
-	id, err := n.adopt(memory)
-	if err != nil {
+	if err := n.useKind(memory); err != nil {
 		return 0, errors.Join(err, memory.Destroy())
+	}
+	n.adopting.RLock()
+	defer n.adopting.RUnlock()
+	registration := n.register(memory)
+	id, err := n.adopt(memory, registration)
+	if err != nil {
+		return 0, errors.Join(err, deregister(registration), memory.Destroy())
 	}
 	return id, nil
 }
 
-func (n *Node) adopt(memory *memkind.Segment) (SegmentID, error) {
-	if err := n.useKind(memory); err != nil {
-		return 0, err
-	}
+func (n *Node) adopt(memory *memkind.Segment, registration conduit.Registration) (SegmentID, error) {
 	var d *device
 	if memory.Host() == nil {
 		d = n.ownDevice(memory)
@@ -47,7 +51,7 @@ func (n *Node) adopt(memory *memkind.Segment) (SegmentID, error) {
 	v := &View{
 		mappedID: notMapped(id), id: id,
 		size: uint64(memory.Len()), base: memory.Host(), skew: uint64(uintptr(memory.Host()) % 8),
-		bell: n.Engine.Bell, memory: memory, device: d,
+		bell: n.Engine.Bell, memory: memory, device: d, registration: registration,
 	}
 	if d != nil {
 		processSegments.Store(d.offer.Key, memory)
@@ -83,6 +87,8 @@ func (n *Node) Locate(b []byte) Addr {
 // CloseSegment revokes one of this rank's segments on every live rank that knows it, then frees it. It may be
 // repeated.
 func (n *Node) CloseSegment(id SegmentID) error {
+	n.adopting.RLock()
+	defer n.adopting.RUnlock()
 	n.mu.Lock()
 	v := n.views[id]
 	if v == nil {

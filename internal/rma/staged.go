@@ -66,6 +66,10 @@ func (n *Node) transfer(dst, src place, bytes int, signal *Signal) (err error) {
 	switch {
 	case dst.here && src.here && !mayAlias(&dst, &src):
 		err = memkind.Copy(dst.buf, src.buf)
+	case dst.hasWindow() && src.suitsRDMA(bytes):
+		err = wait(n.startTransfer(&dst, 0, &src, bytes, true))
+	case src.hasWindow() && dst.suitsRDMA(bytes):
+		err = wait(n.startTransfer(&src, 0, &dst, bytes, false))
 	case dst.view == nil || src.view == nil || rank != src.addr.Segment.Rank():
 		err = n.pipe(&dst, &src, bytes)
 	case dst.onDevice() || src.onDevice():
@@ -138,6 +142,8 @@ func (n *Node) readChunk(room memkind.Buf, src *place, at int, overlap bool) eng
 		return engine.Event{}
 	case src.here:
 		return n.copyHere(room, src.buf.Slice(at, at+room.Len()), overlap)
+	case src.hasWindow():
+		return n.startTransfer(src, at, &place{here: true, buf: room}, room.Len(), false)
 	case src.onDevice():
 		r := errandRequest(getErrand, a, room.Len())
 		return n.startErrand(a.Segment.Rank(), &r, room.HostBytes())
@@ -152,6 +158,8 @@ func (n *Node) writeChunk(dst *place, at int, room memkind.Buf, overlap bool) en
 		return engine.Event{}
 	case dst.here:
 		return n.copyHere(dst.buf.Slice(at, at+room.Len()), room, overlap)
+	case dst.hasWindow():
+		return n.startTransfer(dst, at, &place{here: true, buf: room}, room.Len(), true)
 	case dst.onDevice():
 		r := errandRequest(putErrand, a, room.Len())
 		r.Payload = room.HostBytes()

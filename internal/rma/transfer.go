@@ -53,7 +53,27 @@ func bulkRequest(handler wire.HandlerID, a Addr) engine.Request {
 	return r
 }
 
-// planPut checks a put and its signal, and does what this process can. It leaves in r the request for the rest, if
+// putRequest describes a put of src to host memory.
+func (v *View) putRequest(offset int64, src []byte) engine.Request {
+	if v.window != nil {
+		return engine.Request{Transfer: v.hostTransfer(offset, src, true)}
+	}
+	r := bulkRequest(wire.Put, Addr{v.id, offset})
+	r.Payload = src
+	return r
+}
+
+// getRequest describes a get from host memory into dst.
+func (v *View) getRequest(dst []byte, offset int64) engine.Request {
+	if v.window != nil {
+		return engine.Request{Transfer: v.hostTransfer(offset, dst, false)}
+	}
+	r := bulkRequest(wire.Get, Addr{v.id, offset})
+	r.Into = dst
+	return r
+}
+
+// planPut checks a put and its signal, and does what this process can. It leaves in r the message for the rest, if
 // there is any, and returns the destination's view if the data has yet to be written.
 func (n *Node) planPut(r *engine.Request, dst Addr, src []byte, signal *Signal) (unwritten *View, err error) {
 	var flag *View
@@ -72,6 +92,11 @@ func (n *Node) planPut(r *engine.Request, dst Addr, src []byte, signal *Signal) 
 		}
 	}
 	switch {
+	case unwritten != nil && unwritten.byRDMA(len(src), signal):
+		if signal != nil {
+			n.release(signal.At)
+			*r = atomicRequest(signal.At, signal.atomic())
+		}
 	case unwritten != nil:
 		*r = bulkRequest(wire.Put, dst)
 		if signal != nil {
@@ -93,6 +118,10 @@ func (n *Node) Put(dst Addr, src []byte, signal *Signal) error {
 	switch {
 	case unwritten != nil && unwritten.device != nil:
 		err = n.putDevice(unwritten, dst, src, signal)
+	case unwritten != nil && unwritten.byRDMA(len(src), signal):
+		data, loan := raw.Detach(src)
+		err = wait(n.startWrite(unwritten, dst.Offset, data, &r, n.Engine.NewOp()))
+		loan.Return(nil)
 	case unwritten != nil:
 		err = n.Engine.Do(dst.Segment.Rank(), &r, src, nil)
 	case r.NArgs != 0:
@@ -108,6 +137,8 @@ func (n *Node) PutNB(dst Addr, src []byte, signal *Signal) engine.Event {
 	switch {
 	case unwritten != nil && unwritten.device != nil:
 		return n.startRelay("put", place{addr: dst, view: unwritten}, slicePlace(src), len(src), signal)
+	case unwritten != nil && unwritten.byRDMA(len(src), signal):
+		return n.startWrite(unwritten, dst.Offset, src, &r, n.Engine.NewOp())
 	case unwritten != nil:
 		r.Payload = src
 		return n.start(dst.Segment.Rank(), &r)
@@ -125,8 +156,12 @@ func (n *Node) Get(dst []byte, src Addr) error {
 	case v.device != nil:
 		err = n.getDevice(dst, v, src)
 	default:
-		r := bulkRequest(wire.Get, src)
-		err = n.Engine.Do(src.Segment.Rank(), &r, nil, dst)
+		room, loan := raw.Detach(dst)
+		r := v.getRequest(room, src.Offset)
+		r.Op = n.Engine.NewOp()
+		n.Engine.Post(src.Segment.Rank(), &r)
+		err = wait(n.Engine.Launch(r.Op))
+		loan.Return(dst)
 	}
 	return accessError("get", src, len(dst), err)
 }
@@ -140,8 +175,7 @@ func (n *Node) GetNB(dst []byte, src Addr) engine.Event {
 	if v.device != nil {
 		return n.startRelay("get", slicePlace(dst), place{addr: src, view: v}, len(dst), nil)
 	}
-	r := bulkRequest(wire.Get, src)
-	r.Into = dst
+	r := v.getRequest(dst, src.Offset)
 	return n.start(src.Segment.Rank(), &r)
 }
 

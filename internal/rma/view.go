@@ -8,6 +8,7 @@ import (
 	"time"
 	"unsafe"
 
+	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/memkind"
@@ -23,14 +24,16 @@ type View struct {
 	base     unsafe.Pointer // nil if this process cannot reach the memory
 	bell     *bell.Bell     // the owner's, where base is not nil
 
-	id      SegmentID
-	skew    uint64 // the first byte's address, modulo 8
-	region  *shm.Region
-	device  *device // nil for host memory
-	closed  atomic.Bool
-	pins    atomic.Int32
-	memory  *memkind.Segment // on the owner
-	knowers map[int]struct{} // on the owner, under Node.mu: the ranks that have a view
+	id           SegmentID
+	skew         uint64 // the first byte's address, modulo 8
+	region       *shm.Region
+	device       *device              // nil for host memory
+	window       *conduit.Window      // nil unless this rank reaches the segment by RDMA
+	registration conduit.Registration // on the owner, if others can
+	closed       atomic.Bool
+	pins         atomic.Int32
+	memory       *memkind.Segment // on the owner
+	knowers      map[int]struct{} // on the owner, under Node.mu: the ranks that have a view
 }
 
 // notMapped returns a mappedID that no address can match, as it belongs in another slot than id.
@@ -114,7 +117,7 @@ func (v *View) release() error {
 		if v.device != nil {
 			processSegments.Delete(v.device.offer.Key)
 		}
-		return v.memory.Destroy()
+		return errors.Join(deregister(v.registration), v.memory.Destroy())
 	case v.device != nil:
 		return v.device.release()
 	case v.region != nil:
@@ -145,6 +148,9 @@ func (n *Node) add(v *View) {
 
 func (n *Node) remove(v *View) {
 	v.closed.Store(true)
+	if v.window != nil {
+		v.window.Revoked.Store(true)
+	}
 	delete(n.views, v.id)
 	n.recent[slot(v.id)].CompareAndSwap(v, nil)
 }

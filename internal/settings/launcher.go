@@ -6,7 +6,11 @@ const (
 	SSHCommand  = "GEX_SSH_CMD"
 	SSHOptions  = "GEX_SSH_OPTIONS"
 	SSHParallel = "GEX_SSH_PARALLEL"
+
+	SrunOptions   = "GEX_SRUN_OPTIONS"
+	MpirunCommand = "GEX_MPIRUN_CMD"
+	MpirunOptions = "GEX_MPIRUN_OPTIONS"
 )
 
 // OfLauncher lists them. Ranks see them too, and ignore them.
-var OfLauncher = []string{Hostfile, SSHCommand, SSHOptions, SSHParallel}
+var OfLauncher = []string{Hostfile, SSHCommand, SSHOptions, SSHParallel, SrunOptions, MpirunCommand, MpirunOptions}

@@ -42,6 +42,33 @@ func checkInterfaces(value any) error {
 	return nil
 }
 
+// ParseGIDIndex reads an index into a port's table. Empty text gives -1.
+func ParseGIDIndex(text string) (int, error) {
+	if text == "" {
+		return -1, nil
+	}
+	index, err := strconv.ParseUint(text, 10, 8)
+	if err != nil {
+		return 0, errors.New("want a number from 0 to 255")
+	}
+	return int(index), nil
+}
+
+func checkGIDIndex(value any) error {
+	text, _ := value.(string)
+	_, err := ParseGIDIndex(text)
+	return err
+}
+
+func number(least, most int) func(any) error {
+	return func(value any) error {
+		if n, _ := value.(int); n < least || n > most {
+			return fmt.Errorf("want a number from %d to %d", least, most)
+		}
+		return nil
+	}
+}
+
 func between(least, most int) func(any) error {
 	return func(value any) error {
 		if n, _ := value.(int); n < least || n > most {

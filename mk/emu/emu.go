@@ -35,6 +35,7 @@ type Options struct {
 
 	NoIPC        bool // other processes cannot map its segments, nor it theirs
 	NoPeerAccess bool // it reaches no other device's memory, nor they its
+	NoRDMA       bool // no network adapter reaches its memory
 	NoKernels    bool // reductions go through the host; [Launch] still works
 	NoHolds      bool // the host cannot stop its streams: see [mk.Class.Hold]
 }
@@ -105,6 +106,7 @@ func init() {
 		Unexport:   unexport,
 		Import:     importSpan,
 		Unimport:   func(d mk.Device, m mk.Memory) error { return free("Unimport", d, m, imported) },
+		Expose:     expose,
 
 		StreamCreate:  streamCreate,
 		StreamDestroy: streamDestroy,

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/shm"
 	"github.com/gogex/gogex/mk"
 )
@@ -70,6 +71,25 @@ func exportSpan(handle mk.Device, s mk.Span) (mk.Handle, error) {
 	d.exports[t.Serial] = o.allocation
 	d.usage.Exports++
 	return mk.Handle{Data: data, File: os.NewFile(uintptr(fd), "gogex-emu")}, nil
+}
+
+// expose gives an adapter the memory behind the addresses that fault, as a peer-memory module would.
+func expose(handle mk.Device, s mk.Span) (mk.Exposure, error) {
+	const call = "Expose"
+	d, err := deviceOf(call, handle)
+	if err != nil {
+		return mk.Exposure{}, err
+	}
+	o, err := d.deviceOperand(call, s)
+	switch err = cmp.Or(err, o.checkLive(call)); {
+	case err != nil:
+		return mk.Exposure{}, err
+	case s.Bytes == 0 || o.origin == imported:
+		return mk.Exposure{}, misuse(call, "the memory is empty, or another process's")
+	case d.options.NoRDMA:
+		return mk.Exposure{}, fmt.Errorf("%w: the device was opened with NoRDMA", errors.ErrUnsupported)
+	}
+	return mk.Exposure{Addr: uintptr(raw.Data(o.bytes))}, nil
 }
 
 func unexport(handle mk.Device, h mk.Handle) error {
