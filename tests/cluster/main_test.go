@@ -67,7 +67,7 @@ func runJob(t testing.TB, cmd *exec.Cmd) outcome {
 }
 
 var (
-	heatAnswer = regexp.MustCompile(`residual +\S+|digest +\S+`)
+	heatAnswer = regexp.MustCompile(`residual  +\S+|digest +\S+`) // a progress bar has one space
 	heatRanks  = regexp.MustCompile(`ranks +(\d+)\s`)
 	placeLine  = regexp.MustCompile(`rank \d+ of \d+ local \d+ of \d+ sum \d+`)
 	failingAt  = regexp.MustCompile(`failing at (\d+)`)

@@ -2,12 +2,13 @@
 //
 //	probe place           prints "rank R of N local L of M sum S", where S is the sum of all ranks' numbers
 //	probe again           does so twice, with a Close and an Init between
-//	probe child           does so, and prints "rank R child has" and the sockets that a child inherits
+//	probe child           does so, and fails if a child inherits PMI_FD or a socket that Init made
 //	probe wait            does so, and stays in barriers
 //	probe error RANK      that rank returns an error
 //	probe kill RANK       that rank gets SIGKILL
 //	probe unclosed RANK   that rank exits with 0, without Close
 //	probe abort RANK CODE that rank calls Abort
+//	probe busy RANK       that rank gets SIGKILL, and the others never call the runtime again
 //	probe early RANK      that rank exits with 0 before Init
 //
 // A rank that fails first prints "failing at" and the time in nanoseconds. The others stay in barriers.
@@ -20,6 +21,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -39,7 +41,17 @@ func main() {
 		gex.Main(place)
 		gex.Main(place)
 	case "child":
-		gex.Main(child)
+		before, _ := childsSockets()
+		delete(before, os.Getenv("PMI_FD")) // launchers leak others of their own
+		gex.Main(func(ctx context.Context, c *gex.Client) error {
+			after, err := childsSockets()
+			for fd, socket := range after {
+				if before[fd] != socket {
+					return fmt.Errorf("a child inherits descriptor %s", fd)
+				}
+			}
+			return errors.Join(err, place(ctx, c))
+		})
 	default:
 		if mode == "early" && launchersRank() == os.Args[2] {
 			announce()
@@ -69,13 +81,15 @@ func place(ctx context.Context, c *gex.Client) error {
 	return nil
 }
 
-func child(ctx context.Context, c *gex.Client) error {
-	out, err := exec.CommandContext(ctx, "find", "/proc/self/fd/", "-lname", "socket:*", "-printf", "%f ").Output()
-	if err != nil {
-		return err
+// childsSockets returns the sockets that a child inherits, by descriptor.
+func childsSockets() (map[string]string, error) {
+	out, err := exec.Command("find", "/proc/self/fd/", "-lname", "socket:*", "-printf", "%f=%l ").Output()
+	sockets := map[string]string{}
+	for entry := range strings.FieldsSeq(string(out)) {
+		fd, socket, _ := strings.Cut(entry, "=")
+		sockets[fd] = socket
 	}
-	fmt.Printf("rank %d child has [%s]\n", c.Rank(), out)
-	return place(ctx, c)
+	return sockets, err
 }
 
 func fail(ctx context.Context, c *gex.Client) error {
@@ -87,7 +101,7 @@ func fail(ctx context.Context, c *gex.Client) error {
 		switch os.Args[1] {
 		case "error":
 			return errors.New("failing on purpose")
-		case "kill":
+		case "kill", "busy":
 			_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
 		case "unclosed":
 			os.Exit(0)
@@ -95,6 +109,9 @@ func fail(ctx context.Context, c *gex.Client) error {
 			code, _ := strconv.Atoi(os.Args[3])
 			c.Abort(code)
 		}
+	}
+	if os.Args[1] == "busy" {
+		time.Sleep(lifetime)
 	}
 	for {
 		if err := c.World().Barrier(ctx); err != nil {
