@@ -53,12 +53,18 @@ func Hardware() bool {
 	return slices.Contains(strings.Split(os.Getenv("GOGEX_TEST_HARDWARE"), ","), "ibv")
 }
 
-// New boots a guest that ends with the test, or calls [testenv.Missing].
-func New(t testing.TB) *Guest {
+// Need calls [testenv.Missing] unless [Start] has what it needs.
+func Need(t testing.TB) {
 	t.Helper()
 	if _, err := parts(); err != nil && !Hardware() {
 		testenv.Missing(t, err.Error(), "run .ci/setup")
 	}
+}
+
+// New boots a guest that ends with the test, or calls [testenv.Missing].
+func New(t testing.TB) *Guest {
+	t.Helper()
+	Need(t)
 	g, err := Start(t.Context())
 	if err != nil {
 		t.Fatal(err)

@@ -14,8 +14,6 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/gogex/gogex/internal/testenv"
 )
 
 func TestGuest(t *testing.T) {
@@ -140,11 +138,10 @@ func TestRole(t *testing.T) {
 }
 
 func TestGuestDiesWithItsOwner(t *testing.T) {
-	if _, err := parts(); err != nil {
-		testenv.Missing(t, err.Error(), "run .ci/setup")
-	}
+	t.Setenv("GOGEX_TEST_HARDWARE", "")
+	Need(t)
 	owner := exec.CommandContext(t.Context(), os.Args[0], "-test.run=^TestRole$")
-	owner.Env = append(os.Environ(), "GOGEX_TEST_ROLE=owner", "GOGEX_TEST_HARDWARE=")
+	owner.Env = append(os.Environ(), "GOGEX_TEST_ROLE=owner")
 	dir := firstLine(t, owner)
 	if _, err := os.Stat(filepath.Join(dir, "socket")); err != nil {
 		t.Fatalf("the owner said %q: %v", dir, err)

@@ -43,10 +43,13 @@ var kindPairs = []struct {
 	{[]string{"cnrt", "xpu"}, []configuration{overSMP}},
 }
 
+func kindCases() []testCase {
+	return slices.Concat(rmaCases, rmaModelCases, signalCases[:1], deviceCases)
+}
+
 // TestKinds runs every case that moves data through segments, with those on devices.
 func TestKinds(t *testing.T) {
 	t.Logf("GOGEX_TEST_SEED=%d", opts.Seed)
-	cases := slices.Concat(rmaCases, rmaModelCases, signalCases[:1], deviceCases)
 	for _, pair := range kindPairs {
 		for _, config := range pair.places {
 			t.Run(strings.Join(pair.kinds, "+")+"/"+config.name, func(t *testing.T) {
@@ -54,7 +57,7 @@ func TestKinds(t *testing.T) {
 					t.Parallel()
 				}
 				config.kinds = pair.kinds
-				config.running(cases).check(t)
+				config.running(kindCases()).check(t)
 			})
 		}
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/internal/testenv"
+	"github.com/gogex/gogex/internal/testguest"
 	"github.com/gogex/gogex/internal/testnet"
 )
 
@@ -29,8 +30,10 @@ type configuration struct {
 	inProcess *gex.Config
 	// cluster, if set, runs the job on a test network.
 	cluster *cluster
-	only    []testCase // in place of the whole suite
-	kinds   []string   // the specs of the kinds that regions are on, in place of the host
+	// guest, if set, is where the wrapper runs the job, whose data must cross the adapter.
+	guest *testguest.Guest
+	only  []testCase // in place of the whole suite
+	kinds []string   // the specs of the kinds that regions are on, in place of the host
 
 	mapped bool                     // neighbours have load/store access to one another's segments
 	nbrhd  func(rank, size int) int // the size of a rank's Nbrhd
@@ -177,6 +180,10 @@ func (config configuration) check(t *testing.T) {
 	for _, size := range config.sizes {
 		t.Run(fmt.Sprintf("n=%d", size), func(t *testing.T) {
 			config := config.withDevices(t)
+			if config.guest != nil {
+				runOverRDMA(t, config, size, cases)
+				return
+			}
 			if config.cluster == nil {
 				runCases(t, config, size, cases...)
 				return
