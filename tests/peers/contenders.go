@@ -56,7 +56,7 @@ func (c contender) figures(ctx context.Context, t trial) ([]float64, error) {
 	return []float64{value}, err
 }
 
-func prepareContenders(ctx context.Context, opts *options, dir string, net *network) ([]contender, error) {
+func prepareContenders(ctx context.Context, opts *options, dir string, net *network, rdma *adapter) ([]contender, error) {
 	var peers []contender
 	if opts.gasnetUDP != "" {
 		c, err := newGASNetUDP(opts.gasnetUDP, net)
@@ -73,14 +73,17 @@ func prepareContenders(ctx context.Context, opts *options, dir string, net *netw
 		peers = append(peers, c)
 	}
 	for i, spec := range opts.mpis {
+		if !slices.ContainsFunc(opts.rows, func(r row) bool { return !r.overRDMA() }) {
+			break // no row needs Open MPI, which need not be installed
+		}
 		c, err := newMPI(ctx, spec, filepath.Join(dir, "mpi"+strconv.Itoa(i)), net)
 		if err != nil {
 			return nil, err
 		}
 		peers = append(peers, c)
 	}
-	ours, err := newOurs(ctx, dir, net)
-	return slices.Concat([]contender{ours}, peers, newFloors(), newBaselines(ours, net)), err
+	ours, err := newOurs(ctx, dir, net, rdma)
+	return slices.Concat([]contender{ours}, peers, newFloors(), newBaselines(ours, net), []contender{newPerftest(rdma)}), err
 }
 
 // alternate runs a trial on each contender that has it, for some rounds. Each round starts one contender further on.
@@ -116,7 +119,7 @@ func alternate(ctx context.Context, t trial, all []contender, rounds int, progre
 	return measured, nil
 }
 
-func newOurs(ctx context.Context, dir string, net *network) (contender, error) {
+func newOurs(ctx context.Context, dir string, net *network, rdma *adapter) (contender, error) {
 	const module = "github.com/gogex/gogex/"
 	// Rows on the host run a gexbench that loads no drivers, and so starts as a program without devices does.
 	const withDrivers = "gexbench-drivers"
@@ -151,6 +154,10 @@ func newOurs(ctx context.Context, dir string, net *network) (contender, error) {
 		}
 		if t.bind {
 			gexrun = append(gexrun, "-c", "1")
+		}
+		if t.overRDMA() {
+			argv[0] = filepath.Join(dir, withDrivers)
+			return rdma.job(ctx, slices.Concat(gexrun, []string{"-conduit", "ibv"}, argv))
 		}
 		return command{argv: append(gexrun, argv...)}, nil
 	}

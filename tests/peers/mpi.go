@@ -55,7 +55,7 @@ func newMPI(ctx context.Context, spec, program string, net *network) (contender,
 	}
 	name := strings.Join(append([]string{string(mpiSide), version}, flags...), " ")
 	runs := func(r row) bool {
-		return r.net == nil || r.sweep != nil || r.ranks <= 2 && !r.net.delayed && r.kind == ""
+		return !r.overRDMA() && (r.net == nil || r.sweep != nil || r.ranks <= 2 && !r.net.delayed && r.kind == "")
 	}
 	job := func(ctx context.Context, t trial) (command, error) {
 		if t.net != nil {

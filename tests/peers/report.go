@@ -36,6 +36,7 @@ type rowReport struct {
 	Target     target   `json:"target"`
 	AtLeast    bool     `json:"at_least,omitempty"` // more is better, and the target is a lower limit
 	Hosts      int      `json:"hosts"`
+	RDMA       bool     `json:"rdma,omitempty"`
 	Against    string   `json:"against,omitempty"` // the series that is the target's basis
 	Ratio      *float64 `json:"ratio,omitempty"`   // to that series
 	Met        *bool    `json:"met"`               // null if the basis was not run
@@ -62,7 +63,7 @@ func (r row) unit() string {
 func summarise(r row, measured []series) rowReport {
 	result := rowReport{Name: r.name, Title: r.title, Ranks: r.ranks, Bytes: r.bytes, Iterations: r.iterations,
 		Warmups: r.warmups, Unit: r.unit(), Series: measured, Target: r.target, AtLeast: r.figures != "", Hosts: 1,
-		cell: r.cell}
+		RDMA: r.overRDMA(), cell: r.cell}
 	if r.net != nil {
 		result.Hosts = len(hostNames)
 	}
@@ -133,8 +134,10 @@ func printMarkdown(w io.Writer, r report) {
 		first, last, lastSide := "Operation", "Floor", floorSide
 		if row.Hosts > 1 {
 			first, last, lastSide = "Between two hosts", "Baseline", baselineSide
+		} else if row.RDMA {
+			first, last, lastSide = "Over RDMA", "Baseline", baselineSide
 		}
-		if i == 0 || row.Hosts != plain[i-1].Hosts {
+		if i == 0 || row.Hosts != plain[i-1].Hosts || row.RDMA != plain[i-1].RDMA {
 			if i > 0 {
 				fmt.Fprintln(w)
 			}

@@ -21,8 +21,9 @@ type row struct {
 	gasnet              *gasnetTest
 	floor               *floorLoop
 	target              target
-	sweep               *sweep // if set, the row is a job that measures several cells, each reported as a row
-	cell                *cell  // in each of those
+	sweep               *sweep   // if set, the row is a job that measures several cells, each reported as a row
+	cell                *cell    // in each of those
+	perftest            []string // in a row over RDMA, more flags for ib_write_bw
 
 	// The rest is for rows between two hosts.
 	net            *conditions
@@ -42,7 +43,7 @@ type target struct {
 // tables are the sets of rows that -rows can name as a whole.
 var tables = map[string][]row{
 	"host": rows, "net": netRows, "coll": collRows, "coll-host": collRows[:2], "coll-net": collRows[2:],
-	"all": slices.Concat(rows, netRows, collRows),
+	"ibv": ibvRows, "all": slices.Concat(rows, netRows, collRows, ibvRows),
 }
 
 var rows = []row{
