@@ -109,8 +109,8 @@ func race[T any](ctx context.Context, routes []netip.AddrPort, sure bool, try fu
 		if r.err == nil {
 			return r.value, nil
 		}
-		if failures = append(failures, r.err); sure && r.route == 0 && absent(r.err) {
-			break
+		if failures = append(failures, r.err); sure && r.route == 0 && (absent(r.err) || !dialFailed(r.err)) {
+			break // the right host has spoken, and another route may take seconds to fail
 		}
 	}
 	var none T

@@ -82,11 +82,7 @@ func (n *node) arrive(l *link, m *boot.Message) *boot.Message {
 	if err != nil {
 		g.fail(err)
 	}
-	if _, taken := g.arrivals[m.Rank]; !taken && m.Rank < n.size {
-		if g.arrivals[m.Rank] = a; len(g.arrivals) == n.size {
-			close(g.full)
-		}
-	}
+	g.count(m.Rank, a, n.size)
 	if g.failure != nil {
 		g.denied = append(g.denied, l)
 		return denial(g.failure)
@@ -114,6 +110,15 @@ func (n *node) conflict(rank int, a arrival, holder func() (place, bool)) error 
 			rank, first.name(), a.Place.name())
 	}
 	return nil
+}
+
+// count ends the wait for a rank.
+func (g *gathering) count(rank int, a arrival, size int) {
+	if _, taken := g.arrivals[rank]; !taken && rank < size {
+		if g.arrivals[rank] = a; len(g.arrivals) == size {
+			close(g.full)
+		}
+	}
 }
 
 func (g *gathering) fail(err error) {
@@ -205,6 +210,7 @@ func (n *node) watchAbsent(ctx context.Context, g *gathering) {
 				defer n.mu.Unlock()
 				if n.gathering == g {
 					g.fail(&errs.PeerError{Rank: rank, Err: fmt.Errorf("it did not call Init again: %w", err)})
+					g.count(rank, arrival{}, n.size)
 				}
 			}
 		}()

@@ -14,7 +14,7 @@ import (
 
 const (
 	grace     = 2 * time.Second // from the news of a failure to this process's exit
-	leaveTime = 2 * time.Second // for a hub to confirm a rank's last message
+	leaveTime = 3 * time.Second // for a hub to confirm a rank's last message
 	flushTime = time.Second     // for other ranks to read a last message
 )
 
@@ -28,8 +28,10 @@ type session struct {
 	ctx        context.Context // ends with the session
 	cancel     func()
 
-	up  *link    // to the hub; nil while this rank seeks one, or is it
-	hub *hosting // nil unless this rank is the hub
+	up       *link    // to the hub; nil while this rank seeks one, or is it
+	upRank   int      // whose link that is
+	doubting bool     // a test of that rank is under way
+	hub      *hosting // nil unless this rank is the hub
 
 	said     []*boot.Message       // what each new hub must be told
 	news     []*boot.Message       // a KindLost or kindLeft for each rank that has gone, in order
@@ -65,6 +67,9 @@ func (s *session) send(m *boot.Message) {
 	}
 	if m.Kind == boot.KindLeave && s.parted {
 		s.end()
+	}
+	if m.Kind == boot.KindPart && m.Peer == s.upRank {
+		s.doubt()
 	}
 	s.forward(m)
 	s.n.mu.Unlock()

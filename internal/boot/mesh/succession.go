@@ -7,8 +7,10 @@ import (
 	"github.com/gogex/gogex/internal/boot"
 )
 
-// patrolDelay is how long a hub waits for a rank before it goes looking.
-const patrolDelay = 100 * time.Millisecond
+const (
+	patrolDelay = 100 * time.Millisecond // how long a hub waits for a rank before it goes looking
+	doubtTime   = time.Second            // for a hub to answer, once some rank has given it up
+)
 
 // hosting is the state of the rank that is the hub.
 type hosting struct {
@@ -19,7 +21,7 @@ type hosting struct {
 
 // follow makes another rank the hub.
 func (s *session) follow(rank int, l *link) {
-	s.up = l
+	s.up, s.upRank = l, rank
 	for _, m := range s.said {
 		l.send(m)
 	}
@@ -39,6 +41,27 @@ func (s *session) follow(rank int, l *link) {
 		go s.seek()
 	}
 	go l.pump(&s.n.mu)
+}
+
+// doubt tests a hub that this rank or another has given up. A stopped process keeps its connections, and would
+// swallow the very Excuse that names it.
+func (s *session) doubt() {
+	if s.up == nil || s.over || s.doubting {
+		return
+	}
+	s.doubting = true
+	go func(l *link, rank int) {
+		ctx, cancel := context.WithTimeout(s.ctx, doubtTime)
+		defer cancel()
+		_, _, err := s.n.call(ctx, s.n.target(rank), &boot.Message{Kind: kindProbe, Session: s.join})
+		s.n.mu.Lock()
+		defer s.n.mu.Unlock()
+		s.doubting = false
+		if err != nil && ctx.Err() != nil && !unconnected(err) && s.up == l && !s.parted { // the link reports all else
+			s.hear(lost(rank, "it does not answer, though its host does; it may be stopped"))
+			l.close()
+		}
+	}(s.up, s.upRank)
 }
 
 // seek finds the next hub: the lowest rank that lives and has not left.
@@ -93,6 +116,7 @@ func (s *session) respond(l *link, m *boot.Message) *boot.Message {
 	case s.expelled:
 		return s.gone[s.n.rank]
 	}
+	s.doubt() // the caller has lost the hub that this rank may still follow
 	return &boot.Message{Kind: kindLater}
 }
 

@@ -14,7 +14,7 @@ import (
 )
 
 // A request to torchrun's TCPStore is one of these bytes and its arguments. Numbers are little-endian, and a string
-// or list follows its 64-bit length. This is the numbering of PyTorch 2.2 and later.
+// or list follows its 64-bit length. Stores from before storeValidate number their requests otherwise.
 const (
 	storeValidate = 0 // then storeMagic; it must come first
 	storeSet      = 1 // key, value; no answer

@@ -1,0 +1,73 @@
+// Member joins the rendezvous alone, with no conduit, and obeys the lines of its standard input:
+//
+//	part | leave | fail | join | spin | exit | excuse RANK | abort CODE
+//
+// It prints "joined" and the session's secret, "lost RANK: CAUSE", and the name of each command that it has finished.
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/boot/mesh"
+	"github.com/gogex/gogex/internal/settings"
+)
+
+func check(err error) {
+	if err != nil {
+		fmt.Println("error:", err)
+		os.Exit(9)
+	}
+}
+
+func join() boot.Rendezvous {
+	values, err := settings.Resolve(settings.Values{}, os.Environ())
+	check(err)
+	r, err := mesh.Join(context.Background(), values, mesh.Protocol{})
+	check(err)
+	r.Watch(func(rank int, cause error) { fmt.Printf("lost %d: %v\n", rank, cause) })
+	fmt.Printf("joined %x\n", r.Identity().Secret)
+	return r
+}
+
+func main() {
+	time.AfterFunc(2*time.Minute, func() { os.Exit(99) })
+	r := join()
+	for in := bufio.NewScanner(os.Stdin); in.Scan(); {
+		command, argument, _ := strings.Cut(in.Text(), " ")
+		n, _ := strconv.Atoi(argument)
+		switch command {
+		case "part":
+			check(r.Part(context.Background()))
+		case "leave":
+			r.Leave(nil)
+		case "fail":
+			r.Leave(errors.New("disk on fire"))
+		case "join":
+			r = join()
+		case "excuse":
+			r.Excuse(n)
+		case "abort":
+			r.Abort(n)
+		case "exit":
+			return
+		case "spin":
+			runtime.GOMAXPROCS(1)
+			for range 4 {
+				go func() {
+					for range 1 << 62 {
+					}
+				}()
+			}
+		}
+		fmt.Println("done", command)
+	}
+}
