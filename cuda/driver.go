@@ -3,6 +3,7 @@ package cuda
 import (
 	"errors"
 	"fmt"
+	"os"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/dl"
@@ -15,6 +16,8 @@ const (
 	errorStubLibrary     = 34
 	deviceHasPools       = 115
 	deviceHasWaitValue64 = 122
+	deviceHasDMABuf      = 124
+	rangeHandleDMABuf    = 1
 	pointerContext       = 1
 	pointerMemoryType    = 2
 	pointerIsManaged     = 8
@@ -28,7 +31,7 @@ type driver struct {
 	gpu.API
 	initialize, errorName, errorString            dl.Func
 	retain, release, contextDevice, streamContext dl.Func
-	copyAsync, pointerAttribute                   dl.Func
+	copyAsync, pointerAttribute, rangeHandle      dl.Func
 }
 
 // required gives each function the name that cuda.h's macros do. The library also has older functions with other
@@ -83,10 +86,11 @@ func (d *driver) required() map[string]*dl.Func {
 // optional is what the class works without. Most of it came after CUDA 11.1.
 func (d *driver) optional() map[string]*dl.Func {
 	return map[string]*dl.Func{
-		"cuStreamIsCapturing":    &d.IsCapturing,
-		"cuMemAllocAsync":        &d.AllocAsync,
-		"cuMemFreeAsync":         &d.FreeAsync,
-		"cuStreamWaitValue64_v2": &d.WaitValue64,
+		"cuStreamIsCapturing":           &d.IsCapturing,
+		"cuMemAllocAsync":               &d.AllocAsync,
+		"cuMemFreeAsync":                &d.FreeAsync,
+		"cuStreamWaitValue64_v2":        &d.WaitValue64,
+		"cuMemGetHandleForAddressRange": &d.rangeHandle,
 	}
 }
 
@@ -156,6 +160,22 @@ func (d *driver) Locate(address uintptr) (gpu.Location, error) {
 	}
 	at.Context = attribute(pointerContext) // memory from a pool or cuMemMap has none
 	return at, nil
+}
+
+// DMABuf asks for the whole pages of the host's size that hold the bytes, as the driver takes no other range.
+func (d *driver) DMABuf(device int32, address uintptr, bytes int) (descriptor, offset int, ok bool) {
+	var supported, made int32
+	if !d.rangeHandle.Found() {
+		return 0, 0, false
+	}
+	err := d.Call(d.DeviceAttribute, uintptr(unsafe.Pointer(&supported)), deviceHasDMABuf, uintptr(device))
+	if err != nil || supported == 0 {
+		return 0, 0, false
+	}
+	inPage := uintptr(os.Getpagesize() - 1)
+	start, end := address&^inPage, (address+uintptr(bytes)+inPage)&^inPage
+	err = d.Call(d.rangeHandle, uintptr(unsafe.Pointer(&made)), start, end-start, rangeHandleDMABuf, 0)
+	return int(made), int(address - start), err == nil
 }
 
 func (d *driver) StreamContext(stream uintptr) (context uintptr, err error) {

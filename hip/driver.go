@@ -19,6 +19,9 @@ const (
 	versionsPerMajor   = 10_000_000
 )
 
+// hsaSuccess is from hsa.h.
+const hsaSuccess = 0
+
 // A dialect is the values that changed in version 6.
 type dialect struct {
 	memoryTypeDevice  int32
@@ -41,6 +44,7 @@ type driver struct {
 	gpu.API
 	initialize, version, errorName, errorString, lastError     dl.Func
 	copyAsync, pointerAttributes, streamDevice, allocWithFlags dl.Func
+	exportDMABuf                                               dl.Func
 
 	library *dl.Library
 	dialect dialect
@@ -103,6 +107,9 @@ func (d *driver) optional() map[string]*dl.Func {
 		"hipFreeAsync":           &d.FreeAsync,
 		"hipStreamWaitValue64":   &d.WaitValue64,
 		"hipPointerSetAttribute": &d.SetPointerAttribute,
+
+		// This is of the HSA runtime, and is found because the library links that.
+		"hsa_amd_portable_export_dmabuf": &d.exportDMABuf,
 	}
 }
 
@@ -170,6 +177,18 @@ func (d *driver) Locate(address uintptr) (gpu.Location, error) {
 	}
 	onDevice := a.memoryType == d.dialect.memoryTypeDevice
 	return gpu.Location{OnDevice: onDevice, Managed: a.isManaged != 0, Index: int(a.device)}, err
+}
+
+// DMABuf avoids hipMemGetHandleForAddressRange. That makes the same call but drops the offset, and small allocations
+// share a dma-buf.
+func (d *driver) DMABuf(_ int32, address uintptr, bytes int) (descriptor, offset int, ok bool) {
+	if !d.exportDMABuf.Found() {
+		return 0, 0, false
+	}
+	var made int32
+	var at uint64
+	status := d.exportDMABuf.Call(address, uintptr(bytes), uintptr(unsafe.Pointer(&made)), uintptr(unsafe.Pointer(&at)))
+	return int(made), int(at), int32(status) == hsaSuccess
 }
 
 func (d *driver) StreamContext(stream uintptr) (uintptr, error) {

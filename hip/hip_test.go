@@ -43,11 +43,22 @@ func TestConformance(t *testing.T) {
 	mktest.Run(t, "hip:0")
 }
 
+var newerThanHeader = []string{"hipPointerSetAttribute", "hsa_amd_portable_export_dmabuf"}
+
+func TestAgreesWithTheHeaderOfHSA(t *testing.T) {
+	const export = "hsa_status_t(const void *, size_t, int *, uint64_t *)"
+	gputest.CheckHeader(t, testenv.Vendor(t, "include/hsa/hsa_ext_amd.h"), map[string]uintptr{
+		"HSA_STATUS_SUCCESS":   hsaSuccess,
+		"sizeof(hsa_status_t)": unsafe.Sizeof(int32(0)),
+
+		"__builtin_types_compatible_p(__typeof__(hsa_amd_portable_export_dmabuf), " + export + ")": 1,
+	}, nil)
+}
+
 func TestAgreesWithTheHeader(t *testing.T) {
 	d := new(driver)
 	functions := slices.AppendSeq(slices.Collect(maps.Keys(d.required())), maps.Keys(d.optional()))
-	const newerThanHeader = "hipPointerSetAttribute"
-	functions = slices.DeleteFunc(functions, func(name string) bool { return name == newerThanHeader })
+	functions = slices.DeleteFunc(functions, func(name string) bool { return slices.Contains(newerThanHeader, name) })
 	var a pointerAttributes
 	gputest.CheckHeader(t, doubles.HIPHeader(t), map[string]uintptr{
 		"hipErrorNotReady":                        gpu.ErrorNotReady,
@@ -94,15 +105,15 @@ type realRuntime struct {
 	library      string
 	noDevice     int // hipInit's code
 	architecture string
-	lacks        string
+	lacks        []string
 }
 
 // inRealRuntime runs f in a child that has loaded no other HIP library.
 func inRealRuntime(t *testing.T, f func(*testing.T, realRuntime)) {
 	doubles.HIPHeader(t) // its package brings version 5
 	for name, r := range map[string]realRuntime{
-		"5": {"libamdhip64.so.5", 101, "--gpu-architecture=gfx90a", "hipPointerSetAttribute"},
-		"6": {testenv.Vendor(t, "lib/libamdhip64.so.6"), 100, "--offload-arch=gfx90a", ""},
+		"5": {"libamdhip64.so.5", 101, "--gpu-architecture=gfx90a", newerThanHeader},
+		"6": {testenv.Vendor(t, "lib/libamdhip64.so.6"), 100, "--offload-arch=gfx90a", nil},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -118,7 +129,7 @@ func TestRealRuntimesWithNoDevice(t *testing.T) {
 		d, err := bind(r.library)
 		check(t, err)
 		for name, f := range d.optional() {
-			if f.Found() == (name == r.lacks) {
+			if f.Found() == slices.Contains(r.lacks, name) {
 				t.Errorf("%s found: %v", name, f.Found())
 			}
 		}

@@ -15,6 +15,8 @@ const (
 	stypeDeviceAllocDesc      = 0x15
 	stypeHostAllocDesc        = 0x16
 	stypeAllocationProperties = 0x17
+	stypeExportDesc           = 0x18
+	stypeExportFD             = 0x1a
 	stypeModuleDesc           = 0x1b
 	stypeKernelDesc           = 0x1d
 	stypeRelaxedLimitsDesc    = 0x20001
@@ -38,6 +40,8 @@ const (
 	memoryDevice = 2
 	memoryShared = 3
 	relaxMaxSize = 1
+
+	externalDMABuf = 2
 
 	formatSPIRV    = 0
 	moduleFloat64  = 2
@@ -92,7 +96,7 @@ type queueGroupProperties struct {
 	numQueues                uint32
 }
 
-// flagsDesc describes a context, an allocation of host memory, or relaxed limits.
+// flagsDesc describes a context, an allocation of host memory, an exportable allocation, or relaxed limits.
 type flagsDesc struct {
 	_     structs.HostLayout
 	stype uint32
@@ -131,9 +135,17 @@ type deviceAllocDesc struct {
 type allocationProperties struct {
 	_            structs.HostLayout
 	stype        uint32
-	pNext        uintptr
+	pNext        *exportFD
 	typ          uint32
 	id, pageSize uint64
+}
+
+type exportFD struct {
+	_     structs.HostLayout
+	stype uint32
+	pNext uintptr
+	flags uint32
+	fd    int32
 }
 
 type moduleDesc struct {

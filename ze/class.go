@@ -47,6 +47,7 @@ func init() {
 			return deviceOf(d).importSpan(h, bytes)
 		},
 		Unimport: func(d mk.Device, m mk.Memory) error { return deviceOf(d).unimport(m.State.(mapping)) },
+		Expose:   func(d mk.Device, s mk.Span) (mk.Exposure, error) { return deviceOf(d).expose(s) },
 
 		StreamCreate:  streamCreate,
 		StreamDestroy: func(_ mk.Device, s any) error { return s.(*stream).close() },

@@ -23,8 +23,10 @@ func (d *device) limitsFor(bytes int) *flagsDesc {
 	return &relaxedLimits
 }
 
-func (d *device) alloc(bytes int) (mk.Memory, error) {
-	desc := deviceAllocDesc{stype: stypeDeviceAllocDesc, pNext: d.limitsFor(bytes)}
+func (d *device) alloc(bytes int) (mk.Memory, error) { return d.allocWith(d.limitsFor(bytes), bytes) }
+
+func (d *device) allocWith(extensions *flagsDesc, bytes int) (mk.Memory, error) {
+	desc := deviceAllocDesc{stype: stypeDeviceAllocDesc, pNext: extensions}
 	var address uintptr
 	err := call(api.MemAllocDevice, d.context, uintptr(unsafe.Pointer(&desc)), uintptr(bytes), alignment, d.handle,
 		uintptr(unsafe.Pointer(&address)))
@@ -59,7 +61,7 @@ func (d *device) createSegment(bytes int, wrap *mk.Span) (mk.Memory, error) {
 	case wrap != nil:
 		return mk.Memory{}, d.checkOwn(address(*wrap), bytes)
 	}
-	m, err := d.alloc(bytes)
+	m, err := d.allocExportable(bytes)
 	if err != nil {
 		return mk.Memory{}, err
 	}

@@ -18,7 +18,7 @@ func init() {
 		header := CUDAHeader(t)
 		return recipe{
 			soname:   "libcuda.so.1",
-			sources:  []string{"cuda.cc", "gpu.h", "ptx.h"},
+			sources:  []string{"cuda.cc", "dmabuf.h", "gpu.h", "ptx.h"},
 			headers:  []string{header},
 			includes: []string{filepath.Dir(header)},
 			kernels:  true,

@@ -11,7 +11,7 @@ func init() {
 	recipes["ze"] = func(t testing.TB) recipe {
 		r := recipe{
 			soname:   "libze_double.so.1",
-			sources:  []string{"ze.cc", "ze_device.h", "ze_memory.h", "ze_list.h", "ze_kernel.h"},
+			sources:  []string{"ze.cc", "dmabuf.h", "ze_device.h", "ze_memory.h", "ze_list.h", "ze_kernel.h"},
 			kernels:  true,
 			indirect: true,
 			environ: func(library string) []string {

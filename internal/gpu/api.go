@@ -75,6 +75,9 @@ type Vendor interface {
 	Copy(dst, src uintptr, bytes int, stream uintptr) error
 	// Locate tells where an address is. It fails for one that the vendor does not know.
 	Locate(address uintptr) (Location, error)
+	// DMABuf returns a new descriptor for memory on a device, and where the address is in that. It is not ok if the
+	// library, the device or the kernel cannot make one.
+	DMABuf(device int32, address uintptr, bytes int) (descriptor, offset int, ok bool)
 	// StreamContext returns the context on which a stream was made.
 	StreamContext(stream uintptr) (uintptr, error)
 	// AllocSignals returns 64-bit words that the host stores to and WaitValue64 waits on, at one address for both.

@@ -66,7 +66,7 @@ func (r *Runtime) Class() *mk.Class {
 		SegmentCreate: createSegment, SegmentDestroy: destroySegment,
 		Alloc: alloc, Free: free, AllocPinned: allocPinned, FreePinned: freePinned, WrapMemory: wrapMemory,
 		Copy: copyNow, PeerAccess: peerAccess,
-		Export: export, Import: importSpan, Unimport: unimport,
+		Export: export, Import: importSpan, Unimport: unimport, Expose: expose,
 
 		StreamCreate: createStream, StreamDestroy: destroyStream, StreamCapturing: isCapturing,
 		CopyAsync: copyAsync, AllocAsync: allocAsync, FreeAsync: freeAsync, Reduce: reduce,

@@ -41,14 +41,18 @@ func createSegment(a mk.SegmentCreateArgs) (mk.Memory, error) {
 		if a.Wrap.Memory.Host != nil {
 			return mk.Memory{}, errors.New("host memory cannot be a device's segment")
 		}
-		return a.Wrap.Memory, d.syncMemops(a.Wrap.Memory)
+		err := d.syncMemops(a.Wrap.Memory.Addr)
+		if _, plain := a.Wrap.Memory.State.(plainMemory); !plain {
+			err = nil
+		}
+		return a.Wrap.Memory, err
 	}
 	bytes := max(a.Bytes, 1)
 	m, err := alloc(a.Device, bytes)
 	if err != nil {
 		return mk.Memory{}, err
 	}
-	if err = d.syncMemops(m); err == nil {
+	if err = d.syncMemops(m.Addr); err == nil {
 		err = d.onLane(func(lane uintptr) error { return d.api.Call(d.api.SetBytes, m.Addr, 0, uintptr(bytes), lane) })
 	}
 	if err != nil {
@@ -58,16 +62,12 @@ func createSegment(a mk.SegmentCreateArgs) (mk.Memory, error) {
 }
 
 // syncMemops makes the program's own "synchronous" copies land before they return, so that it can then tell a peer.
-func (d *Device) syncMemops(m mk.Memory) error {
+func (d *Device) syncMemops(address uintptr) error {
 	if !d.api.SetPointerAttribute.Found() {
 		return nil
 	}
 	on := uint32(1)
-	err := d.call(d.api.SetPointerAttribute, uintptr(unsafe.Pointer(&on)), PointerSyncMemops, m.Addr)
-	if _, plain := m.State.(plainMemory); !plain {
-		return nil
-	}
-	return err
+	return d.call(d.api.SetPointerAttribute, uintptr(unsafe.Pointer(&on)), PointerSyncMemops, address)
 }
 
 func destroySegment(a mk.SegmentDestroyArgs) error {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/gogex/gogex/internal/dl"
 	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/mk"
 	"github.com/gogex/gogex/mk/emu"
@@ -54,6 +55,35 @@ func TestMisuseOfMemory(t *testing.T) {
 	misuse(c.Destroy(mk.DestroyArgs{Device: d}), "16 pinned bytes")
 	misuse(errOf(c.Alloc(d, 1)), "not open")
 	succeeds(t, c.Destroy(mk.DestroyArgs{Device: other}))
+}
+
+func TestExpose(t *testing.T) {
+	c, d, other := hooks(), create(0), create(1)
+	m, host := must(c.Alloc(d, 16)), mk.Memory{Host: make([]byte, 4)}
+	x := must(c.Expose(d, span(m, 5, 3)))
+	if x.DMABuf != nil || x.Addr == m.Addr+5 {
+		t.Fatalf("got %+v, want only an address that does not fault", x)
+	}
+	succeeds(t, c.Copy(d, span(m, 4, 4), span(host, 0, 4)))
+	copy(dl.Bytes(x.Addr, 3), []byte{1, 2, 3}) // as an adapter would
+	if succeeds(t, c.Copy(d, span(host, 0, 4), span(m, 4, 4))); !slices.Equal(host.Host, []byte{0, 1, 2, 3}) {
+		t.Errorf("a write to the address left %v", host.Host)
+	}
+
+	misuse := func(err error, text string) { t.Helper(); fails(t, err, emu.CodeMisuse, text) }
+	misuse(errOf(c.Expose(d, span(m, 0, 0))), "empty")
+	misuse(errOf(c.Expose(d, span(m, 9, 8))), "out of bounds")
+	misuse(errOf(c.Expose(d, span(host, 0, 4))), "host memory")
+	misuse(errOf(c.Expose(other, span(m, 0, 8))), "another kind")
+	succeeds(t, c.Free(d, m))
+	misuse(errOf(c.Expose(d, span(m, 0, 8))), "has been freed")
+	succeeds(t, c.Destroy(mk.DestroyArgs{Device: d}), c.Destroy(mk.DestroyArgs{Device: other}))
+
+	private := must((*memkind.Kind)(open(t, 0, emu.Options{NoRDMA: true})).NewSegment(8))
+	if _, err := private.Expose(); !errors.Is(err, errors.ErrUnsupported) {
+		t.Errorf("a device with NoRDMA gave %v", err)
+	}
+	succeeds(t, private.Destroy())
 }
 
 func TestMisuseOfStreams(t *testing.T) {

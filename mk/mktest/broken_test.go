@@ -30,6 +30,25 @@ func wrongKernel(report string, change func(*mk.ReduceArgs)) flaw {
 	}}
 }
 
+func wrongExposure(report string, change func(*mk.Exposure, mk.Span) error) flaw {
+	return flaw{"exposures", report, func(c *mk.Class, emulated mk.Class) {
+		c.Expose = func(d mk.Device, s mk.Span) (mk.Exposure, error) {
+			x, err := emulated.Expose(d, s)
+			err = errors.Join(err, change(&x, s))
+			return x, err
+		}
+	}}
+}
+
+// wrongDMABuf gives the test's own binary, which is longer than any segment.
+func wrongDMABuf(report string, offset int) flaw {
+	return wrongExposure(report, func(x *mk.Exposure, _ mk.Span) (err error) {
+		x.Offset = offset
+		x.DMABuf, err = os.Open(os.Args[0])
+		return err
+	})
+}
+
 var flaws = map[string]flaw{
 	"unzeroed segment": {"segments", "not zeroed", func(c *mk.Class, emulated mk.Class) {
 		c.SegmentCreate = func(args mk.SegmentCreateArgs) (mk.Memory, error) {
@@ -92,6 +111,17 @@ var flaws = map[string]flaw{
 	"failing export": {"exports", "Export failed", func(c *mk.Class, _ mk.Class) {
 		c.Export = func(mk.Device, mk.Span) (mk.Handle, error) { return mk.Handle{}, errors.New("no handle") }
 	}},
+	"failing exposure": wrongExposure("Expose failed", func(*mk.Exposure, mk.Span) error { return errors.New("no") }),
+	"empty exposure": wrongExposure("neither", func(x *mk.Exposure, _ mk.Span) error {
+		x.Addr = 0
+		return nil
+	}),
+	"address that ignores an offset": wrongExposure("address of other memory", func(x *mk.Exposure, s mk.Span) error {
+		x.Addr -= uintptr(s.Offset)
+		return nil
+	}),
+	"dma-buf of other memory":   wrongDMABuf("other bytes", 0),
+	"dma-buf that is too short": wrongDMABuf("not within", 1<<40),
 	"size that overflows": {"bad_input", "absurd size succeeded", func(c *mk.Class, emulated mk.Class) {
 		c.Alloc = func(d mk.Device, n int) (mk.Memory, error) { return emulated.Alloc(d, max(int(int32(n)), 1)) }
 	}},

@@ -11,6 +11,7 @@ constexpr Result ok = CUDA_SUCCESS, invalid_value = CUDA_ERROR_INVALID_VALUE, ou
                  peer_already_enabled = CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
 }
 
+#include "dmabuf.h"
 #include "gpu.h"
 #include "ptx.h"
 
@@ -110,6 +111,7 @@ Result cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice d
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED: return *value = !gpu::quirk("no-pools"), code::ok;
     case CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS: return *value = !gpu::quirk("no-waits"), code::ok;
+    case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: return *value = !gpu::quirk("no-dma-buf"), code::ok;
     default: return broken(code::invalid_value, "the double does not have this attribute");
   }
 }
@@ -267,6 +269,24 @@ Result cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned 
 Result cuIpcCloseMemHandle(CUdeviceptr address) {
   GPU_CALL();
   return gpu::release(address, Place::device, true);
+}
+
+Result cuMemGetHandleForAddressRange(void *handle, CUdeviceptr address, size_t bytes, CUmemRangeHandleType type,
+                                     unsigned long long flags) {
+  GPU_CALL();
+  if (gpu::quirk("no-dma-buf")) return broken(code::not_supported, "the device has no dma-bufs");
+  if (type != CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD || flags) return broken(code::invalid_value, "the type is wrong");
+  size_t page = getpagesize();
+  if (!bytes || address % page || bytes % page) return broken(code::invalid_value, "the range is not of whole pages");
+  auto b = core::block_at(address);
+  if (!b || b->fd < 0 || b->flags & gpu::from_pool || address - b->base + bytes >= b->bytes + page)
+    return broken(code::invalid_value, "the range is not within the pages of one cuMemAlloc");
+  if (b->owner != current) return broken(code::invalid_context, "the memory is not of this thread's context");
+  if (!(b->flags & gpu::sync_memops)) core::violation("memory for RDMA lacks SYNC_MEMOPS");
+  if (gpu::quirk("refused-dma-buf")) return code::not_supported;
+  int fd = dmabuf::create();
+  if (!dmabuf::fill(fd, *b, address - b->base, bytes)) return close(fd), code::out_of_memory;
+  return *(int *)handle = fd, code::ok;
 }
 
 Result cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {

@@ -1,7 +1,7 @@
 // What the doubles of CUDA and HIP share. Each first defines Result and the namespace code, from its vendor's header.
 //
 // GOGEX_DOUBLE_QUIRKS is a list of ways in which the devices fall short: no-pools, no-waits, no-peers, no-kernels,
-// no-streams, and faults, with which every event fails.
+// no-streams, no-dma-buf, refused-dma-buf, with which only the export fails, and faults, with which every event fails.
 #pragma once
 
 #include <set>

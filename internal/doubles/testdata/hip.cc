@@ -1,5 +1,5 @@
-// The double of libamdhip64, with hiprtc. The headers are of version 5.2. It acts as version 6, with the values of
-// that one's header, unless GOGEX_DOUBLE_HIP_VERSION is 5.
+// The double of libamdhip64, with hiprtc and one call of HSA. The headers are of version 5.2. It acts as version 6,
+// with the values of that one's header, unless GOGEX_DOUBLE_HIP_VERSION is 5.
 #include <hip/hip_runtime_api.h>
 #include <hip/hiprtc.h>
 
@@ -14,8 +14,9 @@ constexpr Result ok = hipSuccess, invalid_value = hipErrorInvalidValue, out_of_m
 
 #include "gpu.h"
 
-// It came after the header.
+// These came after the header.
 extern "C" Result hipPointerSetAttribute(const void *value, hipPointer_attribute attribute, hipDeviceptr_t address);
+extern "C" int hsa_amd_portable_export_dmabuf(const void *address, size_t bytes, int *dmabuf, uint64_t *offset);
 
 // Every entry point must be one that the header declares, with its parameters.
 #pragma GCC diagnostic error "-Wmissing-declarations"
@@ -244,6 +245,18 @@ Result hipIpcOpenMemHandle(void **address, hipIpcMemHandle_t handle, unsigned fl
 Result hipIpcCloseMemHandle(void *address) {
   HIP_CALL();
   return gpu::release((uintptr_t)address, Place::device, true);
+}
+
+// As with AMD's, the dma-buf may have more before the allocation.
+int hsa_amd_portable_export_dmabuf(const void *address, size_t bytes, int *dmabuf, uint64_t *offset) {
+  core::Call call(__func__);
+  constexpr int invalid_allocation = 0x1003, invalid_agent = 0x1004, out_of_resources = 0x1008;
+  auto range = core::device_range(address, bytes);
+  if (!range || range.block->fd < 0) return invalid_allocation;
+  if (gpu::quirk("no-dma-buf")) return invalid_agent;
+  int fd = gpu::quirk("refused-dma-buf") ? -1 : dup(range.block->fd);
+  if (fd < 0) return out_of_resources;
+  return *dmabuf = fd, *offset = range.data - (char *)range.block->header, 0;
 }
 
 Result hipStreamCreateWithPriority(hipStream_t *stream, unsigned flags, int priority) {

@@ -9,6 +9,8 @@
 //   no-compiler         no module builds
 //   no-fp64             a module that uses the type does not build
 //   no-denormals        float32 is reported to flush them
+//   no-dma-buf          an exportable allocation is refused
+//   refused-dma-buf     only its export is
 //   tiles               each device has two sub-devices
 #include <level_zero/zes_ddi.h>
 #include <level_zero/zet_ddi.h>

@@ -1,6 +1,7 @@
 // Allocations and IPC. A block's owner is its context's handle, and its flags are its tile.
 #pragma once
 
+#include "dmabuf.h"
 #include "ze_device.h"
 
 namespace {
@@ -26,6 +27,29 @@ void end_export(int descriptor) {
   exports.erase(descriptor);
 }
 
+// The dma-buf of each exportable block, by base, or -1 until it is asked for. Like Intel's, the driver gives the same
+// descriptor each time, and closes it when the block is freed.
+auto &dma_bufs = *new std::map<uintptr_t, int>;
+
+void end_dma_buf(uintptr_t base) {
+  auto entry = dma_bufs.extract(base);
+  if (entry && entry.mapped() >= 0 && close(entry.mapped()) != 0)
+    core::violation("the program has closed the driver's dma-buf %d", entry.mapped());
+}
+
+ze_result_t export_dma_buf(const core::BlockPtr &b, ze_external_memory_export_fd_t *request) {
+  REQUIRE_STYPE(request, EXTERNAL_MEMORY_EXPORT_FD);
+  REQUIRE(request->flags == ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF, "the export is not of a dma-buf");
+  REQUIRE(b && dma_bufs.count(b->base), "the allocation was not made exportable");
+  REQUIRE(!variant("tiles") || b->flags, "one dma-buf cannot hold memory that is spread over tiles");
+  if (variant("refused-dma-buf")) return ZE_RESULT_ERROR_UNSUPPORTED_FEATURE;
+  int &fd = dma_bufs[b->base];
+  if (fd < 0) fd = dmabuf::create();
+  REQUIRE(dmabuf::fill(fd, *b, 0, b->bytes), "the program has closed the driver's dma-buf %d", fd);
+  request->fd = fd;
+  return ok;
+}
+
 core::BlockPtr block_in(ze_context_handle_t context, const void *pointer) {
   auto b = core::block_at(pointer);
   return b && b->owner == context ? b : nullptr;
@@ -34,6 +58,14 @@ core::BlockPtr block_in(ze_context_handle_t context, const void *pointer) {
 ze_result_t allocate(ze_context_handle_t handle, const void *next, size_t bytes, Device device, core::Place place,
                      void **pointer) {
   FIND(Context, context, handle);
+  auto external = (const ze_external_memory_export_desc_t *)next;
+  bool exportable = external && external->stype == ZE_STRUCTURE_TYPE_EXTERNAL_MEMORY_EXPORT_DESC;
+  if (exportable) {
+    REQUIRE(place == core::Place::device && external->flags == ZE_EXTERNAL_MEMORY_TYPE_FLAG_DMA_BUF,
+            "only device memory is exportable, and only as a dma-buf");
+    if (variant("no-dma-buf")) return ZE_RESULT_ERROR_UNSUPPORTED_ENUMERATION;
+    next = external->pNext;
+  }
   auto relaxed = (const ze_relaxed_allocation_limits_exp_desc_t *)next;
   if (relaxed) REQUIRE_STYPE(relaxed, RELAXED_ALLOCATION_LIMITS_EXP_DESC);
   bool unlimited = relaxed && relaxed->flags == ZE_RELAXED_ALLOCATION_LIMITS_EXP_FLAG_MAX_SIZE;
@@ -42,6 +74,7 @@ ze_result_t allocate(ze_context_handle_t handle, const void *next, size_t bytes,
   if (!b && place == core::Place::pinned) return ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY;
   if (!b) return ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY;
   b->owner = handle, b->flags = device.tile, context->children++;
+  if (exportable) dma_bufs[b->base] = -1;
   *pointer = (void *)b->base;
   return ok;
 }
@@ -75,6 +108,7 @@ ze_result_t give_back(ze_context_handle_t handle, const void *pointer, bool impo
           "%p is not the start of memory that this call gives back to the context", pointer);
   for (auto [descriptor, base] : std::map(exports))
     if (base == b->base) end_export(descriptor);
+  end_dma_buf(b->base);
   core::release(b);
   context->children--;
   return ok;
@@ -100,6 +134,8 @@ ze_result_t memGetAllocProperties(ze_context_handle_t context, const void *point
             : b->place == core::Place::device ? ZE_MEMORY_TYPE_DEVICE
             : b->place == core::Place::pinned ? ZE_MEMORY_TYPE_HOST
                                               : ZE_MEMORY_TYPE_SHARED;
+  if (p->pNext)
+    if (auto refusal = export_dma_buf(b, (ze_external_memory_export_fd_t *)p->pNext)) return refusal;
   if (!b || !device) return ok;
   *device = p->type == ZE_MEMORY_TYPE_HOST ? nullptr : (ze_device_handle_t)&all_devices[b->device][b->flags];
   return ok;
