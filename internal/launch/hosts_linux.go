@@ -29,8 +29,8 @@ func (j *job) dial() {
 		var err error
 		if !l.remote {
 			l.connection, err = spawnLocal()
-		} else if j.greeting < j.ssh.parallel {
-			l.connection, err = j.ssh.spawn(l.host)
+		} else if j.greeting < j.spawner.atOnce() {
+			l.connection, err = j.spawner.spawn(l.host)
 		} else {
 			return
 		}
@@ -105,7 +105,10 @@ func (j *job) onDisconnect(l *link, err error) {
 		l.sweep()
 	}
 	_ = l.in.Close()
-	state := l.cmd.Wait()
+	var state error
+	if l.cmd != nil {
+		state = l.cmd.Wait()
+	}
 	l.gone, j.live = true, j.live-1
 	if l.finished {
 		return
@@ -124,7 +127,7 @@ func (j *job) onDisconnect(l *link, err error) {
 	switch {
 	case strings.Contains(said, "Host key verification failed"), exited && strings.Contains(said, "Permission denied ("):
 		said += fmt.Sprintf("\n  gexrun cannot answer prompts: make sure that \"ssh %s true\" runs without any", l.name)
-	case errors.Is(err, io.EOF):
+	case errors.Is(err, io.EOF) && l.cmd != nil:
 		said += "\n  the login ended without running gexrun's command"
 	}
 	j.abandon(statusOf(err), fmt.Sprintf("cannot start on %s: %v%s", l.name, err, said))
@@ -139,7 +142,7 @@ func (l *link) cut() {
 // hangUp gives ssh a moment to pass on the end of its input, say why it failed, and exit.
 func (c *connection) hangUp() {
 	_ = c.in.Close()
-	for deadline := time.Now().Add(partBeats * beat); !isExiting(c.cmd.Process.Pid); time.Sleep(time.Millisecond) {
+	for deadline := time.Now().Add(partBeats * beat); c.cmd != nil && !isExiting(c.cmd.Process.Pid); time.Sleep(time.Millisecond) {
 		if time.Now().After(deadline) {
 			_ = c.cmd.Process.Kill()
 			return

@@ -2,9 +2,7 @@ package launch
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
 	"slices"
@@ -16,24 +14,6 @@ import (
 	"github.com/gogex/gogex/internal/boot"
 )
 
-// How a job is ended. Each wait is cut short as soon as no rank is left.
-const (
-	failureGrace = 200 * time.Millisecond // from a failure to SIGTERM, so that other ranks can print what they know
-	termGrace    = 300 * time.Millisecond // from SIGTERM to SIGKILL
-	signalGrace  = 2 * time.Second        // from a signal that the user sent to SIGKILL
-	agentGrace   = 10 * time.Second       // from SIGKILL to giving up on an agent
-	flushGrace   = time.Second            // for a stalled reader of the output, after a signal or a timeout
-)
-
-type phase int
-
-const (
-	running phase = iota
-	failing
-	terminating
-	killing
-)
-
 // job is the launcher's state. One goroutine owns it, and never blocks except to wait for the next event.
 type job struct {
 	*options
@@ -43,11 +23,11 @@ type job struct {
 	blame blame
 	sinks [streams]*sink
 
-	ssh      *sshSpawner // nil if no host is remote
-	dialed   int         // links
-	greeting int         // remote hosts that are dialed and not yet up
-	ready    int         // agents that hold their ranks
-	silence  int64       // beats after which a remote host is lost
+	spawner  spawner // nil if no host is remote
+	dialed   int     // links
+	greeting int     // remote hosts that are dialed and not yet up
+	ready    int     // agents that hold their ranks
+	silence  int64   // beats after which a remote host is lost
 
 	events     chan event
 	signals    chan os.Signal
@@ -62,9 +42,9 @@ type job struct {
 	pausing   bool        // gexrun is to stop once every agent has stopped its ranks
 }
 
-func runJob(opts *options, path string, hosts []host, ssh *sshSpawner) (int, error) {
+func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <-chan time.Time) (int, error) {
 	j := &job{
-		options: opts, ssh: ssh, silence: int64(opts.peerTimeout/beat + silenceMargin/beat), blame: blame{endings: map[int]*ending{}},
+		options: opts, spawner: spawner, silence: int64(opts.peerTimeout/beat + silenceMargin/beat), blame: blame{endings: map[int]*ending{}},
 		events: make(chan event, 64), signals: make(chan os.Signal, 16),
 		writeError: make(chan error, streams), inputTaken: make(chan struct{}, 1),
 	}
@@ -72,7 +52,7 @@ func runJob(opts *options, path string, hosts []host, ssh *sshSpawner) (int, err
 	s := spec{Path: path, Args: opts.command, Env: opts.env, Size: opts.ranks, CPUs: opts.cpus}
 	s.Hold, s.Ship, s.Silence = len(hosts) > 1, opts.ship, int(j.silence)
 	var beats <-chan time.Time
-	if ssh != nil {
+	if spawner != nil {
 		var err error
 		if s.Dir, err = os.Getwd(); err != nil {
 			return 0, fmt.Errorf("finding the working directory: %w", err)
@@ -98,10 +78,6 @@ func runJob(opts *options, path string, hosts []host, ssh *sshSpawner) (int, err
 	signal.Ignore(unix.SIGTTIN)
 	go j.relayInput()
 
-	var timeout <-chan time.Time
-	if opts.timeout > 0 {
-		timeout = time.After(opts.timeout)
-	}
 	for j.live > 0 {
 		select {
 		case e := <-j.events:
@@ -132,24 +108,6 @@ func runJob(opts *options, path string, hosts []host, ssh *sshSpawner) (int, err
 	}
 	return j.result.status, nil
 }
-
-func (j *job) openSinks(s *spec) {
-	out, outErr := os.Stdout.Stat()
-	errs, errsErr := os.Stderr.Stat()
-	s.Merged = outErr == nil && errsErr == nil && os.SameFile(out, errs)
-	for stream, file := range outputFiles() {
-		if stream == stderr && s.Merged {
-			j.sinks[stderr] = j.sinks[stdout]
-			break
-		}
-		s.Terminals[stream] = terminalOf(file)
-		j.sinks[stream] = newSink(file, j.label,
-			func(rank, n int) { j.send(&boot.Message{Kind: kindWritten, Rank: rank, Seq: stream, Code: n}) },
-			func(err error) { j.writeError <- err })
-	}
-}
-
-func outputFiles() [streams]*os.File { return [...]*os.File{os.Stdout, os.Stderr} }
 
 // send passes a message to the agents of the ranks that it addresses.
 func (j *job) send(m *boot.Message) {
@@ -279,119 +237,4 @@ func (j *job) onSignal(s os.Signal) {
 
 func (j *job) forward(sig unix.Signal) {
 	j.send(&boot.Message{Kind: kindSignal, Rank: boot.Everyone, Code: int(sig)})
-}
-
-func (j *job) onWriteError(err error) {
-	if errors.Is(err, unix.EPIPE) {
-		j.abandon(statusSignalBase+int(unix.SIGPIPE), "") // in silence, like any program before head
-	} else {
-		j.abandon(statusFailed, fmt.Sprintf("cannot write the job's output: %v", err))
-	}
-}
-
-func (j *job) onTimeout() {
-	j.hurried = true
-	j.abandon(statusTimeout, fmt.Sprintf("timeout: the job is still running after %v", j.timeout))
-}
-
-// decide settles the job's result and reports it, unless that has been done.
-func (j *job) decide(e *ending) {
-	if j.result != nil || e == nil {
-		return
-	}
-	j.result = e
-	if j.signalled != 0 && e.status == statusSignalBase+int(j.signalled) {
-		j.say("the job was ended by %s", unix.SignalName(j.signalled))
-	} else if e.text != "" {
-		j.say("%s", e.text)
-	}
-}
-
-// abandon ends the job for a reason other than a rank's exit. A rank that has failed already still comes first.
-func (j *job) abandon(status int, text string) {
-	j.decide(j.blame.verdict(true))
-	j.decide(&ending{status, text})
-	j.terminate(unix.SIGTERM, termGrace)
-}
-
-func (j *job) fail() {
-	if j.phase == running {
-		j.phase, j.nextPhase = failing, time.After(failureGrace)
-	}
-}
-
-func (j *job) terminate(sig unix.Signal, grace time.Duration) {
-	if j.phase < terminating {
-		j.phase, j.nextPhase = terminating, time.After(grace)
-		j.send(&boot.Message{Kind: kindEnd, Rank: boot.Everyone, Code: int(sig)})
-		j.stopDialing()
-	}
-}
-
-func (j *job) escalate() {
-	j.decide(j.blame.verdict(true))
-	switch j.phase {
-	case running, failing:
-		j.terminate(unix.SIGTERM, termGrace)
-	case terminating:
-		j.decide(&ending{status: statusSignalBase + int(j.signalled)})
-		j.phase, j.nextPhase = killing, time.After(agentGrace)
-		j.send(&boot.Message{Kind: kindEnd, Rank: boot.Everyone, Code: int(unix.SIGKILL)})
-	case killing:
-		for _, l := range j.links {
-			if !l.gone {
-				j.say("the ranks on %s have not ended %v after SIGKILL", l.name, agentGrace)
-				l.cut()
-			}
-		}
-	}
-}
-
-// flush waits until the output has been written, for as long as its reader takes unless the user says otherwise.
-func (j *job) flush(timeout <-chan time.Time) {
-	var giveUp <-chan time.Time
-	for _, s := range j.sinks {
-		for done := s.close(); done != nil || len(j.writeError) > 0; {
-			if j.hurried && giveUp == nil {
-				giveUp = time.After(flushGrace)
-			}
-			select {
-			case <-done:
-				done = nil
-			case err := <-j.writeError:
-				j.onWriteError(err)
-			case <-timeout:
-				j.onTimeout()
-			case sig := <-j.signals:
-				if j.onSignal(sig); sig == unix.SIGTSTP {
-					_ = unix.Kill(os.Getpid(), unix.SIGSTOP)
-				}
-			case <-giveUp:
-				j.decide(&ending{status: statusSignalBase + int(j.signalled)})
-				select {
-				case <-j.sinks[stderr].close():
-				case <-time.After(patience):
-				}
-				return
-			}
-		}
-	}
-}
-
-// relayInput sends standard input to rank 0, one chunk each time that its agent asks.
-func (j *job) relayInput() {
-	const backgroundRetry = 100 * time.Millisecond
-	buf := make([]byte, chunkSize)
-	for range j.inputTaken {
-		n, err := os.Stdin.Read(buf)
-		for errors.Is(err, unix.EIO) && controlsUs(os.Stdin) { // in the background, until the shell's fg
-			time.Sleep(backgroundRetry)
-			n, err = os.Stdin.Read(buf)
-		}
-		// nohup leaves an input that cannot be read, and a terminal that has hung up gives EIO.
-		if err != nil && !errors.Is(err, io.EOF) && !errors.Is(err, unix.EBADF) && !errors.Is(err, unix.EIO) {
-			j.say("warning: %v", err)
-		}
-		j.send(&boot.Message{Kind: kindInput, Data: buf[:n]})
-	}
 }

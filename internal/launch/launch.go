@@ -5,7 +5,8 @@
 //
 // The launcher decides; it runs the rendezvous, judges exits and writes the output. An agent only starts, watches
 // and kills processes, and speaks to the launcher in frames on its standard input and output. On another host
-// those are ssh's, and a keeper stands above the agent to clean up after it.
+// those are ssh's, and a keeper stands above the agent to clean up after it. Under srun or mpirun the keeper relays
+// them over a sealed TCP connection.
 //
 // Invariants:
 //   - When an agent's input ends, for any reason, it kills every process below it before it exits.
@@ -22,8 +23,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/kballard/go-shellquote"
+	"time"
 )
 
 // The exit statuses that are gexrun's own. The last four are those of timeout(1) and the shell.
@@ -41,6 +41,8 @@ const (
 	agentMode   = "--agent"
 	keeperMode  = "--keeper"
 	builderMode = "--builder"
+	carriedMode = "--carried"
+	guardMode   = "--guard"
 )
 
 // statusError is an error with the exit status that it calls for.
@@ -69,6 +71,10 @@ func Main(args []string) int {
 		err = runKeeper(args[1])
 	case len(args) == 2 && args[0] == builderMode:
 		err = runBuilder(args[1])
+	case len(args) == 3 && args[0] == carriedMode:
+		err = runCarriedKeeper(args[1], args[2])
+	case len(args) > 2 && args[0] == guardMode:
+		status, err = runGuard(args[1], args[2:])
 	default:
 		status, err = runLauncher(args)
 	}
@@ -91,11 +97,9 @@ func runLauncher(args []string) (int, error) {
 	if err != nil {
 		return 0, statusError{statusUsage, err}
 	}
-	var ssh *sshSpawner
-	if anyRemote(hosts) {
-		if ssh, err = newSSHSpawner(opts.ship); err != nil {
-			return 0, statusError{statusUsage, err}
-		}
+	spawner, err := newSpawner(opts, hosts)
+	if err != nil {
+		return 0, statusError{statusUsage, err}
 	}
 	prog, err := findProgram(opts.command[0])
 	if statusOf(err) == statusNotFound && !opts.ship && !slices.ContainsFunc(hosts, func(h host) bool { return !h.remote }) {
@@ -105,38 +109,66 @@ func runLauncher(args []string) (int, error) {
 		return 0, err
 	}
 	if opts.dryRun {
-		fmt.Print(describe(opts, prog, hosts, ssh))
+		fmt.Print(describe(opts, prog, hosts, spawner))
 		return 0, nil
 	}
 	if opts.verbose {
-		fmt.Fprint(os.Stderr, describe(opts, prog, hosts, ssh))
+		fmt.Fprint(os.Stderr, describe(opts, prog, hosts, spawner))
 	}
 	path := prog.path
 	if prog.source {
 		var remove func()
-		if path, remove, err = build(prog.path, ssh != nil); err != nil {
+		if path, remove, err = build(prog.path, spawner != nil); err != nil {
 			return 0, err
 		}
 		defer remove()
 	}
-	if ssh != nil && (opts.ship || prog.source) {
-		ssh.program = path
+	var copied string
+	if opts.ship || prog.source {
+		copied = path
 	}
-	return runJob(opts, path, hosts, ssh)
+	var timeout <-chan time.Time
+	if opts.timeout > 0 {
+		timeout = time.After(opts.timeout)
+	}
+	switch s := spawner.(type) {
+	case *sshSpawner:
+		s.program = copied
+	case *carrier:
+		s.program = copied
+		chosen := hosts == nil
+		if hosts, err = s.gather(opts, hosts, timeout); err != nil {
+			return 0, err
+		}
+		defer func() { _ = s.stop() }() // the agents have said how the job went
+		if opts.verbose && chosen {
+			fmt.Fprint(os.Stderr, describeRanks(opts, prog, hosts))
+		}
+		opts.env = overlay(shapeOfJob(), opts.env)
+	}
+	return runJob(opts, path, hosts, spawner, timeout)
 }
 
 // describe says what a job would run, and where.
-func describe(opts *options, prog program, hosts []host, ssh *sshSpawner) string {
+func describe(opts *options, prog program, hosts []host, spawner spawner) string {
 	var b strings.Builder
 	if prog.source {
 		fmt.Fprintf(&b, "gexrun: build %s\n", quote(prog.path))
 	}
-	if ssh != nil {
-		fmt.Fprintf(&b, "gexrun: reach hosts, %d at a time, with %s HOST\n", ssh.parallel, shellquote.Join(ssh.command...))
+	if spawner != nil {
+		fmt.Fprintf(&b, "gexrun: %s\n", spawner.describe())
 		if opts.ship {
 			fmt.Fprintf(&b, "gexrun: copy gexrun and %s to them\n", quote(prog.path))
 		}
 	}
+	if hosts == nil {
+		hosts = []host{{name: "the hosts that mpirun chooses", count: opts.ranks}}
+	}
+	return b.String() + describeRanks(opts, prog, hosts)
+}
+
+func describeRanks(opts *options, prog program, hosts []host) string {
+	var b strings.Builder
 	var words []string
 	for _, entry := range opts.env {
 		name, _, _ := strings.Cut(entry, "=")

@@ -19,7 +19,7 @@ var usage = `usage: gexrun -n N [flags] [--] PROGRAM [ARG...]
 
 PROGRAM is an executable, or a Go main package or file, which is built first.
 
-  -n, -np N       ranks
+  -n, -np N       ranks; in a Slurm allocation, its tasks by default
   -H a,b:4        hosts, with optional slots; may be repeated
   -hostfile F     the same, from a file
   -N N            hosts to use: the first N
@@ -27,22 +27,18 @@ PROGRAM is an executable, or a Go main package or file, which is built first.
   -c N            CPUs bound to each rank
   -E A,B          variables to pass on; may be repeated
   -conduit NAME   ` + strings.Join(settings.Conduits, ", ") + `
-  -spawner NAME   local or ssh; by default, ssh for every host but this one
+  -spawner NAME   local, ssh, slurm or mpi; by default, slurm in an allocation,
+                  and otherwise ssh for every host but this one
   -label          prefix each output line with "[rank] "
   -timeout D      end the job after D, such as 90s or 10m, with status 124
-  -v              say what runs where, and how each rank ends
+  -v              say what runs where, on which conduit, and how each rank ends
   -t              say what would run, and do not run it
 `
 
-// The values of -spawner.
-const (
-	spawnerLocal = "local"
-	spawnerSSH   = "ssh"
-)
-
 type options struct {
 	ranks, hosts, cpus     int
-	spawner                string // empty: chosen for each host
+	spawner                string      // empty: chosen for each host
+	allocation             *allocation // only with spawnerSlurm
 	hostList               []hostfile.Host
 	hostFile               string
 	ship                   bool
@@ -53,17 +49,15 @@ type options struct {
 	command                []string
 }
 
-func parseOptions(args []string) (*options, error) {
-	o := &options{}
-	var conduit string
-	var passed []string
+// flags returns every flag, bound to o and to the two values that only become variables.
+func (o *options) flags(conduit *string, passed *[]string) *flag.FlagSet {
 	flags := flag.NewFlagSet("gexrun", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.IntVar(&o.ranks, "n", 0, "")
 	flags.IntVar(&o.ranks, "np", 0, "")
 	flags.IntVar(&o.hosts, "N", 0, "")
 	flags.IntVar(&o.cpus, "c", 0, "")
-	flags.StringVar(&conduit, "conduit", "", "")
+	flags.StringVar(conduit, "conduit", "", "")
 	flags.StringVar(&o.spawner, "spawner", "", "")
 	flags.StringVar(&o.hostFile, "hostfile", "", "")
 	flags.BoolVar(&o.ship, "ship", false, "")
@@ -86,10 +80,18 @@ func parseOptions(args []string) (*options, error) {
 			if name == "" || strings.ContainsAny(name, "= \t") {
 				return errors.New("want names of variables with commas between them, such as A,B")
 			}
-			passed = append(passed, name)
+			*passed = append(*passed, name)
 		}
 		return nil
 	})
+	return flags
+}
+
+func parseOptions(args []string) (*options, error) {
+	o := &options{}
+	var conduit string
+	var passed []string
+	flags := o.flags(&conduit, &passed)
 	if err := flags.Parse(args); err != nil {
 		return nil, fmt.Errorf("%w; see gexrun -h", err)
 	}
@@ -97,12 +99,13 @@ func parseOptions(args []string) (*options, error) {
 	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
 	o.command = flags.Args()
 
+	counted := given["n"] || given["np"]
 	switch {
-	case !given["n"] && !given["np"]:
-		return nil, errors.New("give the number of ranks before the program, as in gexrun -n 4 ./program; see gexrun -h")
-	case o.ranks < 1 || o.ranks > boot.MaxRanks:
+	case counted && (o.ranks < 1 || o.ranks > boot.MaxRanks):
 		return nil, fmt.Errorf("-n %d: want 1 to %d ranks", o.ranks, boot.MaxRanks)
-	case given["N"] && (o.hosts < 1 || o.hosts > o.ranks):
+	case given["N"] && o.hosts < 1:
+		return nil, fmt.Errorf("-N %d: want at least 1 host", o.hosts)
+	case counted && o.hosts > o.ranks:
 		return nil, fmt.Errorf("-N %d: want 1 to %d hosts, since each needs a rank", o.hosts, o.ranks)
 	case given["H"] && given["hostfile"]:
 		return nil, errors.New("give -H or -hostfile, not both")
@@ -112,14 +115,28 @@ func parseOptions(args []string) (*options, error) {
 		return nil, fmt.Errorf("-c %d: want at least 1 CPU for each rank", o.cpus)
 	case given["conduit"] && !slices.Contains(settings.Conduits, conduit):
 		return nil, fmt.Errorf("-conduit %q: want one of %s", conduit, strings.Join(settings.Conduits, ", "))
-	case given["spawner"] && o.spawner != spawnerLocal && o.spawner != spawnerSSH:
-		return nil, fmt.Errorf("-spawner %q: want local or ssh", o.spawner)
+	case given["spawner"] && !slices.Contains(spawners, o.spawner):
+		return nil, fmt.Errorf("-spawner %q: want local, ssh, slurm or mpi", o.spawner)
+	case o.ship && o.spawner == spawnerMPI:
+		return nil, errors.New("-ship does not work with -spawner mpi, as mpirun cannot copy gexrun to the hosts; " +
+			"install it there, or use -spawner ssh")
+	}
+	switch err := o.adoptAllocation(); {
+	case err != nil:
+		return nil, err
+	case o.ranks == 0:
+		return nil, errors.New("give the number of ranks before the program, as in gexrun -n 4 ./program; see gexrun -h")
+	case o.ranks > boot.MaxRanks:
+		return nil, fmt.Errorf("the allocation has %d tasks: give -n, with at most %d ranks", o.ranks, boot.MaxRanks)
 	case len(o.command) == 0:
 		return nil, errors.New("give a program to run, as in gexrun -n 4 ./program; see gexrun -h")
 	}
 	o.env = passedEnvironment(passed, conduit)
 	values, err := settings.Resolve(settings.Values{}, o.env)
 	o.peerTimeout = values.PeerTimeout
+	if o.verbose {
+		o.env = overlay(o.env, []string{"GEX_VERBOSE=1"})
+	}
 	return o, err
 }
 

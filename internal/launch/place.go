@@ -16,25 +16,33 @@ import (
 type host struct {
 	name         string
 	first, count int
-	remote       bool // reached through ssh
+	remote       bool // reached through a spawner
 }
 
 func anyRemote(hosts []host) bool {
 	return slices.ContainsFunc(hosts, func(h host) bool { return h.remote })
 }
 
-// place gives each host a block of ranks, and leaves out the hosts that get none.
+// place gives each host a block of ranks, and leaves out the hosts that get none. It returns none if mpirun
+// is to choose them.
 func place(opts *options) ([]host, error) {
 	self, err := os.Hostname()
 	if err != nil {
 		return nil, err
 	}
 	list, source, err := listHosts(opts)
+	if list == nil && opts.allocation != nil {
+		list, source = opts.allocation.hosts(opts.ranks, opts.hosts), "the allocation"
+	}
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("%s: %w", source, err)
 	case list == nil && opts.spawner == spawnerSSH:
 		return nil, errors.New("-spawner ssh: name the hosts with -H or -hostfile")
+	case list == nil && opts.spawner == spawnerMPI && opts.hosts > 0:
+		return nil, errors.New("-N with -spawner mpi needs -H or -hostfile, as mpirun otherwise chooses the hosts")
+	case list == nil && opts.spawner == spawnerMPI:
+		return nil, nil
 	case list == nil && opts.hosts > 1:
 		return nil, fmt.Errorf("-N %d: the job has 1 host, this one; name others with -H or -hostfile", opts.hosts)
 	case list == nil:
@@ -62,7 +70,7 @@ func place(opts *options) ([]host, error) {
 		if !here && opts.spawner == spawnerLocal {
 			return nil, fmt.Errorf("-spawner local cannot start ranks on %s: this host is %s", h.Name, self)
 		}
-		hosts = append(hosts, host{h.Name, first, h.Slots, !here || opts.spawner == spawnerSSH})
+		hosts = append(hosts, host{h.Name, first, h.Slots, !here || opts.spawner == spawnerSSH || opts.carried()})
 		first += h.Slots
 	}
 	return hosts, nil

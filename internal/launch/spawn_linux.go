@@ -13,15 +13,19 @@ import (
 type connection struct {
 	in  io.WriteCloser
 	out io.ReadCloser
-	cmd *exec.Cmd
+	cmd *exec.Cmd // nil if a carrier started it
 
-	// These are for ssh: the steps before its agent takes frames, and what it has written to standard error.
+	// For a remote host: the steps before its agent takes frames, and what its spawner has printed.
 	greet func(to io.Writer, from *bufio.Reader) error
 	said  *tail
 }
 
 // sweep kills the process and as much of what it started as can be reached.
-func (c *connection) sweep() { killSession(c.cmd.Process.Pid) }
+func (c *connection) sweep() {
+	if c.cmd != nil {
+		killSession(c.cmd.Process.Pid)
+	}
+}
 
 func spawnLocal() (*connection, error) {
 	cmd, err := selfCommand(agentMode)

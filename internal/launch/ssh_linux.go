@@ -3,6 +3,7 @@ package launch
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -47,7 +48,9 @@ const (
 		`test -n "$d" || { echo ` + mark + ` nowhere; exit 1; }; `
 	receiveGexrun = `g=$d/gexrun; echo ` + mark + ` send; head -c %[1]d >"$g" && test $(wc -c <"$g") = %[1]d || exit 1; `
 	findGexrun    = `test -x "$g" || g=$(command -v gexrun) || { echo ` + mark + ` missing; exit 1; }; `
-	runKeeperWith = `echo ` + mark + ` run; %s "$g" ` + keeperMode + ` "%s"`
+	runKeeperWith = `echo ` + mark + ` run; %s "$g" %s "%s"`
+
+	runningExecutable = "/proc/self/exe" // which stays the same while its path is rebuilt
 
 	// defaultParallel is under the 10 logins at once from which a stock sshd, such as a jump host's, refuses some.
 	defaultParallel = 8
@@ -108,6 +111,12 @@ func firstSet(names ...string) (name, value string) {
 	return "", ""
 }
 
+func (s *sshSpawner) describe() string {
+	return fmt.Sprintf("reach hosts, %d at a time, with %s HOST", s.parallel, shellquote.Join(s.command...))
+}
+
+func (s *sshSpawner) atOnce() int { return s.parallel }
+
 func (s *sshSpawner) spawn(h host) (*connection, error) {
 	cmd := exec.Command(s.command[0], slices.Concat(s.command[1:], []string{h.name, loginCommand})...)
 	said := &tail{}
@@ -135,31 +144,44 @@ func (s *sshSpawner) greet(to io.Writer, from *bufio.Reader) error {
 	if err := s.startKeeper(to, from); err != nil {
 		return err
 	}
+	return sendProgram(to, from, s.program)
+}
+
+// sendProgram waits for an agent's hello, and copies a file to it, if there is one.
+func sendProgram(to io.Writer, from *bufio.Reader, program string) error {
 	if m, err := boot.ReadFrame(from); err != nil {
 		return err
 	} else if m.Kind != kindHello {
 		return errors.New("its gexrun is of another version; use -ship")
 	}
-	if s.program == "" {
+	if program == "" {
 		return nil
 	}
-	return eachChunk(s.program, func(data []byte) error {
-		_, err := to.Write((&boot.Message{Kind: kindProgram, Text: filepath.Base(s.program), Data: data}).Frame())
+	return eachChunk(program, func(data []byte) error {
+		_, err := to.Write((&boot.Message{Kind: kindProgram, Text: filepath.Base(program), Data: data}).Frame())
 		return err
 	})
 }
 
+// keeperScript returns the line of sh that runs a keeper, given gexrun's path in g.
+func keeperScript(ship, needsDirectory bool, mode string) (string, error) {
+	switch {
+	case ship:
+		info, err := os.Stat(runningExecutable)
+		if err != nil {
+			return "", err
+		}
+		return makeDirectory + fmt.Sprintf(receiveGexrun, info.Size()) + fmt.Sprintf(runKeeperWith, "", mode, "$d"), nil
+	case needsDirectory:
+		return findGexrun + makeDirectory + fmt.Sprintf(runKeeperWith, "", mode, "$d"), nil
+	}
+	return findGexrun + fmt.Sprintf(runKeeperWith, "exec", mode, ""), nil
+}
+
 func (s *sshSpawner) startKeeper(to io.Writer, from *bufio.Reader) error {
-	const running = "/proc/self/exe" // which stays the same while its path is rebuilt
-	info, err := os.Stat(running)
+	script, err := keeperScript(s.shipSelf, s.program != "", keeperMode)
 	if err != nil {
 		return err
-	}
-	script := findGexrun + fmt.Sprintf(runKeeperWith, "exec", "")
-	if s.shipSelf {
-		script = makeDirectory + fmt.Sprintf(receiveGexrun, info.Size()) + fmt.Sprintf(runKeeperWith, "", "$d")
-	} else if s.program != "" {
-		script = findGexrun + makeDirectory + fmt.Sprintf(runKeeperWith, "", "$d")
 	}
 	path, _, _ := strings.Cut(s.self, "\n")
 	if _, err := fmt.Fprintf(to, "%s\n%s\n", script, path); err != nil {
@@ -167,20 +189,26 @@ func (s *sshSpawner) startKeeper(to io.Writer, from *bufio.Reader) error {
 	}
 	answer, err := readMark(from)
 	if answer == "send" {
-		if err := eachChunk(running, func(data []byte) error { _, err := to.Write(data); return err }); err != nil {
+		if err := eachChunk(runningExecutable, func(data []byte) error { _, err := to.Write(data); return err }); err != nil {
 			return err
 		}
 		answer, err = readMark(from)
 	}
+	return cmp.Or(refusal(answer), err)
+}
+
+// refusal explains an answer with which the script gave up, and is nil for any other.
+func refusal(answer string) error {
+	self, _ := os.Executable()
 	switch {
 	case answer == "nowhere":
 		return errors.New("none of TMPDIR, /tmp, /var/tmp, /dev/shm and HOME can hold a program there; set TMPDIR in its login")
-	case answer == "missing" && strings.Contains(s.self, "/go-build"):
+	case answer == "missing" && strings.Contains(self, "/go-build"):
 		return statusError{statusNotFound, errors.New("this gexrun is a temporary file of go run; use -ship to copy it to the hosts")}
 	case answer == "missing":
-		return statusError{statusNotFound, fmt.Errorf("it has no gexrun at %s or in PATH; use -ship to copy it there", s.self)}
+		return statusError{statusNotFound, fmt.Errorf("it has no gexrun at %s or in PATH; use -ship to copy it there", self)}
 	}
-	return err
+	return nil
 }
 
 // readMark passes over what start-up files print, and returns the rest of the line that has the mark.

@@ -1,0 +1,72 @@
+package launch
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+)
+
+// openOnLoopback returns a door that names only 127.0.0.1, and what it admits.
+func openOnLoopback(t *testing.T, limit time.Duration) (*door, <-chan *sealed) {
+	t.Helper()
+	d, err := openDoor()
+	if err != nil {
+		t.Fatal(err)
+	}
+	d.addresses = slices.DeleteFunc(d.addresses, func(a netip.AddrPort) bool { return a.Addr().String() != "127.0.0.1" })
+	admitted := make(chan *sealed, 1)
+	go func() {
+		s, _ := d.admit(time.Now().Add(limit))
+		admitted <- s
+	}()
+	return d, admitted
+}
+
+func TestDoorAdmitsOnlyItsKey(t *testing.T) {
+	d, admitted := openOnLoopback(t, time.Minute)
+	for i := range 2 * maxCallers {
+		idle, err := new(net.Dialer).DialContext(t.Context(), "tcp", d.addresses[0].String())
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(func() { _ = idle.Close() })
+		if i%4 == 0 { // a salt, and then a record that is empty or too long
+			_, _ = idle.Write(bytes.Repeat([]byte{byte(i)}, 100))
+		}
+	}
+	wrong := door{key: "another", addresses: d.addresses}
+	if _, err := wrong.enter(t.Context(), true); err == nil || !strings.Contains(err.Error(), errNotSealed.Error()) {
+		t.Errorf("with a wrong key: %v", err)
+	}
+	launcher, err := d.enter(t.Context(), true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	keeper := <-admitted
+	defer func() { _, _ = launcher.Close(), keeper.Close() }()
+	sent := bytes.Repeat([]byte("frame"), chunkSize)
+	go func() {
+		_, _ = launcher.Write(sent)
+		_, _ = launcher.socket.Write(launcher.out.buf) // the last record, again
+	}()
+	if got, err := io.ReadAll(keeper); !bytes.Equal(got, sent) || !errors.Is(err, errNotSealed) {
+		t.Errorf("read %d of %d bytes, then %v", len(got), len(sent), err)
+	}
+	if _, err := d.enter(t.Context(), true); err == nil || !strings.Contains(err.Error(), "refused") {
+		t.Errorf("after the first caller: %v", err)
+	}
+}
+
+func TestDoorGivesUp(t *testing.T) {
+	d, admitted := openOnLoopback(t, 10*time.Millisecond)
+	if s := <-admitted; s != nil || !errors.Is(d.listener.Close(), os.ErrClosed) {
+		t.Error("the door is still open")
+	}
+}

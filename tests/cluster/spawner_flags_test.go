@@ -1,0 +1,57 @@
+package cluster
+
+import (
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+)
+
+// flagCase is a script that shows a flag at work, or refused by name. The flags share jobs, which are slow to start.
+type flagCase struct {
+	flags   string
+	spawner string // empty for both
+	script  string
+	status  int
+	want    string
+}
+
+var flagCases = []flagCase{
+	{"-n -H -label -spawner", "", `gexrun -spawner $spawner -n 3 -H b:1,a:2 -label uname -n | sort | xargs`, 0, `^\[0] b \[1] a \[2] a\n$`},
+	{
+		"-np -hostfile -N", "", `printf 'b\na\n' >hosts; gexrun -spawner $spawner -np 2 -hostfile hosts -N 1 uname -n`,
+		0, "^b\nb\n$",
+	},
+	{"-N", "slurm", `gexrun -N 1 uname -n`, 0, "^a\na\n$"},
+	{"-N", "mpi", `gexrun -spawner mpi -n 2 -N 1 true`, 2, "-N with -spawner mpi needs -H"},
+	{
+		"-c -E -conduit -v", "", `X='a "b"' gexrun $job -c 1 -E X -conduit ibv -v sh -c 'echo "$(nproc) $X $GEX_CONDUIT $GEX_VERBOSE"'`,
+		0, `(?s)ranks 2 to 2 on b(.*\n1 a "b" ibv 1){3}`,
+	},
+	{"-timeout", "", `gexrun $job -timeout 1s sleep 50`, 124, "gexrun: timeout: "},
+	{"-t", "slurm", `gexrun -t touch ran && ! ls ran`, 0, `(?s)with srun --nodes=2 .*ranks 0 to 1 on a.*ranks 2 to 2 on b`},
+	{"-t", "mpi", `gexrun -spawner mpi -n 3 -t touch ran && ! ls ran`, 0, `(?s)--bind-to none -n 3\n.*ranks 0 to 2 on the hosts that mpirun`},
+	{
+		"-ship", "slurm", `cp "$(command -v gexrun)" /bin/uname "$hidden"; export PATH=/usr/bin:/bin TMPDIR=$PWD
+		"$hidden/gexrun" "$hidden/uname"; "$hidden/gexrun" -ship "$hidden/uname" -n | sort | xargs; ls`,
+		0, `(?s)no gexrun at .* use -ship.*\na a b\n$`,
+	},
+	{"-ship", "mpi", `gexrun $job -ship true`, 2, "-ship does not work with -spawner mpi"},
+}
+
+// testFlags takes the flags from gexrun -h, which a test of package launch holds to be complete.
+func (b spawnerBed) testFlags(t *testing.T) {
+	var covered []string
+	for _, c := range flagCases {
+		if c.spawner == "" || c.spawner == b.name {
+			covered = append(covered, strings.Fields(c.flags)...)
+			t.Run(c.flags, func(t *testing.T) { b.expect(t, c.status, c.want, c.script) })
+		}
+	}
+	usage := b.expect(t, 0, "\n  -n, -np ", "gexrun -h").output
+	for _, match := range regexp.MustCompile(`(?m)(?:^ |,) (-[\w-]+)`).FindAllStringSubmatch(usage, -1) {
+		if !slices.Contains(covered, match[1]) {
+			t.Errorf("no case shows that %s works under -spawner %s, or is refused by name", match[1], b.name)
+		}
+	}
+}
