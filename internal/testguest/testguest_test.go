@@ -103,7 +103,9 @@ func TestGuest(t *testing.T) {
 			shell(t, Options{}, "timeout 30 tail -s 0.1 -f /dev/null --pid "+pid)
 		}
 	})
-	t.Run("rerun", func(t *testing.T) { g.Rerun(t, Options{User: true, Env: []string{"GOGEX_TEST_ROLE=user"}}, "^TestRole$") })
+	t.Run("rerun", func(t *testing.T) {
+		g.Rerun(t, Options{User: true, Env: []string{"GOGEX_TEST_ROLE=user"}}, "^TestRole$")
+	})
 	t.Run("rewiring", func(t *testing.T) {
 		shell(t, Options{}, `ip netns add far; ip link add v0 type veth peer name v1 netns far
 			rdma link add rxe1 type rxe netdev v0; ip link set d0 down; rdma link`, "rxe0/1 state DOWN", "rxe1/1")
