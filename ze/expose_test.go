@@ -15,13 +15,13 @@ func TestExpose(t *testing.T) {
 	if _, err := class.Expose(d, must(mk.SpanOf(upload(k, []byte{1}), className))); !errors.Is(err, errors.ErrUnsupported) {
 		t.Errorf("memory that may be in a pool gave %v", err)
 	}
-	sizes := []int{allocationBytes}
-	if double { // its limit is low
-		sizes = append(sizes, int(stateOf(k).properties.maxMemAllocSize)+1)
+	before := descriptors()
+	segments := []mk.Memory{must(class.SegmentCreate(mk.SegmentCreateArgs{Device: d, Bytes: allocationBytes}))}
+	if state := stateOf(k); double { // past the limit on one allocation, and not zeroed, which would take long
+		segments = append(segments, must(state.allocExportable(int(state.properties.maxMemAllocSize)+1)))
 	}
-	before, want := descriptors(), bytes.Repeat([]byte{1, 2, 3, 4}, spanBytes/4)
-	for _, size := range sizes {
-		m := must(class.SegmentCreate(mk.SegmentCreateArgs{Device: d, Bytes: size}))
+	want := bytes.Repeat([]byte{1, 2, 3, 4}, spanBytes/4)
+	for _, m := range segments {
 		span := mk.Span{Memory: m, Offset: spanOffset, Bytes: spanBytes}
 		check(t, class.Copy(d, span, mk.Span{Memory: mk.Memory{Host: want}, Bytes: spanBytes}))
 		for range 2 { // closing one must leave the driver its own
