@@ -58,8 +58,9 @@ func TestConduitThatCannotStartSaysWhy(t *testing.T) {
 	}
 	defer func() { _ = taken.Close() }()
 	port := strconv.Itoa(taken.LocalAddr().(*net.UDPAddr).Port)
-	got := surveyWith(t, "GEX_UDP_PORTS="+port).Conduits
-	if len(got) != 2 || got[0] != (conduitInfo{Name: "smp"}) || got[1].Name != "udp" || !strings.Contains(got[1].Missing, port) {
+	got := surveyWith(t, "GEX_UDP_PORTS="+port, "GEX_IBV_DEVICE=none").Conduits
+	if len(got) != 3 || got[0] != (conduitInfo{Name: "smp"}) || got[1].Name != "ibv" || !strings.HasPrefix(got[1].Missing, "ibv: ") ||
+		got[2].Name != "udp" || !strings.Contains(got[2].Missing, port) {
 		t.Errorf("got %+v, want smp alone to work", got)
 	}
 }

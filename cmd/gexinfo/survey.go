@@ -51,6 +51,7 @@ type deviceInfo struct {
 
 type conduitInfo struct {
 	Name    string `json:"name"`
+	Port    string `json:"port,omitempty"` // of the adapter
 	Missing string `json:"missing,omitempty"`
 }
 
@@ -82,7 +83,7 @@ func survey(ctx context.Context, environ []string) report {
 		values, _ = settings.Resolve(settings.Values{}, nil)
 	}
 	for _, name := range slices.DeleteFunc(slices.Clone(settings.Conduits), func(name string) bool { return name == "auto" }) {
-		r.Conduits = append(r.Conduits, conduitInfo{Name: name, Missing: textOf(tryConduit(ctx, name, values))})
+		r.Conduits = append(r.Conduits, tryConduit(ctx, name, values))
 	}
 	if r.Interfaces, err = surveyInterfaces(values.UDPInterface); err != nil {
 		r.Problems = append(r.Problems, err.Error())
@@ -123,7 +124,7 @@ func features(c mk.Class) []string {
 		has  bool
 	}{
 		{"pinned", c.AllocPinned != nil}, {"streams", c.StreamCreate != nil}, {"holds", c.Hold != nil},
-		{"ordered-alloc", c.AllocAsync != nil}, {"peer", c.PeerAccess != nil}, {"ipc", c.Export != nil},
+		{"ordered-alloc", c.AllocAsync != nil}, {"peer", c.PeerAccess != nil}, {"ipc", c.Export != nil}, {"rdma", c.Expose != nil},
 		{"kernels", c.Reduce != nil}, {"wrap", c.WrapMemory != nil},
 	} {
 		if feature.has {
@@ -134,12 +135,14 @@ func features(c mk.Class) []string {
 }
 
 // tryConduit connects two ranks within this process.
-func tryConduit(ctx context.Context, name string, values settings.Values) error {
+func tryConduit(ctx context.Context, name string, values settings.Values) conduitInfo {
+	info := conduitInfo{Name: name}
 	ranks, err := boot.InProcess(2)
 	if err != nil {
-		return err
+		info.Missing = textOf(err)
+		return info
 	}
-	values.Conduit, values.UDPInterface = name, ""
+	values.Conduit, values.UDPInterface, values.Verbose = name, "", false
 	fabrics, failures := make([]*fabric.Fabric, len(ranks)), make([]error, len(ranks))
 	var connecting sync.WaitGroup
 	for i, rank := range ranks {
@@ -152,10 +155,12 @@ func tryConduit(ctx context.Context, name string, values settings.Values) error 
 	connecting.Wait()
 	for i, f := range fabrics {
 		if f != nil {
+			info.Port = f.Port()
 			failures[i] = f.Close()
 		}
 	}
-	return cmp.Or(failures...)
+	info.Missing = strings.TrimSuffix(textOf(cmp.Or(failures...)), fabric.TryAuto)
+	return info
 }
 
 func surveyInterfaces(filter string) ([]interfaceInfo, error) {

@@ -25,7 +25,7 @@ func (r report) print(out io.Writer) error {
 	}
 	fmt.Fprint(w, "\nConduits\n")
 	for _, c := range r.Conduits {
-		line(c.Name, "works", c.Missing)
+		line(c.Name, strings.TrimSuffix("works, on "+c.Port, ", on "), c.Missing)
 	}
 	fmt.Fprint(w, "\nInterfaces to other hosts\n")
 	for _, i := range r.Interfaces {

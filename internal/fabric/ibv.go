@@ -17,6 +17,9 @@ import (
 // How long a rank tries to reach its anchor, where it can fall back and where it cannot.
 const autoPatience, forcedPatience = 3 * time.Second, 20 * time.Second
 
+// TryAuto ends the error of a job that must use ibv and has no port.
+const TryAuto = "; with the conduit at auto, the job would use udp"
+
 var errUnencrypted = errors.New("GEX_UDP_ENCRYPT is set, and ibv does not encrypt")
 
 // connectIBV finds out which ranks' adapters reach one another. The lowest rank on each kind of network is its anchor,
@@ -38,7 +41,7 @@ func (f *Fabric) connectIBV(ctx context.Context, r boot.Rendezvous, values setti
 	if whyNot = f.listenIBV(r.Identity(), values); whyNot == nil {
 		own = f.ibv.Endpoint()
 	} else if forced {
-		return nil, fmt.Errorf("%w; or leave the conduit at auto", whyNot)
+		return nil, fmt.Errorf("%w%s", whyNot, TryAuto)
 	}
 	endpoints, err := exchange(ctx, r, "ibv", own)
 	if err != nil {
@@ -95,6 +98,14 @@ func (f *Fabric) reachAnchor(ctx context.Context, endpoints []ibv.Endpoint, forc
 		}
 	}
 	return anchor, nil
+}
+
+// Port describes the adapter's port, if one is in use.
+func (f *Fabric) Port() string {
+	if f.ibv == nil {
+		return ""
+	}
+	return f.ibv.String()
 }
 
 // RDMA returns the conduit with which segments are registered, or nil.

@@ -94,7 +94,7 @@ func TestEveryDeclarationIsHeldAgainstTheHeader(t *testing.T) {
 }
 
 func TestRetriesFitThePatience(t *testing.T) {
-	for patience, want := range map[time.Duration]uint8{0: 8, time.Second: 14, 10 * time.Second: 18, time.Minute: 20, time.Hour: 20} {
+	for patience, want := range map[time.Duration]uint8{0: 8, time.Second: 15, 10 * time.Second: 18, time.Minute: 20, time.Hour: 20} {
 		if got := retryTimeout(patience); got != want {
 			t.Errorf("%v: got the exponent %d, want %d", patience, got, want)
 		}

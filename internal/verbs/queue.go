@@ -18,8 +18,9 @@ const (
 	maxInline = 216
 	// busyDelay is 0.04 ms: how long a sender waits when the receiver has no buffer.
 	busyDelay = 4
-	// mostRetries is the most that can be asked for. For a receiver that has no buffer it means for ever.
-	mostRetries = 7
+	// forever is a count of retries. It is only to mean that for a receiver with no buffer, but soft-RoCE takes it so
+	// for lost packets too.
+	forever, retries = 7, 6
 )
 
 // A Queue is a queue pair: one end of a reliable connection, or an endpoint for datagrams.
@@ -104,7 +105,7 @@ type Link struct {
 // retryTimeout returns the exponent of the wait before each retry, which is 4.096 µs times a power of two. All of them
 // fit the patience, but one lost packet never costs more than 4.3 s.
 func retryTimeout(patience time.Duration) uint8 {
-	return uint8(min(max(bits.Len64(uint64(patience/(mostRetries+1)/4096))-1, 8), 20))
+	return uint8(min(max(bits.Len64(uint64(patience/(retries+1)/4096))-1, 8), 20))
 }
 
 // Connect readies a connection to receive and to send.
@@ -119,7 +120,7 @@ func (q *Queue) Connect(l Link) error {
 	}
 	return q.modify(queueAttributes{
 		state: stateReadyToSend, sendPSN: psn, readsMade: uint8(l.Reads),
-		timeout: retryTimeout(l.Patience), retries: mostRetries, busyRetries: mostRetries,
+		timeout: retryTimeout(l.Patience), retries: retries, busyRetries: forever,
 	}, withSendPSN|withReads|withTimeout|withRetries|withBusyRetries)
 }
 

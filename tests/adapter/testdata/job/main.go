@@ -1,0 +1,154 @@
+// Job runs the scenario that its argument names, on two ranks, and prints "ok".
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"sync"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/coll"
+	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/mk/emu"
+)
+
+var scenarios = map[string]func(context.Context, *gex.Client) error{
+	"stopped-host": func(ctx context.Context, c *gex.Client) error { return roundTrip(ctx, c, mk.Host, 300<<10, true) },
+	"stopped-emu": func(ctx context.Context, c *gex.Client) error {
+		return roundTrip(ctx, c, must(emu.Open(0, emu.Options{})), 300<<10, true)
+	},
+	"staged-emu": func(ctx context.Context, c *gex.Client) error {
+		return roundTrip(ctx, c, must(emu.Open(0, emu.Options{NoRDMA: true})), 300<<10, false)
+	},
+	"small":       func(ctx context.Context, c *gex.Client) error { return roundTrip(ctx, c, mk.Host, 1024, false) },
+	"large":       func(ctx context.Context, c *gex.Client) error { return roundTrip(ctx, c, mk.Host, 9<<20, false) },
+	"closing":     closeUnderTransfers,
+	"allocations": allocations,
+	"silent":      silentPeer,
+}
+
+func main() {
+	gex.Main(func(ctx context.Context, c *gex.Client) error {
+		err := scenarios[os.Args[1]](ctx, c)
+		if err == nil && c.Rank() == 0 {
+			fmt.Println("ok")
+		}
+		return err
+	})
+}
+
+func must[T any](v T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return v
+}
+
+// stopOther stops rank 1's process, and returns a function that lets it go on.
+func stopOther(ctx context.Context, c *gex.Client, before func()) (resume func()) {
+	pid := []int{os.Getpid()}
+	must(0, coll.Broadcast(ctx, c.World(), pid, 1))
+	if c.Rank() != 0 {
+		return func() {}
+	}
+	before()
+	must(0, syscall.Kill(pid[0], syscall.SIGSTOP))
+	for !strings.Contains(string(must(os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid[0])))), ") T ") {
+		time.Sleep(time.Millisecond)
+	}
+	return func() { must(0, syscall.Kill(pid[0], syscall.SIGCONT)) }
+}
+
+// roundTrip moves data to rank 1 and back in every way. If that rank is stopped meanwhile, only RDMA can.
+func roundTrip(ctx context.Context, c *gex.Client, kind *mk.Kind, size int, stopped bool) error {
+	a := must(gex.Alloc[byte](ctx, c.World(), kind, size))
+	n := min(size, 300<<10)
+	far, near := a.At(1, size-n), a.At(0, 0)
+	if stopped {
+		defer stopOther(ctx, c, func() { must(gex.GetVal(c, far)) })()
+	}
+	if c.Rank() != 0 {
+		return nil
+	}
+	for _, n := range []int{1, 255, n} {
+		sent, got := make([]byte, n), make([]byte, n)
+		_, _ = rand.Read(sent)
+		err := errors.Join(gex.Put(c, far, sent), gex.Copy(c, near, far, n), gex.PutNB(c, far, got).Wait(ctx),
+			gex.CopyNB(c, far, near, n).Wait(ctx), gex.Get(c, got, far))
+		if err != nil || !bytes.Equal(got, sent) {
+			return fmt.Errorf("%d bytes came back wrong: %v", n, err)
+		}
+	}
+	return nil
+}
+
+// closeUnderTransfers closes either end's segment while transfers use it. An adapter that met one would break the
+// connection.
+func closeUnderTransfers(ctx context.Context, c *gex.Client) error {
+	const size = 256 << 10
+	for round := range 12 {
+		s := must(gex.NewSegment[byte](c, mk.Host, size))
+		both := make([]gex.Ptr[byte], 2)
+		must(0, coll.AllGather(ctx, c.World(), both, []gex.Ptr[byte]{s.At(0)}))
+		var err error
+		var moving sync.WaitGroup
+		if c.Rank() == 0 {
+			moving.Go(func() {
+				for slice := make([]byte, size); err == nil; {
+					err = gex.WaitAll(ctx, gex.CopyNB(c, both[1], both[0], size), gex.CopyNB(c, both[0], both[1], size), gex.GetNB(c, slice, both[1]))
+				}
+			})
+		}
+		if c.Rank() == round%2 {
+			time.Sleep(time.Duration(20+7*round) * time.Millisecond)
+			must(0, s.Close())
+		}
+		if moving.Wait(); c.Rank() == 0 && !errors.Is(err, gex.ErrClosed) {
+			return fmt.Errorf("round %d: got %v, want ErrClosed", round, err)
+		}
+		must(0, errors.Join(c.World().Barrier(ctx), s.Close()))
+	}
+	return nil
+}
+
+func allocations(ctx context.Context, c *gex.Client) error {
+	a := must(gex.Alloc[uint64](ctx, c.World(), mk.Host, 4096))
+	if c.Rank() != 0 {
+		return nil
+	}
+	slice := make([]uint64, 4096)
+	if n := testing.AllocsPerRun(200, func() {
+		must(0, gex.PutVal(c, a.At(1, 0), 1))
+		must(gex.GetVal(c, a.At(1, 0)))
+		must(gex.FetchAdd(c, a.At(1, 0), 1))
+		must(0, gex.PutNB(c, a.At(1, 0), a.Local()).Wait(ctx))
+		must(0, gex.Get(c, slice, a.At(1, 0)))
+	}); n != 0 {
+		return fmt.Errorf("%v allocations", n)
+	}
+	return nil
+}
+
+// silentPeer asks a stopped rank for an atomic, while its adapter goes on answering puts.
+func silentPeer(ctx context.Context, c *gex.Client) error {
+	a := must(gex.Alloc[uint64](ctx, c.World(), mk.Host, 1))
+	stopOther(ctx, c, func() { must(gex.GetVal(c, a.At(1, 0))) })
+	if c.Rank() != 0 {
+		return nil
+	}
+	go func() {
+		for gex.PutVal(c, a.At(1, 0), 1) == nil {
+			time.Sleep(time.Millisecond)
+		}
+	}()
+	_, err := gex.FetchAdd(c, a.At(1, 0), 1)
+	return err
+}
