@@ -43,9 +43,13 @@ func TestFailingRankFailsAnEnvironmentJob(t *testing.T) {
 func TestIdleRanksExitAfterAFailure(t *testing.T) {
 	t.Parallel()
 	ranks, staying := newEnvJob(t, 3).members(3), newEnvJob(t, 3, "GEX_KEEP_GOING=1").members(3)
+	excused := newEnvJob(t, 2).members(2)
+	excused[0].tell("excuse 1")
+	partAll(excused[:1])
 	staying[1].kill()
 	ranks[1].kill()
 	finishAll([]*envRank{ranks[0], ranks[2]}, 1, "exits because rank 1 failed: its process ended without calling Close")
+	finishAll(excused[1:], 1, "closed without it")
 	time.Sleep(200 * time.Millisecond)
 	partAll([]*envRank{staying[0], staying[2]})
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
@@ -167,6 +168,10 @@ func (s *session) hear(m *boot.Message) {
 		s.receive(m)
 		if s.farewell != nil && s.hub == nil {
 			s.end()
+		}
+		own := func(m *boot.Message) bool { return m.Kind == boot.KindPart && m.Peer == s.n.rank }
+		if s.farewell == nil && !slices.ContainsFunc(s.said, own) { // no more news will come
+			s.n.condemn("the other ranks have taken it for dead, and closed without it")
 		}
 	default:
 		s.receive(m)
