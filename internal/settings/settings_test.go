@@ -8,7 +8,7 @@ import (
 	"time"
 )
 
-var defaults = Values{Conduit: "auto", PeerTimeout: time.Minute, StallWarn: 30 * time.Second, UDPBuffer: 4 << 20}
+var defaults = Values{Conduit: "auto", PeerTimeout: time.Minute, StallWarn: 30 * time.Second, JoinTimeout: 5 * time.Minute, UDPBuffer: 4 << 20}
 
 func TestDefaults(t *testing.T) {
 	for _, environ := range [][]string{nil, {"GEX_CONDUIT=", "GEX_PEER_TIMEOUT= ", "GEX_CONDUITS=x", "MY_GEX_CONDUIT=x"}} {
@@ -24,7 +24,7 @@ func TestVariablesFillEveryField(t *testing.T) {
 		"GEX_SMP_RING_SIZE=16M", "GEX_RMA_OVER_MESSAGES=1",
 	})
 	want := Values{
-		Conduit: "smp", PeerTimeout: 10 * time.Millisecond, StallWarn: 2 * time.Minute,
+		Conduit: "smp", PeerTimeout: 10 * time.Millisecond, StallWarn: 2 * time.Minute, JoinTimeout: 5 * time.Minute,
 		SMPRingSize: 16 << 20, RMAOverMessages: true, UDPBuffer: 4 << 20,
 	}
 	if err != nil || got != want {
