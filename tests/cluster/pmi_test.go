@@ -86,14 +86,16 @@ func (l pmiLauncher) test(t *testing.T) {
 			}
 		})
 	}
+	// The sleeps order these two, because Open MPI 4.1's mpirun can hang if it ends a job while a rank is connecting.
 	t.Run("early", func(t *testing.T) {
-		// Open MPI notices if another rank has connected by then. Otherwise only the timeout ends the job.
-		job := l.run(t, "aaa", "env", "GEX_JOIN_TIMEOUT=2s", probe(t), "early", "1")
+		script := `[ "${PMIX_RANK:-$PMI_RANK}" = 1 ] || sleep 0.5; GEX_JOIN_TIMEOUT=2s exec "$0" early 1`
+		job := l.run(t, "aaa", "bash", "-c", script, probe(t))
 		checkFailed(t, job, promptly)
-		checkRefused(t, job, "did not call")
+		checkRefused(t, job, "did not call") // Open MPI may say so first
 	})
 	t.Run("one broken", func(t *testing.T) {
-		script := `[ "${PMIX_RANK:-$PMI_RANK}" != 1 ] || unset PMI_FD ${!PMIX_SERVER_URI*}; GEX_JOIN_TIMEOUT=2s exec "$0" place`
+		script := `[ "${PMIX_RANK:-$PMI_RANK}" != 1 ] || { sleep 0.5; unset PMI_FD ${!PMIX_SERVER_URI*}; }
+			GEX_JOIN_TIMEOUT=2s exec "$0" place`
 		checkRefused(t, l.run(t, "aaa", "bash", "-c", script, probe(t)), "gex: ")
 	})
 	for breakage, want := range l.breakages {

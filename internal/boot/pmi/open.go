@@ -7,7 +7,12 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"sync"
 )
+
+// givenUp keeps the connections whose greeting failed open until the process exits. MPICH's launcher kills the job as
+// soon as one closes, which would be before the error is printed.
+var givenUp sync.Map
 
 // Present reports whether a launcher has offered PMI-1 to this process.
 func Present() bool { return os.Getenv("PMI_FD") != "" || os.Getenv("PMI_PORT") != "" }
@@ -31,7 +36,7 @@ func Open(ctx context.Context) (*Client, error) {
 		return c, nil
 	}
 	if c.wire != nil {
-		_ = c.wire.conn.Close()
+		givenUp.Store(c.wire.conn, true)
 	}
 	return nil, fmt.Errorf("PMI-1 on %s=%s: %w; start the program with srun --mpi=pmi2 or mpiexec, through nothing that "+
 		"closes or uses their connection, or unset the PMI_ variables to run it alone", name, os.Getenv(name), err)

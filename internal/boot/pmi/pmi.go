@@ -174,8 +174,9 @@ func (c *Client) getPiece(ctx context.Context, rank int, key string, piece int) 
 }
 
 // Abort asks the launcher to end every rank. MPICH's makes code the job's status; Slurm sends SIGKILL and ignores it.
-// PMI-1 has no place for a reason.
+// PMI-1 has no place for a reason, so print that first.
 func (c *Client) Abort(code int, _ string) {
+	AwaitOutput()
 	c.wire.interject("cmd=abort exitcode=" + strconv.Itoa(code))
 }
 

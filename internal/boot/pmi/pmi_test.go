@@ -148,6 +148,35 @@ func TestBadGreetings(t *testing.T) {
 	}
 }
 
+func TestFailedGreetingLeavesTheConnectionOpen(t *testing.T) {
+	launcher(t, map[string]string{"init": "cmd=response_to_init rc=-1"})
+	socket, _ := os.Readlink("/proc/self/fd/" + os.Getenv("PMI_FD"))
+	_, err := Open(t.Context())
+	wantError(t, err, "refused")
+	if out, err := exec.Command("ls", "-l", fmt.Sprintf("/proc/%d/fd/", os.Getpid())).Output(); !bytes.Contains(out, []byte(socket)) {
+		t.Errorf("%v; %s is closed:\n%s", err, socket, out)
+	}
+}
+
+func TestAbortWaitsForOutputToBeRead(t *testing.T) {
+	requests := launcher(t, nil)
+	c := open(t)
+	r, w, err := os.Pipe()
+	saved, bad := unix.FcntlInt(uintptr(unix.Stderr), unix.F_DUPFD_CLOEXEC, 0)
+	if err = errors.Join(err, bad, unix.Dup3(int(w.Fd()), unix.Stderr, 0)); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = errors.Join(unix.Dup3(saved, unix.Stderr, 0), unix.Close(saved), r.Close(), w.Close()) }()
+	fmt.Fprintln(w, "the reason")
+	start := time.Now()
+	c.Abort(1, "")
+	for <-requests != "cmd=abort exitcode=1" {
+	}
+	if took := time.Since(start); took < farewellTimeout/4 {
+		t.Errorf("the launcher was asked after %v, with the reason unread", took)
+	}
+}
+
 func TestBadValues(t *testing.T) {
 	for answer, want := range map[string]string{
 		"rc=-1 msg=key_not_found value=unknown": "key_not_found",

@@ -42,10 +42,24 @@ func awaitRead(conn net.Conn) {
 	if err != nil {
 		return
 	}
+	_ = raw.Control(func(fd uintptr) { awaitEmpty(int(fd), unix.SIOCOUTQ) })
+}
+
+// AwaitOutput waits a short while for the launcher to read the pipes of standard output and standard error. One
+// that is asked to abort drops what it has not read by then.
+func AwaitOutput() {
+	for _, fd := range []int{unix.Stdout, unix.Stderr} {
+		var stat unix.Stat_t
+		if unix.Fstat(fd, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFIFO {
+			awaitEmpty(fd, unix.TIOCINQ) // also called FIONREAD
+		}
+	}
+}
+
+// awaitEmpty polls a request that counts a descriptor's unread bytes.
+func awaitEmpty(fd int, request uint) {
 	for end := time.Now().Add(farewellTimeout / 4); time.Now().Before(end); time.Sleep(time.Millisecond) {
-		unread := 0
-		_ = raw.Control(func(fd uintptr) { unread, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) })
-		if unread <= 0 {
+		if unread, err := unix.IoctlGetUint32(fd, request); err != nil || unread == 0 {
 			return
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/boot/pmi"
 )
 
 const (
@@ -154,6 +155,7 @@ func (c *client) Get(ctx context.Context, rank int, key string) ([]byte, error) 
 }
 
 func (c *client) Abort(code int, reason string) {
+	pmi.AwaitOutput()
 	select {
 	case <-c.start(func() error { return c.lib.abort(code, reason) }):
 	case <-time.After(farewellTimeout):
