@@ -55,6 +55,7 @@ func TestDoorAdmitsOnlyItsKey(t *testing.T) {
 	go func() {
 		_, _ = launcher.Write(sent)
 		_, _ = launcher.socket.Write(launcher.out.buf) // the last record, again
+		launcher.closeWrite()
 	}()
 	if got, err := io.ReadAll(keeper); !bytes.Equal(got, sent) || !errors.Is(err, errNotSealed) {
 		t.Errorf("read %d of %d bytes, then %v", len(got), len(sent), err)
