@@ -2,7 +2,6 @@ package verbs
 
 import (
 	"errors"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -18,6 +17,9 @@ type Completions struct {
 	// Calls take their arguments from these, as a list made for each would be allocated.
 	pollArgs   [3]uintptr
 	notifyArgs [2]uintptr
+	eventArgs  [3]uintptr
+	ackArgs    [2]uintptr
+	event      [2]uintptr // the queue and its context
 	polled     [pollBatch]Completion
 }
 
@@ -37,6 +39,7 @@ func (d *Device) NewCompletions(n int) (_ *Completions, err error) {
 		return nil, errors.Join(err, c.Close())
 	}
 	c.pollArgs, c.notifyArgs = [...]uintptr{c.queue, pollBatch, addressOf(&c.polled)}, [...]uintptr{c.queue, 0}
+	c.eventArgs, c.ackArgs = [...]uintptr{c.channel, addressOf(&c.event[0]), addressOf(&c.event[1])}, [...]uintptr{c.queue, 1}
 	return c, nil
 }
 
@@ -59,9 +62,8 @@ func (c *Completions) FD() int { return int(at[channelHead](c.channel).fd) }
 
 // Acknowledge takes an event that has made FD readable.
 func (c *Completions) Acknowledge() {
-	var queue, context uintptr
-	if int32(lib.getEvent.Call(c.channel, uintptr(unsafe.Pointer(&queue)), uintptr(unsafe.Pointer(&context)))) == 0 {
-		lib.ackEvents.Call(queue, 1)
+	if int32(lib.getEvent.Call(c.eventArgs[:]...)) == 0 {
+		lib.ackEvents.Call(c.ackArgs[:]...)
 	}
 }
 
