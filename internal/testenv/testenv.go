@@ -8,6 +8,7 @@ import (
 	"path"
 	"path/filepath"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"testing"
 )
@@ -87,8 +88,25 @@ var programs struct {
 	built map[string]string
 }
 
-// Main runs a package's tests, then removes what [Build] made. Call it from TestMain.
+// forgetLaunchers unsets the variables of an allocation or a job that the tests were started in, which would have
+// gexrun call srun, and Init join that job. gexrun's own stay, for a test binary that is a rank.
+func forgetLaunchers() {
+	prefixes := []string{
+		"SLURM", "SRUN_", "SBATCH_", "SALLOC_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "TORCHELASTIC_",
+		"RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE=", "MASTER_ADDR=", "MASTER_PORT=", "GEX_SECRET=",
+	}
+	for _, entry := range os.Environ() {
+		for _, prefix := range prefixes {
+			if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(entry, prefix) {
+				_ = os.Unsetenv(name)
+			}
+		}
+	}
+}
+
+// Main runs a package's tests outside any launcher's job, then removes what [Build] made. Call it from TestMain.
 func Main(m *testing.M) {
+	forgetLaunchers()
 	dir, err := os.MkdirTemp("", "gogex-test-")
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)

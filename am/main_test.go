@@ -1,0 +1,10 @@
+package am_test
+
+import (
+	"testing"
+
+	"github.com/gogex/gogex/internal/testenv"
+)
+
+// The examples expect a job of one rank, whatever job the tests run in.
+func TestMain(m *testing.M) { testenv.Main(m) }
