@@ -9,7 +9,6 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -17,6 +16,7 @@ import (
 
 // Limits, as package boot states them.
 const (
+	maxKey   = 48
 	maxValue = 64 << 10
 	maxRanks = 1 << 24
 )
@@ -27,11 +27,13 @@ const farewellTimeout = 2 * time.Second
 // leastValueLimit is the smallest vallen_max that holds a value's length and something more.
 const leastValueLimit = 16
 
-var (
-	validKey = regexp.MustCompile(`^[A-Za-z0-9.-]{1,48}$`)
-	// Values may hold neither spaces nor equals signs.
-	encoding = base64.RawURLEncoding
-)
+// Values may hold neither spaces nor equals signs.
+var encoding = base64.RawURLEncoding
+
+func validKey(key string) bool {
+	const allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789.-"
+	return key != "" && len(key) <= maxKey && strings.Trim(key, allowed) == ""
+}
 
 // Client is one rank's connection to its launcher. Abort may be called at any time; the other methods have one caller
 // at a time.
@@ -77,7 +79,7 @@ func (c *Client) Place() (rank, size int) { return c.rank, c.size }
 
 // pieceKey names a piece of a rank's value. All ranks share one space of keys.
 func (c *Client) pieceKey(rank int, key string, piece int) (string, error) {
-	if !validKey.MatchString(key) {
+	if !validKey(key) {
 		return "", errors.New("a key has 1 to 48 letters, digits, dots and dashes")
 	}
 	name := fmt.Sprintf("%d_%s_%d", rank, key, piece)
