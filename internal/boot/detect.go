@@ -27,8 +27,10 @@ func Detect(pmi, pmix bool) (origin Origin, sign string, err error) {
 		return Gexrun, sign, nil
 	}
 	sign = firstSet("WORLD_SIZE", "RANK")
+	// A WORLD_SIZE of 1 that several processes have inherited must not make each a job.
+	single := os.Getenv("WORLD_SIZE") == "1"
 	switch {
-	case sign != "" && (firstSet("TORCHELASTIC_RUN_ID", "TORCHELASTIC_USE_AGENT_STORE") != "" || os.Getenv(settings.Secret) != ""):
+	case sign != "" && (firstSet("TORCHELASTIC_RUN_ID", "TORCHELASTIC_USE_AGENT_STORE") != "" || !single && os.Getenv(settings.Secret) != ""):
 		// torchrun starts no other launcher, and the secret has no other use.
 		return Environment, sign, nil
 	case pmix && (!pmi || os.Getenv("OMPI_COMM_WORLD_SIZE") != ""):
@@ -41,11 +43,11 @@ func Detect(pmi, pmix bool) (origin Origin, sign string, err error) {
 		return 0, "", fmt.Errorf("%s says that an MPI launcher started this process, but it offers neither PMI_FD nor PMIx, "+
 			"and each rank would run alone: pass on all of its variables, or start the program with gexrun", many)
 	}
-	if sign != "" {
+	many := several("SLURM_STEP_NUM_TASKS") // a batch script has SLURM_NTASKS too, but only a step's tasks have this
+	if sign != "" && (!single || many == "") {
 		return Environment, sign, nil
 	}
-	// A batch script has SLURM_NTASKS too, but only a step's tasks have this.
-	if many := several("SLURM_STEP_NUM_TASKS"); many != "" {
+	if many != "" {
 		return 0, "", fmt.Errorf("%s says that srun started this process with no way to find the other ranks, and each "+
 			"would run alone: use srun --mpi=pmi2 or --mpi=pmix, or gexrun", many)
 	}
