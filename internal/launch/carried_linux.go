@@ -2,6 +2,8 @@ package launch
 
 import (
 	"cmp"
+	"crypto/ecdh"
+	"encoding/hex"
 	"errors"
 	"fmt"
 	"io"
@@ -16,40 +18,66 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/seal"
 )
 
 // callTimeout is how long a carried keeper waits for a launcher that is still gathering the others.
 const callTimeout = 10 * time.Minute
 
-// notice is the line that a carried keeper prints after the mark:
+// notice is the line that a carried keeper prints after the mark. It holds no secret, as srun and mpirun may carry
+// it in clear: the door's key is agreed between this public key and the launcher's.
 //
-//	at WIRE-VERSION HOST ORDER KEY ADDRESS...
+//	at WIRE-VERSION HOST ORDER PUBLIC-KEY ADDRESS...
 type notice struct {
-	host  string
-	order int // its rank, as the carrier counts
+	host   string
+	order  int // its rank, as the carrier counts
+	public []byte
 	*door
 }
 
 func (n notice) String() string {
-	line := fmt.Sprintf("at %d %s %d %s", boot.WireVersion, n.host, n.order, n.key)
+	line := fmt.Sprintf("at %d %s %d %x", boot.WireVersion, n.host, n.order, n.public)
 	for _, address := range n.addresses {
 		line += " " + address.String()
 	}
 	return line
 }
 
-// parseNotice never quotes the line, which has the key.
-func parseNotice(line string) (notice, error) {
+// announce opens a door to the launcher that has the given public key.
+func announce(host string, order int, launcher string) (n notice, err error) {
+	own := seal.NewPrivate()
+	key, err := agreeWith(own, launcher)
+	if err != nil {
+		return n, fmt.Errorf("the launcher's public key: %w", err)
+	}
+	d, err := openDoor(key)
+	return notice{host, order, own.PublicKey().Bytes(), d}, err
+}
+
+func agreeWith(own *ecdh.PrivateKey, public string) ([]byte, error) {
+	other, err := hex.DecodeString(public)
+	if err != nil {
+		return nil, err
+	}
+	return seal.Agree(own, other)
+}
+
+func parseNotice(line string, own *ecdh.PrivateKey) (notice, error) {
 	words := strings.Fields(line)
 	if len(words) < 5 || len(words) > 5+maxAddresses || words[0] != "at" || words[1] != strconv.Itoa(boot.WireVersion) {
 		return notice{}, errors.New("a host's gexrun is of another version, or its output was changed on the way")
 	}
-	n := notice{host: words[2], door: &door{key: words[4]}}
+	changed := fmt.Errorf("the output of the gexrun on %s was changed on the way", words[2])
+	key, err := agreeWith(own, words[4])
+	if err != nil {
+		return notice{}, changed
+	}
+	n := notice{host: words[2], door: &door{key: key}}
 	n.order, _ = strconv.Atoi(words[3])
 	for _, word := range words[5:] {
 		address, err := netip.ParseAddrPort(word)
 		if err != nil {
-			return notice{}, fmt.Errorf("the output of the gexrun on %s was changed on the way", n.host)
+			return notice{}, changed
 		}
 		n.addresses = append(n.addresses, address)
 	}
@@ -58,7 +86,7 @@ func parseNotice(line string) (notice, error) {
 
 // runCarriedKeeper is a keeper that srun or mpirun has started. It tells the launcher where to connect, and relays
 // between that connection and the agent.
-func runCarriedKeeper(spawner, dir string) error {
+func runCarriedKeeper(spawner, launcher, dir string) error {
 	host, err := os.Hostname()
 	if err != nil {
 		return err
@@ -68,13 +96,13 @@ func runCarriedKeeper(spawner, dir string) error {
 	}
 	_, rank := firstSet("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 	order, _ := strconv.Atoi(rank)
-	d, err := openDoor()
+	n, err := announce(host, order, launcher)
 	if err != nil {
 		return fmt.Errorf("%s: %w", host, err)
 	}
-	fmt.Printf("%s %v\n", mark, notice{host, order, d})
+	fmt.Printf("%s %v\n", mark, n)
 	deadline := time.Now().Add(callTimeout)
-	s, err := d.admit(deadline)
+	s, err := n.admit(deadline)
 	if err != nil {
 		return fmt.Errorf("%s: waiting for the launcher: %w", host, err)
 	}

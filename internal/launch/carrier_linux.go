@@ -2,6 +2,7 @@ package launch
 
 import (
 	"cmp"
+	"crypto/ecdh"
 	"fmt"
 	"os"
 	"os/exec"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/kballard/go-shellquote"
 
+	"github.com/gogex/gogex/internal/seal"
 	"github.com/gogex/gogex/internal/settings"
 )
 
@@ -17,8 +19,8 @@ import (
 // mpirun's is neither faithful nor patient, so frames go over TCP:
 //
 //	launcher                               each process of the carrier
-//	srun ... /bin/sh -c SCRIPT      →      with -ship, gexrun comes on srun's input
-//	                                ←      on its output: the mark and a notice, with a port and a fresh key
+//	srun ... /bin/sh -c SCRIPT      →      SCRIPT has a fresh public key; with -ship, gexrun comes on srun's input
+//	                                ←      on its output: the mark and a notice, with a port and another public key
 //	a sealed connection             →      closed again, if another keeper serves that host
 //	a beat                          →      the keeper starts the agent
 //	                                ←      the agent's hello
@@ -30,6 +32,7 @@ type carrier struct {
 	ship    bool
 	program string // the file to copy, if any
 
+	key   *ecdh.PrivateKey
 	guard *connection
 	said  *tail
 	ended chan struct{} // closed at the end of its output
@@ -88,7 +91,8 @@ func (c *carrier) start() error {
 	if err != nil {
 		return err
 	}
-	script, err := keeperScript(c.ship, c.program != "", carriedMode+" "+c.spawner)
+	c.key = seal.NewPrivate()
+	script, err := keeperScript(c.ship, c.program != "", fmt.Sprintf("%s %s %x", carriedMode, c.spawner, c.key.PublicKey().Bytes()))
 	if err != nil {
 		return err
 	}

@@ -4,16 +4,16 @@ package launch
 
 import (
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"net/netip"
 	"os"
 	"strings"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/machine"
 )
 
 const (
@@ -25,12 +25,12 @@ const (
 
 // door is a TCP port at which a keeper waits for the one caller that has its key.
 type door struct {
-	key       string
+	key       []byte
 	addresses []netip.AddrPort
 	listener  *os.File // the keeper's
 }
 
-func openDoor() (*door, error) {
+func openDoor(key []byte) (*door, error) {
 	var everywhere unix.Sockaddr = &unix.SockaddrInet6{}
 	fd, err := unix.Socket(unix.AF_INET6, socketType, 0)
 	if err == nil {
@@ -42,10 +42,10 @@ func openDoor() (*door, error) {
 	if err != nil {
 		return nil, fmt.Errorf("making a TCP socket: %w", err)
 	}
-	d := &door{key: rand.Text(), listener: os.NewFile(uintptr(fd), "listener")}
+	d := &door{key: key, listener: os.NewFile(uintptr(fd), "listener")}
 	err = errors.Join(noDelay(fd), unix.Bind(fd, everywhere), unix.Listen(fd, maxCallers))
 	bound, nameErr := unix.Getsockname(fd)
-	own, ownErr := ownAddresses()
+	own, ownErr := machine.Addresses()
 	if err := errors.Join(err, nameErr, ownErr); err != nil {
 		_ = d.listener.Close()
 		return nil, fmt.Errorf("listening on a TCP port: %w", err)
@@ -64,28 +64,6 @@ func openDoor() (*door, error) {
 }
 
 func noDelay(fd int) error { return unix.SetsockoptInt(fd, unix.IPPROTO_TCP, unix.TCP_NODELAY, 1) }
-
-func ownAddresses() (own []netip.Addr, err error) {
-	table, err := syscall.NetlinkRIB(unix.RTM_GETADDR, unix.AF_UNSPEC)
-	if err != nil {
-		return nil, err
-	}
-	messages, err := syscall.ParseNetlinkMessage(table)
-	for _, m := range messages {
-		var address netip.Addr
-		attributes, _ := syscall.ParseNetlinkRouteAttr(&m) // the message that ends the table has none
-		for _, a := range attributes {
-			// On a point-to-point link IFA_ADDRESS is the peer's, and IFA_LOCAL follows it.
-			if a.Attr.Type == unix.IFA_ADDRESS || a.Attr.Type == unix.IFA_LOCAL {
-				address, _ = netip.AddrFromSlice(a.Value)
-			}
-		}
-		if address.IsValid() && (address.Is4() || !address.IsLinkLocalUnicast()) {
-			own = append(own, address)
-		}
-	}
-	return own, err
-}
 
 // admit returns the first caller that proves itself before the deadline, and closes the door.
 func (d *door) admit(deadline time.Time) (*sealed, error) {
@@ -111,7 +89,7 @@ func (d *door) admit(deadline time.Time) (*sealed, error) {
 			socket := os.NewFile(uintptr(fd), "the connection")
 			callers = append(callers, socket)
 			go func() {
-				if s, err := seal(socket, d.key, false); err == nil && s.prove() == nil && s.verify() == nil {
+				if s, err := newSealed(socket, d.key, false); err == nil && s.prove() == nil && s.verify() == nil {
 					proven <- s
 					_ = d.listener.SetDeadline(time.Now()) // ends the wait for callers
 				}
@@ -189,7 +167,7 @@ func (d *door) knock(ctx context.Context, address netip.AddrPort) (*sealed, erro
 	}
 	socket := os.NewFile(uintptr(fd), "the connection")
 	keep := context.AfterFunc(ctx, func() { _ = socket.Close() })
-	s, err := seal(socket, d.key, true)
+	s, err := newSealed(socket, d.key, true)
 	if err == nil {
 		err = s.verify()
 	}

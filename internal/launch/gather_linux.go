@@ -109,7 +109,7 @@ func (c *carrier) listen(ctx context.Context, arrivals chan<- arrival) {
 		case refusal(answer) != nil:
 			report(arrival{err: fmt.Errorf("cannot start on a host: %w", refusal(answer))})
 		case strings.HasPrefix(answer, "at "):
-			n, err := parseNotice(answer)
+			n, err := parseNotice(answer, c.key)
 			if err != nil {
 				report(arrival{err: err})
 				break

@@ -24,6 +24,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/gogex/gogex/internal/settings"
 )
 
 // The exit statuses that are gexrun's own. The last four are those of timeout(1) and the shell.
@@ -71,8 +73,8 @@ func Main(args []string) int {
 		err = runKeeper(args[1])
 	case len(args) == 2 && args[0] == builderMode:
 		err = runBuilder(args[1])
-	case len(args) == 3 && args[0] == carriedMode:
-		err = runCarriedKeeper(args[1], args[2])
+	case len(args) == 4 && args[0] == carriedMode:
+		err = runCarriedKeeper(args[1], args[2], args[3])
 	case len(args) > 2 && args[0] == guardMode:
 		status, err = runGuard(args[1], args[2:])
 	default:
@@ -172,7 +174,7 @@ func describeRanks(opts *options, prog program, hosts []host) string {
 	var words []string
 	for _, entry := range opts.env {
 		name, _, _ := strings.Cut(entry, "=")
-		if !strings.HasPrefix(name, "GEX_") {
+		if !strings.HasPrefix(name, "GEX_") || name == settings.Secret {
 			entry = name + "=..." // values passed with -E are often credentials
 		}
 		words = append(words, quote(entry))

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/gogex/gogex/internal/hostfile"
 )
@@ -118,13 +119,18 @@ func (a *allocation) step(nodes []string) (options []string, tasks int) {
 }
 
 var (
-	countEntry = regexp.MustCompile(`^([1-9]\d{0,6})(?:\(x([1-9]\d{0,6})\))?$`)
-	nodeEntry  = regexp.MustCompile(`^(?:[^\[\],\s]|\[[^\[\]]+\])+`)
-	nodeRange  = regexp.MustCompile(`^(\d{1,18})(?:-(\d{1,18}))?$`)
+	countEntry = pattern(`^([1-9]\d{0,6})(?:\(x([1-9]\d{0,6})\))?$`)
+	nodeEntry  = pattern(`^(?:[^\[\],\s]|\[[^\[\]]+\])+`)
+	nodeRange  = pattern(`^(\d{1,18})(?:-(\d{1,18}))?$`)
 
 	errNodeList = errors.New("want a list such as gpu[01-04,07],login")
 	errTooMany  = fmt.Errorf("more than %d nodes", maxNodes)
 )
+
+// pattern compiles on first use, so that agents and jobs outside Slurm start sooner.
+func pattern(text string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(text) })
+}
 
 // expandCounts reads a list such as 2(x3),1.
 func expandCounts(text string) (counts []int, err error) {
@@ -132,7 +138,7 @@ func expandCounts(text string) (counts []int, err error) {
 		return nil, nil
 	}
 	for entry := range strings.SplitSeq(text, ",") {
-		match := countEntry.FindStringSubmatch(entry)
+		match := countEntry().FindStringSubmatch(entry)
 		if match == nil {
 			return nil, errors.New("want counts such as 2(x3),1")
 		}
@@ -149,7 +155,7 @@ func expandCounts(text string) (counts []int, err error) {
 // expandNodes reads a list such as rack[1-2]n[01-04,07],login.
 func expandNodes(text string) (nodes []string, err error) {
 	for more := true; more; {
-		entry := nodeEntry.FindString(text)
+		entry := nodeEntry().FindString(text)
 		if text, more = strings.CutPrefix(text[len(entry):], ","); entry == "" || !more && text != "" {
 			return nil, errNodeList
 		}
@@ -172,7 +178,7 @@ func expandEntry(nodes []string, name, rest string) (_ []string, err error) {
 	}
 	ranges, rest, _ := strings.Cut(rest, "]")
 	for span := range strings.SplitSeq(ranges, ",") {
-		match := nodeRange.FindStringSubmatch(span)
+		match := nodeRange().FindStringSubmatch(span)
 		if match == nil {
 			return nil, errNodeList
 		}

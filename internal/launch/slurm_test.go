@@ -6,7 +6,22 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"github.com/gogex/gogex/internal/testenv"
 )
+
+func TestMain(m *testing.M) { testenv.Main(m) }
+
+func TestDescriptionHidesTheSecret(t *testing.T) {
+	t.Setenv("GEX_SECRET", "private")
+	opts, err := parseOptions([]string{"-n", "1", "-conduit", "udp", "-t", "true"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	if got := describe(opts, program{path: "true"}, nil, nil); strings.Contains(got, "private") || !strings.Contains(got, "GEX_CONDUIT=udp") {
+		t.Errorf("want the settings, and no secret: %s", got)
+	}
+}
 
 func TestUsageHasEveryFlag(t *testing.T) {
 	new(options).flags(new(string), new([]string)).VisitAll(func(f *flag.Flag) {

@@ -38,6 +38,7 @@ var layers = [][]string{
 		"internal/boot", "internal/boot/pmix", "internal/launch", "internal/simd", "internal/dl", "internal/memkind",
 		"internal/shm", "internal/elem", "internal/machine", "internal/extent", "internal/race", "internal/raw",
 		"internal/verbs", "internal/group", "internal/reliable", "internal/bell", "internal/boot/pmi", "internal/boot/mesh",
+		"internal/seal",
 	},
 	{"internal/wire", "internal/settings", "internal/errs", "internal/testenv", "internal/testnet", "internal/testslurm", "internal/testguest", "internal/testguest/", "internal/benchfmt", "internal/hostfile"},
 }
@@ -121,14 +122,14 @@ func TestNothingUsesCgo(t *testing.T) {
 	}
 }
 
-// The launcher must run on any host that it is copied to, so it may not be linked to libc, as purego would have it.
+// The launcher must run on any host that it is copied to, so it may not be linked to libc, as net or purego would have it.
 func TestLauncherStandsAlone(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", testenv.Module+"/cmd/gexrun").CombinedOutput()
 	if err != nil {
 		t.Fatalf("go list: %v\n%s", err, out)
 	}
 	for pkg := range strings.FieldsSeq(string(out)) {
-		if pkg == testenv.Module+"/gex" || strings.HasPrefix(pkg, "github.com/ebitengine/purego") {
+		if pkg == testenv.Module+"/gex" || pkg == "net" || strings.HasPrefix(pkg, "github.com/ebitengine/purego") {
 			t.Errorf("cmd/gexrun depends on %s", pkg)
 		}
 	}

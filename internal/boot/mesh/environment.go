@@ -101,6 +101,7 @@ func (e environment) join(ctx context.Context, n *node) (r boot.Rendezvous, err 
 		return alone()
 	}
 	defer func() { n.abandon(err) }()
+	n.reserved = e.port
 	if e.rank == 0 {
 		return e.lead(ctx, n)
 	}

@@ -1,8 +1,6 @@
 package mesh
 
 import (
-	"crypto/aes"
-	"crypto/cipher"
 	"crypto/ecdh"
 	"crypto/hkdf"
 	"crypto/hmac"
@@ -14,6 +12,8 @@ import (
 	"net"
 	"slices"
 	"time"
+
+	"github.com/gogex/gogex/internal/seal"
 )
 
 // A connection opens with four messages of fixed size, in which each end proves that it holds the same key:
@@ -27,7 +27,7 @@ import (
 // So nothing recorded is of use again, and a stranger who calls gets nothing to test guesses against.
 const (
 	magic         = "gxmesh\x00\x01"
-	publicSize    = 32
+	publicSize    = seal.KeySize
 	proofSize     = 32
 	greetingSize  = len(magic) + 1 + 4 + 4 + publicSize
 	handshakeTime = 10 * time.Second
@@ -52,33 +52,22 @@ type greeting struct {
 
 type secrets struct {
 	callerProof, calleeProof []byte
-	toCallee, toCaller       cipher.AEAD
-}
-
-func newPrivate() *ecdh.PrivateKey { return must(ecdh.X25519().GenerateKey(rand.Reader)) }
-
-func agree(own *ecdh.PrivateKey, public []byte) ([]byte, error) {
-	other, err := ecdh.X25519().NewPublicKey(public)
-	if err != nil {
-		return nil, err
-	}
-	return own.ECDH(other)
+	toCallee, toCaller       *seal.Stream
 }
 
 func derive(key []byte, own *ecdh.PrivateKey, public, transcript []byte) (secrets, error) {
-	shared, err := agree(own, public)
+	shared, err := seal.Agree(own, public)
 	if err != nil {
 		return secrets{}, errStranger
 	}
 	b := must(hkdf.Key(sha256.New, shared, key, string(transcript), 4*32))
-	seal := func(key []byte) cipher.AEAD { return must(cipher.NewGCM(must(aes.NewCipher(key)))) }
-	return secrets{b[:32], b[32:64], seal(b[64:96]), seal(b[96:])}, nil
+	return secrets{b[:32], b[32:64], seal.NewStream([32]byte(b[64:96])), seal.NewStream([32]byte(b[96:]))}, nil
 }
 
 // greet is the caller's side.
 func greet(conn net.Conn, g greeting, key []byte) (*link, error) {
 	_ = conn.SetDeadline(time.Now().Add(handshakeTime))
-	own := newPrivate()
+	own := seal.NewPrivate()
 	first := binary.BigEndian.AppendUint32(append([]byte(magic), g.which), uint32(g.from))
 	first = append(binary.BigEndian.AppendUint32(first, uint32(g.to)), own.PublicKey().Bytes()...)
 	public, err := exchange(conn, first, publicSize)
@@ -110,7 +99,7 @@ func answer(conn net.Conn, keyFor func(greeting) []byte) (*link, greeting, error
 	}
 	b := first[len(magic):]
 	g := greeting{b[0], int(binary.BigEndian.Uint32(b[1:])), int(binary.BigEndian.Uint32(b[5:]))}
-	key, own := keyFor(g), newPrivate()
+	key, own := keyFor(g), seal.NewPrivate()
 	public := own.PublicKey().Bytes()
 	proof, err := exchange(conn, public, proofSize)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/seal"
 )
 
 // recorder keeps what is written to a connection.
@@ -57,7 +58,7 @@ func TestCalleeMustProveItselfToo(t *testing.T) {
 	near, far := net.Pipe()
 	go func() {
 		_, _ = io.ReadFull(far, make([]byte, greetingSize))
-		proof, _ := exchange(far, newPrivate().PublicKey().Bytes(), proofSize)
+		proof, _ := exchange(far, seal.NewPrivate().PublicKey().Bytes(), proofSize)
 		_, _ = far.Write(proof)
 	}()
 	if _, err := greet(near, greeting{}, []byte("key")); !errors.Is(err, errStranger) {

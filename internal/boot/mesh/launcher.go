@@ -8,6 +8,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/seal"
 )
 
 // What ranks publish through a launcher. Its traffic may be read, so neither holds a secret.
@@ -64,7 +65,7 @@ func (n *node) meet(ctx context.Context, l boot.Launcher) (boot.Rendezvous, erro
 		}
 		return err
 	}
-	own := newPrivate()
+	own := seal.NewPrivate()
 	if err := l.Put(ctx, cardKey, append(own.PublicKey().Bytes(), n.place.Network...)); err != nil {
 		return nil, err
 	}
@@ -76,7 +77,7 @@ func (n *node) meet(ctx context.Context, l boot.Launcher) (boot.Rendezvous, erro
 		for rank := 1; rank < n.size; rank++ {
 			card, err := l.Get(ctx, rank, cardKey)
 			if err == nil {
-				keys[rank], err = agree(own, card[:min(len(card), publicSize)])
+				keys[rank], err = seal.Agree(own, card[:min(len(card), publicSize)])
 			}
 			if err != nil {
 				return nil, fmt.Errorf("reading rank %d's key: %w", rank, err)
@@ -108,7 +109,7 @@ func (n *node) meet(ctx context.Context, l boot.Launcher) (boot.Rendezvous, erro
 		err = msgpack.Unmarshal(value, &d)
 	}
 	if err == nil {
-		t.key, err = agree(own, d.Public)
+		t.key, err = seal.Agree(own, d.Public)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading rank 0's address: %w", err)

@@ -2,20 +2,14 @@ package mesh
 
 import (
 	"bytes"
-	"crypto/cipher"
-	"encoding/binary"
-	"errors"
-	"fmt"
-	"io"
 	"net"
 	"sync"
 
 	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/seal"
 )
 
-// After the handshake each message is one record, whose nonce counts the records in its direction:
-//
-//	| length of the rest, 4 bytes, big-endian | a frame of package boot, sealed with AES-256-GCM |
+// After the handshake each record holds one frame of package boot.
 const maxRecord = boot.MaxFrame + 64
 
 // The messages that only this package uses. A caller's first is one of the three questions; Session counts its joins.
@@ -33,32 +27,25 @@ const (
 
 // link is an authenticated connection. Sending never blocks.
 type link struct {
-	conn       net.Conn
-	seal, open cipher.AEAD
-	received   uint64
-	closed     chan struct{}
-	close      func()
+	conn    net.Conn
+	out, in *seal.Stream
+	closed  chan struct{}
+	close   func()
 	// handle takes each message, and then the error that ends the link. It is called and set under the node's lock.
 	handle func(*boot.Message, error)
 
 	mu      sync.Mutex
 	queue   [][]byte // frames; nil ends the stream
 	writing bool
-	sent    uint64
 }
 
-func newLink(conn net.Conn, seal, open cipher.AEAD) *link {
-	l := &link{conn: conn, seal: seal, open: open, closed: make(chan struct{})}
+func newLink(conn net.Conn, out, in *seal.Stream) *link {
+	l := &link{conn: conn, out: out, in: in, closed: make(chan struct{})}
 	l.close = sync.OnceFunc(func() {
 		_ = conn.Close()
 		close(l.closed)
 	})
 	return l
-}
-
-func nonce(count *uint64) []byte {
-	*count++
-	return binary.BigEndian.AppendUint64(make([]byte, 4, 12), *count)
 }
 
 func (l *link) send(m *boot.Message) { l.sendFrame(m.Frame()) }
@@ -87,8 +74,7 @@ func (l *link) write() {
 		}
 		for _, frame := range frames {
 			if frame != nil {
-				header := binary.BigEndian.AppendUint32(nil, uint32(len(frame)+l.seal.Overhead()))
-				_, _ = l.conn.Write(l.seal.Seal(header, nonce(&l.sent), frame, nil)) // the reader reports a broken link
+				_, _ = l.conn.Write(l.out.Append(nil, frame)) // the reader reports a broken link
 			} else if tcp, ok := l.conn.(*net.TCPConn); ok {
 				_ = tcp.CloseWrite()
 			}
@@ -97,21 +83,9 @@ func (l *link) write() {
 }
 
 func (l *link) read() (*boot.Message, error) {
-	var header [4]byte
-	if _, err := io.ReadFull(l.conn, header[:]); err != nil {
-		return nil, err
-	}
-	n := binary.BigEndian.Uint32(header[:])
-	if n > maxRecord {
-		return nil, fmt.Errorf("a record of %d bytes is over the limit of %d", n, maxRecord)
-	}
-	record := make([]byte, n)
-	if _, err := io.ReadFull(l.conn, record); err != nil {
-		return nil, err
-	}
-	frame, err := l.open.Open(record[:0], nonce(&l.received), record, nil)
+	frame, err := l.in.Read(l.conn, nil, maxRecord)
 	if err != nil {
-		return nil, errors.New("a record was altered on its way")
+		return nil, err
 	}
 	return boot.ReadFrame(bytes.NewReader(frame))
 }

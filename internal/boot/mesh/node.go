@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -27,6 +28,7 @@ type node struct {
 	place      place
 	exit       func(code int)
 	listener   net.Listener
+	reserved   int                   // MASTER_PORT, which GEX_UDP_PORTS may include
 	door       netip.AddrPort        // where rank 0 answered
 	entry      func(rank int) []byte // at rank 0: the entry key of a rank
 
@@ -50,15 +52,20 @@ func newNode(rank, size int, values settings.Values) *node {
 // listen opens the node's port on host, or on all addresses if that is empty. Port 0 takes one of GEX_UDP_PORTS,
 // which a firewall is likely to let through, or else any.
 func (n *node) listen(host string, port int) (err error) {
-	last := port
+	last, reserved := port, -1
 	if port == 0 {
 		if port, last, err = settings.ParsePorts(n.values.UDPPorts); err != nil {
 			return err
 		}
+		reserved = cmp.Or(n.reserved, -1)
 	}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false) // it lacks TCP_USER_TIMEOUT
 	for ; port <= last; port++ {
+		if port == reserved {
+			err = cmp.Or(err, errors.New("GEX_UDP_PORTS has no port but MASTER_PORT: widen it"))
+			continue
+		}
 		if n.listener, err = config.Listen(context.Background(), "tcp", net.JoinHostPort(host, strconv.Itoa(port))); err == nil {
 			return nil
 		}

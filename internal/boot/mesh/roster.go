@@ -31,20 +31,8 @@ func here() place {
 	kernel, _, _ := strings.Cut(id, "/")
 	name, _ := os.Hostname()
 	p := place{Host: name + "/" + kernel, Network: id[:strings.LastIndex(id, "/")]}
-	interfaces, _ := net.Interfaces() // with none, only ranks in this network namespace get through
-	for _, nic := range interfaces {
-		if nic.Flags&net.FlagUp == 0 {
-			continue
-		}
-		addresses, _ := nic.Addrs()
-		for _, address := range addresses {
-			prefix, err := netip.ParsePrefix(address.String())
-			if a := prefix.Addr(); err == nil && !a.IsLoopback() && (a.Is4() || !a.IsLinkLocalUnicast()) {
-				p.Addresses = append(p.Addresses, a)
-			}
-		}
-	}
-	slices.SortStableFunc(p.Addresses, func(a, b netip.Addr) int { return a.BitLen() - b.BitLen() })
+	addresses, _ := machine.Addresses() // with none, only ranks in this network namespace get through
+	p.Addresses = slices.DeleteFunc(addresses, netip.Addr.IsLoopback)
 	p.Addresses = p.Addresses[:min(len(p.Addresses), maxAddresses)]
 	return p
 }

@@ -1,0 +1,25 @@
+package mesh
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"strings"
+	"testing"
+
+	"github.com/gogex/gogex/internal/settings"
+)
+
+// A rank that starts before rank 0, on its host, must leave it its port.
+func TestMasterPortIsLeftToRankZero(t *testing.T) {
+	free := must(new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0"))
+	port := int(addressOf(free.Addr()).Port())
+	_ = free.Close()
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel() // so that nothing is called
+	e := environment{rank: 1, size: 2, host: "127.0.0.1", port: port}
+	n := newNode(e.rank, e.size, settings.Values{UDPPorts: fmt.Sprintf("%d-%d", port, port)})
+	if _, err := e.join(ctx, n); err == nil || !strings.Contains(err.Error(), "no port but MASTER_PORT") {
+		t.Errorf("got %v", err)
+	}
+}
