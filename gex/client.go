@@ -16,6 +16,7 @@ import (
 	"github.com/gogex/gogex/internal/fabric"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/internal/settings"
+	"github.com/gogex/gogex/internal/verdict"
 )
 
 // Client is one rank's part in a job.
@@ -122,15 +123,15 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	}
 	c.fabric, c.dropSpare = f, engine.AddSpareProcessor()
 	c.engine = engine.New(f.Engine)
+	judge := verdict.New(c.engine, rendezvous, f)
 	c.node.Init(c.engine, f)
 	c.node.RDMA, c.node.Unregistered = f.RDMA(), f.Unregistered
 	c.teams = collective.NewJob(&c.node, f, values.StallWarn)
 	c.teams.NoDirect = values.CCLNoDirect
 	c.world = (*Team)(c.teams.NewTeam(c, worldKey, f.World, f.Placement(0)))
 	c.nbrhd = (*Team)(c.teams.NewTeam(c, nbrhdKey, f.Nbrhd, f.Placement(1)))
-	c.engine.OnFailure(func(rank int, _ error) { go rendezvous.Excuse(rank) })
 	c.engine.Start()
-	rendezvous.Watch(c.engine.Fail)
+	judge.Start()
 	return c, nil
 }
 
@@ -158,7 +159,9 @@ func (c *Client) Close(ctx context.Context) error {
 	err = errors.Join(err, c.node.Unimport())
 
 	// Parting works on a broken team too, and afterwards nobody needs an answer from this rank.
+	parting := c.engine.BeginWait()
 	left := c.rendezvous.Part(ctx)
+	parting.End()
 	if left != nil {
 		if err == nil && !c.world.state().Reported() {
 			err = fmt.Errorf("gex: Client.Close: waiting for the other ranks: %w", left)

@@ -73,6 +73,20 @@ func (t *Team) Subteam(ctx context.Context, name string, ranks []int) (*Team, er
 	return (*Team)(sub), err
 }
 
+// Shrink returns the team of the members that are alive, in their order here. They all call it, even if t is broken,
+// and all get the same team, whoever dies meanwhile. A member that has closed t or its client is left out too. One that
+// dies at the very end may be in the new team, which is then broken and can be shrunk in turn.
+//
+// Those that were left out as dead can no longer write to this rank. If a member's ctx ends first, all get an error,
+// and may try again. The job needs gexrun's -keep-going, or GEX_KEEP_GOING=1, to outlive a rank.
+func (t *Team) Shrink(ctx context.Context) (*Team, error) {
+	if t == nil {
+		return nil, errNilTeam
+	}
+	live, err := t.state().Shrink(ctx)
+	return (*Team)(live), err
+}
+
 // Close is collective. The team's later collectives give ErrClosed. Arrays and handlers made on it last until they
 // or the client are closed.
 func (t *Team) Close(ctx context.Context) error {

@@ -16,13 +16,14 @@ import (
 //	| buffers to receive in | buffers to send from | hellos that arrive | hellos to send | a line to read into |
 type arena struct {
 	receives, sends int
+	pinned          int64 // with what the adapter's library will pin for the queues
 	memory          []byte
 	region          verbs.Region
 }
 
 const (
 	// Where memlock is tight, most of it is left to segments.
-	fewestReceives, fewestSends = 64, 32
+	fewestReceives, fewestSends = 64, 48
 	mostReceives, mostSends     = 2048, 512
 	// tight is the memlock limit below which the conduit takes the fewest buffers.
 	tight = 128 << 20
@@ -35,12 +36,16 @@ func (a *arena) open(d *verbs.Device, peers int) (err error) {
 	}
 	a.receives = min(a.receives, d.SharedDepth)
 	size := a.scratchAt() + raw.CacheLine
+	queues := int64(peers)*pinnedForPeer + pinnedForQueues
+	if err := reservePinning(int64(size) + queues); err != nil {
+		return fmt.Errorf("its buffers and %d connections need %d KiB: %w", peers, (int64(size)+queues)>>10, err)
+	}
+	a.pinned = int64(size) + queues
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return fmt.Errorf("mapping %d bytes for its buffers: %w", size, err)
 	}
 	a.memory = memory
-	pinned.Add(int64(size))
 	if a.region, err = d.Register(uintptr(raw.Data(memory)), size, verbs.LocalWrite); err != nil {
 		return fmt.Errorf("registering %d KiB for its buffers: %w", size>>10, explainPinning(err))
 	}
@@ -48,10 +53,9 @@ func (a *arena) open(d *verbs.Device, peers int) (err error) {
 }
 
 func (a *arena) close() error {
-	if a.memory == nil {
+	if pinned.Add(-a.pinned); a.memory == nil {
 		return nil
 	}
-	pinned.Add(-int64(len(a.memory)))
 	return errors.Join(a.region.Close(), unix.Munmap(a.memory))
 }
 
@@ -79,13 +83,13 @@ func (p *pool) fill(n int) {
 	}
 }
 
-// take fills into with buffers and reports true, or takes none. It leaves as many as the taker already holds, so that
-// a peer which has stopped cannot keep them from the others.
+// take fills into with buffers and reports true, or takes none. It leaves thrice as many as the taker already holds, so
+// that a few peers which have stopped cannot keep them from the others.
 func (p *pool) take(into []int, held int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	left := len(p.free) - len(into)
-	if left < held {
+	if left < 3*held {
 		return false
 	}
 	copy(into, p.free[left:])

@@ -4,10 +4,12 @@ import (
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/gogex/gogex/conduit"
@@ -87,12 +89,17 @@ func (c *Conduit) sendHello(rank int, queue, flags uint32) error {
 	data := c.arena.helloOut(g.sent % helloDepth)[:helloBytes]
 	_, _ = binary.Encode(data, binary.LittleEndian, hello{uint32(c.config.Rank), uint32(rank), queue, flags}) // it fits
 	copy(data[signedBytes:], sign(g.key, data[:signedBytes]))
-	if err := g.datagrams.Send(helloOutID, c.arena.span(data), c.path(to), to.Greeter); err != nil {
+	switch err := g.datagrams.Send(helloOutID, c.arena.span(data), c.path(to), to.Greeter); {
+	case err == nil:
+		g.sent++
+	case !unresolved(err):
 		return fmt.Errorf("rank %d has no path to it from %v: %w", c.config.Rank, c.port, err)
 	}
-	g.sent++
 	return nil
 }
+
+// unresolved reports that RoCE's search for a neighbour went unanswered. The next hello tries again.
+func unresolved(err error) bool { return errors.Is(err, syscall.ETIMEDOUT) }
 
 // greeted handles a hello that has been sent or has arrived.
 func (c *Conduit) greeted(done *verbs.Completion) error {
@@ -137,6 +144,9 @@ func (c *Conduit) accept(h hello) {
 			Path: c.path(other), Peer: h.Queue, PSN: c.greeter.public("first packet"),
 			MTU: min(own.MTU, other.MTU), Reads: min(own.Reads, other.Reads), Patience: c.config.Timeout,
 		})
+		if unresolved(err) {
+			return
+		}
 		if err != nil {
 			c.failLater(p, fmt.Errorf("rank %d cannot connect to it from %v: %w", c.config.Rank, c.port, err))
 			return

@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// pinned is the bytes that this process's conduits have registered.
+// pinned is the bytes that this process's conduits have registered or set aside.
 var pinned atomic.Int64
 
 // pinningLimit returns how many bytes the kernel lets this process pin.
@@ -44,14 +44,15 @@ func explainPinning(err error) error {
 	return fmt.Errorf("%w: the memlock limit is %d KiB; %s", err, limit>>10, raiseMemlock)
 }
 
-// pinnedForPeer is more than an adapter's library pins for one connection.
-const pinnedForPeer = 64 << 10
+// What mlx5's library pins for one connection, with its share of the completion queue, and for the other queues. It is
+// set aside at the start, as a connection that cannot be made later fails its peer.
+const pinnedForPeer, pinnedForQueues = 80 << 10, 256 << 10
 
-// reservePinning counts a segment's bytes, if that leaves enough for the connections that may yet be made.
-func reservePinning(bytes int64, peers int) error {
+// reservePinning counts bytes that are about to be pinned, if they fit.
+func reservePinning(bytes int64) error {
 	limit := pinningLimit()
-	if pinned.Add(bytes) <= limit-min(int64(peers+8)*pinnedForPeer, limit/2) {
+	if pinned.Add(bytes) <= limit {
 		return nil
 	}
-	return fmt.Errorf("%d KiB of the memlock limit's %d are in use; %s", pinned.Add(-bytes)>>10, limit>>10, raiseMemlock)
+	return fmt.Errorf("the memlock limit is %d KiB, of which %d are taken; %s", limit>>10, pinned.Add(-bytes)>>10, raiseMemlock)
 }

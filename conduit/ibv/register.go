@@ -81,7 +81,7 @@ func (c *Conduit) Register(memory *memkind.Segment) (_ conduit.Registration, err
 func (c *Conduit) registerHost(r *registration, addr uintptr) (err error) {
 	page := os.Getpagesize()
 	r.addr, r.pinned = addr, int64(raw.RoundUp(int(addr)%page+r.bytes, page))
-	if err := reservePinning(r.pinned, c.config.Peers); err != nil {
+	if err := reservePinning(r.pinned); err != nil {
 		return err
 	}
 	if r.region, err = c.port.device.Register(addr, r.bytes, segmentAccess); err != nil {
@@ -120,7 +120,7 @@ func (c *Conduit) registerDevice(r *registration, memory *memkind.Segment) error
 	}
 	// A peer-memory module may count against the limit too.
 	r.addr, r.pinned = x.Addr, int64(r.bytes)
-	if err := reservePinning(r.pinned, c.config.Peers); err != nil {
+	if err := reservePinning(r.pinned); err != nil {
 		return err
 	}
 	if r.region, err = c.port.device.Register(x.Addr, r.bytes, segmentAccess); err != nil {

@@ -27,8 +27,22 @@ type Identity struct {
 	SharedProcess        bool     // every rank lives in this process
 }
 
-// Rendezvous is one rank's connection to its launcher. Excuse, Abort and Leave may be called at any time; the other
-// methods have one caller at a time.
+// Expulsion is the cause with which a rank is lost if its process may still be running, and using the job's memory.
+type Expulsion struct{ error }
+
+// Unwrap returns the accuser's reason.
+func (e Expulsion) Unwrap() error { return e.error }
+
+// Topic tells apart the notes that ranks send one another through their launcher.
+type Topic int
+
+// The topics.
+const (
+	Challenge Topic = iota // the sender is about to accuse this rank
+)
+
+// Rendezvous is one rank's connection to its launcher. Accuse, Tell, Abort and Leave may be called at any time; the
+// other methods have one caller at a time.
 type Rendezvous interface {
 	Identity() Identity
 	// Put publishes a value, which every rank can get after the next Fence.
@@ -40,12 +54,17 @@ type Rendezvous interface {
 	Get(ctx context.Context, rank int, key string) ([]byte, error)
 	// Forget frees the values that fences have brought.
 	Forget()
-	// Watch calls lost, on any goroutine, once for each rank that dies or leaves with a cause, earlier ones too.
+	// Watch calls lost once for each rank that dies, leaves with a cause or is expelled, earlier ones too. The calls come
+	// one at a time, in one order on all ranks. A rank that is itself expelled hears that, and then loses all others.
 	Watch(lost func(rank int, cause error))
-	// Part returns once every rank has called it, has left, or has been excused by any rank.
+	// Part returns once every rank has called it, has left, or has been lost.
 	Part(ctx context.Context) error
-	// Excuse says that a rank is taken for dead, so that Part need not wait for it.
-	Excuse(rank int)
+	// Accuse expels a rank that this one cannot reach, unless this one has been expelled first.
+	Accuse(rank int, cause error)
+	// Tell sends a note of up to MaxValue bytes to a rank or to Everyone, this one included. It is lost if a hub dies.
+	Tell(rank int, topic Topic, data []byte)
+	// Hear sets the function that takes a topic's notes, on any goroutine. Those that come before it are lost.
+	Hear(topic Topic, take func(from int, data []byte))
 	// Abort ends every rank, with code as the job's exit status. It does not return.
 	Abort(code int)
 	// Leave ends this rank's part in the job. A nil cause says that no rank needs it any more.

@@ -35,17 +35,22 @@ const (
 	KindLeave                   // from a rank, in order
 	KindFail                    // from a rank that leaves because of Text; Peer is the rank that it blames, or itself
 	KindAbort                   // from a rank; Code is the job's exit status
-	KindPart                    // from a rank: nobody need wait any longer for Peer, which may be itself
+	KindPart                    // from a rank: nobody need wait for it any longer
 	KindParted                  // to ranks: nobody is waited for
 	KindWelcome                 // to a rank: its Session, with the secret in Data
 	KindValues                  // to ranks: Items of a fence too large for one message
 	KindFenced                  // to ranks: fence Seq is complete; these are its last Items
 	KindRefused                 // to ranks: fence Seq cannot complete because Peer has left
-	KindLost                    // to a rank: Peer has left because of Text
+	KindLost                    // to a rank: Peer has left because of Text, or been expelled if Code is Expelled
+	KindAccuse                  // from a rank that cannot reach Peer, because of Text
+	KindTell                    // from a rank to Peer, and then to that rank from Peer: Data on the topic Code
 
 	// KindLauncher is the first of the kinds that a launcher and its agents define for themselves.
 	KindLauncher Kind = 32
 )
+
+// Expelled marks the news of a rank that did not leave by itself.
+const Expelled = 1
 
 // Everyone in a message's Rank addresses all ranks.
 const Everyone = -1

@@ -18,10 +18,11 @@ type Hub struct {
 }
 
 type seat struct {
-	session int   // joins so far
-	fences  int   // in that session
-	inside  bool  // joined, and has not left
-	cause   error // why it left that session
+	session  int   // joins so far
+	fences   int   // in that session
+	inside   bool  // joined, and has not left
+	cause    error // why it left that session
+	expelled bool  // from that session, which it may not yet know
 }
 
 type session struct {
@@ -55,10 +56,15 @@ func (h *Hub) Handle(m *Message) error {
 		return errors.New("called Init again without Close; a rank is one process, with one client at a time")
 	case m.Kind == KindJoin:
 		h.join(m)
+	case h.seats[m.Rank].expelled:
 	case m.Kind == KindFence && inside:
 		return h.fence(m)
-	case m.Kind == KindPart && inside && m.Peer >= 0 && m.Peer < len(h.seats):
-		h.part(h.seats[m.Rank].session, m.Peer)
+	case m.Kind == KindPart && inside:
+		h.part(h.seats[m.Rank].session, m.Rank)
+	case m.Kind == KindAccuse && inside && m.Peer >= 0 && m.Peer < len(h.seats):
+		h.accuse(m)
+	case m.Kind == KindTell && inside && m.Peer >= Everyone && m.Peer < len(h.seats) && len(m.Data) <= MaxValue:
+		h.send(&Message{Kind: KindTell, Rank: m.Peer, Session: h.seats[m.Rank].session, Peer: m.Rank, Code: m.Code, Data: m.Data})
 	case (m.Kind == KindLeave || m.Kind == KindFail) && inside:
 		h.leave(m)
 	default:
@@ -159,14 +165,31 @@ func (h *Hub) part(id, rank int) {
 	}
 }
 
+// accuse expels a rank, while any still needs it.
+func (h *Hub) accuse(m *Message) {
+	id, accused := h.seats[m.Rank].session, &h.seats[m.Peer]
+	if !accused.inside || accused.session != id || len(h.sessions[id].parted) == len(h.seats) {
+		return
+	}
+	verdict := &Message{Kind: KindFail, Rank: m.Peer, Code: Expelled, Text: m.Text, cause: m.cause}
+	accused.expelled = true
+	h.tellLost(m.Peer, verdict)
+	h.leave(verdict)
+}
+
+// Expelled reports whether a rank has been, and has not joined again.
+func (h *Hub) Expelled(rank int) bool { return h.seats[rank].expelled }
+
 func (h *Hub) leave(m *Message) {
 	st := &h.seats[m.Rank]
 	st.inside = false
-	h.part(st.session, m.Rank)
 	s := h.sessions[st.session]
-	if s.left++; s.left == len(h.seats) {
-		delete(h.sessions, st.session)
-	}
+	defer func() { // after the news of a loss, which ranks that have parted no longer hear
+		h.part(st.session, m.Rank)
+		if s.left++; s.left == len(h.seats) {
+			delete(h.sessions, st.session)
+		}
+	}()
 	if m.Kind == KindFail {
 		st.cause = m.reason()
 		s.lost = append(s.lost, m)
@@ -192,6 +215,6 @@ func (h *Hub) leave(m *Message) {
 func (h *Hub) tellLost(rank int, failure *Message) {
 	h.send(&Message{
 		Kind: KindLost, Rank: rank, Session: h.seats[rank].session,
-		Peer: failure.Rank, Text: failure.Text, cause: failure.cause,
+		Peer: failure.Rank, Code: failure.Code, Text: failure.Text, cause: failure.cause,
 	})
 }

@@ -38,6 +38,8 @@ type member struct {
 	parted  bool
 	lost    []*errs.PeerError
 	watch   []func(int, error)
+	told    chan struct{} // closed once the watchers have heard of all that are lost so far
+	hear    map[Topic]func(int, []byte)
 	ended   error // why no more can be done: the rank has left, or its launcher is gone
 }
 
@@ -111,8 +113,15 @@ func (r *member) receive(m *Message) {
 		r.refused = m
 	case m.Kind == KindParted:
 		r.parted = true
+	case m.Kind == KindLost && m.Peer == r.id.Rank:
+		r.lose(m.Peer, m.reason())
+		r.loseAll(fmt.Errorf("the job has taken rank %d for dead: %w", m.Peer, m.reason()))
+	case m.Kind == KindLost && m.Code == Expelled:
+		r.lose(m.Peer, Expulsion{m.reason()})
 	case m.Kind == KindLost:
 		r.lose(m.Peer, m.reason())
+	case m.Kind == KindTell && r.hear[Topic(m.Code)] != nil:
+		go r.hear[Topic(m.Code)](m.Peer, m.Data)
 	}
 }
 
@@ -120,17 +129,34 @@ func (r *member) receive(m *Message) {
 func (r *member) lose(rank int, cause error) {
 	r.lost = append(r.lost, &errs.PeerError{Rank: rank, Err: cause})
 	for _, lost := range r.watch {
-		go lost(rank, cause)
+		r.inTurn(func() { lost(rank, cause) })
 	}
+}
+
+// inTurn runs tell on a goroutine, after those before it. It is called under mu.
+func (r *member) inTurn(tell func()) {
+	before, done := r.told, make(chan struct{})
+	r.told = done
+	go func() {
+		defer close(done)
+		if before != nil {
+			<-before
+		}
+		tell()
+	}()
 }
 
 // disconnect counts every other rank as lost, since no word of their deaths can come any more.
 func (r *member) disconnect(cause error) {
 	r.mu.Lock()
 	defer r.unlockAndWake()
-	if r.ended != nil {
-		return
+	if r.ended == nil {
+		r.loseAll(cause)
 	}
+}
+
+// loseAll runs under mu.
+func (r *member) loseAll(cause error) {
 	r.ended = cause
 	if r.session == 0 {
 		return
@@ -199,18 +225,42 @@ func (r *member) Part(ctx context.Context) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
-	r.Excuse(r.id.Rank)
+	r.say(&Message{Kind: KindPart})
 	return r.wait(ctx, func() (bool, error) { return r.parted, nil })
 }
 
-func (r *member) Excuse(rank int) {
+func (r *member) Accuse(rank int, cause error) {
+	r.say(&Message{Kind: KindAccuse, Peer: rank, Text: brief(cause), cause: cause})
+}
+
+func (r *member) Tell(rank int, topic Topic, data []byte) {
+	r.say(&Message{Kind: KindTell, Peer: rank, Code: int(topic), Data: data})
+}
+
+func (r *member) Hear(topic Topic, take func(from int, data []byte)) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.hear == nil {
+		r.hear = map[Topic]func(int, []byte){}
+	}
+	r.hear[topic] = take
+}
+
+func brief(cause error) string {
+	text := cause.Error()
+	return text[:min(len(text), maxCause)]
+}
+
+// say sends a message, unless this rank has left.
+func (r *member) say(m *Message) {
 	r.sending.Lock()
 	defer r.sending.Unlock()
 	r.mu.Lock()
 	open := r.ended == nil
 	r.mu.Unlock()
 	if open {
-		r.send(&Message{Kind: KindPart, Rank: r.id.Rank, Peer: rank})
+		m.Rank = r.id.Rank
+		r.send(m)
 	}
 }
 
@@ -235,7 +285,7 @@ func (r *member) Watch(lost func(rank int, cause error)) {
 	defer r.mu.Unlock()
 	r.watch = append(r.watch, lost)
 	for _, e := range r.lost {
-		go lost(e.Rank, e.Err)
+		r.inTurn(func() { lost(e.Rank, e.Err) })
 	}
 }
 
@@ -261,8 +311,7 @@ func (r *member) Leave(cause error) {
 	}
 	m := &Message{Kind: KindLeave, Rank: r.id.Rank}
 	if cause != nil {
-		text := cause.Error()
-		m.Kind, m.Peer, m.Text, m.cause = KindFail, r.id.Rank, text[:min(len(text), maxCause)], cause
+		m.Kind, m.Peer, m.Text, m.cause = KindFail, r.id.Rank, brief(cause), cause
 		if peer, ok := errors.AsType[*errs.PeerError](cause); ok {
 			m.Peer = peer.Rank
 		}

@@ -5,9 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
-	"time"
 
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
@@ -140,41 +138,21 @@ func (t *Team) pause(w *engine.Waiter, late func() []int) error {
 	if err := w.Pause(); err != nil {
 		return t.cancelled(t.call.Kind, fmt.Errorf("%w while rank %d %s", err, t.rank, waitsFor(late())))
 	}
-	if w.Parking() {
-		t.watchStall(w, late)
-		if t.link != nil {
-			t.link.probe(w)
-		}
+	if wait := w.Listed(); wait != nil {
+		t.describe(wait, late())
+	}
+	if w.Parking() && t.link != nil {
+		t.link.probe(w)
 	}
 	return nil
 }
 
-// never is an alarm that has had its say.
-const never = time.Duration(1 << 62)
-
-func (t *Team) watchStall(w *engine.Waiter, late func() []int) {
-	if t.job.stalled(w) {
-		ranks := late()
-		for i, member := range ranks {
-			ranks[i] = t.members.JobRank(member)
-		}
-		t.job.warnOfStall(t.doing(), ranks)
+// describe says what the running call waits for.
+func (t *Team) describe(wait *engine.Wait, late []int) {
+	for i, member := range late {
+		late[i] = t.members.JobRank(member)
 	}
-}
-
-// stalled is called as a wait parks. It reports, once, that the wait has lasted long enough for a warning.
-func (j *Job) stalled(w *engine.Waiter) bool {
-	if w.Alarm == never {
-		return false
-	}
-	if w.Alarm = j.stallWarn; w.Waited() >= j.stallWarn {
-		w.Alarm = never
-	}
-	return w.Alarm == never
-}
-
-func (j *Job) warnOfStall(call string, late []int) {
-	fmt.Fprintf(os.Stderr, "gex: after %v in %s, rank %d still %s\n", j.stallWarn, call, j.engine.Rank, waitsFor(late))
+	wait.Describe(engine.About{Call: t.doing(), Late: late, Team: t.key, Number: t.number.Load()})
 }
 
 func waitsFor(ranks []int) string {
@@ -237,6 +215,7 @@ func (t *Team) shut(reason error) {
 		t.region.Close()
 	}
 	t.job.mu.Lock()
-	defer t.job.mu.Unlock()
 	delete(t.job.teams, t.key)
+	t.job.mu.Unlock()
+	t.abstain()
 }

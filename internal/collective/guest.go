@@ -89,10 +89,11 @@ func (t *Team) Broken() error {
 }
 
 // Await makes progress until done, or until the team breaks or ctx ends. Whoever brings done about rings the engine.
-// what and member are for the warning of a stall, which there is none of if what is nil.
+// what and member describe the wait. If what is nil, it is an idle one that nobody need hear of.
 func (t *Team) Await(ctx context.Context, what func() string, member int, done func() bool) error {
 	w := t.job.engine.MemoryWaiter(ctx, 0)
 	defer w.End()
+	w.Unlisted = what == nil
 	for !done() {
 		if err := t.Broken(); err != nil {
 			return err
@@ -100,8 +101,8 @@ func (t *Team) Await(ctx context.Context, what func() string, member int, done f
 		if err := w.Pause(); err != nil {
 			return err
 		}
-		if w.Parking() && what != nil && t.job.stalled(&w) {
-			t.job.warnOfStall(what(), []int{t.members.JobRank(member)})
+		if wait := w.Listed(); wait != nil && what != nil {
+			wait.Describe(engine.About{Call: what(), Late: []int{t.members.JobRank(member)}})
 		}
 	}
 	return nil

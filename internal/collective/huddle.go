@@ -232,8 +232,8 @@ func (h *huddle) await(ctx context.Context, try func() (late []int)) error {
 		if err := w.Pause(); err != nil {
 			return fmt.Errorf("%w while rank %d of the job %s", err, j.engine.Rank, waitsFor(late))
 		}
-		if w.Parking() && j.stalled(&w) {
-			j.warnOfStall(fmt.Sprintf("Subteam(%q)", h.name), late)
+		if wait := w.Listed(); wait != nil {
+			wait.Describe(engine.About{Call: fmt.Sprintf("Subteam(%q)", h.name), Late: late})
 		}
 	}
 }

@@ -37,6 +37,8 @@ type Job struct {
 	stallWarn  time.Duration
 	keys       atomic.Uint64
 	huddles    huddles
+	decisions  decisions
+	closing    atomic.Bool // this rank will call Shrink no more
 
 	mu    sync.RWMutex
 	teams map[uint64]*Team // by key
@@ -47,6 +49,7 @@ func NewJob(node *rma.Node, neighbours Neighbours, stallWarn time.Duration) *Job
 	j := &Job{node: node, engine: node.Engine, neighbours: neighbours, stallWarn: stallWarn, teams: map[uint64]*Team{}}
 	j.huddles.joins, j.huddles.attempts = map[uint64][]note{}, map[uint64][]note{}
 	j.engine.Serve(wire.TeamHuddle, j.serveHuddle)
+	j.engine.Serve(wire.TeamBallot, j.serveBallot)
 	j.engine.Serve(wire.TeamParted, j.serveParted)
 	j.engine.Serve(wire.TeamParcel, j.serveParcel)
 	j.engine.Serve(wire.TeamData, j.serveData)

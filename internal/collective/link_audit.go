@@ -71,7 +71,7 @@ func (l *link) probe(w *engine.Waiter) {
 	switch {
 	case a.probed == a.calls:
 	case w.Waited() < probeAfter:
-		w.Alarm = min(w.Alarm, probeAfter)
+		w.Alarm = probeAfter
 	default:
 		a.probed = a.calls
 		n := t.members.Size()

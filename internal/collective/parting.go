@@ -17,6 +17,10 @@ const partAfter = 50 * time.Millisecond
 
 // Part tells the other teams' members, unless stop comes soon, that this rank will make no more calls.
 func (j *Job) Part(world *Team) (stop func() bool) {
+	j.closing.Store(true)
+	for _, t := range j.openTeams() {
+		t.abstain()
+	}
 	return time.AfterFunc(partAfter, func() {
 		for _, t := range j.openTeams() {
 			if t != world {

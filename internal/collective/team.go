@@ -36,6 +36,7 @@ type Team struct {
 	retired  atomic.Bool // Close has been called, but there may be holds
 	holds    atomic.Int64
 	listener atomic.Pointer[Listener]
+	shrinks  shrinks
 
 	calls atomic.Int32 // running or queued; whoever raises it from zero runs them
 	mu    sync.Mutex
@@ -169,7 +170,7 @@ func (t *Team) Start(call Call, dst, src []byte) engine.Event {
 
 func (t *Team) enqueue(ctx context.Context, call Call, dst, src []byte) engine.Event {
 	op := t.job.engine.NewOp()
-	event := engine.Delegated(op)
+	event := t.job.engine.Delegated(op)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.queue = append(t.queue, queuedCall{ctx, call, dst, src, op})

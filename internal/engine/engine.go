@@ -35,6 +35,8 @@ type Config struct {
 	Race        race.Domain
 	PeerTimeout time.Duration
 	Crowding    Crowding
+	// Silent, if not nil, is called on a goroutine for a peer that has timed out, which fails when it returns.
+	Silent func(rank int, cause error)
 }
 
 // Engine is one rank's.
@@ -71,12 +73,13 @@ type Engine struct {
 	onFailure  []func(rank int, err error)
 	listeners  map[Listener]struct{}
 	unreported error
+	waits      map[*Wait]struct{}
 }
 
 // New returns an engine that handles nothing until Start.
 func New(config Config) *Engine {
 	e := &Engine{Config: config, peers: make([]atomic.Pointer[peer], config.Size), stop: make(chan struct{})}
-	e.pacer.Crowding = config.Crowding
+	e.pacer.Crowding, e.waits = config.Crowding, map[*Wait]struct{}{}
 	e.services[wire.Answer] = e.answered
 	e.services[wire.Ping] = func(*Call) {}
 	return e
@@ -160,7 +163,7 @@ func (e *Engine) lock() {
 func (e *Engine) Flush(ctx context.Context) error {
 	var events []Event
 	for _, p := range e.contactedPeers() {
-		events = append(events, e.ping(p.rank))
+		events = append(events, e.Ping(p.rank))
 	}
 	for _, event := range events {
 		var dead *errs.PeerError

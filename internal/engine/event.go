@@ -68,9 +68,10 @@ func (op *Op) Done(err error) {
 
 // Event is a view of one generation of an Op. The zero Event is complete.
 type Event struct {
-	engine *Engine // nil if a goroutine completes the operation, so that polling would not help
-	op     *Op
-	state  uint64 // while pending
+	engine    *Engine
+	op        *Op
+	state     uint64 // while pending
+	delegated bool   // a goroutine completes the operation, so polling would not help
 }
 
 // Launch ends the part that NewOp made, and returns the operation's Event.
@@ -85,7 +86,13 @@ func (e *Engine) Watch(op *Op) Event { return Event{engine: e, op: op, state: op
 
 // Delegated returns the Event of an operation whose one part a goroutine will end. Waiting on it parks at once, to
 // leave the CPU to that goroutine.
-func Delegated(op *Op) Event { return Event{op: op, state: op.state.Load()} }
+func (e *Engine) Delegated(op *Op) Event {
+	return Event{engine: e, op: op, state: op.state.Load(), delegated: true}
+}
+
+func (v Event) waiter(ctx context.Context) Waiter {
+	return Waiter{engine: v.engine, ctx: ctx, gate: &v.op.gate, delegated: v.delegated}
+}
 
 // Failed returns a complete Event with the outcome err, which may be nil.
 func Failed(err error) Event {
@@ -110,7 +117,7 @@ func (v Event) outcome() error {
 
 // Test reports whether the operation is complete, and its error.
 func (v Event) Test() (bool, error) {
-	if v.pending() && v.engine != nil {
+	if v.pending() && !v.delegated {
 		v.engine.Poll()
 	}
 	if v.pending() {
@@ -122,7 +129,7 @@ func (v Event) Test() (bool, error) {
 // Wait returns the operation's outcome, or the context's error.
 func (v Event) Wait(ctx context.Context) error {
 	if v.pending() {
-		w := v.engine.waiter(ctx, &v.op.gate)
+		w := v.waiter(ctx)
 		defer w.End()
 		for v.pending() {
 			if err := w.Pause(); err != nil && v.pending() {
@@ -148,7 +155,7 @@ func (v Event) Done() <-chan struct{} {
 	if !v.pending() {
 		return closedChannel
 	}
-	if v.engine != nil {
+	if !v.delegated {
 		v.engine.handOver()
 	}
 	return c
@@ -160,7 +167,7 @@ func WaitAny(ctx context.Context, n int, event func(int) Event) (int, error) {
 	if !first.pending() {
 		return 0, first.outcome()
 	}
-	w := first.engine.waiter(ctx, &first.op.gate)
+	w := first.waiter(ctx)
 	defer w.End()
 	var err error
 	for {
@@ -176,7 +183,7 @@ func WaitAny(ctx context.Context, n int, event func(int) Event) (int, error) {
 			for i := 1; i < n; i++ {
 				v := event(i)
 				w.sleeper.enter(&v.op.gate)
-				if v.engine != nil && v.engine != first.engine {
+				if v.engine != nil && !v.delegated && (v.engine != first.engine || first.delegated) {
 					v.engine.handOver()
 				}
 			}

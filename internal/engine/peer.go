@@ -14,15 +14,19 @@ import (
 
 // peer is what a rank keeps about another that it has contacted, itself included.
 type peer struct {
-	rank    int
-	conduit conduit.Conduit
-	rdma    conduit.RDMA // nil unless the conduit has it
-	failure atomic.Pointer[error]
-	heard   atomic.Uint64 // 1 if there has been a sign of life since the last look
-	silence time.Duration // the watchdog's own
-	awaited atomic.Int32  // see Expect
-	detours atomic.Int32  // that have not ended. The peer's answers may be waiting behind one
-	detour  *detour       // under the progress lock
+	rank      int
+	conduit   conduit.Conduit
+	rdma      conduit.RDMA // nil unless the conduit has it
+	failure   atomic.Pointer[error]
+	heard     atomic.Uint64 // 1 if there has been a sign of life since the last look
+	silence   time.Duration // the watchdog's own
+	ping      Event         // likewise
+	timedOut  bool          // likewise
+	condemned atomic.Bool
+	failedAt  atomic.Int64 // on the clock, until the program has dealt with the failure
+	awaited   atomic.Int32 // see Expect
+	detours   atomic.Int32 // that have not ended. The peer's answers may be waiting behind one
+	detour    *detour      // under the progress lock
 
 	mu        sync.Mutex // over the request lane and all below
 	head      [1 + wire.MaxArgs]uint64
@@ -34,6 +38,7 @@ type peer struct {
 	expected  []expectation // by token, less one
 	vacant    []uint32      // tokens not in use
 	transfers int           // the tokens that RDMA has
+	ahead     int           // of those, how many the oldest unanswered message may be behind
 }
 
 func (e *Engine) peer(rank int) *peer {
@@ -94,6 +99,7 @@ func (e *Engine) Fail(rank int, cause error) {
 	if !p.fail(err) {
 		return
 	}
+	p.failedAt.CompareAndSwap(0, int64(clock()))
 	if rank != e.Rank && int(e.failures.Add(1)) == e.Size-1 {
 		e.deserted.Store(err)
 	}
@@ -102,6 +108,39 @@ func (e *Engine) Fail(rank int, cause error) {
 	}
 	e.tellListeners(rank, err)
 	e.memory.Open()
+}
+
+// Condemn is Fail for a death on which the whole job agrees.
+func (e *Engine) Condemn(rank int, cause error) {
+	p := e.peer(rank)
+	if rank == e.Rank {
+		cause = fmt.Errorf("the job has taken it for dead: %w", cause)
+	}
+	p.condemned.Store(true)
+	e.Fail(rank, cause)
+	e.memory.Open()
+}
+
+// Condemned reports whether a rank has failed, and the whole job agrees.
+func (e *Engine) Condemned(rank int) bool {
+	p := e.peers[rank].Load()
+	return p != nil && p.condemned.Load() && p.failure.Load() != nil
+}
+
+// Acknowledge records that the program has dealt with a rank's failure.
+func (e *Engine) Acknowledge(rank int) { e.peer(rank).failedAt.Store(-1) }
+
+// Unacknowledged returns the error of a rank that failed at least so long ago and has not been acknowledged, or nil.
+func (e *Engine) Unacknowledged(age time.Duration) error {
+	if e.failures.Load() == 0 {
+		return nil
+	}
+	for _, p := range e.contactedPeers() {
+		if at := time.Duration(p.failedAt.Load()); at > 0 && clock()-at >= age {
+			return p.err()
+		}
+	}
+	return nil
 }
 
 // Deserted returns a *errs.PeerError once every other rank has failed, and until then nil.
@@ -135,46 +174,4 @@ func (p *peer) fail(err error) bool {
 	}
 	p.room.Open()
 	return true
-}
-
-// Expect changes the count of messages, other than answers, that this rank awaits from another. While there are any
-// the other is pinged, which tells one that is slow to send them from one that is gone.
-func (e *Engine) Expect(rank int, change int32) { e.peer(rank).awaited.Add(change) }
-
-func (e *Engine) ping(rank int) Event {
-	op := e.NewOp()
-	e.Post(rank, &Request{Handler: wire.Ping, Op: op})
-	return e.Launch(op)
-}
-
-// watchPeers fails each peer that owes this rank something and has been silent for the timeout. It counts ticks
-// and not the clock, so that time for which this process was itself stopped is held against nobody.
-func (e *Engine) watchPeers() {
-	tick := min(e.PeerTimeout/4, 400*time.Millisecond)
-	ticker := time.NewTicker(tick)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-e.stop:
-			return
-		case <-ticker.C:
-		}
-		for _, p := range e.contactedPeers() {
-			if p.heard.Swap(0) != 0 || p.rank == e.Rank || !p.owes() || p.detours.Load() != 0 {
-				p.silence = -tick // a debt may begin just before the next tick
-			} else if p.silence += tick; p.silence >= e.PeerTimeout && e.progress.Load() == 0 {
-				// Not while the progress lock is held: a slow handler here may be what keeps the answer unread.
-				e.Fail(p.rank, fmt.Errorf("no answer to rank %d for %v (GEX_PEER_TIMEOUT)", e.Rank, e.PeerTimeout))
-			}
-			if p.awaited.Load() > 0 && !p.owes() {
-				e.ping(p.rank)
-			}
-		}
-	}
-}
-
-func (p *peer) owes() bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.queue.len > 0 || len(p.expected) > len(p.vacant)
 }

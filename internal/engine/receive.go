@@ -119,6 +119,7 @@ func (e *Engine) answered(c *Call) {
 	}
 	p.mu.Lock()
 	x := p.redeem(token)
+	p.ahead = p.transfers
 	p.mu.Unlock()
 	if x.op == nil {
 		c.Reject()

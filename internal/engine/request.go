@@ -16,6 +16,8 @@ type Request struct {
 	Op *Op
 	// Unanswered lets Op go as soon as the payload has been copied.
 	Unanswered bool
+	// Dependent drops the request if Op has failed by its turn.
+	Dependent bool
 	// Into takes the answer's payload, which must fill it exactly. Receiver, if not nil, takes it instead.
 	Into     []byte
 	Receiver Receiver

@@ -123,6 +123,10 @@ func (p *peer) emit(r *Request, limit int) (sent int, finished bool) {
 	if r.Transfer.Window != nil {
 		return p.emitTransfer(r, limit)
 	}
+	if r.Dependent && r.Op.Failing() {
+		r.Op.Done(nil)
+		return 1, true
+	}
 	for ; sent < limit && !finished; sent++ {
 		payload, into, last := r.Payload, r.Into, true
 		if r.Bulk {
@@ -138,6 +142,9 @@ func (p *peer) emit(r *Request, limit int) (sent int, finished bool) {
 			break
 		}
 		if token != 0 {
+			if !p.owesAnswer() {
+				p.ahead = p.transfers
+			}
 			p.vacant = p.vacant[:len(p.vacant)-1]
 			p.expected[token-1] = expectation{r.Op, into, r.Receiver}
 		}
@@ -185,7 +192,6 @@ func (e *Engine) pumpStalled() (worked bool) {
 		p.mu.Unlock()
 		if sent > 0 {
 			worked = true
-			raw.StoreRelease(&p.heard, 1)
 			p.room.Open()
 		}
 	}
@@ -195,7 +201,9 @@ func (e *Engine) pumpStalled() (worked bool) {
 func (p *peer) pump() (total int) {
 	for p.queue.len > 0 {
 		sent, finished := p.emit(p.queue.front(), pumpBurst-total)
-		total += sent
+		if total += sent; sent > 0 && p.queue.front().Transfer.Window == nil {
+			raw.StoreRelease(&p.heard, 1) // it has made room
+		}
 		if !finished {
 			break
 		}

@@ -27,16 +27,18 @@ func (p *peer) emitTransfer(r *Request, limit int) (sent int, finished bool) {
 	return sent, finished
 }
 
+func (p *peer) owesAnswer() bool { return len(p.expected)-len(p.vacant) > p.transfers }
+
 // Transferred implements conduit.TransferSink.
 func (e *Engine) Transferred(rank int, token uint32) {
 	p := e.peer(rank)
 	p.mu.Lock()
-	// An adapter answers for a rank that has stopped, so this is a sign of life only if nothing more is asked of it.
-	if p.transfers == len(p.expected)-len(p.vacant) {
+	// An adapter answers for a rank that has stopped, so this is no sign of life once a message should have been answered.
+	if p.ahead > 0 || !p.owesAnswer() {
 		raw.StoreRelease(&p.heard, 1)
 	}
 	x := p.redeem(token)
-	p.transfers--
+	p.transfers, p.ahead = p.transfers-1, max(p.ahead-1, 0)
 	p.mu.Unlock()
 	if x.op != nil { // else the peer has just failed
 		x.op.Done(nil)

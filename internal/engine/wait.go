@@ -22,29 +22,29 @@ const spinsPerLook = 128
 //
 // Parking takes two pauses, so that the caller looks at its condition between entering the gate and blocking.
 type Waiter struct {
-	// Alarm, if not zero, is a value of Waited past which Pause does not stay parked.
+	// Alarm, if not zero, is a value of Waited past which the next Pause does not stay parked.
 	Alarm time.Duration
+	// Unlisted is for the runtime's own wait for work, which is no stall however long it lasts.
+	Unlisted bool
 
-	engine   *Engine // nil to park at once
-	ctx      context.Context
-	gate     *Gate
-	topics   bell.Topics
-	pollMask uint
+	engine    *Engine
+	delegated bool // it parks at once
+	ctx       context.Context
+	gate      *Gate
+	topics    bell.Topics
+	pollMask  uint
 
 	spins     uint
 	began     time.Duration // on the clock; zero until the first look
 	idleSince time.Duration // zero after progress
 	counted   bool          // in spinners
 	sleeper   *sleeper      // set between the two pauses that park
-}
-
-func (e *Engine) waiter(ctx context.Context, gate *Gate) Waiter {
-	return Waiter{engine: e, ctx: ctx, gate: gate}
+	listed    *Wait         // once it has lasted
 }
 
 // Await makes progress until a condition holds. Whoever may bring that about opens the gate.
 func (e *Engine) Await(gate *Gate, condition func() bool) {
-	w := e.waiter(context.Background(), gate)
+	w := Waiter{engine: e, ctx: context.Background(), gate: gate}
 	defer w.End()
 	for !condition() {
 		_ = w.Pause() // only a context makes it fail
@@ -81,7 +81,10 @@ func (w *Waiter) Pause() error {
 	if w.sleeper != nil {
 		return w.block()
 	}
-	if e == nil {
+	if w.delegated {
+		if w.began == 0 {
+			w.began = clock()
+		}
 		w.park()
 		return nil
 	}
@@ -125,9 +128,12 @@ func (w *Waiter) look() error {
 
 func (w *Waiter) park() {
 	w.uncount()
+	if w.listed == nil && !w.Unlisted && w.Waited() >= listAfter {
+		w.listed = w.engine.list(w.began)
+	}
 	w.sleeper, _ = sleepers.Get().(*sleeper)
 	w.sleeper.enter(w.gate)
-	if e := w.engine; e != nil {
+	if e := w.engine; !w.delegated {
 		if w.topics != 0 {
 			e.watcher.Do(e.startWatcher)
 			e.Bell.Want(w.topics)
@@ -138,26 +144,39 @@ func (w *Waiter) park() {
 
 func (w *Waiter) block() (err error) {
 	s := w.sleeper
-	var alarm <-chan time.Time
-	if w.Alarm != 0 {
-		if s.alarm == nil {
-			s.alarm = time.NewTimer(time.Hour)
-		}
-		s.alarm.Reset(w.Alarm - w.Waited())
-		alarm = s.alarm.C
+	nap := refreshEvery
+	if w.Unlisted {
+		nap = time.Hour
+	} else if w.listed == nil {
+		nap = listAfter
 	}
+	if w.Alarm != 0 {
+		nap, w.Alarm = min(nap, w.Alarm-w.Waited()), 0
+	}
+	if s.alarm == nil {
+		s.alarm = time.NewTimer(time.Hour)
+	}
+	s.alarm.Reset(nap)
 	select {
 	case <-s.wake:
-	case <-alarm:
+		w.idleSince = 0
+	case <-s.alarm.C: // nothing has happened, so it parks again without spinning
 	case <-w.ctx.Done():
 		err = w.ctx.Err()
 	}
-	if alarm != nil {
-		s.alarm.Stop()
-	}
+	s.alarm.Stop()
 	s.leave()
-	w.sleeper, w.idleSince = nil, 0
+	w.sleeper = nil
 	return err
+}
+
+// Listed returns the wait's entry if it is parking and has lasted long enough to have one. It is the moment to
+// describe it.
+func (w *Waiter) Listed() *Wait {
+	if w.sleeper == nil {
+		return nil
+	}
+	return w.listed
 }
 
 // Parking reports whether the next Pause will block. It is the moment to tell others how to wake this goroutine.
@@ -173,13 +192,17 @@ func (w *Waiter) Waited() time.Duration {
 
 // End finishes the wait.
 func (w *Waiter) End() {
-	if w.counted || w.sleeper != nil {
+	if w.counted || w.sleeper != nil || w.listed != nil {
 		w.release()
 	}
 }
 
 func (w *Waiter) release() {
 	w.uncount()
+	if w.listed != nil {
+		w.listed.End()
+		w.listed = nil
+	}
 	if w.sleeper != nil {
 		w.sleeper.leave()
 		w.sleeper = nil

@@ -8,17 +8,19 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/machine"
 )
 
 // card is what each rank tells all the others. It is a map on the wire, so that any version can read Version.
 type card struct {
-	Version int    `msgpack:"v"`
-	Host    string `msgpack:"h"`
-	CPUs    []int  `msgpack:"c"`
-	Conduit string `msgpack:"n"`
-	Encrypt bool   `msgpack:"e"`
-	Mapping bool   `msgpack:"m"`
-	Adapter bool   `msgpack:"a"` // its host may have one
+	Version int             `msgpack:"v"`
+	Host    string          `msgpack:"h"`
+	CPUs    []int           `msgpack:"c"`
+	Conduit string          `msgpack:"n"`
+	Encrypt bool            `msgpack:"e"`
+	Mapping bool            `msgpack:"m"`
+	Process machine.Process `msgpack:"p"`
+	Adapter bool            `msgpack:"a"` // its host may have one
 }
 
 // kernel returns the part of a host's id that its network namespaces and users share.

@@ -38,16 +38,17 @@ type Fabric struct {
 	Engine       engine.Config
 	World, Nbrhd *group.Group
 
-	smp     *smp.Conduit
-	ibv     *ibv.Conduit // nil unless some rank is reached by it
-	udp     *udp.Conduit // likewise
-	anchors []int32      // by rank: equal for those whose adapters reach one another, or -1; nil if none has one
-	leaders []int32      // by rank, the first of its neighbours
-	host    *group.Group // the ranks that tried to share memory, by slot
-	mapping bool
-	rank    int
-	verbose bool
-	warned  atomic.Bool // of a segment that is not registered
+	smp       *smp.Conduit
+	ibv       *ibv.Conduit            // nil unless some rank is reached by it
+	udp       *udp.Conduit            // likewise
+	anchors   []int32                 // by rank: equal for those whose adapters reach one another, or -1; nil if none has one
+	leaders   []int32                 // by rank, the first of its neighbours
+	host      *group.Group            // the ranks that tried to share memory, by slot
+	processes map[int]machine.Process // of the neighbours
+	mapping   bool
+	rank      int
+	verbose   bool
+	warned    atomic.Bool // of a segment that is not registered
 
 	sharing sync.Mutex
 	boards  map[uint64]*shm.Region // of the teams that are being made
@@ -86,7 +87,7 @@ func (f *Fabric) connect(ctx context.Context, r boot.Rendezvous, values settings
 	id := r.Identity()
 	own := card{
 		Version: wire.Version, Host: machine.HostID(), CPUs: machine.CPUs(),
-		Conduit: values.Conduit, Mapping: f.mapping, Encrypt: values.UDPEncrypt, Adapter: verbs.Installed(),
+		Conduit: values.Conduit, Mapping: f.mapping, Encrypt: values.UDPEncrypt, Adapter: verbs.Installed(), Process: machine.Self(),
 	}
 	cards, err := exchange(ctx, r, "card", own)
 	if err != nil {

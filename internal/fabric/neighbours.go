@@ -7,6 +7,7 @@ import (
 
 	"github.com/gogex/gogex/internal/boot"
 	"github.com/gogex/gogex/internal/group"
+	"github.com/gogex/gogex/internal/machine"
 )
 
 // findNeighbours shares memory with the ranks that seem to be on this host. One for which that fails goes on alone.
@@ -38,14 +39,24 @@ func (f *Fabric) findNeighbours(ctx context.Context, r boot.Rendezvous, cards []
 		return err
 	}
 	var neighbours []int
-	f.leaders = make([]int32, len(leaders))
+	f.leaders, f.processes = make([]int32, len(leaders)), map[int]machine.Process{}
 	for rank, other := range leaders {
 		if f.leaders[rank] = int32(other); other == leader {
-			neighbours = append(neighbours, rank)
+			neighbours, f.processes[rank] = append(neighbours, rank), cards[rank].Process
 		}
 	}
 	f.Nbrhd = group.Of(neighbours)
 	return nil
+}
+
+// Near reports whether a rank shares memory with this one.
+func (f *Fabric) Near(rank int) bool { return f.leaders[rank] == f.leaders[f.rank] }
+
+// Fence ends the process of a rank that shares memory with this one, since a mapping cannot be taken back.
+func (f *Fabric) Fence(rank int) {
+	if process, near := f.processes[rank]; near {
+		process.Kill()
+	}
 }
 
 func (f *Fabric) attach(ranks []int) error {

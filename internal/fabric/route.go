@@ -13,7 +13,7 @@ import (
 // route picks smp, then ibv, then udp.
 func (f *Fabric) route(rank int) conduit.Conduit {
 	switch {
-	case f.leaders[rank] == f.leaders[f.rank]:
+	case f.Near(rank):
 		return f.smp
 	case f.ibv != nil && f.anchors[rank] == f.anchors[f.rank] && f.anchors[rank] >= 0:
 		return f.ibv

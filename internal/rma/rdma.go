@@ -41,7 +41,7 @@ func (v *View) hostTransfer(offset int64, local []byte, write bool) conduit.Tran
 func (n *Node) startWrite(v *View, offset int64, src []byte, signal *engine.Request, op *engine.Op) engine.Event {
 	n.post(v.id.Rank(), &engine.Request{Transfer: v.hostTransfer(offset, src, true), Op: op})
 	if signal.NArgs != 0 {
-		signal.Op = op
+		signal.Op, signal.Dependent = op, true
 		n.Engine.Post(v.id.Rank(), signal)
 	}
 	return n.Engine.Launch(op)

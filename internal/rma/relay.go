@@ -34,7 +34,7 @@ func (n *Node) startRelay(operation string, dst, src place, bytes int, signal *S
 	}
 	n.relays.slots <- struct{}{}
 	op := n.Engine.NewOp()
-	event := engine.Delegated(op)
+	event := n.Engine.Delegated(op)
 	n.relays.running.Store(event, nil)
 	go func() {
 		named := dst.addr

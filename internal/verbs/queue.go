@@ -14,7 +14,7 @@ import (
 const (
 	// Chain is the most requests that one Post gives the device.
 	Chain = 8
-	// maxInline, with a request's other parts, fills four of an adapter's 64-byte blocks.
+	// maxInline is the most that is asked for. Each request of a queue takes room for it.
 	maxInline = 216
 	// busyDelay is 0.04 ms: how long a sender waits when the receiver has no buffer.
 	busyDelay = 4

@@ -62,5 +62,6 @@ const (
 	TeamParted
 	TeamHuddle
 	TeamNote
+	TeamBallot
 	FirstUserHandler
 )

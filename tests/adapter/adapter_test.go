@@ -93,8 +93,10 @@ func TestOnAdapter(t *testing.T) {
 		{name: "closing", conduit: "ibv", scenario: "closing"},
 		{
 			name: "silent", as: with("GEX_PEER_TIMEOUT=5s"), conduit: "ibv", scenario: "silent", fails: true,
-			want: []string{`atomic.*rank 1.*GEX_PEER_TIMEOUT`},
+			want: []string{`rank 1.*GEX_PEER_TIMEOUT`},
 		},
+		{name: "behind transfers", as: with("GEX_PEER_TIMEOUT=2s"), conduit: "ibv", scenario: "behind"},
+		{name: "refused put", conduit: "ibv", scenario: "refused"},
 		{name: "auto", conduit: "auto", scenario: "small", want: []string{`rank 0 reaches rank 1 by ibv on \w+ port \d.*: they share no memory`}},
 		{name: "tight memlock", as: tight, conduit: "ibv", scenario: "small", fails: true, want: []string{`memlock limit is 64 KiB.*ulimit -l`}},
 		{name: "tight memlock, auto", as: tight, conduit: "auto", scenario: "small", want: []string{`rank 0 reaches rank 1 by udp: .*memlock`}},

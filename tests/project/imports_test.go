@@ -23,7 +23,7 @@ var layers = [][]string{
 	{"cmd/", "examples/", "tests/"},
 	{"gex/clique", "gex/ccl", "gex/coll", "gex/rpc", "gex/gextest", "mk/mktest", "mk/all"},
 	{"gex"},
-	{"internal/fabric", "internal/comm"},
+	{"internal/fabric", "internal/verdict", "internal/comm"},
 	{"internal/collective"},
 	{"internal/rma"},
 	{"internal/engine"},

@@ -60,7 +60,7 @@ func (n *node) begin(st start) *session {
 // send takes a message from the member. The process may exit right after its last, so that one is seen through.
 func (s *session) send(m *boot.Message) {
 	s.n.mu.Lock()
-	if m.Kind != boot.KindFence { // no fence completes once a hub has gone
+	if m.Kind != boot.KindFence && m.Kind != boot.KindTell { // no fence completes once a hub has gone
 		s.said = append(s.said, m)
 	}
 	if m.Kind == boot.KindLeave || m.Kind == boot.KindFail {
@@ -69,12 +69,12 @@ func (s *session) send(m *boot.Message) {
 	if m.Kind == boot.KindLeave && s.parted {
 		s.end()
 	}
-	if m.Kind == boot.KindPart && m.Peer == s.upRank {
+	if m.Kind == boot.KindAccuse && m.Peer == s.upRank {
 		s.doubt()
 	}
 	s.forward(m)
 	s.n.mu.Unlock()
-	if m.Kind == boot.KindFence || m.Kind == boot.KindPart {
+	if m.Kind != boot.KindLeave && m.Kind != boot.KindFail && m.Kind != boot.KindAbort {
 		return
 	}
 	sleep(s.ctx, leaveTime)
@@ -148,6 +148,12 @@ func lost(rank int, why string) *boot.Message {
 	return &boot.Message{Kind: boot.KindLost, Session: 1, Peer: rank, Text: why}
 }
 
+func expelled(rank int, why string) *boot.Message {
+	news := lost(rank, why)
+	news.Code = boot.Expelled
+	return news
+}
+
 // hear takes a message from the hub.
 func (s *session) hear(m *boot.Message) {
 	switch {
@@ -169,7 +175,7 @@ func (s *session) hear(m *boot.Message) {
 		if s.farewell != nil && s.hub == nil {
 			s.end()
 		}
-		own := func(m *boot.Message) bool { return m.Kind == boot.KindPart && m.Peer == s.n.rank }
+		own := func(m *boot.Message) bool { return m.Kind == boot.KindPart }
 		if s.farewell == nil && !slices.ContainsFunc(s.said, own) { // no more news will come
 			s.n.condemn("the other ranks have taken it for dead, and closed without it")
 		}
@@ -187,7 +193,7 @@ func (s *session) record(m *boot.Message) {
 	case m.Peer == s.n.rank && s.farewell == nil:
 		cause := fmt.Errorf("the other ranks have taken rank %d for dead: %s", m.Peer, m.Text)
 		s.expelled = true
-		s.disconnect(cause)
+		s.receive(m)
 		s.n.condemn(cause.Error())
 		s.end()
 	case m.Peer == s.n.rank && s.hub == nil:

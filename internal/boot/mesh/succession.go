@@ -44,7 +44,7 @@ func (s *session) follow(rank int, l *link) {
 }
 
 // doubt tests a hub that this rank or another has given up. A stopped process keeps its connections, and would
-// swallow the very Excuse that names it.
+// swallow the very accusation that names it.
 func (s *session) doubt() {
 	if s.up == nil || s.over || s.doubting {
 		return
@@ -58,7 +58,7 @@ func (s *session) doubt() {
 		defer s.n.mu.Unlock()
 		s.doubting = false
 		if err != nil && ctx.Err() != nil && !unconnected(err) && s.up == l && !s.parted { // the link reports all else
-			s.hear(lost(rank, "it does not answer, though its host does; it may be stopped"))
+			s.hear(expelled(rank, "it does not answer, though its host does; it may be stopped"))
 			l.close()
 		}
 	}(s.up, s.upRank)
@@ -217,6 +217,10 @@ func (s *session) handle(m *boot.Message) {
 		s.settle(m.Rank)
 	case m.Kind == boot.KindLeave || m.Kind == boot.KindFail:
 		s.drop(newsOf(m))
+	case m.Kind == boot.KindAccuse && m.Peer >= 0 && m.Peer < s.n.size:
+		if !s.parted && s.gone[m.Rank] == nil {
+			s.drop(expelled(m.Peer, m.Text))
+		}
 	default:
 		if err := s.hub.hub.Handle(m); err != nil {
 			s.drop(lost(m.Rank, "it "+err.Error()))

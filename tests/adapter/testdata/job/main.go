@@ -33,6 +33,8 @@ var scenarios = map[string]func(context.Context, *gex.Client) error{
 	"closing":     closeUnderTransfers,
 	"allocations": allocations,
 	"silent":      silentPeer,
+	"behind":      behindTransfers,
+	"refused":     signalAfterRefusal,
 }
 
 func main() {
@@ -139,16 +141,55 @@ func allocations(ctx context.Context, c *gex.Client) error {
 
 // silentPeer asks a stopped rank for an atomic, while its adapter goes on answering puts.
 func silentPeer(ctx context.Context, c *gex.Client) error {
-	a := must(gex.Alloc[uint64](ctx, c.World(), mk.Host, 1))
+	a := must(gex.Alloc[uint64](ctx, c.World(), mk.Host, 256<<10))
 	stopOther(ctx, c, func() { must(gex.GetVal(c, a.At(1, 0))) })
 	if c.Rank() != 0 {
 		return nil
 	}
 	go func() {
-		for gex.PutVal(c, a.At(1, 0), 1) == nil {
+		for slice := make([]uint64, a.Len(1)); gex.Put(c, a.At(1, 0), slice) == nil; {
 			time.Sleep(time.Millisecond)
 		}
 	}()
 	_, err := gex.FetchAdd(c, a.At(1, 0), 1)
 	return err
+}
+
+// behindTransfers asks a running rank for an atomic, behind more RDMA than the adapter moves within the timeout.
+func behindTransfers(ctx context.Context, c *gex.Client) error {
+	a := must(gex.Alloc[uint64](ctx, c.World(), mk.Host, 512<<10))
+	if c.Rank() != 0 {
+		return nil
+	}
+	for range 29 {
+		gex.PutNB(c, a.At(1, 0), a.Local())
+	}
+	_, err := gex.FetchAdd(c, a.At(1, 0), 1)
+	return err
+}
+
+// signalAfterRefusal closes a segment under puts with signals. Only those that succeed may raise theirs.
+func signalAfterRefusal(ctx context.Context, c *gex.Client) error {
+	count := must(gex.Alloc[uint64](ctx, c.World(), mk.Host, 1))
+	s := must(gex.NewSegment[byte](c, mk.Host, 2<<20))
+	target := []gex.Ptr[byte]{s.At(0)}
+	must(0, coll.Broadcast(ctx, c.World(), target, 1))
+	if c.Rank() == 1 {
+		must(gex.WaitUntil(ctx, c, count.At(1, 0), gex.GE, 1))
+		return s.Close()
+	}
+	var puts []gex.Event
+	for slice := make([]byte, 2<<20); len(puts) < 14; {
+		puts = append(puts, gex.PutSignalNB(c, target[0], slice, gex.Signal{At: count.At(1, 0), Op: gex.Sum, Value: 1}))
+	}
+	succeeded := uint64(0)
+	for _, put := range puts {
+		if put.Wait(ctx) == nil {
+			succeeded++
+		}
+	}
+	if raised := must(gex.Load(c, count.At(1, 0))); raised != succeeded {
+		return fmt.Errorf("%d puts succeeded, and %d signals were raised", succeeded, raised)
+	}
+	return nil
 }

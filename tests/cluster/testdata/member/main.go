@@ -54,7 +54,7 @@ func main() {
 		case "join":
 			r = join()
 		case "excuse":
-			r.Excuse(n)
+			r.Accuse(n, errors.New("it is silent"))
 		case "abort":
 			r.Abort(n)
 		case "exit":

@@ -1,0 +1,72 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/gogex/gogex/internal/group"
+)
+
+var errFewer = errors.New("another member has gone")
+
+// Shrink returns the team of the members that are alive and call it. It uses none of t's collectives.
+func (t *Team) Shrink(ctx context.Context) (*Team, error) {
+	live, err := t.shrink(ctx)
+	if err != nil {
+		return nil, fmt.Errorf("gex: Shrink: %w", err)
+	}
+	return live, nil
+}
+
+// shrink agrees on who is left, and forms their team. Each step of that is agreed on too, and starts it afresh if
+// another member has gone.
+func (t *Team) shrink(ctx context.Context) (*Team, error) {
+	if t.retired.Load() {
+		return nil, errTeamClosed
+	}
+	if err := t.closed.Load(); err != nil {
+		return nil, *err
+	}
+	t.shrinks.turn.Lock()
+	defer t.shrinks.turn.Unlock()
+	t.shrinks.begin()
+	defer t.endShrink()
+	left, err := t.vote(ctx, nil)
+	// All have arrived, so the rest waits only for the network.
+	agree := func(failure error) error {
+		next, err := t.vote(context.Background(), failure)
+		if len(next.Dead)+len(next.Absent) > len(left.Dead)+len(left.Absent) && !next.Withdrawn {
+			left, err = next, errFewer
+		}
+		return err
+	}
+	for err == nil {
+		var live *Team
+		if live, err = t.job.form(t.owner, left.Key, t.without(left), agree); err == nil {
+			for _, member := range left.Dead {
+				t.job.engine.Acknowledge(t.members.JobRank(member))
+			}
+			if t.Err() != nil {
+				t.reported.Store(true) // the program has dealt with it, so Close need not tell
+			}
+			return live, nil
+		}
+		if errors.Is(err, errFewer) {
+			err = nil
+		}
+	}
+	return nil, err
+}
+
+func (t *Team) without(d decision) *group.Group {
+	var ranks []int
+	for member := range t.members.Size() {
+		_, dead := slices.BinarySearch(d.Dead, member)
+		if _, absent := slices.BinarySearch(d.Absent, member); !dead && !absent {
+			ranks = append(ranks, t.members.JobRank(member))
+		}
+	}
+	return group.Of(ranks)
+}

@@ -1,0 +1,103 @@
+package engine
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/gogex/gogex/internal/wire"
+)
+
+// maxWatched is how many of the ranks that one wait is for are pinged.
+const maxWatched = 8
+
+// Expect changes the count of messages, other than answers, that this rank awaits from another. While there are any
+// the other is pinged, which tells one that is slow to send them from one that is gone.
+func (e *Engine) Expect(rank int, change int32) { e.peer(rank).awaited.Add(change) }
+
+// Ping returns an Event that completes when a rank has handled all that this one has sent it.
+func (e *Engine) Ping(rank int) Event {
+	op := e.NewOp()
+	e.Post(rank, &Request{Handler: wire.Ping, Op: op})
+	return e.Launch(op)
+}
+
+// watchPeers fails each peer that owes this rank something and has been silent for the timeout. It counts ticks
+// and not the clock, so that time for which this process was itself stopped is held against nobody.
+func (e *Engine) watchPeers() {
+	tick := min(e.PeerTimeout/8, 200*time.Millisecond)
+	ticker := time.NewTicker(tick)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-e.stop:
+			return
+		case <-ticker.C:
+		}
+		for _, p := range e.contactedPeers() {
+			if p.heard.Swap(0) != 0 || p.rank == e.Rank || !p.owes() || p.detours.Load() != 0 {
+				p.silence = -tick // a debt may begin just before the next tick
+			} else if p.silence += tick; p.silence >= e.PeerTimeout && e.progress.Load() == 0 && !p.timedOut {
+				// Not while the progress lock is held: a slow handler here may be what keeps the answer unread.
+				p.timedOut = true
+				e.running.Go(func() { e.timeOut(p.rank) })
+			}
+			if p.awaited.Load() > 0 {
+				e.check(p)
+			}
+		}
+		e.checkAwaited()
+	}
+}
+
+func (e *Engine) timeOut(rank int) {
+	cause := fmt.Errorf("no answer to rank %d for %v (GEX_PEER_TIMEOUT)", e.Rank, e.PeerTimeout)
+	if e.Silent != nil {
+		e.Silent(rank, cause)
+	}
+	e.Fail(rank, cause)
+}
+
+// check makes a peer owe this rank an answer.
+func (e *Engine) check(p *peer) {
+	if p.rank == e.Rank || p.failure.Load() != nil || p.ping.pending() {
+		return
+	}
+	if !p.owes() {
+		p.silence = 0 // the debt begins now
+	}
+	p.ping = e.Ping(p.rank)
+}
+
+// checkAwaited pings the ranks that long waits are for. Not every wait knows those, so it also pings the next live
+// rank. Once all that can run are waiting, any that has stopped is then some rank's next.
+func (e *Engine) checkAwaited() {
+	waits := e.Waits()
+	for _, wait := range waits {
+		late := wait.About().Late
+		for _, rank := range late[:min(len(late), maxWatched)] {
+			e.check(e.peer(rank))
+		}
+	}
+	for step := 1; step < e.Size && len(waits) > 0; step++ {
+		if p := e.peer((e.Rank + step) % e.Size); p.failure.Load() == nil {
+			e.check(p)
+			break
+		}
+	}
+}
+
+func (p *peer) owes() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.queue.len > 0 || len(p.expected) > len(p.vacant)
+}
+
+// Owing returns the ranks that have yet to take or answer something of this one's, and have been silent for a while.
+func (e *Engine) Owing() (ranks []int) {
+	for _, p := range e.contactedPeers() {
+		if p.owes() && p.heard.Load() == 0 {
+			ranks = append(ranks, p.rank)
+		}
+	}
+	return ranks
+}

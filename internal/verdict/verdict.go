@@ -1,0 +1,128 @@
+// Package verdict turns one rank's finding that another is unreachable into a death on which the whole job agrees.
+//
+// The rendezvous takes accusations in the order in which they come, and ignores those of a rank that it has expelled.
+// So of two ranks that cannot reach each other, exactly one is expelled. To make that the one on the smaller side of a
+// partition, a rank first calls the roll. If it reaches no majority it warns the other, which accuses it if it is alive.
+package verdict
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/errs"
+)
+
+const (
+	// maxRoll is how many ranks stand for a larger job in a roll call.
+	maxRoll = 63
+	// answerTime is how long a roll call, a challenge or a verdict is waited for.
+	answerTime = 300 * time.Millisecond
+)
+
+// Neighbours is the ranks that share memory with this one.
+type Neighbours interface {
+	Near(rank int) bool
+	// Fence returns once a rank can no longer write to that memory.
+	Fence(rank int)
+}
+
+// Judge is one rank's part.
+type Judge struct {
+	engine     *engine.Engine
+	rendezvous boot.Rendezvous
+	neighbours Neighbours
+}
+
+// New hooks into an engine that has not started.
+func New(e *engine.Engine, r boot.Rendezvous, neighbours Neighbours) *Judge {
+	j := &Judge{engine: e, rendezvous: r, neighbours: neighbours}
+	e.Silent = j.silent
+	e.OnFailure(j.failed)
+	return j
+}
+
+// Start begins to apply the job's verdicts, once the engine has started.
+func (j *Judge) Start() {
+	j.rendezvous.Hear(boot.Challenge, j.challenged)
+	j.rendezvous.Watch(func(rank int, cause error) {
+		if errors.As(cause, new(boot.Expulsion)) {
+			j.neighbours.Fence(rank)
+		}
+		j.engine.Condemn(rank, cause)
+	})
+}
+
+// silent fences a neighbour off before the program hears of it. No partition can explain its silence. The accusation
+// comes first, or the launcher would take the fence for the cause.
+func (j *Judge) silent(rank int, cause error) {
+	if !j.neighbours.Near(rank) {
+		return
+	}
+	j.rendezvous.Accuse(rank, cause)
+	if !j.awaitVerdict(rank) {
+		j.neighbours.Fence(rank)
+	}
+}
+
+// awaitVerdict reports whether one has come, either way.
+func (j *Judge) awaitVerdict(rank int) bool {
+	for end := time.Now().Add(answerTime); time.Now().Before(end); time.Sleep(2 * time.Millisecond) {
+		if j.engine.Condemned(rank) || j.engine.Stopped() {
+			return true
+		}
+	}
+	return false
+}
+
+func (j *Judge) failed(rank int, err error) {
+	if j.engine.Condemned(rank) {
+		return
+	}
+	if dead, ok := errors.AsType[*errs.PeerError](err); ok {
+		err = dead.Err
+	}
+	go func() {
+		if !j.neighbours.Near(rank) && !j.reachesMajority() {
+			j.rendezvous.Tell(rank, boot.Challenge, nil)
+			j.awaitVerdict(rank)
+		}
+		j.rendezvous.Accuse(rank, err)
+	}()
+}
+
+func (j *Judge) challenged(from int, _ []byte) {
+	j.rendezvous.Accuse(from, fmt.Errorf("it is cut off from rank %d, and reaches no majority of the job", j.engine.Rank))
+}
+
+// reachesMajority calls the roll. Half is enough for the side that has the lowest rank.
+func (j *Judge) reachesMajority() bool {
+	e := j.engine
+	var live []int
+	for rank := range e.Size {
+		if !e.Condemned(rank) {
+			live = append(live, rank)
+		}
+	}
+	calls := make([]engine.Event, min(len(live), maxRoll))
+	for i := range calls {
+		calls[i] = e.Ping(live[i*len(live)/len(calls)])
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), answerTime)
+	defer cancel()
+	for ; ctx.Err() == nil; time.Sleep(2 * time.Millisecond) {
+		votes := 0
+		for i, call := range calls {
+			if done, err := call.Test(); done && err == nil {
+				votes += 2 + max(1-i, 0)
+			}
+		}
+		if votes > len(calls) {
+			return true
+		}
+	}
+	return false
+}
