@@ -21,6 +21,8 @@ type RDMA interface {
 // TransferSink is a Sink that also hears of transfers.
 type TransferSink interface {
 	Transferred(peer int, token uint32)
+	// Spawned has the polling goroutine yield to others once the poll is over.
+	Spawned()
 }
 
 // Registration is a segment as its owner's conduit knows it.

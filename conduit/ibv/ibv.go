@@ -70,7 +70,9 @@ type Conduit struct {
 	batch     []verbs.Completion
 	byQueue   map[uint32]*peer
 	busy      []*peer // those with work that waits for room
+	polls     uint
 	idlePolls uint
+	yielded   time.Duration
 	broken    bool
 }
 

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/raw"
@@ -25,6 +26,9 @@ func (c *Conduit) Poll(sink conduit.Sink) (worked bool) {
 	c.idlePolls++
 	if c.config.Secondary && c.idlePolls > coolPolls && c.idlePolls%lookEvery != 0 && !c.waker.alert() {
 		return false
+	}
+	if c.polls++; c.polls%16 == 0 {
+		c.reschedule(sink)
 	}
 	c.harvesting.Lock()
 	_, err := c.harvest()
@@ -59,6 +63,17 @@ func (c *Conduit) Poll(sink conduit.Sink) (worked bool) {
 		c.idlePolls = 0
 	}
 	return worked
+}
+
+// reschedule has the polling goroutine yield now and then. Go's monitor takes the P from one that has run for 10 ms and
+// is in a C call, and then wakes every 20 µs for a while.
+func (c *Conduit) reschedule(sink conduit.Sink) {
+	if now := clock(); now-c.yielded > 8*time.Millisecond {
+		if s, ok := sink.(conduit.TransferSink); ok {
+			c.yielded = now
+			s.Spawned()
+		}
+	}
 }
 
 // harvest takes completions from the adapter. The caller holds c.harvesting.

@@ -39,6 +39,8 @@ func (e *end) Deliver(peer int, lane conduit.Lane, message []byte) bool {
 func (e *end) Fail(peer int, cause error)      { e.failures[peer] = cause }
 func (e *end) Transferred(_ int, token uint32) { e.done = append(e.done, token) }
 
+func (e *end) Spawned() {}
+
 func connect(t *testing.T, n int, timeout time.Duration) []*end {
 	t.Helper()
 	config := Config{Size: n, Peers: n - 1, GIDIndex: -1, Timeout: timeout}
