@@ -42,24 +42,29 @@ const (
 )
 
 // Main runs a program: it calls Init, fn and Close. An error from any of them is printed, and the process exits
-// with status 1, which ends the job.
+// with status 1, which ends the job. Of ranks that share an output and fail because one other has, only one prints.
 func Main(fn func(ctx context.Context, c *Client) error) {
 	ctx := context.Background()
 	c, err := Init(ctx, Config{})
 	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		os.Exit(1)
+		exitWith(err)
 	}
 	if err = fn(ctx, c); err == nil {
 		err = c.Close(ctx)
 	}
 	if err != nil {
-		fmt.Fprintf(os.Stderr, "rank %d: %v\n", c.Rank(), err)
 		if errors.As(err, new(*PeerError)) {
 			c.rendezvous.Leave(err) // so that the launcher names the rank that failed first
 		}
-		os.Exit(1)
+		exitWith(fmt.Errorf("rank %d: %w", c.Rank(), err))
 	}
+}
+
+func exitWith(err error) {
+	if dead, echo := errors.AsType[*PeerError](err); !echo || !mesh.Echo(dead.Rank, err.Error()) {
+		fmt.Fprintln(os.Stderr, err)
+	}
+	os.Exit(1)
 }
 
 // Init joins this process to its job, and returns once every rank has. With no launcher in sight, the job has one
@@ -116,7 +121,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 			fmt.Fprintln(os.Stderr, "gex:", warning)
 		}
 	}
-	f, err := fabric.Connect(ctx, rendezvous, values, c.node.Offer)
+	f, err := fabric.Connect(ctx, boot.Impatient(rendezvous, values.JoinTimeout), values, c.node.Offer)
 	if err != nil {
 		rendezvous.Leave(err)
 		return nil, fmt.Errorf("gex: starting rank %d: %w", c.Rank(), err)

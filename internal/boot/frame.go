@@ -42,12 +42,16 @@ const (
 	KindFenced                  // to ranks: fence Seq is complete; these are its last Items
 	KindRefused                 // to ranks: fence Seq cannot complete because Peer has left
 	KindLost                    // to a rank: Peer has left because of Text, or been expelled if Code is Expelled
-	KindAccuse                  // from a rank that cannot reach Peer, because of Text
+	KindAccuse                  // from a rank that cannot reach Peer, because of Text; Everyone is all that its fence lacks
 	KindTell                    // from a rank to Peer, and then to that rank from Peer: Data on the topic Code
+	KindEcho                    // from a rank to gexrun: it exits with the error Text, for which it blames Peer
 
 	// KindLauncher is the first of the kinds that a launcher and its agents define for themselves.
 	KindLauncher Kind = 32
 )
+
+// FromRank reports whether a rank may send a message of this kind.
+func (k Kind) FromRank() bool { return k < KindParted || (k >= KindAccuse && k <= KindEcho) }
 
 // Expelled marks the news of a rank that did not leave by itself.
 const Expelled = 1

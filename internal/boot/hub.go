@@ -14,7 +14,8 @@ type Hub struct {
 	send     func(*Message)
 	seats    []seat
 	sessions map[int]*session
-	exited   int // of the ranks that have exited, one with the fewest joins; -1 if none has
+	exited   int        // of the ranks that have exited, one with the fewest joins; -1 if none has
+	dead     []*Message // a KindFail for each rank that will never join again
 }
 
 type seat struct {
@@ -23,6 +24,7 @@ type seat struct {
 	inside   bool  // joined, and has not left
 	cause    error // why it left that session
 	expelled bool  // from that session, which it may not yet know
+	dead     bool
 }
 
 type session struct {
@@ -52,6 +54,7 @@ func (h *Hub) Handle(m *Message) error {
 	}
 	inside := h.seats[m.Rank].inside
 	switch {
+	case h.seats[m.Rank].dead:
 	case m.Kind == KindJoin && inside:
 		return errors.New("called Init again without Close; a rank is one process, with one client at a time")
 	case m.Kind == KindJoin:
@@ -61,7 +64,7 @@ func (h *Hub) Handle(m *Message) error {
 		return h.fence(m)
 	case m.Kind == KindPart && inside:
 		h.part(h.seats[m.Rank].session, m.Rank)
-	case m.Kind == KindAccuse && inside && m.Peer >= 0 && m.Peer < len(h.seats):
+	case m.Kind == KindAccuse && inside && m.Peer >= Everyone && m.Peer < len(h.seats):
 		h.accuse(m)
 	case m.Kind == KindTell && inside && m.Peer >= Everyone && m.Peer < len(h.seats) && len(m.Data) <= MaxValue:
 		h.send(&Message{Kind: KindTell, Rank: m.Peer, Session: h.seats[m.Rank].session, Peer: m.Rank, Code: m.Code, Data: m.Data})
@@ -79,7 +82,7 @@ func (h *Hub) Exited(rank int) error {
 	if h.exited < 0 || st.session < h.seats[h.exited].session {
 		h.exited = rank
 	}
-	if st.inside {
+	if st.inside || st.expelled {
 		return errors.New("without calling Close")
 	}
 	if st.cause != nil {
@@ -106,6 +109,13 @@ func (h *Hub) join(m *Message) {
 		s = &session{fences: map[int]*fence{}, parted: map[int]bool{}, leaver: -1}
 		_, _ = rand.Read(s.secret[:]) // documented never to fail
 		h.sessions[id] = s
+		for _, failure := range h.dead {
+			if h.seats[failure.Rank].session < id {
+				s.left++
+				h.part(id, failure.Rank)
+				s.lost = append(s.lost, failure)
+			}
+		}
 	}
 	h.send(&Message{Kind: KindWelcome, Rank: m.Rank, Session: id, Seq: m.Seq, Data: s.secret[:]})
 	for _, failure := range s.lost {
@@ -165,42 +175,16 @@ func (h *Hub) part(id, rank int) {
 	}
 }
 
-// accuse expels a rank, while any still needs it.
-func (h *Hub) accuse(m *Message) {
-	id, accused := h.seats[m.Rank].session, &h.seats[m.Peer]
-	if !accused.inside || accused.session != id || len(h.sessions[id].parted) == len(h.seats) {
-		return
-	}
-	verdict := &Message{Kind: KindFail, Rank: m.Peer, Code: Expelled, Text: m.Text, cause: m.cause}
-	accused.expelled = true
-	h.tellLost(m.Peer, verdict)
-	h.leave(verdict)
-}
-
-// Expelled reports whether a rank has been, and has not joined again.
-func (h *Hub) Expelled(rank int) bool { return h.seats[rank].expelled }
-
 func (h *Hub) leave(m *Message) {
 	st := &h.seats[m.Rank]
 	st.inside = false
-	s := h.sessions[st.session]
-	defer func() { // after the news of a loss, which ranks that have parted no longer hear
-		h.part(st.session, m.Rank)
-		if s.left++; s.left == len(h.seats) {
-			delete(h.sessions, st.session)
-		}
-	}()
 	if m.Kind == KindFail {
 		st.cause = m.reason()
-		s.lost = append(s.lost, m)
-		clear(s.fences)
-		for rank, other := range h.seats {
-			if other.inside && other.session == st.session {
-				h.tellLost(rank, m)
-			}
-		}
+		h.lose(st.session, m)
 		return
 	}
+	s := h.sessions[st.session]
+	defer h.vacate(st.session, m.Rank)
 	if s.leaver < 0 || st.fences < s.ceiling {
 		s.leaver, s.ceiling = m.Rank, st.fences
 	}
@@ -212,9 +196,11 @@ func (h *Hub) leave(m *Message) {
 	}
 }
 
-func (h *Hub) tellLost(rank int, failure *Message) {
-	h.send(&Message{
-		Kind: KindLost, Rank: rank, Session: h.seats[rank].session,
-		Peer: failure.Rank, Code: failure.Code, Text: failure.Text, cause: failure.cause,
-	})
+// vacate counts a rank out of a session.
+func (h *Hub) vacate(id, rank int) {
+	h.part(id, rank)
+	s := h.sessions[id]
+	if s.left++; s.left == len(h.seats) {
+		delete(h.sessions, id)
+	}
 }

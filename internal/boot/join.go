@@ -101,6 +101,19 @@ func nextMember() (*member, error) {
 	return link.current, nil
 }
 
+// Echo hands gexrun the last words of a rank that exits because peer has failed, to be printed after the cause and
+// only if they are news. It reports whether there is a gexrun to take them.
+func Echo(peer int, text string) bool {
+	link.Lock()
+	socket, broken := link.socket, link.broken
+	link.Unlock()
+	if socket == nil || broken != nil {
+		return false
+	}
+	_, err := socket.Write((&Message{Kind: KindEcho, Peer: peer, Text: text[:min(len(text), maxCause)]}).Frame())
+	return err == nil
+}
+
 func readVariables() (id Identity, fd int, err error) {
 	number := func(name string, least, most int) (n int) {
 		if err == nil {

@@ -237,10 +237,12 @@ func (a *agent) readOutput(r *rank, stream int) int {
 func (a *agent) readSocket(r *rank) int {
 	data, ended := a.read(r.socket.fd)
 	err := eachFrame(&r.heard, data, func(m *boot.Message) error {
-		if m.Kind >= boot.KindWelcome {
+		if !m.Kind.FromRank() {
 			return fmt.Errorf("a message of kind %d is not a rank's to send", m.Kind)
 		}
-		m.Rank = r.id
+		if m.Rank = r.id; m.Kind == boot.KindJoin {
+			r.joined = m.Seq >> 32
+		}
 		a.send(m)
 		return nil
 	})

@@ -43,10 +43,12 @@ func (j *job) decide(e *ending) {
 	} else if e.text != "" {
 		j.say("%s", e.text)
 	}
+	j.sayEchoes()
 }
 
 // abandon ends the job for a reason other than a rank's exit. A rank that has failed already still comes first.
 func (j *job) abandon(status int, text string) {
+	j.nameLosses(true)
 	j.decide(j.blame.verdict(true))
 	j.decide(&ending{status, text})
 	j.terminate(unix.SIGTERM, termGrace)

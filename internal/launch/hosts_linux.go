@@ -92,7 +92,7 @@ func (j *job) onBeat() {
 				l.cut()
 			}
 		case l.greeted && silent > j.silence, !l.greeted && silent > loginBeats:
-			j.abandon(statusFailed, fmt.Sprintf("lost %s: no answer for %v%s", l.name, time.Duration(silent-1)*beat, l.said))
+			j.loseHost(l, fmt.Sprintf("lost %s: no answer for %v%s", l.name, time.Duration(silent-1)*beat, l.said))
 			l.cut()
 		case l.greeted:
 			l.send(&boot.Message{Kind: kindBeat})
@@ -120,7 +120,7 @@ func (j *job) onDisconnect(l *link, err error) {
 	}
 	said := l.said.String()
 	if !l.remote || l.greeted {
-		j.abandon(statusFailed, fmt.Sprintf("lost the agent on %s: %v%s", l.name, err, said))
+		j.loseHost(l, fmt.Sprintf("lost the agent on %s: %v%s", l.name, err, said))
 		return
 	}
 	_, exited := errors.AsType[*exec.ExitError](err)

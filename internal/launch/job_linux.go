@@ -17,11 +17,13 @@ import (
 // job is the launcher's state. One goroutine owns it, and never blocks except to wait for the next event.
 type job struct {
 	*options
-	links []*link
-	live  int // links
-	hub   *boot.Hub
-	blame blame
-	sinks [streams]*sink
+	links  []*link
+	live   int // links
+	hub    *boot.Hub
+	blame  blame
+	losses losses
+	echoes echoes
+	sinks  [streams]*sink
 
 	spawner  spawner // nil if no host is remote
 	dialed   int     // links
@@ -48,7 +50,7 @@ func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <
 		events: make(chan event, 64), signals: make(chan os.Signal, 16),
 		writeError: make(chan error, streams), inputTaken: make(chan struct{}, 1),
 	}
-	j.hub = boot.NewHub(opts.ranks, j.send)
+	j.hub = boot.NewHub(opts.ranks, j.fromHub)
 	s := spec{Path: path, Args: opts.command, Env: opts.env, Size: opts.ranks, CPUs: opts.cpus}
 	s.Hold, s.Ship, s.Silence = len(hosts) > 1, opts.ship, int(j.silence)
 	var beats <-chan time.Time
@@ -92,16 +94,21 @@ func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <
 			j.onWriteError(err)
 		case <-beats:
 			j.onBeat()
+		case <-j.losses.due:
+			j.onLossesDue()
 		case <-j.nextPhase:
 			j.escalate()
 		case <-timeout:
 			j.onTimeout()
 		}
 	}
+	j.nameLosses(true)
 	j.decide(j.blame.verdict(true))
 	if len(j.blame.endings) < j.ranks {
 		j.decideIfSignalled()
 	}
+	j.sumUpEchoes()
+	j.result = cmp.Or(j.result, j.losses.first)
 	j.flush(timeout)
 	if j.result == nil {
 		return 0, nil
@@ -145,13 +152,14 @@ func (j *job) onEvent(e event) {
 		j.abandon(statusFailed, fmt.Sprintf("the agent on %s sent a malformed message", e.from.name))
 	case e.Kind == kindOutput:
 		j.sinks[e.Seq].add(e.Rank, e.Data)
+	case e.Kind == boot.KindEcho:
+		j.onEcho(e.Message)
+	case e.Kind == kindExit && e.Seq == 1:
+		j.onFenced(e.Rank)
 	case e.Kind == kindExit:
 		j.onExit(e.from, e.Rank, e.Code, unix.Signal(e.Peer))
 	case e.Kind == boot.KindAbort:
-		j.onEnd(e.Rank, &ending{e.Code, fmt.Sprintf("rank %d aborted the job with status %d", e.Rank, e.Code)})
-		if j.result != nil {
-			j.terminate(unix.SIGTERM, termGrace)
-		}
+		j.onAbort(e.Rank, e.Code)
 	default:
 		j.onRendezvous(e.Message)
 	}
@@ -164,7 +172,7 @@ func (j *job) onRendezvous(m *boot.Message) {
 	}
 	switch m.Kind {
 	case boot.KindFail:
-		j.blame.leftWithError(m.Rank, m.Peer, m.Text)
+		j.suspect(m.Rank, m.Peer, m.Text)
 	case boot.KindJoin:
 		j.blame.rejoined(m.Rank)
 	}
@@ -192,8 +200,22 @@ func (j *job) onExit(l *link, rank, status int, sig unix.Signal) {
 	j.checkAbsent()
 }
 
+func (j *job) onAbort(rank, status int) {
+	e := &ending{status, fmt.Sprintf("rank %d aborted the job with status %d", rank, status)}
+	if j.goesOn() {
+		j.abandon(e.status, e.text)
+	}
+	if j.onEnd(rank, e); j.result != nil {
+		j.terminate(unix.SIGTERM, termGrace)
+	}
+}
+
 // onEnd takes the end of a rank, which is nil if all went well.
 func (j *job) onEnd(rank int, e *ending) {
+	if j.goesOn() {
+		j.survive(rank, e)
+		return
+	}
 	j.blame.ended(rank, e)
 	j.decide(j.blame.verdict(false))
 	if e != nil {
@@ -202,9 +224,17 @@ func (j *job) onEnd(rank int, e *ending) {
 }
 
 func (j *job) checkAbsent() {
-	if rank, ok := j.hub.Absent(); ok && j.phase == running {
-		j.abandon(statusFailed, fmt.Sprintf("rank %d exited with status 0 without calling Init, where others wait for it", rank))
+	rank, ok := j.hub.Absent()
+	if !ok || j.phase != running {
+		return
 	}
+	text := fmt.Sprintf("rank %d exited with status 0 without calling Init, where others wait for it", rank)
+	if !j.keepGoing {
+		j.abandon(statusFailed, text)
+		return
+	}
+	delete(j.blame.endings, rank) // it did not end well after all
+	j.survive(rank, &ending{statusFailed, text})
 }
 
 func (j *job) onSignal(s os.Signal) {

@@ -16,6 +16,7 @@ type link struct {
 	finished    bool // the agent has said so
 	paused      bool // it has stopped its ranks
 	gone        bool
+	lost        bool         // the job goes on without it
 	silent      atomic.Int64 // beats since anything was heard or copied
 
 	mu     sync.Mutex

@@ -31,6 +31,7 @@ PROGRAM is an executable, or a Go main package or file, which is built first.
                   and otherwise ssh for every host but this one
   -label          prefix each output line with "[rank] "
   -timeout D      end the job after D, such as 90s or 10m, with status 124
+  -keep-going     when a rank fails, give the others errors and let them run
   -v              say what runs where, on which conduit, and how each rank ends
   -t              say what would run, and do not run it
 `
@@ -41,7 +42,7 @@ type options struct {
 	allocation             *allocation // only with spawnerSlurm
 	hostList               []hostfile.Host
 	hostFile               string
-	ship                   bool
+	ship, keepGoing        bool
 	peerTimeout            time.Duration
 	label, verbose, dryRun bool
 	timeout                time.Duration
@@ -66,6 +67,7 @@ func (o *options) flags(conduit *string, passed *[]string) *flag.FlagSet {
 		o.hostList = append(o.hostList, hosts...)
 		return err
 	})
+	flags.BoolVar(&o.keepGoing, "keep-going", false, "")
 	flags.BoolVar(&o.label, "label", false, "")
 	flags.BoolVar(&o.verbose, "v", false, "")
 	flags.BoolVar(&o.dryRun, "t", false, "")
@@ -132,8 +134,11 @@ func parseOptions(args []string) (*options, error) {
 		return nil, errors.New("give a program to run, as in gexrun -n 4 ./program; see gexrun -h")
 	}
 	o.env = passedEnvironment(passed, conduit)
+	if given["keep-going"] {
+		o.env = overlay(o.env, []string{"GEX_KEEP_GOING=" + map[bool]string{false: "0", true: "1"}[o.keepGoing]})
+	}
 	values, err := settings.Resolve(settings.Values{}, o.env)
-	o.peerTimeout = values.PeerTimeout
+	o.peerTimeout, o.keepGoing = values.PeerTimeout, values.KeepGoing
 	if o.verbose {
 		o.env = overlay(o.env, []string{"GEX_VERBOSE=1"})
 	}

@@ -26,7 +26,9 @@ const (
 // rank is one process that an agent has started.
 type rank struct {
 	id      int
-	pid     int // also its process group; 0 once reaped
+	pid     int  // also its process group; 0 once reaped
+	joined  int  // the process that last called Init, which a script may have started
+	fenced  bool // it was alive when it was expelled
 	socket  pipe
 	heard   []byte // the start of a frame from the socket
 	outputs [streams]output

@@ -60,7 +60,25 @@ func (a *agent) reap(held []*rank) []*rank {
 
 func (a *agent) reportExit(r *rank, status int, sig unix.Signal) {
 	a.drain(r)
-	a.send(&boot.Message{Kind: kindExit, Rank: r.id, Code: status, Peer: int(sig)})
+	m := &boot.Message{Kind: kindExit, Rank: r.id, Code: status, Peer: int(sig)}
+	if r.fenced {
+		m.Seq = 1
+	}
+	a.send(m)
+}
+
+// fence kills a rank that has been expelled. Others accuse a dying rank before it can be reaped, and such a one keeps
+// its own status, as does a script that is about to pass it on.
+func (r *rank) fence(regardless bool) {
+	if r.pid == 0 {
+		return
+	}
+	_, exists := readProcess(r.joined)
+	dying := isExiting(r.pid) || (r.joined != 0 && (!exists || isExiting(r.joined)))
+	if r.fenced = r.fenced || !dying; r.fenced || regardless {
+		_ = unix.Kill(-r.pid, unix.SIGKILL)
+		_ = unix.Kill(r.pid, unix.SIGKILL) // it may have left its group
+	}
 }
 
 func (a *agent) signal(sig unix.Signal) {

@@ -51,11 +51,11 @@ var Table = []Setting{
 	},
 	{
 		Name: "GEX_JOIN_TIMEOUT", Field: "JoinTimeout", Default: "5m", check: atLeast(10 * time.Millisecond),
-		Doc: "How long `Init` waits for the other ranks under a launcher other than gexrun. See [clusters.md](clusters.md).",
+		Doc: "How long `Init` waits for the other ranks, before it names one that is missing. See [clusters.md](clusters.md).",
 	},
 	{
 		Name: "GEX_KEEP_GOING", Field: "KeepGoing", Default: "0",
-		Doc: "Under a launcher other than gexrun, stay when another rank fails, and not exit 2 s later. See [clusters.md](clusters.md#failures).",
+		Doc: "Stay when another rank fails, and get errors. `gexrun -keep-going` sets it. See [clusters.md](clusters.md#failures).",
 	},
 	{
 		Name: "GEX_SMP_RING_SIZE", Field: "SMPRingSize", check: powerOfTwo(1<<10, 16<<20),

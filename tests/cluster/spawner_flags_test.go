@@ -28,6 +28,10 @@ var flagCases = []flagCase{
 		"-c -E -conduit -v", "", `X='a "b"' gexrun $job -c 1 -E X -conduit ibv -v sh -c 'echo "$(nproc) $X $GEX_CONDUIT $GEX_VERBOSE"'`,
 		0, `(?s)ranks 2 to 2 on b(.*\n1 a "b" ibv 1){3}`,
 	},
+	{
+		"-keep-going", "", `gexrun $job -keep-going sh -c 'test $GEX_RANK = 2 && exit 3; sleep 0.7; echo $GEX_KEEP_GOING'`,
+		3, `^gexrun: rank 2 exited with status 3, on b\n1\n1\n$`,
+	},
 	{"-timeout", "", `gexrun $job -timeout 1s sleep 50`, 124, "gexrun: timeout: "},
 	{"-t", "slurm", `gexrun -t touch ran && ! ls ran`, 0, `(?s)with srun --nodes=2 .*ranks 0 to 1 on a.*ranks 2 to 2 on b`},
 	{"-t", "mpi", `gexrun -spawner mpi -n 3 -t touch ran && ! ls ran`, 0, `(?s)--bind-to none -n 3\n.*ranks 0 to 2 on the hosts that mpirun`},

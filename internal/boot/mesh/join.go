@@ -63,6 +63,9 @@ func Join(ctx context.Context, values settings.Values, pmix Protocol) (boot.Rend
 		var e environment
 		if e, err = readEnvironment(); err == nil {
 			n = newNode(e.rank, e.size, values)
+			if e.storeKey != "" { // torchrun
+				n.audience = hostOutput
+			}
 			r, err = e.join(ctx, n)
 		}
 	default:
@@ -75,6 +78,7 @@ func Join(ctx context.Context, values settings.Values, pmix Protocol) (boot.Rend
 		if err == nil {
 			rank, size := l.Place()
 			n = newNode(rank, size, values)
+			n.audience = jobOutput
 			r, err = n.joinLauncher(ctx, l)
 		}
 		process.broken = err

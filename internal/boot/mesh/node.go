@@ -26,6 +26,7 @@ type node struct {
 	rank, size int
 	instance   []byte // tells this process from another that claims its rank
 	place      place
+	audience   audience
 	exit       func(code int)
 	listener   net.Listener
 	reserved   int                   // MASTER_PORT, which GEX_UDP_PORTS may include

@@ -40,6 +40,7 @@ type session struct {
 	dark     map[string]bool       // networks that have fallen silent
 	farewell *boot.Message         // this rank's own news, once it leaves
 	abort    *boot.Message
+	voice    voice
 	parted   bool // nobody needs anybody, so a connection's end means nothing
 	expelled bool
 	over     bool
@@ -69,7 +70,7 @@ func (s *session) send(m *boot.Message) {
 	if m.Kind == boot.KindLeave && s.parted {
 		s.end()
 	}
-	if m.Kind == boot.KindAccuse && m.Peer == s.upRank {
+	if m.Kind == boot.KindAccuse && (m.Peer == s.upRank || m.Peer == boot.Everyone) {
 		s.doubt()
 	}
 	s.forward(m)
@@ -141,7 +142,11 @@ func newsOf(last *boot.Message) *boot.Message {
 	if last.Kind == boot.KindLeave {
 		return &boot.Message{Kind: kindLeft, Peer: last.Rank}
 	}
-	return lost(last.Rank, last.Text)
+	news := lost(last.Rank, last.Text)
+	if last.Peer != last.Rank {
+		news.Seq = echoed
+	}
+	return news
 }
 
 func lost(rank int, why string) *boot.Message {
@@ -189,6 +194,7 @@ func (s *session) record(m *boot.Message) {
 		return
 	}
 	s.gone[m.Peer], s.news = m, append(s.news, m)
+	s.announce(m)
 	switch {
 	case m.Peer == s.n.rank && s.farewell == nil:
 		cause := fmt.Errorf("the other ranks have taken rank %d for dead: %s", m.Peer, m.Text)
@@ -211,7 +217,12 @@ func (n *node) condemn(cause string) {
 	}
 	n.doom = time.AfterFunc(grace, func() {
 		time.AfterFunc(flushTime, func() { n.exit(1) }) // standard error may be a full pipe
-		fmt.Fprintf(os.Stderr, "gex: rank %d exits because %s (GEX_KEEP_GOING=1 would keep it)\n", n.rank, cause)
+		n.mu.Lock()
+		quiet := n.current.spokenFor()
+		n.mu.Unlock()
+		if !quiet {
+			fmt.Fprintf(os.Stderr, "gex: rank %d exits because %s (GEX_KEEP_GOING=1 would keep it)\n", n.rank, cause)
+		}
 		n.exit(1)
 	})
 }

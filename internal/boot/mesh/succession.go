@@ -217,6 +217,10 @@ func (s *session) handle(m *boot.Message) {
 		s.settle(m.Rank)
 	case m.Kind == boot.KindLeave || m.Kind == boot.KindFail:
 		s.drop(newsOf(m))
+	case m.Kind == boot.KindAccuse && m.Peer == boot.Everyone:
+		for _, rank := range s.hub.hub.Late(m.Rank) {
+			s.drop(expelled(rank, m.Text))
+		}
 	case m.Kind == boot.KindAccuse && m.Peer >= 0 && m.Peer < s.n.size:
 		if !s.parted && s.gone[m.Rank] == nil {
 			s.drop(expelled(m.Peer, m.Text))

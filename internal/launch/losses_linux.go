@@ -1,0 +1,144 @@
+package launch
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/gogex/gogex/internal/boot"
+)
+
+// losses is the ranks that the hub has expelled and, with -keep-going, those that the job has outlived.
+type losses struct {
+	expelled map[int]string // the accusers' reasons, for ranks whose ends are not yet known
+	awaited  []int          // those ranks, in order
+	unnamed  []int          // ranks that have failed, while their cause may be still to come
+	first    *ending
+	due      <-chan time.Time // ends the wait for both
+}
+
+// goesOn reports whether the job outlives a failure.
+func (j *job) goesOn() bool { return j.keepGoing && j.phase == running }
+
+func (j *job) ended(rank int) bool {
+	_, ended := j.blame.endings[rank]
+	return ended
+}
+
+// fromHub has an expelled rank killed before anybody hears of it, so that its agent sees whether it was alive.
+func (j *job) fromHub(m *boot.Message) {
+	if l := &j.losses; m.Kind == boot.KindLost && m.Peer == m.Rank && !j.ended(m.Rank) {
+		if l.expelled == nil {
+			l.expelled = map[int]string{}
+		}
+		l.expelled[m.Rank], l.awaited = m.Text, append(l.awaited, m.Rank)
+		l.due = time.After(failureGrace)
+		j.suspect(m.Rank, m.Rank, m.Text)
+		j.send(&boot.Message{Kind: kindFence, Rank: m.Rank})
+	}
+	j.send(m)
+}
+
+// suspect notes that a rank is out of the job because of another, or of itself. A cause that is named is not news.
+func (j *job) suspect(rank, other int, cause string) {
+	if !j.keepGoing || j.blame.endings[other] == nil {
+		j.blame.leftWithError(rank, other, cause)
+	}
+}
+
+func (j *job) onFenced(rank int) {
+	if j.ended(rank) {
+		return
+	}
+	where := ""
+	if i := slices.IndexFunc(j.links, func(l *link) bool { return l.has(rank) }); j.links[i].remote {
+		where = ", on " + j.links[i].name + ","
+	}
+	j.onEnd(rank, &ending{statusFailed, fmt.Sprintf("rank %d%s was declared dead: %s", rank, where, j.losses.expelled[rank])})
+}
+
+// onLossesDue gives up on hearing how expelled ranks end, as their hosts may be gone.
+func (j *job) onLossesDue() {
+	j.losses.due = nil
+	j.giveUpExpelled()
+	j.nameLosses(true)
+}
+
+func (j *job) giveUpExpelled() {
+	awaited := j.losses.awaited
+	j.losses.awaited = nil
+	for _, rank := range awaited {
+		if !j.ended(rank) {
+			j.send(&boot.Message{Kind: kindFence, Rank: rank, Code: 1})
+			j.onFenced(rank)
+		}
+	}
+}
+
+// survive takes the end of a rank, which is nil if all went well, and tells the others of a failure.
+func (j *job) survive(rank int, e *ending) {
+	if j.ended(rank) {
+		return
+	}
+	if j.blame.ended(rank, e); e != nil {
+		j.hub.Lose(rank, "it "+strings.TrimPrefix(e.text, fmt.Sprintf("rank %d ", rank)))
+		j.losses.unnamed = append(j.losses.unnamed, rank)
+	}
+	j.nameLosses(false)
+}
+
+// nameLosses reports the failures that the job has outlived, their cause first. Unless final is set, it waits a little
+// for a cause that is still running.
+func (j *job) nameLosses(final bool) {
+	if final {
+		j.giveUpExpelled()
+	}
+	l := &j.losses
+	if len(l.unnamed) == 0 {
+		return
+	}
+	cause := j.blame.verdict(final)
+	if cause == nil {
+		if l.due == nil {
+			l.due = time.After(failureGrace)
+		}
+		return
+	}
+	if i := slices.IndexFunc(l.unnamed, func(rank int) bool { return j.blame.endings[rank] == cause }); i >= 0 {
+		l.unnamed = slices.Concat(l.unnamed[i:i+1], l.unnamed[:i], l.unnamed[i+1:])
+	} else if l.first == nil {
+		j.say("%s", cause.text)
+	}
+	for _, rank := range l.unnamed {
+		if e := j.blame.endings[rank]; !j.echoes.from[rank] || j.verbose || (e == cause && l.first == nil) {
+			j.say("%s", e.text)
+		}
+	}
+	l.first, l.unnamed = cmp.Or(l.first, cause), nil
+	j.blame.first, j.blame.left = nil, nil
+	j.sayEchoes()
+}
+
+// loseHost ends the job, or with -keep-going only that host's ranks, once they have been started.
+func (j *job) loseHost(l *link, text string) {
+	if l.lost {
+		return
+	}
+	if !j.goesOn() || j.ready < len(j.links) {
+		j.abandon(statusFailed, text)
+		return
+	}
+	l.lost = true
+	j.nameLosses(true)
+	j.say("%s", text)
+	e := &ending{statusFailed, text}
+	j.losses.first = cmp.Or(j.losses.first, e)
+	for rank := l.first; l.has(rank); rank++ {
+		if !j.ended(rank) {
+			j.blame.endings[rank] = e
+			j.hub.Lose(rank, "its host, "+l.name+", is lost")
+		}
+	}
+}
