@@ -31,7 +31,7 @@ type simulation struct {
 	worlds  []*Team
 }
 
-func simulate(t *testing.T, size int) *simulation {
+func simulate(size int) *simulation {
 	s := &simulation{network: newNetwork(size)}
 	for rank, p := range s.network {
 		e := engine.New(engine.Config{
@@ -41,17 +41,20 @@ func simulate(t *testing.T, size int) *simulation {
 		})
 		node := new(rma.Node)
 		node.Init(e, apart{})
-		job := NewJob(node, apart{}, time.Minute)
+		job := NewJob(node, apart{})
 		s.worlds = append(s.worlds, job.NewTeam(nil, 1, group.First(size), Placement{}))
 		e.Start()
-		t.Cleanup(func() {
-			job.Close()
-			if err := errors.Join(e.Stop(), node.Close()); err != nil {
-				t.Errorf("closing rank %d: %v", rank, err)
-			}
-		})
 	}
 	return s
+}
+
+func (s *simulation) close(t *testing.T) {
+	for rank, world := range s.worlds {
+		world.job.Close()
+		if err := errors.Join(world.job.engine.Stop(), world.job.node.Close()); err != nil {
+			t.Errorf("closing rank %d: %v", rank, err)
+		}
+	}
 }
 
 // cost is that of one collective. All ranks start together and every message takes one step, so steps is the length
@@ -129,7 +132,8 @@ func TestCostsGrowAsLogN(t *testing.T) {
 		t.Run(fmt.Sprint("n=", n), func(t *testing.T) {
 			before := liveBytes()
 			synctest.Test(t, func(t *testing.T) {
-				s := simulate(t, n)
+				s := simulate(n)
+				defer s.close(t)
 				checkCosts(t, s, n)
 				// The engine's table of peers has a word for each rank. All else grows with the peers contacted.
 				each, limit := (liveBytes()-before)/n, 128<<10+bits.Len(uint(n))*(10<<10)+8*n

@@ -28,7 +28,7 @@ func brokenCases() []testCase {
 	for _, m := range mismatches {
 		cases = append(cases, testCase{"mismatch-of-" + m.name, m.run, peers | ownClient})
 	}
-	return cases
+	return append(cases, shrinkCases()...)
 }
 
 // In a mismatch one rank, chosen at random, makes a different call from the rest.
