@@ -1,0 +1,57 @@
+// Resilient is an iterative job that outlives the loss of ranks. The state is a ring of cells, cut into one block for
+// each rank that starts. After every step a block's owner puts a copy in the next rank's memory. When a rank dies the
+// others shrink their team, go back to the last step that all have saved, and the holder of the copy takes over.
+//
+//	gexrun -n 4 -keep-going ./examples/resilient -lose 2@30
+//
+// Each survivor prints a checksum, which is that of a run with no loss.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"syscall"
+
+	"github.com/gogex/gogex/gex"
+)
+
+type loss struct{ rank, step int }
+
+func main() {
+	steps, losses := flag.Int("steps", 100, "how many steps to take"), map[loss]bool{}
+	flag.Func("lose", "`RANK@STEP`: that rank kills itself in that step; may be repeated", func(text string) error {
+		var l loss
+		if _, err := fmt.Sscanf(text+"\n", "%d@%d\n", &l.rank, &l.step); err != nil || l.rank < 0 || l.step < 1 {
+			return errors.New("want a rank and a step from 1, such as 2@30")
+		}
+		losses[l] = true
+		return nil
+	})
+	flag.Parse()
+	gex.Main(func(ctx context.Context, c *gex.Client) error {
+		r, err := newRing(ctx, c)
+		if err != nil {
+			return err
+		}
+		r.midStep = func() {
+			if losses[loss{c.Rank(), r.step + 1}] {
+				_ = syscall.Kill(syscall.Getpid(), syscall.SIGKILL)
+			}
+		}
+		sum, err := r.run(ctx, *steps)
+		for errors.As(err, new(*gex.PeerError)) {
+			if r.team, err = r.team.Shrink(ctx); err != nil {
+				return err // this rank is the one that the job has given up
+			}
+			if err = r.recover(ctx); err == nil {
+				sum, err = r.run(ctx, *steps)
+			}
+		}
+		if err == nil {
+			fmt.Printf("rank %d: checksum %016x after %d steps, on %d of %d ranks\n", c.Rank(), sum, r.step, r.team.Size(), c.Size())
+		}
+		return err
+	})
+}
