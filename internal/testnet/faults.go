@@ -13,6 +13,7 @@ type Faults struct {
 	Loss, Duplication float64  // the chance for each packet, from 0 to 1
 	Block             bool     // nothing passes
 	Isolate           []string // hosts that are cut off from all others
+	Mute, Deaf        []string // hosts from which, and to which, nothing passes
 	DropFragments     bool
 	PathMTU           int    // longer packets vanish, with no ICMP; use it with Options.Segment
 	OpenPorts         string // if set, a range such as "50000-50063"; packets to other ports are dropped
@@ -38,6 +39,12 @@ func (n *Network) SetFaults(ctx context.Context, f Faults) error {
 	add(f.Block, "drop")
 	for _, host := range f.Isolate {
 		add(true, "%s saddr %s drop; %[1]s daddr %[2]s drop", family, n.Address(host))
+	}
+	for _, host := range f.Mute {
+		add(true, "%s saddr %s drop", family, n.Address(host))
+	}
+	for _, host := range f.Deaf {
+		add(true, "%s daddr %s drop", family, n.Address(host))
 	}
 	add(f.DropFragments, "ip frag-off & 0x3fff != 0 drop; ip6 nexthdr ipv6-frag drop")
 	add(f.PathMTU > 0, "meta length > %d drop", f.PathMTU)
