@@ -16,6 +16,8 @@ import (
 	"github.com/gogex/gogex/internal/fabric"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/internal/settings"
+	"github.com/gogex/gogex/internal/stall"
+	"github.com/gogex/gogex/internal/survey"
 	"github.com/gogex/gogex/internal/verdict"
 )
 
@@ -28,6 +30,7 @@ type Client struct {
 	fabric       *fabric.Fabric
 	engine       *engine.Engine
 	teams        *collective.Job
+	monitor      *stall.Monitor
 	world, nbrhd *Team
 	dropSpare    func()
 
@@ -37,7 +40,7 @@ type Client struct {
 
 // The keys of the teams that every client has.
 const (
-	worldKey = iota + 1
+	worldKey = iota + survey.WorldKey
 	nbrhdKey
 )
 
@@ -121,8 +124,10 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 			fmt.Fprintln(os.Stderr, "gex:", warning)
 		}
 	}
+	c.monitor = stall.Start(rendezvous, values.StallWarn)
 	f, err := fabric.Connect(ctx, boot.Impatient(rendezvous, values.JoinTimeout), values, c.node.Offer)
 	if err != nil {
+		c.monitor.Stop()
 		rendezvous.Leave(err)
 		return nil, fmt.Errorf("gex: starting rank %d: %w", c.Rank(), err)
 	}
@@ -131,10 +136,11 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	judge := verdict.New(c.engine, rendezvous, f)
 	c.node.Init(c.engine, f)
 	c.node.RDMA, c.node.Unregistered = f.RDMA(), f.Unregistered
-	c.teams = collective.NewJob(&c.node, f, values.StallWarn)
+	c.teams = collective.NewJob(&c.node, f)
 	c.teams.NoDirect = values.CCLNoDirect
 	c.world = (*Team)(c.teams.NewTeam(c, worldKey, f.World, f.Placement(0)))
 	c.nbrhd = (*Team)(c.teams.NewTeam(c, nbrhdKey, f.Nbrhd, f.Placement(1)))
+	c.monitor.Attach(c.engine, c.teams)
 	c.engine.Start()
 	judge.Start()
 	return c, nil
@@ -178,6 +184,7 @@ func (c *Client) Close(ctx context.Context) error {
 
 // release frees all that is local, and leaves the job.
 func (c *Client) release(cause error) error {
+	c.monitor.Stop()
 	c.teams.Close()
 	err := errors.Join(c.engine.Stop(), c.node.Close())
 	c.rendezvous.Leave(cause)

@@ -11,8 +11,8 @@ type Config struct {
 	Conduit string
 	// PeerTimeout (GEX_PEER_TIMEOUT) is how long a peer may leave a request unanswered before it counts as dead.
 	PeerTimeout time.Duration
-	// StallWarn (GEX_STALL_WARN) is how long a rank waits in a collective before it says on standard error whom it
-	// waits for.
+	// StallWarn (GEX_STALL_WARN) is how long a call waits before one rank reports on standard error what every
+	// rank is doing.
 	StallWarn time.Duration
 	// JoinTimeout (GEX_JOIN_TIMEOUT) is how long Init waits for the other ranks under a launcher other than gexrun.
 	JoinTimeout time.Duration

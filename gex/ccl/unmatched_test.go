@@ -88,7 +88,7 @@ func TestAStallNamesTheProgramsCall(t *testing.T) {
 	kind := must(mk.Open("emu:1"))
 	r := newRig(t, must(mk.Open("emu:0")), kind)
 	r.ok(errors.Join(r.sum(0), ccl.Recv(r.comms[1], r.bufs[1], 1, r.streams[1])))
-	for _, want := range []string{"AllReduce(1 of float32, Sum), rank 0", "Recv(1 of float32, peer 1), rank 1"} {
+	for _, want := range []string{"in AllReduce(1 of float32, Sum)", "not arrived: rank 1", "in Recv(1 of float32, peer 1), for rank 1"} {
 		for !strings.Contains(string(must(os.ReadFile(log.Name()))), want) {
 			if time.Sleep(time.Millisecond); r.ctx.Err() != nil {
 				t.Fatalf("no warning mentions %q", want)

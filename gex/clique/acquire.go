@@ -5,12 +5,18 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"os"
 	"slices"
 	"time"
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/internal/collective"
+	"github.com/gogex/gogex/internal/engine"
+)
+
+// A request that waits asks the arbiter why, soon and then now and again, so that a stall report can say.
+const (
+	firstInquiry = 100 * time.Millisecond
+	nextInquiry  = time.Second
 )
 
 // A call is a member's side of a request.
@@ -96,7 +102,7 @@ func (c *Cache) acquire(ctx context.Context, run string, keys []Key) (*Set, erro
 	if plan != nil {
 		c.courier.post(message{Verb: made, Request: r.number, Err: c.build(r, plan)})
 	}
-	<-r.pending.Done()
+	c.engine().AwaitClosed(context.Background(), r.pending.Done())
 
 	outcome := context.Cause(r.pending)
 	if errors.Is(outcome, errGranted) {
@@ -142,9 +148,19 @@ func (c *Cache) finish(r *call) {
 // await waits for a plan, or else for the arbiter's last word. Only the arbiter can tell whether a cancellation came in
 // time.
 func (c *Cache) await(ctx context.Context, run string, r *call) []step {
-	patience := (*collective.Team)(c.team).StallWarn()
-	stall := time.NewTimer(patience)
-	defer stall.Stop()
+	timer, inquiring := time.NewTimer(firstInquiry), false
+	var wait *engine.Wait
+	describe := func(awaits string) {
+		if wait == nil {
+			wait = c.engine().BeginWait()
+		}
+		wait.Describe(engine.About{Call: fmt.Sprintf("run %q: %s", run, awaits)})
+	}
+	defer func() {
+		if timer.Stop(); wait != nil {
+			wait.End()
+		}
+	}()
 	for cancelled := ctx.Done(); ; {
 		select {
 		case plan := <-r.plan:
@@ -157,14 +173,23 @@ func (c *Cache) await(ctx context.Context, run string, r *call) []step {
 		case <-cancelled:
 			cancelled = nil
 			c.courier.post(message{Verb: withdraw, Request: r.number})
-		case <-stall.C:
+		case <-timer.C:
+			if inquiring {
+				describe("the arbiter has not answered")
+				break
+			}
+			inquiring = true
 			c.courier.post(message{Verb: inquire, Request: r.number})
+			timer.Reset(nextInquiry)
 		case awaits := <-r.awaits:
-			fmt.Fprintf(os.Stderr, "gex: after %v in Acquire for run %q on rank %d, %s\n",
-				patience, run, c.team.Client().Rank(), awaits)
+			inquiring = false
+			describe(awaits)
+			timer.Reset(nextInquiry)
 		}
 	}
 }
+
+func (c *Cache) engine() *engine.Engine { return (*collective.Team)(c.team).Engine() }
 
 // abortUnheld is for an arbiter that was lost in the middle of a request. It may have granted that to other members,
 // whose collectives would then wait for this one.

@@ -281,7 +281,7 @@ func TestStallIsReported(t *testing.T) {
 	log, stderr := must(os.Create(filepath.Join(t.TempDir(), "stderr"))), os.Stderr
 	os.Stderr = log
 	defer func() { os.Stderr = stderr; _ = log.Close() }()
-	const want = `in Acquire for run "slow" on rank 1, it waits for rank 0 to ask for ring "" over [0 1]`
+	const want = `[run "slow": it waits for rank 0 to ask for ring "" over [0 1]]`
 	onRanks(t, 2, func(r *rank) {
 		for r.Rank() == 0 && !strings.Contains(string(must(os.ReadFile(log.Name()))), want) {
 			check(r.ctx.Err())

@@ -71,7 +71,7 @@ func (n *endpoint) call(ctx context.Context, member int, request []byte) ([]byte
 		h.timeout = max(time.Until(deadline), 1)
 	}
 	n.post(member, h, request)
-	if err := answer.Wait(ctx); err != nil {
+	if err := answer.WaitFor(ctx, n.members.JobRank(member)); err != nil {
 		if !timed || !errors.Is(err, context.DeadlineExceeded) { // which the callee finds for itself
 			n.post(member, header{kind: kindCancel, id: c.id}, nil)
 		}
@@ -90,10 +90,7 @@ func (n *endpoint) admit(ctx context.Context, c *call) error {
 	}
 	urgent := onServingGoroutine()
 	if !urgent {
-		select {
-		case <-c.turn:
-		case <-ctx.Done():
-		}
+		n.engine.AwaitClosed(ctx, c.turn, n.members.JobRank(c.member))
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

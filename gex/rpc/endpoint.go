@@ -133,9 +133,10 @@ func (n *endpoint) close(ctx context.Context) error {
 	if onServingGoroutine() {
 		return err
 	}
+	n.engine.AwaitClosed(ctx, n.idle)
 	select {
 	case <-n.idle:
-	case <-ctx.Done():
+	default:
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if err == nil && n.running > 0 {

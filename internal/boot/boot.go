@@ -39,6 +39,12 @@ type Topic int
 // The topics.
 const (
 	Challenge Topic = iota // the sender is about to accuse this rank
+	Survey                 // the sender asks what this rank is doing
+	Stall                  // the same, for a stall report; the hub passes on one of each number
+	Answer                 // to either
+	Roll                   // from the hub: this rank's Stall was the first, and here is each rank's Presence
+	Outbid                 // from the hub: it was not, and here is the latest number
+	Dismiss                // the sender has printed no report of its Stall
 )
 
 // Rendezvous is one rank's connection to its launcher. Accuse, Tell, Abort and Leave may be called at any time; the

@@ -24,6 +24,7 @@ type seat struct {
 	inside   bool  // joined, and has not left
 	cause    error // why it left that session
 	expelled bool  // from that session, which it may not yet know
+	ended    bool  // its process has
 	dead     bool
 }
 
@@ -35,6 +36,7 @@ type session struct {
 	lost    []*Message     // a KindFail for each rank that left with a cause
 	leaver  int            // of those that left in order, one that joined the fewest fences; -1 if none has
 	ceiling int            // how many that was
+	stalls  uint64         // the highest number that a rank has claimed
 }
 
 type fence struct {
@@ -66,6 +68,8 @@ func (h *Hub) Handle(m *Message) error {
 		h.part(h.seats[m.Rank].session, m.Rank)
 	case m.Kind == KindAccuse && inside && m.Peer >= Everyone && m.Peer < len(h.seats):
 		h.accuse(m)
+	case m.Kind == KindTell && inside && Topic(m.Code) == Stall && len(m.Data) == 8:
+		h.claim(m)
 	case m.Kind == KindTell && inside && m.Peer >= Everyone && m.Peer < len(h.seats) && len(m.Data) <= MaxValue:
 		h.send(&Message{Kind: KindTell, Rank: m.Peer, Session: h.seats[m.Rank].session, Peer: m.Rank, Code: m.Code, Data: m.Data})
 	case (m.Kind == KindLeave || m.Kind == KindFail) && inside:
@@ -78,6 +82,7 @@ func (h *Hub) Handle(m *Message) error {
 
 // Exited records that a rank's process has ended. An error says that the rank had not left in order.
 func (h *Hub) Exited(rank int) error {
+	h.seats[rank].ended = true
 	st := h.seats[rank]
 	if h.exited < 0 || st.session < h.seats[h.exited].session {
 		h.exited = rank

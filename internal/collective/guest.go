@@ -20,7 +20,7 @@ type Listener struct {
 	Doing func() string
 }
 
-// doing names the running call for the warning of a stall.
+// doing names the running call for a stall report.
 func (t *Team) doing() string {
 	if l := t.listener.Load(); l != nil {
 		return l.Doing()

@@ -19,7 +19,6 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
@@ -34,7 +33,6 @@ type Job struct {
 	node       *rma.Node
 	engine     *engine.Engine
 	neighbours Neighbours
-	stallWarn  time.Duration
 	keys       atomic.Uint64
 	huddles    huddles
 	decisions  decisions
@@ -45,8 +43,8 @@ type Job struct {
 }
 
 // NewJob makes node's engine serve teams. It is called before the engine starts.
-func NewJob(node *rma.Node, neighbours Neighbours, stallWarn time.Duration) *Job {
-	j := &Job{node: node, engine: node.Engine, neighbours: neighbours, stallWarn: stallWarn, teams: map[uint64]*Team{}}
+func NewJob(node *rma.Node, neighbours Neighbours) *Job {
+	j := &Job{node: node, engine: node.Engine, neighbours: neighbours, teams: map[uint64]*Team{}}
 	j.huddles.joins, j.huddles.attempts = map[uint64][]note{}, map[uint64][]note{}
 	j.engine.Serve(wire.TeamHuddle, j.serveHuddle)
 	j.engine.Serve(wire.TeamBallot, j.serveBallot)

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"context"
 	"maps"
 	"runtime"
 	"slices"
@@ -20,7 +21,8 @@ const (
 // A Wait is a goroutine that has been waiting for a while. While there is one, the ranks that it may be waiting for are
 // pinged, so that one which has stopped is found.
 type Wait struct {
-	Stack []uintptr // as runtime.Callers gives it
+	Stack    []uintptr   // as runtime.Callers gives it
+	Reported atomic.Bool // a stall report has shown it
 
 	engine *Engine
 	began  time.Duration
@@ -37,6 +39,49 @@ type About struct {
 
 // BeginWait lists a wait that no Waiter paces, until its End.
 func (e *Engine) BeginWait() *Wait { return e.list(clock()) }
+
+// AwaitClosed returns once done is closed or ctx has ended, and is listed if that takes a while. late is the ranks that
+// it is for.
+func (e *Engine) AwaitClosed(ctx context.Context, done <-chan struct{}, late ...int) {
+	select {
+	case <-done:
+		return
+	default:
+	}
+	began, timer := clock(), time.NewTimer(listAfter)
+	defer timer.Stop()
+	select {
+	case <-done:
+		return
+	case <-ctx.Done():
+		return
+	case <-timer.C:
+	}
+	w := e.list(began)
+	defer w.End()
+	w.Describe(About{Late: slices.Clone(late)})
+	select {
+	case <-done:
+	case <-ctx.Done():
+	}
+}
+
+// WaitFor is Wait for an event that one rank holds up.
+func (v Event) WaitFor(ctx context.Context, rank int) error {
+	if v.pending() {
+		w := v.waiter(ctx)
+		defer w.End()
+		for v.pending() {
+			if err := w.Pause(); err != nil && v.pending() {
+				return err
+			}
+			if wait := w.Listed(); wait != nil {
+				wait.Describe(About{Late: []int{rank}})
+			}
+		}
+	}
+	return v.outcome()
+}
 
 func (e *Engine) list(began time.Duration) *Wait {
 	stack := make([]uintptr, maxFrames)

@@ -29,7 +29,8 @@ const (
 
 func (j *job) onTimeout() {
 	j.hurried = true
-	j.abandon(statusTimeout, fmt.Sprintf("timeout: the job is still running after %v", j.timeout))
+	j.settle(statusTimeout, fmt.Sprintf("timeout: the job is still running after %v", j.timeout))
+	j.reportThen(func() { j.terminate(unix.SIGTERM, termGrace) })
 }
 
 // decide settles the job's result and reports it, unless that has been done.
@@ -46,12 +47,17 @@ func (j *job) decide(e *ending) {
 	j.sayEchoes()
 }
 
-// abandon ends the job for a reason other than a rank's exit. A rank that has failed already still comes first.
+// abandon ends the job for a reason other than a rank's exit.
 func (j *job) abandon(status int, text string) {
+	j.settle(status, text)
+	j.terminate(unix.SIGTERM, termGrace)
+}
+
+// settle makes that reason the job's result. A rank that has failed already still comes first.
+func (j *job) settle(status int, text string) {
 	j.nameLosses(true)
 	j.decide(j.blame.verdict(true))
 	j.decide(&ending{status, text})
-	j.terminate(unix.SIGTERM, termGrace)
 }
 
 func (j *job) fail() {

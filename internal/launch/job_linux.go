@@ -25,6 +25,8 @@ type job struct {
 	echoes echoes
 	sinks  [streams]*sink
 
+	surveys surveys
+
 	spawner  spawner // nil if no host is remote
 	dialed   int     // links
 	greeting int     // remote hosts that are dialed and not yet up
@@ -50,6 +52,7 @@ func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <
 		events: make(chan event, 64), signals: make(chan os.Signal, 16),
 		writeError: make(chan error, streams), inputTaken: make(chan struct{}, 1),
 	}
+	j.surveys = newSurveys()
 	j.hub = boot.NewHub(opts.ranks, j.fromHub)
 	s := spec{Path: path, Args: opts.command, Env: opts.env, Size: opts.ranks, CPUs: opts.cpus}
 	s.Hold, s.Ship, s.Silence = len(hosts) > 1, opts.ship, int(j.silence)
@@ -79,6 +82,7 @@ func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <
 	j.dial()
 	signal.Ignore(unix.SIGTTIN)
 	go j.relayInput()
+	stopStatus := j.serveStatus()
 
 	for j.live > 0 {
 		select {
@@ -100,8 +104,12 @@ func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <
 			j.escalate()
 		case <-timeout:
 			j.onTimeout()
+		case errand := <-j.surveys.errands:
+			errand()
 		}
 	}
+	stopStatus()
+	j.endSurveys()
 	j.nameLosses(true)
 	j.decide(j.blame.verdict(true))
 	if len(j.blame.endings) < j.ranks {
@@ -158,6 +166,8 @@ func (j *job) onEvent(e event) {
 		j.onFenced(e.Rank)
 	case e.Kind == kindExit:
 		j.onExit(e.from, e.Rank, e.Code, unix.Signal(e.Peer))
+	case e.Kind == boot.KindTell && e.Peer == boot.Observer:
+		j.onAnswer(e.Message)
 	case e.Kind == boot.KindAbort:
 		j.onAbort(e.Rank, e.Code)
 	default:

@@ -77,6 +77,8 @@ func Main(args []string) int {
 		err = runCarriedKeeper(args[1], args[2], args[3])
 	case len(args) > 2 && args[0] == guardMode:
 		status, err = runGuard(args[1], args[2:])
+	case len(args) > 0 && args[0] == statusMode:
+		err = runStatus(args[1:])
 	default:
 		status, err = runLauncher(args)
 	}

@@ -16,8 +16,10 @@ import (
 )
 
 var usage = `usage: gexrun -n N [flags] [--] PROGRAM [ARG...]
+       gexrun status [-stacks] [PID]
 
 PROGRAM is an executable, or a Go main package or file, which is built first.
+gexrun status says what the ranks of your running job are doing.
 
   -n, -np N       ranks; in a Slurm allocation, its tasks by default
   -H a,b:4        hosts, with optional slots; may be repeated
@@ -30,7 +32,8 @@ PROGRAM is an executable, or a Go main package or file, which is built first.
   -spawner NAME   local, ssh, slurm or mpi; by default, slurm in an allocation,
                   and otherwise ssh for every host but this one
   -label          prefix each output line with "[rank] "
-  -timeout D      end the job after D, such as 90s or 10m, with status 124
+  -timeout D      after D, such as 90s or 10m, say what each rank is doing
+                  and end the job with status 124
   -keep-going     when a rank fails, give the others errors and let them run
   -v              say what runs where, on which conduit, and how each rank ends
   -t              say what would run, and do not run it

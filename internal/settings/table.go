@@ -47,7 +47,7 @@ var Table = []Setting{
 	},
 	{
 		Name: "GEX_STALL_WARN", Field: "StallWarn", Default: "30s", check: atLeast(10 * time.Millisecond),
-		Doc: "How long a rank waits in a collective before it says on standard error whom it waits for.",
+		Doc: "How long a call waits before one rank reports on standard error what every rank is doing.",
 	},
 	{
 		Name: "GEX_JOIN_TIMEOUT", Field: "JoinTimeout", Default: "5m", check: atLeast(10 * time.Millisecond),

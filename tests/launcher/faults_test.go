@@ -48,7 +48,7 @@ func TestDeadRankIsNamedFirstAndOnce(t *testing.T) {
 
 func TestSleepingRankIsNamedByTheStallReport(t *testing.T) {
 	j := spmd(t, "sleep").with("GEX_STALL_WARN=200ms").start().await("up", 4)
-	j.until(patience, "the stall report names rank 2", func() bool { return strings.Contains(j.err.String(), "waits for rank 2") })
+	j.until(patience, "the stall report names rank 2", func() bool { return strings.Contains(j.err.String(), "not arrived: rank 2") })
 }
 
 func TestSleepingRankIsNamedAtTheDeadline(t *testing.T) {

@@ -1,0 +1,131 @@
+// Stuck is a job in which all ranks wait for rank 2, in the way that its argument names. The tests find the lines that
+// reports should name by their "at:" comments.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/ccl"
+	"github.com/gogex/gogex/gex/clique"
+	"github.com/gogex/gogex/gex/coll"
+	"github.com/gogex/gogex/gex/rpc"
+	"github.com/gogex/gogex/mk"
+)
+
+const culprit = 2
+
+var mode = os.Args[1]
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+func sleep(d time.Duration) {
+	time.Sleep(d) // at: sleep
+}
+
+func main() {
+	if mode == "init" && os.Getenv("GEX_RANK") == fmt.Sprint(culprit) {
+		sleep(time.Minute)
+	}
+	if len(os.Args) == 2 {
+		gex.Main(run) // at: main
+		return
+	}
+	var ranks sync.WaitGroup
+	for _, c := range must(gex.InitAll(context.Background(), 4, gex.Config{})) {
+		ranks.Go(func() { must(0, run(context.Background(), c)) })
+	}
+	ranks.Wait()
+}
+
+func run(ctx context.Context, c *gex.Client) error {
+	team := c.World()
+	if mode == "split" || mode == "split-close" {
+		team = must(team.Split(ctx, c.Rank()%2, 0))
+	}
+	wait := prepare(ctx, c, team)
+	must(0, c.World().Barrier(ctx))
+	fmt.Println("up", c.Rank(), os.Getpid())
+	switch {
+	case mode == "twice":
+		return twice(ctx, c)
+	case mode == "hub" && c.Rank() == 0, mode == "stop" && c.Rank() == culprit:
+		must(0, syscall.Kill(os.Getpid(), syscall.SIGSTOP))
+		sleep(time.Minute)
+	case c.Rank() != culprit:
+		return wait()
+	case mode == "exit":
+		os.Exit(0)
+	case mode != "skip" && mode != "split-close":
+		sleep(time.Minute)
+	}
+	return nil
+}
+
+// twice has two stalls, and a rank that comes late to the first.
+func twice(ctx context.Context, c *gex.Client) error {
+	for _, delays := range [][4]time.Duration{{1: 900, 2: 2000}, {3: 1200}} {
+		sleep(delays[c.Rank()] * time.Millisecond)
+		must(0, c.World().Barrier(ctx))
+	}
+	return nil
+}
+
+// prepare does the part of a mode in which the culprit joins, and returns the rest.
+func prepare(ctx context.Context, c *gex.Client, team *gex.Team) func() error {
+	switch mode {
+	case "close":
+		return func() error { return nil }
+	case "calls":
+		return prepareCalls(ctx, c)
+	case "ccl":
+		comm, stream := must(ccl.NewComm(ctx, team, mk.Host)), must(mk.Host.NewStream())
+		return func() error {
+			word := mk.Of([]int64{1})
+			must(0, ccl.AllReduce(comm, word, word, gex.Sum, stream))
+			return stream.Sync(ctx) // at: sync
+		}
+	}
+	return func() error {
+		return team.Barrier(ctx) // at: barrier
+	}
+}
+
+// prepareCalls returns a function that waits in many calls at once.
+func prepareCalls(ctx context.Context, c *gex.Client) func() error {
+	world := c.World()
+	words := must(gex.Alloc[uint64](ctx, world, mk.Host, 1))
+	cache := must(clique.NewCache(ctx, world, mk.Host))
+	slow := must(rpc.Register(ctx, world, "slow", func(context.Context, int, int) (int, error) { select {} }))
+	return func() error {
+		for range 300 { // more than a window holds
+			go func() {
+				must(slow.Call(ctx, culprit, 0)) // at: rpc
+			}()
+		}
+		go func() {
+			must(gex.WaitUntil(ctx, c, words.At(c.Rank(), 0), gex.EQ, 1)) // at: until
+		}()
+		go func() {
+			must(world.Subteam(ctx, "all", []int{0, 1, 2, 3})) // at: subteam
+		}()
+		go func() {
+			must(world.Shrink(ctx)) // at: shrink
+		}()
+		go func() {
+			must(cache.Acquire(ctx, "r", clique.Key{Ranks: []int{0, 1, 2, 3}})) // at: acquire
+		}()
+		sum := []int64{1}
+		return coll.AllReduceNB(world, sum, sum, gex.Sum).Wait(ctx) // at: nb
+	}
+}
