@@ -63,6 +63,10 @@ func bitsOf[T Word](v T) (bits uint64) {
 func fromBits[T Word](bits uint64) T { return *(*T)(unsafe.Pointer(&bits)) }
 
 func blocking[T Word](c *Client, p Ptr[T], op simd.Op, want, v T) (T, error) {
+	if c.metered != nil {
+		old, err := c.metered.atomic(p.addr, rma.Atomic{Type: wordType[T](), Op: op, Value: bitsOf(v), Want: bitsOf(want)})
+		return fromBits[T](old), err
+	}
 	old, err := c.node.Atomic(p.addr, rma.Atomic{Type: wordType[T](), Op: op, Value: bitsOf(v), Want: bitsOf(want)})
 	return fromBits[T](old), err
 }
@@ -127,6 +131,10 @@ func CompareAndSwapNBI[T Word](b *Batch, old *T, p Ptr[T], want, v T) {
 		return
 	}
 	x := rma.Atomic{Type: wordType[T](), Op: rma.CompareAndSwap, Value: bitsOf(v), Want: bitsOf(want)}
+	if b.meter != nil {
+		b.meteredAtomic(raw.BytesOf(old), p.addr, x)
+		return
+	}
 	b.batch.Atomic(raw.BytesOf(old), p.addr, x)
 }
 
@@ -137,7 +145,12 @@ func batched[T Word](b *Batch, old []byte, p Ptr[T], op Op, v T) {
 		b.batch.Fail(err)
 		return
 	}
-	b.batch.Atomic(old, p.addr, rma.Atomic{Type: wordType[T](), Op: simd.Op(op), Value: bitsOf(v)})
+	x := rma.Atomic{Type: wordType[T](), Op: simd.Op(op), Value: bitsOf(v)}
+	if b.meter != nil {
+		b.meteredAtomic(old, p.addr, x)
+		return
+	}
+	b.batch.Atomic(old, p.addr, x)
 }
 
 func checkOp(t simd.Type, op Op) error {

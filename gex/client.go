@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -14,6 +15,7 @@ import (
 	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/fabric"
+	"github.com/gogex/gogex/internal/observe"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/internal/settings"
 	"github.com/gogex/gogex/internal/stall"
@@ -25,6 +27,8 @@ import (
 type Client struct {
 	node rma.Node // by value and first: the fast paths index its table
 
+	metered      *metered // nil unless calls are counted
+	observer     *observe.Observer
 	identity     boot.Identity
 	rendezvous   boot.Rendezvous
 	fabric       *fabric.Fabric
@@ -52,10 +56,14 @@ func Main(fn func(ctx context.Context, c *Client) error) {
 	if err != nil {
 		exitWith(err)
 	}
+	defer func() { _ = c.observer.Finish() }() // for a panic
 	if err = fn(ctx, c); err == nil {
 		err = c.Close(ctx)
 	}
 	if err != nil {
+		if failure := c.observer.Finish(); failure != nil && !errors.Is(err, failure) {
+			err = errors.Join(err, failure)
+		}
 		if errors.As(err, new(*PeerError)) {
 			c.rendezvous.Leave(err) // so that the launcher names the rank that failed first
 		}
@@ -81,7 +89,7 @@ func Init(ctx context.Context, cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("gex: %w", err)
 	}
-	return start(ctx, rendezvous, values)
+	return start(ctx, rendezvous, values, cfg.Logger)
 }
 
 // InitAll makes a whole job of n ranks inside this process. Each client needs a goroutine of its own for
@@ -98,7 +106,7 @@ func InitAll(ctx context.Context, n int, cfg Config) ([]*Client, error) {
 	clients, failures := make([]*Client, n), make([]error, n)
 	var starting sync.WaitGroup
 	for rank := range clients {
-		starting.Go(func() { clients[rank], failures[rank] = start(ctx, rendezvous[rank], values) })
+		starting.Go(func() { clients[rank], failures[rank] = start(ctx, rendezvous[rank], values, cfg.Logger) })
 	}
 	starting.Wait()
 	for _, failure := range failures {
@@ -117,7 +125,7 @@ func InitAll(ctx context.Context, n int, cfg Config) ([]*Client, error) {
 	return nil, err
 }
 
-func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Values) (*Client, error) {
+func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Values, logger *slog.Logger) (*Client, error) {
 	c := &Client{identity: rendezvous.Identity(), rendezvous: rendezvous, closed: make(chan struct{})}
 	if c.Rank() == 0 {
 		for _, warning := range settings.Unknown(os.Environ()) {
@@ -125,7 +133,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 		}
 	}
 	c.monitor = stall.Start(rendezvous, values.StallWarn)
-	f, err := fabric.Connect(ctx, boot.Impatient(rendezvous, values.JoinTimeout), values, c.node.Offer)
+	f, err := c.connect(ctx, values, logger)
 	if err != nil {
 		c.monitor.Stop()
 		rendezvous.Leave(err)
@@ -134,6 +142,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	c.fabric, c.dropSpare = f, engine.AddSpareProcessor()
 	c.engine = engine.New(f.Engine)
 	judge := verdict.New(c.engine, rendezvous, f)
+	c.engine.OnFailure(func(rank int, err error) { c.observer.Log.Warn("peer lost", "peer", rank, "cause", err) })
 	c.node.Init(c.engine, f)
 	c.node.RDMA, c.node.Unregistered = f.RDMA(), f.Unregistered
 	c.teams = collective.NewJob(&c.node, f)
@@ -144,6 +153,21 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	c.engine.Start()
 	judge.Start()
 	return c, nil
+}
+
+// connect starts to observe the rank, and opens its conduits.
+func (c *Client) connect(ctx context.Context, values settings.Values, logger *slog.Logger) (f *fabric.Fabric, err error) {
+	if c.observer, err = observe.Start(c.rendezvous, values, logger); err != nil {
+		return nil, err
+	}
+	if f, err = fabric.Connect(ctx, boot.Impatient(c.rendezvous, values.JoinTimeout), values, c.node.Offer, c.observer.Log); err != nil {
+		_ = c.observer.Finish() // the failure to start is the one to report
+		return nil, err
+	}
+	if f.Engine.Meter = c.observer.Meter; f.Engine.Meter != nil {
+		c.metered = &metered{f.Engine.Meter, &c.node}
+	}
+	return f, nil
 }
 
 // Close is collective. It waits for all traffic to drain and for every live rank to call it, then closes all that
@@ -186,7 +210,7 @@ func (c *Client) Close(ctx context.Context) error {
 func (c *Client) release(cause error) error {
 	c.monitor.Stop()
 	c.teams.Close()
-	err := errors.Join(c.engine.Stop(), c.node.Close())
+	err := errors.Join(c.engine.Stop(), c.node.Close(), c.observer.Finish())
 	c.rendezvous.Leave(cause)
 	err = errors.Join(err, c.fabric.Close())
 	c.dropSpare()
@@ -194,7 +218,10 @@ func (c *Client) release(cause error) error {
 }
 
 // Abort ends every rank, with code as the job's exit status. It does not return.
-func (c *Client) Abort(code int) { c.rendezvous.Abort(code) }
+func (c *Client) Abort(code int) {
+	_ = c.observer.Finish() // the code is the one thing to report
+	c.rendezvous.Abort(code)
+}
 
 // Rank returns this rank's number in the job.
 func (c *Client) Rank() int { return c.identity.Rank }

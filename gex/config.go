@@ -1,6 +1,9 @@
 package gex
 
-import "time"
+import (
+	"log/slog"
+	"time"
+)
 
 // Config holds a rank's settings. A zero field takes the value of its GEX_* variable, or else its default, so the
 // zero Config works.
@@ -51,4 +54,13 @@ type Config struct {
 
 	// Verbose (GEX_VERBOSE) has each rank say on standard error which conduits it uses, and why.
 	Verbose bool
+
+	// Logger takes the runtime's events, and is behind Client.Logger. Its handler must not call gex.
+	Logger *slog.Logger
+	// Log (GEX_LOG) is "debug", "info", "warn" or "error". If Logger is nil, events from that level up go to standard error.
+	Log string
+	// CountCalls (GEX_COUNT_CALLS) fills Stats.Calls, which slows transfers to shared memory.
+	CountCalls bool
+	// CPUProfile (GEX_CPU_PROFILE) is a directory in which each rank writes a CPU profile.
+	CPUProfile string
 }

@@ -53,10 +53,13 @@ func WaitAny(ctx context.Context, events ...Event) (int, error) {
 
 // Batch gathers NBI operations. It packs small ones by target, as bufio.Writer packs writes, and keeps its first
 // error; the other operations still take place. It has one user at a time.
-type Batch struct{ batch rma.Batch }
+type Batch struct {
+	batch rma.Batch
+	meter *engine.Meter // may be nil
+}
 
 // NewBatch returns an empty Batch.
-func (c *Client) NewBatch() *Batch { return &Batch{rma.Batch{Node: &c.node}} }
+func (c *Client) NewBatch() *Batch { return &Batch{rma.Batch{Node: &c.node}, c.engine.Meter} }
 
 // Flush sends what is packed.
 func (b *Batch) Flush() { b.batch.Flush() }

@@ -13,6 +13,7 @@ import (
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/trace"
 	"github.com/gogex/gogex/internal/wire"
 )
 
@@ -60,7 +61,7 @@ func (t *Team) Register(ctx context.Context, name string, fn func(h *Handler, m 
 	copy(card.name[:], name)
 	failure := fmt.Errorf("the function of handler %q is nil", name)
 	if fn != nil {
-		card.id, failure = h.engine.AddHandler(h.members, func(m *wire.Message) { fn(h, (*am.Message)(m)) })
+		card.id, failure = h.engine.AddHandler(h.members, h.runner(fn))
 	}
 	if err := h.introduce(ctx, &card, failure); err != nil {
 		if failure == nil {
@@ -70,6 +71,18 @@ func (t *Team) Register(ctx context.Context, name string, fn func(h *Handler, m 
 	}
 	t.state().Hold()
 	return h, nil
+}
+
+// runner returns what the engine calls for each message.
+func (h *Handler) runner(fn func(h *Handler, m *am.Message)) func(*wire.Message) {
+	meter := h.engine.Meter
+	if meter == nil {
+		return func(m *wire.Message) { fn(h, (*am.Message)(m)) }
+	}
+	return func(m *wire.Message) {
+		defer meter.End(meter.Begin(trace.Handler, h.name, m.Peer(), len(m.Payload())))
+		fn(h, (*am.Message)(m))
+	}
 }
 
 // introduce learns the other members' ids, and returns once all know all.
@@ -113,6 +126,7 @@ func (h *Handler) Request(rank int, payload []byte, args ...uint64) error {
 	if err := h.engine.Send(h.members.JobRank(rank), h.ids[rank], args, payload); err != nil {
 		return h.failure("request", rank, err)
 	}
+	h.engine.Meter.Count(engine.Requests, len(payload))
 	return nil
 }
 
@@ -122,7 +136,9 @@ func (h *Handler) TryRequest(rank int, payload []byte, args ...uint64) error {
 		return h.refusal("request", rank, len(payload), len(args))
 	}
 	err := h.engine.TrySend(h.members.JobRank(rank), h.ids[rank], args, payload)
-	if err != nil && !errors.Is(err, ErrWouldBlock) {
+	if err == nil {
+		h.engine.Meter.Count(engine.Requests, len(payload))
+	} else if !errors.Is(err, ErrWouldBlock) {
 		return h.failure("request", rank, err)
 	}
 	return err
@@ -137,7 +153,11 @@ func (h *Handler) RequestLong(dst Ptr[byte], payload []byte, args ...uint64) err
 	if !h.mayRequest(rank, 0, len(args)) {
 		return h.refusal("long request", rank, 0, len(args))
 	}
-	return h.team.Client().node.RequestLong(dst.addr, h.ids[rank], args, payload)
+	err := h.team.Client().node.RequestLong(dst.addr, h.ids[rank], args, payload)
+	if err == nil {
+		h.engine.Meter.Count(engine.Requests, len(payload))
+	}
+	return err
 }
 
 // RequestNBI adds a Request to a batch. It is complete once it has been handled, and its reply too.
@@ -148,6 +168,7 @@ func (h *Handler) RequestNBI(b *Batch, rank int, payload []byte, args ...uint64)
 	case b.batch.Node.Engine != h.engine:
 		b.batch.Fail(h.failure("request", rank, errors.New("the batch belongs to another client")))
 	default:
+		h.engine.Meter.Count(engine.Requests, len(payload))
 		b.batch.Request(h.members.JobRank(rank), h.ids[rank], args, payload)
 	}
 }
@@ -157,6 +178,7 @@ func (h *Handler) Reply(m *am.Message, payload []byte, args ...uint64) error {
 	rank, err := h.checkReply((*wire.Message)(m), len(payload), len(args))
 	if err == nil {
 		h.engine.Reply((*wire.Message)(m), h.ids[rank], args, payload)
+		h.engine.Meter.Count(engine.Replies, len(payload))
 	}
 	return err
 }
@@ -173,7 +195,10 @@ func (h *Handler) ReplyLong(m *am.Message, dst Ptr[byte], payload []byte, args .
 	if dst.Rank() != message.Peer() {
 		return h.failure("long reply", rank, fmt.Errorf("%v is %w (it is not on the request's source)", dst.addr, ErrBounds))
 	}
-	return h.team.Client().node.ReplyLong(message, dst.addr, h.ids[rank], args, payload)
+	if err = h.team.Client().node.ReplyLong(message, dst.addr, h.ids[rank], args, payload); err == nil {
+		h.engine.Meter.Count(engine.Replies, len(payload))
+	}
+	return err
 }
 
 func (h *Handler) mayRequest(rank, payload, args int) bool {

@@ -24,6 +24,9 @@ func Put[T any](c *Client, dst Ptr[T], src []T) error {
 		runtime.KeepAlive(v)
 		return nil
 	}
+	if c.metered != nil {
+		return c.metered.put(dst.addr, raw.Bytes(src), nil)
+	}
 	return c.node.Put(dst.addr, raw.Bytes(src), nil)
 }
 
@@ -34,6 +37,9 @@ func PutNB[T any](c *Client, dst Ptr[T], src []T) Event {
 		raw.Move(v.At(dst.addr.Offset), unsafe.Pointer(unsafe.SliceData(src)), bytes)
 		runtime.KeepAlive(v)
 		return Event{}
+	}
+	if c.metered != nil {
+		return c.metered.putNB(dst.addr, raw.Bytes(src), nil)
 	}
 	return Event(c.node.PutNB(dst.addr, raw.Bytes(src), nil))
 }
@@ -46,6 +52,7 @@ func PutNBI[T any](b *Batch, dst Ptr[T], src []T) {
 		runtime.KeepAlive(v)
 		return
 	}
+	b.meter.Count(engine.Puts, int(bytes))
 	b.batch.Put(dst.addr, raw.Bytes(src))
 }
 
@@ -57,6 +64,9 @@ func PutVal[T any](c *Client, dst Ptr[T], v T) error {
 		return nil
 	}
 	value := v // so that v itself stays in a register
+	if c.metered != nil {
+		return c.metered.put(dst.addr, raw.BytesOf(&value), nil)
+	}
 	return c.node.Put(dst.addr, raw.BytesOf(&value), nil)
 }
 
@@ -68,6 +78,7 @@ func PutValNBI[T any](b *Batch, dst Ptr[T], v T) {
 		return
 	}
 	value := v
+	b.meter.Count(engine.Puts, int(unsafe.Sizeof(v)))
 	b.batch.PutCopy(dst.addr, raw.BytesOf(&value))
 }
 
@@ -79,11 +90,17 @@ func Get[T any](c *Client, dst []T, src Ptr[T]) error {
 		runtime.KeepAlive(v)
 		return nil
 	}
+	if c.metered != nil {
+		return c.metered.get(raw.Bytes(dst), src.addr)
+	}
 	return c.node.Get(raw.Bytes(dst), src.addr)
 }
 
 // GetNB starts a Get.
 func GetNB[T any](c *Client, dst []T, src Ptr[T]) Event {
+	if c.metered != nil {
+		return c.metered.getNB(raw.Bytes(dst), src.addr)
+	}
 	return Event(c.node.GetNB(raw.Bytes(dst), src.addr))
 }
 
@@ -95,6 +112,7 @@ func GetNBI[T any](b *Batch, dst []T, src Ptr[T]) {
 		runtime.KeepAlive(v)
 		return
 	}
+	b.meter.Count(engine.Gets, int(bytes))
 	b.batch.Get(raw.Bytes(dst), src.addr)
 }
 
@@ -106,6 +124,10 @@ func GetVal[T any](c *Client, src Ptr[T]) (T, error) {
 		return v, nil
 	}
 	var v T
+	if c.metered != nil {
+		err := c.metered.get(raw.BytesOf(&v), src.addr)
+		return v, err
+	}
 	err := c.node.Get(raw.BytesOf(&v), src.addr)
 	return v, err
 }
@@ -116,6 +138,9 @@ func Copy[T any](c *Client, dst, src Ptr[T], n int) error {
 	if err != nil {
 		return err
 	}
+	if c.metered != nil {
+		return c.metered.copy(dst.addr, src.addr, bytes, nil)
+	}
 	return c.node.Copy(dst.addr, src.addr, bytes, nil)
 }
 
@@ -124,6 +149,9 @@ func CopyNB[T any](c *Client, dst, src Ptr[T], n int) Event {
 	bytes, err := copyLength[T](n)
 	if err != nil {
 		return Event(engine.Failed(err))
+	}
+	if c.metered != nil {
+		return c.metered.copyNB(dst.addr, src.addr, bytes, nil)
 	}
 	return Event(c.node.CopyNB(dst.addr, src.addr, bytes, nil))
 }
@@ -135,6 +163,7 @@ func CopyNBI[T any](b *Batch, dst, src Ptr[T], n int) {
 		b.batch.Fail(err)
 		return
 	}
+	b.meter.Count(engine.Copies, bytes)
 	b.batch.Copy(dst.addr, src.addr, bytes)
 }
 

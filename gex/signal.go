@@ -25,11 +25,17 @@ func (s Signal) untyped() *rma.Signal {
 
 // PutSignal is a Put followed by a signal. With no data, dst may be nil.
 func PutSignal[T any](c *Client, dst Ptr[T], src []T, s Signal) error {
+	if c.metered != nil {
+		return c.metered.put(dst.addr, raw.Bytes(src), s.untyped())
+	}
 	return c.node.Put(dst.addr, raw.Bytes(src), s.untyped())
 }
 
 // PutSignalNB starts a PutSignal.
 func PutSignalNB[T any](c *Client, dst Ptr[T], src []T, s Signal) Event {
+	if c.metered != nil {
+		return c.metered.putNB(dst.addr, raw.Bytes(src), s.untyped())
+	}
 	return Event(c.node.PutNB(dst.addr, raw.Bytes(src), s.untyped()))
 }
 
@@ -38,6 +44,9 @@ func CopySignal[T any](c *Client, dst, src Ptr[T], n int, s Signal) error {
 	bytes, err := copyLength[T](n)
 	if err != nil {
 		return err
+	}
+	if c.metered != nil {
+		return c.metered.copy(dst.addr, src.addr, bytes, s.untyped())
 	}
 	return c.node.Copy(dst.addr, src.addr, bytes, s.untyped())
 }
@@ -48,12 +57,18 @@ func CopySignalNB[T any](c *Client, dst, src Ptr[T], n int, s Signal) Event {
 	if err != nil {
 		return Event(engine.Failed(err))
 	}
+	if c.metered != nil {
+		return c.metered.copyNB(dst.addr, src.addr, bytes, s.untyped())
+	}
 	return Event(c.node.CopyNB(dst.addr, src.addr, bytes, s.untyped()))
 }
 
 // SignalNBI adds to a batch a signal that follows the batch's earlier writes to the signal's rank. If the batch
 // has already failed, the signal is not raised: its data may be missing.
-func SignalNBI(b *Batch, s Signal) { b.batch.Signal(*s.untyped()) }
+func SignalNBI(b *Batch, s Signal) {
+	b.meter.Count(engine.Signals, 8)
+	b.batch.Signal(*s.untyped())
+}
 
 // Cmp is how WaitUntil compares a word with a value.
 type Cmp uint8

@@ -1,6 +1,7 @@
 package gex
 
 import (
+	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/rma"
 )
@@ -10,7 +11,7 @@ import (
 type Dim struct{ Count, DstStride, SrcStride int }
 
 // shape checks dims into s, or fails the batch.
-func (b *Batch) shape(s *rma.Shape, dims []Dim, size uintptr) bool {
+func (b *Batch) shape(s *rma.Shape, dims []Dim, size uintptr, what engine.Measure) bool {
 	var room [4]rma.Dim
 	converted := room[:0]
 	for _, d := range dims {
@@ -18,19 +19,22 @@ func (b *Batch) shape(s *rma.Shape, dims []Dim, size uintptr) bool {
 	}
 	err := s.Init(converted, max(int(size), 1))
 	b.batch.Fail(err)
+	if err == nil && b.meter != nil {
+		b.meter.Count(what, s.Bytes())
+	}
 	return err == nil
 }
 
 // PutStridedNBI adds a strided Put to a batch. If any of it is out of bounds, none is done.
 func PutStridedNBI[T any](b *Batch, dst Ptr[T], src []T, dims ...Dim) {
-	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T]()) {
+	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T](), engine.Puts) {
 		b.batch.PutStrided(dst.addr, raw.Bytes(src), s)
 	}
 }
 
 // GetStridedNBI adds a strided Get to a batch. If any of it is out of bounds, none is done.
 func GetStridedNBI[T any](b *Batch, dst []T, src Ptr[T], dims ...Dim) {
-	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T]()) {
+	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T](), engine.Gets) {
 		b.batch.GetStrided(raw.Bytes(dst), src.addr, s)
 	}
 }
@@ -38,7 +42,7 @@ func GetStridedNBI[T any](b *Batch, dst []T, src Ptr[T], dims ...Dim) {
 // CopyStridedNBI adds a strided Copy to a batch. If any of it is out of bounds, none is done. Its contiguous runs
 // are unordered, so one must not write what another reads.
 func CopyStridedNBI[T any](b *Batch, dst, src Ptr[T], dims ...Dim) {
-	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T]()) {
+	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T](), engine.Copies) {
 		b.batch.CopyStrided(dst.addr, src.addr, s)
 	}
 }

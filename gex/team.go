@@ -6,6 +6,7 @@ import (
 
 	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/trace"
 )
 
 // Team is an ordered set of ranks that run collectives together. A rank passed to or from a team, or anything made
@@ -83,7 +84,14 @@ func (t *Team) Shrink(ctx context.Context) (*Team, error) {
 	if t == nil {
 		return nil, errNilTeam
 	}
+	c := t.Client()
+	if c.metered != nil {
+		defer c.metered.End(c.metered.Begin(trace.Collective, "Shrink", trace.NoPeer, 0))
+	}
 	live, err := t.state().Shrink(ctx)
+	if err == nil {
+		c.observer.Log.InfoContext(ctx, "team shrunk", "from", t.Size(), "to", live.Members().Size())
+	}
 	return (*Team)(live), err
 }
 

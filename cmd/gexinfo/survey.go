@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"os"
 	"runtime"
@@ -147,7 +148,7 @@ func tryConduit(ctx context.Context, name string, values settings.Values) condui
 	var connecting sync.WaitGroup
 	for i, rank := range ranks {
 		connecting.Go(func() {
-			if fabrics[i], failures[i] = fabric.Connect(ctx, rank, values, nil); failures[i] != nil {
+			if fabrics[i], failures[i] = fabric.Connect(ctx, rank, values, nil, slog.New(slog.DiscardHandler)); failures[i] != nil {
 				rank.Leave(failures[i])
 			}
 		})

@@ -45,6 +45,8 @@ const (
 	Roll                   // from the hub: this rank's Stall was the first, and here is each rank's Presence
 	Outbid                 // from the hub: it was not, and here is the latest number
 	Dismiss                // the sender has printed no report of its Stall
+	Trace                  // to gexrun, whichever rank it names: records for the timeline
+	TraceEcho              // from gexrun: the time on its clock
 )
 
 // Rendezvous is one rank's connection to its launcher. Accuse, Tell, Abort and Leave may be called at any time; the

@@ -12,6 +12,7 @@ import (
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/shm"
 	"github.com/gogex/gogex/internal/simd"
+	"github.com/gogex/gogex/internal/trace"
 )
 
 // maxLead is how many steps a member may take without hearing from all the others. It bounds what is buffered for
@@ -50,6 +51,7 @@ type Team struct {
 	scratch   []byte // of composed collectives
 	board     *board // one of these two is nil
 	link      *link
+	quick     bool   // it has a board, and no meter that a quick call would pass by
 	tiers     *tiers // with a link, where some members share memory
 }
 
@@ -69,6 +71,7 @@ func (j *Job) newTeam(owner any, key uint64, members *group.Group, place Placeme
 	t := &Team{job: j, owner: owner, key: key, members: members, region: region}
 	t.rank, _ = members.RankOf(j.engine.Rank)
 	t.arrange(place)
+	t.quick = t.board != nil && j.engine.Meter == nil
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.teams[key] = t
@@ -100,7 +103,7 @@ func (t *Team) Run(ctx context.Context, call *Call, dst, src []byte) error {
 
 // claimQuick takes the team if it has a board and nothing stands in the way of a call.
 func (t *Team) claimQuick(ctx context.Context) bool {
-	return t.board != nil && ctx.Err() == nil && t.broken.Load() == nil && t.closed.Load() == nil && !t.retired.Load() &&
+	return t.quick && ctx.Err() == nil && t.broken.Load() == nil && t.closed.Load() == nil && !t.retired.Load() &&
 		t.calls.CompareAndSwap(0, 1)
 }
 
@@ -197,6 +200,10 @@ func (t *Team) work() {
 func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 	if t.retired.Load() && call.Kind < CloseArray {
 		return fmt.Errorf("gex: %v: %w", call.Kind, errTeamClosed)
+	}
+	if m := t.job.engine.Meter; m != nil {
+		m.Count(engine.Collectives, max(len(dst), len(src)))
+		defer m.End(m.Begin(trace.Collective, call.Kind.String(), trace.NoPeer, max(len(dst), len(src))))
 	}
 	raw.StoreRelease(&t.number, t.number.Load()+1)
 	err := t.Err()

@@ -35,6 +35,7 @@ type Config struct {
 	Race        race.Domain
 	PeerTimeout time.Duration
 	Crowding    Crowding
+	Meter       *Meter // may be nil
 	// Silent, if not nil, is called on a goroutine for a peer that has timed out, which fails when it returns.
 	Silent func(rank int, cause error)
 }
@@ -43,6 +44,7 @@ type Config struct {
 type Engine struct {
 	Config
 	peers []atomic.Pointer[peer] // made on first contact
+	sink  conduit.Sink           // the engine, or its tap
 
 	progress atomic.Uint64 // the progress lock: 1 while held
 	polled   atomic.Uint64 // 1 if a caller has polled since the lease was last renewed
@@ -80,6 +82,9 @@ type Engine struct {
 func New(config Config) *Engine {
 	e := &Engine{Config: config, peers: make([]atomic.Pointer[peer], config.Size), stop: make(chan struct{})}
 	e.pacer.Crowding, e.waits = config.Crowding, map[*Wait]struct{}{}
+	if e.sink = e; e.traced() {
+		e.sink = tappedSink{e}
+	}
 	e.services[wire.Answer] = e.answered
 	e.services[wire.Ping] = func(*Call) {}
 	return e
@@ -119,7 +124,7 @@ func (e *Engine) pollAndUnlock() (worked bool) {
 		return false
 	}
 	for _, c := range e.Conduits {
-		if c.Poll(e) {
+		if c.Poll(e.sink) {
 			worked = true
 		}
 	}

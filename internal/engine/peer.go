@@ -39,6 +39,9 @@ type peer struct {
 	vacant    []uint32      // tokens not in use
 	transfers int           // the tokens that RDMA has
 	ahead     int           // of those, how many the oldest unanswered message may be behind
+
+	traffic Traffic
+	tap     *tap // nil unless the job is traced
 }
 
 func (e *Engine) peer(rank int) *peer {
@@ -55,6 +58,9 @@ func (e *Engine) contact(rank int) *peer {
 	if p == nil {
 		p = &peer{rank: rank, conduit: e.Route(rank)}
 		p.rdma, _ = p.conduit.(conduit.RDMA)
+		if e.traced() {
+			p.addTap(e.Meter.Trace)
+		}
 		if e.stopped.Load() {
 			p.failure.Store(&ErrClientClosed)
 		}

@@ -52,6 +52,7 @@ func (e *Engine) Deliver(rank int, lane conduit.Lane, message []byte) bool {
 		if err := e.RunHandler(rank, lane, header.Handler(), args, payload); err != nil {
 			e.Report(err)
 		}
+		p.traffic.Received.addAlone(len(payload))
 		return true
 	}
 	call := &e.call
@@ -61,6 +62,7 @@ func (e *Engine) Deliver(rank int, lane conduit.Lane, message []byte) bool {
 		return false
 	}
 	call.Answer(nil, nil)
+	p.traffic.Received.addAlone(len(payload))
 	return true
 }
 
@@ -106,6 +108,7 @@ func (e *Engine) sendReply(p *peer, handler wire.HandlerID, token uint32, args [
 	if !p.conduit.Send(p.rank, conduit.Reply, fillHead(&e.head, handler, token, args), raw.Hide(payload)) {
 		panic(fmt.Sprintf("gex: the conduit to rank %d delivered a request with no room for its reply", p.rank))
 	}
+	p.traffic.Replies.addAlone(len(payload))
 }
 
 // answered serves wire.Answer. It has no arguments, or an error's code and the length of its text, which ends the

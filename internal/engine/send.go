@@ -27,6 +27,9 @@ func (e *Engine) TrySend(rank int, handler wire.HandlerID, args []uint64, payloa
 	p.mu.Lock()
 	sent := p.queue.len == 0 && p.failure.Load() == nil &&
 		p.conduit.Send(rank, conduit.Request, fillHead(&p.head, handler, 0, args), raw.Hide(payload))
+	if sent {
+		p.traffic.Requests.addAlone(len(payload))
+	}
 	p.sends++
 	due := p.sends%pollEvery == 0
 	p.mu.Unlock()
@@ -87,6 +90,7 @@ func (e *Engine) Post(rank int, r *Request) {
 	}
 	p.queue.push(r)
 	p.queued.Add(1)
+	p.traffic.Queued.addAlone(0)
 	newlyStalled := !p.listed
 	p.listed = true
 	p.mu.Unlock()
@@ -141,6 +145,7 @@ func (p *peer) emit(r *Request, limit int) (sent int, finished bool) {
 		if !p.conduit.Send(p.rank, conduit.Request, fillHead(&p.head, r.Handler, token, r.Args[:r.NArgs]), payload) {
 			break
 		}
+		p.traffic.Requests.addAlone(len(payload))
 		if token != 0 {
 			if !p.owesAnswer() {
 				p.ahead = p.transfers

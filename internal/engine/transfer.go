@@ -19,6 +19,7 @@ func (p *peer) emitTransfer(r *Request, limit int) (sent int, finished bool) {
 		}
 		p.vacant, p.expected[token-1] = p.vacant[:len(p.vacant)-1], expectation{op: r.Op}
 		p.transfers++
+		p.traffic.Transfers.addAlone(bytes)
 		r.Transfer.Advance(bytes)
 		if finished = r.Transfer.Bytes == 0; !finished {
 			r.Op.Add()

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/trace"
 )
 
 // spinsPerLook is how many pauses pass between looks at the clock and the context.
@@ -40,6 +41,7 @@ type Waiter struct {
 	counted   bool          // in spinners
 	sleeper   *sleeper      // set between the two pauses that park
 	listed    *Wait         // once it has lasted
+	span      trace.Span
 }
 
 // Await makes progress until a condition holds. Whoever may bring that about opens the gate.
@@ -83,7 +85,7 @@ func (w *Waiter) Pause() error {
 	}
 	if w.delegated {
 		if w.began == 0 {
-			w.began = clock()
+			w.begin(clock())
 		}
 		w.park()
 		return nil
@@ -111,7 +113,7 @@ func (w *Waiter) look() error {
 	}
 	now := clock()
 	if w.began == 0 {
-		w.began = now
+		w.begin(now)
 	}
 	if w.idleSince == 0 {
 		w.idleSince = now
@@ -192,13 +194,15 @@ func (w *Waiter) Waited() time.Duration {
 
 // End finishes the wait.
 func (w *Waiter) End() {
-	if w.counted || w.sleeper != nil || w.listed != nil {
+	if w.counted || w.sleeper != nil || w.listed != nil || w.span != 0 {
 		w.release()
 	}
 }
 
 func (w *Waiter) release() {
 	w.uncount()
+	w.engine.Meter.End(w.span)
+	w.span = 0
 	if w.listed != nil {
 		w.listed.End()
 		w.listed = nil

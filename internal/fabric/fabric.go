@@ -10,6 +10,7 @@ import (
 	"crypto/sha256"
 	"encoding/binary"
 	"errors"
+	"log/slog"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -48,6 +49,7 @@ type Fabric struct {
 	mapping   bool
 	rank      int
 	verbose   bool
+	log       *slog.Logger
 	warned    atomic.Bool // of a segment that is not registered
 
 	sharing sync.Mutex
@@ -58,10 +60,10 @@ type Fabric struct {
 type Offer = func(peer int, number uint32, share func(fd int)) (info uint64, note []byte)
 
 // Connect is collective.
-func Connect(ctx context.Context, r boot.Rendezvous, values settings.Values, offer Offer) (*Fabric, error) {
+func Connect(ctx context.Context, r boot.Rendezvous, values settings.Values, offer Offer, log *slog.Logger) (*Fabric, error) {
 	id := r.Identity()
 	f := &Fabric{World: group.First(id.Size), mapping: !values.RMAOverMessages, boards: map[uint64]*shm.Region{}}
-	f.rank, f.verbose = id.Rank, values.Verbose
+	f.rank, f.verbose, f.log = id.Rank, values.Verbose, log
 	var err error
 	f.smp, err = smp.Listen(smp.Config{
 		Rank: id.Rank, Secret: id.Secret, RingSize: values.SMPRingSize, Timeout: values.PeerTimeout,
@@ -124,7 +126,7 @@ func (f *Fabric) connect(ctx context.Context, r boot.Rendezvous, values settings
 		}
 		f.Engine.Conduits = append(f.Engine.Conduits, f.udp)
 	}
-	if f.verbose {
+	if f.verbose || f.log.Enabled(ctx, slog.LevelInfo) {
 		f.tellRoutes(values.Conduit, noIBV)
 	}
 	return nil

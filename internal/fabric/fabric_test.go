@@ -1,6 +1,7 @@
 package fabric
 
 import (
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -25,7 +26,7 @@ func connectAll(t *testing.T, variables [2]string) (fabrics [2]*Fabric, failures
 			t.Fatal(err)
 		}
 		connecting.Go(func() {
-			if fabrics[rank], failures[rank] = Connect(t.Context(), r, values, nil); failures[rank] != nil {
+			if fabrics[rank], failures[rank] = Connect(t.Context(), r, values, nil, slog.New(slog.DiscardHandler)); failures[rank] != nil {
 				r.Leave(failures[rank])
 				return
 			}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"os"
 	"slices"
 	"time"
@@ -116,9 +117,14 @@ func (f *Fabric) RDMA() conduit.RDMA {
 	return f.ibv
 }
 
-// Unregistered tells the user, if asked to, of the first segment that RDMA will not reach.
+// Unregistered logs a segment that RDMA will not reach. Only the first is a warning.
 func (f *Fabric) Unregistered(bytes int, why error) {
-	if f.verbose && !f.warned.Swap(true) {
+	first, level := !f.warned.Swap(true), slog.LevelDebug
+	if first {
+		level = slog.LevelWarn
+	}
+	f.log.Log(context.Background(), level, "segment not registered for RDMA", "bytes", bytes, "cause", why)
+	if f.verbose && first {
 		fmt.Fprintf(os.Stderr, "gex: rank %d: a segment of %d bytes is reached over messages, not RDMA: %v\n", f.rank, bytes, why)
 	}
 }

@@ -41,7 +41,12 @@ func (f *Fabric) tellRoutes(asked string, noIBV error) {
 		if asked != "auto" {
 			why = "GEX_CONDUIT is " + asked
 		}
-		if ranks := reached[c]; ranks != nil {
+		ranks := reached[c]
+		if ranks == nil {
+			return
+		}
+		f.log.Info("route", "peers", errs.Ranks(ranks), "conduit", name, "why", why)
+		if f.verbose {
 			fmt.Fprintf(os.Stderr, "gex: rank %d reaches %s by %s: %s\n", f.rank, errs.Ranks(ranks), name, why)
 		}
 	}

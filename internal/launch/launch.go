@@ -119,6 +119,9 @@ func runLauncher(args []string) (int, error) {
 	if opts.verbose {
 		fmt.Fprint(os.Stderr, describe(opts, prog, hosts, spawner))
 	}
+	if err := opts.trace.open(); err != nil {
+		return 0, err
+	}
 	path := prog.path
 	if prog.source {
 		var remove func()

@@ -35,6 +35,8 @@ gexrun status says what the ranks of your running job are doing.
   -timeout D      after D, such as 90s or 10m, say what each rank is doing
                   and end the job with status 124
   -keep-going     when a rank fails, give the others errors and let them run
+  -trace FILE     write a timeline of all ranks, for Perfetto
+  -cpuprofile DIR write each rank's CPU profile there, on its host
   -v              say what runs where, on which conduit, and how each rank ends
   -t              say what would run, and do not run it
 `
@@ -51,6 +53,8 @@ type options struct {
 	timeout                time.Duration
 	env                    []string // NAME=value for what every rank must see, wherever it runs
 	command                []string
+	trace                  tracing
+	cpuProfile             string
 }
 
 // flags returns every flag, bound to o and to the two values that only become variables.
@@ -71,6 +75,8 @@ func (o *options) flags(conduit *string, passed *[]string) *flag.FlagSet {
 		return err
 	})
 	flags.BoolVar(&o.keepGoing, "keep-going", false, "")
+	flags.StringVar(&o.trace.path, "trace", "", "")
+	flags.StringVar(&o.cpuProfile, "cpuprofile", "", "")
 	flags.BoolVar(&o.label, "label", false, "")
 	flags.BoolVar(&o.verbose, "v", false, "")
 	flags.BoolVar(&o.dryRun, "t", false, "")
@@ -136,7 +142,11 @@ func parseOptions(args []string) (*options, error) {
 	case len(o.command) == 0:
 		return nil, errors.New("give a program to run, as in gexrun -n 4 ./program; see gexrun -h")
 	}
-	o.env = passedEnvironment(passed, conduit)
+	observing, err := o.observing(given)
+	if err != nil {
+		return nil, err
+	}
+	o.env = overlay(passedEnvironment(passed, conduit), observing)
 	if given["keep-going"] {
 		o.env = overlay(o.env, []string{"GEX_KEEP_GOING=" + map[bool]string{false: "0", true: "1"}[o.keepGoing]})
 	}

@@ -181,7 +181,7 @@ func (b *Batch) Get(dst []byte, src Addr) {
 
 // Copy adds a copy.
 func (b *Batch) Copy(dst, src Addr, bytes int) {
-	if from := b.Node.Mapped(src, uintptr(bytes)); from != nil && bytes <= maxPacked {
+	if from := b.Node.mappedEvenIfMetered(src, bytes); from != nil && bytes <= maxPacked {
 		b.PutCopy(dst, from.bytes(src.Offset, bytes))
 		from.unpin()
 		return

@@ -97,6 +97,7 @@ func (n *Node) newErrand(c *engine.Call) *errand {
 	n.errands.weights[c.Peer] += x.weight
 	if x.verb == putErrand {
 		x.stage = n.stagingKind(x.at).Stage(x.bytes)
+		n.Staged.Add(x.bytes)
 	}
 	return x
 }
@@ -134,16 +135,17 @@ func (n *Node) runErrand(x *errand) error {
 	}
 	switch x.verb {
 	case putErrand:
-		return memkind.Copy(target, x.stage.Buf)
+		return n.copyBuf(target, x.stage.Buf)
 	case getErrand:
 		x.stage = target.Kind().Stage(x.bytes)
-		return memkind.Copy(x.stage.Buf, target)
+		n.Staged.Add(x.bytes)
+		return n.copyBuf(x.stage.Buf, target)
 	}
 	source, err := n.ownBuf(x.source, x.bytes)
 	if err != nil {
 		return err
 	}
-	return memkind.Copy(target, source)
+	return n.copyBuf(target, source)
 }
 
 // ownBuf returns bytes of one of this rank's segments, of any kind.

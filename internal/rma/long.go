@@ -6,7 +6,6 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/engine"
-	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/wire"
 )
@@ -124,10 +123,11 @@ func (n *Node) serveLongOnDevice(c *engine.Call, m longMessage) {
 		c.Reject()
 	default:
 		args, stage := slices.Clone(c.Args[longArgs:]), target.Kind().Stage(m.bytes)
+		n.Staged.Add(m.bytes)
 		copy(stage.Buf.HostBytes(), c.Payload)
 		c.Detour(func() {
 			defer stage.Release()
-			err = memkind.Copy(target, stage.Buf)
+			err = n.copyBuf(target, stage.Buf)
 		}, func() {
 			if err == nil {
 				err = n.Engine.RunHandler(m.peer, m.lane, m.handler, args, nil)

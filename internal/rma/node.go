@@ -33,7 +33,8 @@ const recentViews = 1 << 12
 
 // Node is one rank's table.
 type Node struct {
-	// recent is a direct-mapped cache of views, changed only under mu.
+	// recent is a direct-mapped cache of views, changed only under mu. With a meter it stays empty, which sends every
+	// access down the general path, to be counted.
 	recent [recentViews]atomic.Pointer[View]
 
 	Engine     *engine.Engine
@@ -44,6 +45,8 @@ type Node struct {
 	RDMA conduit.RDMA
 	// Unregistered, if not nil, hears why that conduit has refused a segment.
 	Unregistered func(bytes int, why error)
+
+	DeviceCopies, Staged engine.Tally
 
 	// adopting is shared while a segment is registered but not in the table, so that Close leaves none to outlive RDMA.
 	adopting sync.RWMutex

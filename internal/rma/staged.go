@@ -65,7 +65,7 @@ func (n *Node) transfer(dst, src place, bytes int, signal *Signal) (err error) {
 	rank := dst.addr.Segment.Rank()
 	switch {
 	case dst.here && src.here && !mayAlias(&dst, &src):
-		err = memkind.Copy(dst.buf, src.buf)
+		err = n.copyBuf(dst.buf, src.buf)
 	case dst.hasWindow() && src.suitsRDMA(bytes):
 		err = wait(n.startTransfer(&dst, 0, &src, bytes, true))
 	case src.hasWindow() && dst.suitsRDMA(bytes):
@@ -119,6 +119,7 @@ func (n *Node) pipe(dst, src *place, bytes int) (err error) {
 					s.stage = kind.Stage(end - at)
 				}
 				s.room = s.stage.Buf.Slice(0, end-at)
+				n.Staged.Add(end - at)
 			}
 			s.read = n.readChunk(s.room, src, at, chunks > 1)
 		}
@@ -172,11 +173,11 @@ func (n *Node) writeChunk(dst *place, at int, room memkind.Buf, overlap bool) en
 // copyHere does a copy to or from a device. With overlap it leaves the caller free to keep the network busy meanwhile.
 func (n *Node) copyHere(dst, src memkind.Buf, overlap bool) engine.Event {
 	if !overlap {
-		return engine.Failed(memkind.Copy(dst, src))
+		return engine.Failed(n.copyBuf(dst, src))
 	}
 	op := n.Engine.NewOp()
 	event := n.Engine.Watch(op)
-	go func() { op.Done(memkind.Copy(dst, src)) }()
+	go func() { op.Done(n.copyBuf(dst, src)) }()
 	runtime.Gosched() // or it would wait to be stolen, while this goroutine polls
 	return event
 }

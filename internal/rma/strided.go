@@ -3,6 +3,7 @@ package rma
 import (
 	"fmt"
 
+	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/raw"
 )
@@ -121,6 +122,7 @@ func (b *Batch) PutStrided(dst Addr, src []byte, s *Shape) {
 		}
 	}
 	if direct {
+		v.meter.Count(engine.Mapped, s.Bytes())
 		v.unpin()
 	}
 }
@@ -140,6 +142,7 @@ func (b *Batch) GetStrided(dst []byte, src Addr, s *Shape) {
 		}
 	}
 	if direct {
+		v.meter.Count(engine.Mapped, s.Bytes())
 		v.unpin()
 	}
 }
@@ -149,7 +152,7 @@ func (b *Batch) CopyStrided(dst, src Addr, s *Shape) {
 	if b.spans("strided copy", dst, s.dst) == nil || b.spans("strided copy's read", src, s.src) == nil {
 		return
 	}
-	if b.Node.Mapped(src, 0) == nil && s.run > 0 && s.run <= maxPacked {
+	if b.Node.mappedEvenIfMetered(src, 0) == nil && s.run > 0 && s.run <= maxPacked {
 		b.relayRuns(dst, src, s)
 		return
 	}

@@ -33,6 +33,7 @@ func (v *View) store(offset int64, src []byte) bool {
 		return false
 	}
 	Move(v.bytes(offset, len(src)), src)
+	v.meter.Count(engine.Mapped, len(src))
 	v.unpin()
 	return true
 }
@@ -43,6 +44,7 @@ func (v *View) load(dst []byte, offset int64) bool {
 		return false
 	}
 	Move(dst, v.bytes(offset, len(dst)))
+	v.meter.Count(engine.Mapped, len(dst))
 	v.unpin()
 	return true
 }

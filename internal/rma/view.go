@@ -10,6 +10,7 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/internal/raw"
@@ -24,6 +25,7 @@ type View struct {
 	base     unsafe.Pointer // nil if this process cannot reach the memory
 	bell     *bell.Bell     // the owner's, where base is not nil
 
+	meter        *engine.Meter // may be nil
 	id           SegmentID
 	skew         uint64 // the first byte's address, modulo 8
 	region       *shm.Region
@@ -134,7 +136,7 @@ func (n *Node) known(id SegmentID) *View {
 	n.mu.RLock()
 	defer n.mu.RUnlock()
 	v := n.views[id]
-	if v != nil {
+	if v != nil && v.meter == nil {
 		n.recent[slot(id)].Store(v)
 	}
 	return v
@@ -143,7 +145,9 @@ func (n *Node) known(id SegmentID) *View {
 // add and remove are called with n.mu held.
 func (n *Node) add(v *View) {
 	n.views[v.id] = v
-	n.recent[slot(v.id)].Store(v)
+	if v.meter = n.Engine.Meter; v.meter == nil {
+		n.recent[slot(v.id)].Store(v)
+	}
 }
 
 func (n *Node) remove(v *View) {

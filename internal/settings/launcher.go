@@ -10,7 +10,12 @@ const (
 	SrunOptions   = "GEX_SRUN_OPTIONS"
 	MpirunCommand = "GEX_MPIRUN_CMD"
 	MpirunOptions = "GEX_MPIRUN_OPTIONS"
+
+	TraceEvents = "GEX_TRACE_EVENTS"
 )
 
+// MaxTraceEvents is the most that TraceEvents may be.
+const MaxTraceEvents = 16 << 20
+
 // OfLauncher lists them. Ranks see them too, and ignore them.
-var OfLauncher = []string{Hostfile, SSHCommand, SSHOptions, SSHParallel, SrunOptions, MpirunCommand, MpirunOptions}
+var OfLauncher = []string{Hostfile, SSHCommand, SSHOptions, SSHParallel, SrunOptions, MpirunCommand, MpirunOptions, TraceEvents}

@@ -24,6 +24,9 @@ type Values struct {
 	IBVTrafficClass int
 	IBVServiceLevel int
 	Verbose         bool
+	Log             string
+	CountCalls      bool
+	CPUProfile      string
 }
 
 // Setting is one row of the table.
@@ -115,6 +118,18 @@ var Table = []Setting{
 		Name: "GEX_VERBOSE", Field: "Verbose", Default: "0",
 		Doc: "Each rank says on standard error which conduits it uses, and why. `gexrun -v` sets it.",
 	},
+	{
+		Name: "GEX_LOG", Field: "Log", Default: "off", check: oneOf("off", "debug", "info", "warn", "error"),
+		Doc: "Log the runtime's events from this level up on standard error: `debug`, `info`, `warn` or `error`. See [observing.md](observing.md#logs).",
+	},
+	{
+		Name: "GEX_COUNT_CALLS", Field: "CountCalls", Default: "0",
+		Doc: "Count every call for `Client.Stats`, which slows transfers to shared memory. See [observing.md](observing.md#counts).",
+	},
+	{
+		Name: "GEX_CPU_PROFILE", Field: "CPUProfile", Default: "off",
+		Doc: "A directory in which each rank writes a CPU profile. `gexrun -cpuprofile` sets it.",
+	},
 }
 
 // Conduits lists the values of GEX_CONDUIT.
@@ -129,7 +144,10 @@ const (
 	BootFD    = "GEX_BOOT_FD"
 )
 
+// Trace is how many events gexrun -trace wants of each rank.
+const Trace = "GEX_TRACE"
+
 // Secret admits ranks to a job that meets through the environment. It has no row in Table, so nothing prints it.
 const Secret = "GEX_SECRET"
 
-var launcherVariables = []string{Rank, Size, LocalRank, LocalSize, BootFD, Secret}
+var launcherVariables = []string{Rank, Size, LocalRank, LocalSize, BootFD, Trace, Secret}

@@ -7,7 +7,8 @@ import (
 	"testing"
 )
 
-// flagCase is a script that shows a flag at work, or refused by name. The flags share jobs, which are slow to start.
+// flagCase is a script that shows a flag at work, or refused by name. "$@" runs examples/heat.
+// The flags share jobs, which are slow to start.
 type flagCase struct {
 	flags   string
 	spawner string // empty for both
@@ -32,6 +33,10 @@ var flagCases = []flagCase{
 		"-keep-going", "", `gexrun $job -keep-going sh -c 'test $GEX_RANK = 2 && exit 3; sleep 0.7; echo $GEX_KEEP_GOING'`,
 		3, `^gexrun: rank 2 exited with status 3, on b\n1\n1\n$`,
 	},
+	{
+		"-trace -cpuprofile", "", `gexrun $job -trace t.json -cpuprofile p "$@" >/dev/null && ls p | xargs && grep -c '"name":"Client.Close"' t.json && tail -1 t.json`,
+		0, `^rank-0.pprof rank-1.pprof rank-2.pprof\n[1-9]\d*\n.*"ranks":3,"events":[1-9].*"messages":[1-9]`,
+	},
 	{"-timeout", "", `gexrun $job -timeout 1s sleep 50`, 124, "gexrun: timeout: "},
 	{"-t", "slurm", `gexrun -t touch ran && ! ls ran`, 0, `(?s)with srun --nodes=2 .*ranks 0 to 1 on a.*ranks 2 to 2 on b`},
 	{"-t", "mpi", `gexrun -spawner mpi -n 3 -t touch ran && ! ls ran`, 0, `(?s)--bind-to none -n 3\n.*ranks 0 to 2 on the hosts that mpirun`},
@@ -49,7 +54,7 @@ func (b spawnerBed) testFlags(t *testing.T) {
 	for _, c := range flagCases {
 		if c.spawner == "" || c.spawner == b.name {
 			covered = append(covered, strings.Fields(c.flags)...)
-			t.Run(c.flags, func(t *testing.T) { b.expect(t, c.status, c.want, c.script) })
+			t.Run(c.flags, func(t *testing.T) { b.expect(t, c.status, c.want, c.script, heat(t)...) })
 		}
 	}
 	usage := b.expect(t, 0, "\n  -n, -np ", "gexrun -h").output

@@ -23,7 +23,7 @@ var layers = [][]string{
 	{"cmd/", "examples/", "tests/"},
 	{"gex/clique", "gex/ccl", "gex/coll", "gex/rpc", "gex/gextest", "mk/mktest", "mk/all"},
 	{"gex"},
-	{"internal/fabric", "internal/verdict", "internal/stall", "internal/comm"},
+	{"internal/fabric", "internal/verdict", "internal/observe", "internal/stall", "internal/comm"},
 	{"internal/collective"},
 	{"internal/rma"},
 	{"internal/engine"},
@@ -38,7 +38,7 @@ var layers = [][]string{
 		"internal/boot", "internal/boot/pmix", "internal/launch", "internal/simd", "internal/dl", "internal/memkind",
 		"internal/shm", "internal/elem", "internal/machine", "internal/extent", "internal/race", "internal/raw",
 		"internal/verbs", "internal/group", "internal/reliable", "internal/bell", "internal/boot/pmi", "internal/boot/mesh",
-		"internal/seal", "internal/survey",
+		"internal/seal", "internal/trace", "internal/survey",
 	},
 	{"internal/wire", "internal/settings", "internal/errs", "internal/testenv", "internal/testnet", "internal/testslurm", "internal/testguest", "internal/testguest/", "internal/benchfmt", "internal/hostfile"},
 }

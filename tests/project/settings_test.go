@@ -58,7 +58,8 @@ func TestEverySettingHasAVariableAndAField(t *testing.T) {
 	}
 	for _, holder := range []reflect.Type{config, values} {
 		for field := range holder.Fields() {
-			if field.IsExported() && !slices.ContainsFunc(settings.Table, func(s settings.Setting) bool { return s.Field == field.Name }) {
+			if field.IsExported() && field.Name != "Logger" && // no variable can hold one
+				!slices.ContainsFunc(settings.Table, func(s settings.Setting) bool { return s.Field == field.Name }) {
 				t.Errorf("%v.%s has no row in settings.Table", holder, field.Name)
 			}
 		}

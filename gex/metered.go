@@ -1,0 +1,76 @@
+package gex
+
+import (
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/rma"
+	"github.com/gogex/gogex/internal/trace"
+)
+
+// metered is a client whose calls are counted. It stands in for the node once a call has left its fast path, which with
+// a meter every call does.
+type metered struct {
+	*engine.Meter
+	node *rma.Node
+}
+
+func (m *metered) begin(what engine.Measure, name string, a rma.Addr, bytes int, signal *rma.Signal) trace.Span {
+	if signal != nil {
+		m.Count(engine.Signals, 8)
+	}
+	if signal == nil || bytes > 0 {
+		m.Count(what, bytes)
+	} else {
+		name, a = "Signal", signal.At
+	}
+	return m.Begin(trace.Transfer, name, m.rank(a), bytes)
+}
+
+func (m *metered) rank(a rma.Addr) int {
+	if rank := a.Segment.Rank(); a.Segment != 0 && rank >= 0 && rank < m.node.Engine.Size {
+		return rank
+	}
+	return trace.NoPeer
+}
+
+func (m *metered) put(dst rma.Addr, src []byte, signal *rma.Signal) error {
+	defer m.End(m.begin(engine.Puts, "Put", dst, len(src), signal))
+	return m.node.Put(dst, src, signal)
+}
+
+func (m *metered) putNB(dst rma.Addr, src []byte, signal *rma.Signal) Event {
+	defer m.End(m.begin(engine.Puts, "PutNB", dst, len(src), signal))
+	return Event(m.node.PutNB(dst, src, signal))
+}
+
+func (m *metered) get(dst []byte, src rma.Addr) error {
+	defer m.End(m.begin(engine.Gets, "Get", src, len(dst), nil))
+	return m.node.Get(dst, src)
+}
+
+func (m *metered) getNB(dst []byte, src rma.Addr) Event {
+	defer m.End(m.begin(engine.Gets, "GetNB", src, len(dst), nil))
+	return Event(m.node.GetNB(dst, src))
+}
+
+func (m *metered) copy(dst, src rma.Addr, bytes int, signal *rma.Signal) error {
+	defer m.End(m.begin(engine.Copies, "Copy", dst, bytes, signal))
+	return m.node.Copy(dst, src, bytes, signal)
+}
+
+func (m *metered) copyNB(dst, src rma.Addr, bytes int, signal *rma.Signal) Event {
+	defer m.End(m.begin(engine.Copies, "CopyNB", dst, bytes, signal))
+	return Event(m.node.CopyNB(dst, src, bytes, signal))
+}
+
+func (m *metered) atomic(a rma.Addr, x rma.Atomic) (uint64, error) {
+	defer m.End(m.begin(engine.Atomics, "Atomic", a, x.Type.Size(), nil))
+	defer m.node.CountAtomic(a, x)
+	return m.node.Atomic(a, x)
+}
+
+// meteredAtomic has no span, like all that is added to a batch: the time goes into its messages.
+func (b *Batch) meteredAtomic(old []byte, a rma.Addr, x rma.Atomic) {
+	b.batch.Atomic(old, a, x)
+	b.meter.Count(engine.Atomics, x.Type.Size())
+	b.batch.Node.CountAtomic(a, x)
+}

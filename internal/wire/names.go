@@ -1,0 +1,17 @@
+package wire
+
+var handlerNames = [FirstUserHandler]string{
+	Answer: "answer", Ping: "ping", Describe: "describe segment", Revoke: "revoke segment",
+	Put: "put", Get: "get", Move: "move", Atomic: "atomic", Long: "long message", Packet: "batch",
+	Errand: "device errand", Outcome: "device outcome",
+	TeamParcel: "collective parcel", TeamData: "collective data", TeamAudit: "team audit", TeamBroken: "team broken",
+	TeamParted: "team parted", TeamHuddle: "team huddle", TeamNote: "team note", TeamBallot: "team ballot",
+}
+
+// String returns what a trace calls a message for the handler.
+func (id HandlerID) String() string {
+	if id >= FirstUserHandler {
+		return "active message"
+	}
+	return handlerNames[id]
+}

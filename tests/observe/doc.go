@@ -1,0 +1,2 @@
+// Package observe tests counts, logs, profiles and traces as a user meets them.
+package observe
