@@ -64,6 +64,7 @@ func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <
 		}
 		beats = time.Tick(beat)
 	}
+	j.trace.begin(opts.ranks, hosts)
 	j.openSinks(&s)
 	notify(j.signals, unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2,
 		unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH, unix.SIGPIPE)
@@ -117,6 +118,7 @@ func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <
 	}
 	j.sumUpEchoes()
 	j.result = cmp.Or(j.result, j.losses.first)
+	j.writeTrace()
 	j.flush(timeout)
 	if j.result == nil {
 		return 0, nil
@@ -164,6 +166,8 @@ func (j *job) onEvent(e event) {
 		j.onEcho(e.Message)
 	case e.Kind == kindExit && e.Seq == 1:
 		j.onFenced(e.Rank)
+	case isTraceNote(e.Message):
+		j.onTraceNote(e.Message)
 	case e.Kind == kindExit:
 		j.onExit(e.from, e.Rank, e.Code, unix.Signal(e.Peer))
 	case e.Kind == boot.KindTell && e.Peer == boot.Observer:
