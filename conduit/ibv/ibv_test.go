@@ -29,6 +29,7 @@ func TestOnAdapter(t *testing.T) {
 		"messages": messagesOfEverySize, "credits": refusedRequestsStopOnlyRequests, "stopped": stoppedPeerStopsNoOther,
 		"chunks": transfersAreCutAtTheLimit, "allocation": nothingIsAllocated, "bad key": failedCompletionFailsThePeer,
 		"fence": droppedPeerCannotWrite, "stranger": helloNeedsTheSecret, "sleep": arrivalEndsSleep, "devices": refusedDevices,
+		"wrap": countsWrap, "flush at the wrap": flushWraps,
 	} {
 		t.Run(name, test)
 	}
