@@ -54,7 +54,11 @@ func (j *Job) form(owner any, key uint64, members *group.Group, agree func(error
 		return nil, err
 	}
 	if near > 1 && first != j.engine.Rank {
-		if region, err = j.neighbours.Map(first, key, SharedSize(near)); err != nil {
+		err = j.engine.AskAside(first, func() (err error) {
+			region, err = j.neighbours.Map(first, key, SharedSize(near))
+			return err
+		})
+		if err != nil {
 			return nil, agree(err)
 		}
 	}

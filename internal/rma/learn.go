@@ -108,7 +108,10 @@ func (n *Node) ask(id SegmentID) (*View, error) {
 	var err error
 	fd, ownersBell := -1, n.neighbours.Bell(id.Rank())
 	if ownersBell != nil {
-		told.info, note, fd, err = n.neighbours.Fetch(id.Rank(), id.Number())
+		err = n.Engine.AskAside(id.Rank(), func() (err error) {
+			told.info, note, fd, err = n.neighbours.Fetch(id.Rank(), id.Number())
+			return err
+		})
 	} else {
 		r := engine.Request{Handler: wire.Describe}
 		r.SetArgs(0, uint64(id.Number()))
