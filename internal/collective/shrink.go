@@ -46,7 +46,7 @@ func (t *Team) shrink(ctx context.Context) (*Team, error) {
 		var live *Team
 		if live, err = t.job.form(t.owner, left.Key, t.without(left), agree); err == nil {
 			for _, member := range left.Dead {
-				t.job.engine.Acknowledge(t.members.JobRank(member))
+				t.job.acknowledge(t.members.JobRank(member))
 			}
 			if t.Err() != nil {
 				t.reported.Store(true) // the program has dealt with it, so Close need not tell
@@ -58,6 +58,16 @@ func (t *Team) shrink(ctx context.Context) (*Team, error) {
 		}
 	}
 	return nil, err
+}
+
+// acknowledge records that the program has dealt with a death, so the Close of no team that it broke need tell.
+func (j *Job) acknowledge(jobRank int) {
+	j.engine.Acknowledge(jobRank)
+	for _, t := range j.openTeams() {
+		if _, member := t.members.RankOf(jobRank); member {
+			t.reported.Store(true)
+		}
+	}
 }
 
 func (t *Team) without(d decision) *group.Group {
