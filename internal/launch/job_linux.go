@@ -27,6 +27,8 @@ type job struct {
 
 	surveys surveys
 
+	stragglers stragglers
+
 	spawner  spawner // nil if no host is remote
 	dialed   int     // links
 	greeting int     // remote hosts that are dialed and not yet up
@@ -53,7 +55,7 @@ func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <
 		writeError: make(chan error, streams), inputTaken: make(chan struct{}, 1),
 	}
 	j.surveys = newSurveys()
-	j.hub = boot.NewHub(opts.ranks, j.fromHub)
+	j.hub, j.losses = boot.NewHub(opts.ranks, j.fromHub), newLosses()
 	s := spec{Path: path, Args: opts.command, Env: opts.env, Size: opts.ranks, CPUs: opts.cpus}
 	s.Hold, s.Ship, s.Silence = len(hosts) > 1, opts.ship, int(j.silence)
 	var beats <-chan time.Time
@@ -101,6 +103,8 @@ func runJob(opts *options, path string, hosts []host, spawner spawner, timeout <
 			j.onBeat()
 		case <-j.losses.due:
 			j.onLossesDue()
+		case <-j.stragglers.due:
+			j.onStragglersDue()
 		case <-j.nextPhase:
 			j.escalate()
 		case <-timeout:
@@ -172,6 +176,8 @@ func (j *job) onEvent(e event) {
 		j.onExit(e.from, e.Rank, e.Code, unix.Signal(e.Peer))
 	case e.Kind == boot.KindTell && e.Peer == boot.Observer:
 		j.onAnswer(e.Message)
+	case e.Kind == kindLooked:
+		j.onLooked(e.Rank, e.Code == 1)
 	case e.Kind == boot.KindAbort:
 		j.onAbort(e.Rank, e.Code)
 	default:
@@ -189,6 +195,7 @@ func (j *job) onRendezvous(m *boot.Message) {
 		j.suspect(m.Rank, m.Peer, m.Text)
 	case boot.KindJoin:
 		j.blame.rejoined(m.Rank)
+		delete(j.losses.blames, m.Rank)
 	}
 	j.checkAbsent()
 }
@@ -198,7 +205,7 @@ func (j *job) onExit(l *link, rank, status int, sig unix.Signal) {
 	e := &ending{status, fmt.Sprintf("rank %d exited with status %d", rank, status)}
 	if sig != 0 {
 		e.text = fmt.Sprintf("rank %d was killed by signal %d (%s)", rank, sig, unix.SignalName(sig))
-	} else if status == 0 && unfinished != nil {
+	} else if status == 0 && unfinished != nil && !j.excused(rank) {
 		e.status, e.text = statusFailed, fmt.Sprintf("%s %v", e.text, unfinished)
 	}
 	if l.remote {
@@ -226,6 +233,7 @@ func (j *job) onAbort(rank, status int) {
 
 // onEnd takes the end of a rank, which is nil if all went well.
 func (j *job) onEnd(rank int, e *ending) {
+	j.watchStragglers()
 	if j.goesOn() {
 		j.survive(rank, e)
 		return

@@ -15,8 +15,17 @@ type losses struct {
 	expelled map[int]string // the accusers' reasons, for ranks whose ends are not yet known
 	awaited  []int          // those ranks, in order
 	unnamed  []int          // ranks that have failed, while their cause may be still to come
+	blames   map[int]int    // by rank, whom it blamed when it last left with an error
 	first    *ending
 	due      <-chan time.Time // ends the wait for both
+}
+
+func newLosses() losses { return losses{expelled: map[int]string{}, blames: map[int]int{}} }
+
+// excused reports whether a rank is out of the job only because another has failed, which is no failure of its own.
+func (j *job) excused(rank int) bool {
+	other, left := j.losses.blames[rank]
+	return j.keepGoing && left && other != rank && j.blame.endings[other] != nil
 }
 
 // goesOn reports whether the job outlives a failure.
@@ -29,20 +38,23 @@ func (j *job) ended(rank int) bool {
 
 // fromHub has an expelled rank killed before anybody hears of it, so that its agent sees whether it was alive.
 func (j *job) fromHub(m *boot.Message) {
-	if l := &j.losses; m.Kind == boot.KindLost && m.Peer == m.Rank && !j.ended(m.Rank) {
-		if l.expelled == nil {
-			l.expelled = map[int]string{}
-		}
-		l.expelled[m.Rank], l.awaited = m.Text, append(l.awaited, m.Rank)
-		l.due = time.After(failureGrace)
-		j.suspect(m.Rank, m.Rank, m.Text)
-		j.send(&boot.Message{Kind: kindFence, Rank: m.Rank})
+	if m.Kind == boot.KindLost && m.Peer == m.Rank && !j.ended(m.Rank) {
+		j.expel(m.Rank, m.Text)
 	}
 	j.send(m)
 }
 
+func (j *job) expel(rank int, cause string) {
+	l := &j.losses
+	l.expelled[rank], l.awaited = cause, append(l.awaited, rank)
+	l.due = time.After(failureGrace)
+	j.suspect(rank, rank, cause)
+	j.send(&boot.Message{Kind: kindFence, Rank: rank})
+}
+
 // suspect notes that a rank is out of the job because of another, or of itself. A cause that is named is not news.
 func (j *job) suspect(rank, other int, cause string) {
+	j.losses.blames[rank] = other
 	if !j.keepGoing || j.blame.endings[other] == nil {
 		j.blame.leftWithError(rank, other, cause)
 	}
@@ -131,6 +143,7 @@ func (j *job) loseHost(l *link, text string) {
 		return
 	}
 	l.lost = true
+	j.watchStragglers()
 	j.nameLosses(true)
 	j.say("%s", text)
 	e := &ending{statusFailed, text}

@@ -34,6 +34,8 @@ func (a *agent) obey(m *boot.Message) error {
 		}
 	case kindBeat:
 		a.send(m)
+	case kindLook:
+		a.look()
 	case kindProgram:
 		if a.remote == nil || a.remote.dir == "" {
 			return errors.New("there is no place for a program")

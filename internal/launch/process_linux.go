@@ -58,7 +58,10 @@ func isExiting(pid int) bool {
 	return ok && p.flags&pfExiting != 0
 }
 
-type process struct{ pid, parent, session, flags int }
+type process struct {
+	pid, parent, session, flags int
+	state                       byte
+}
 
 func readProcess(pid int) (p process, ok bool) {
 	// "pid (name) state parent group session tty foreground flags ...", where the name may hold anything.
@@ -71,7 +74,7 @@ func readProcess(pid int) (p process, ok bool) {
 		n, _ := strconv.Atoi(string(fields[i]))
 		return n
 	}
-	return process{pid: pid, parent: number(1), session: number(3), flags: number(6)}, true
+	return process{pid: pid, parent: number(1), session: number(3), flags: number(6), state: fields[0][0]}, true
 }
 
 // killEach sends SIGKILL to the processes that match, and returns those that it reached.

@@ -23,6 +23,8 @@ const (
 	kindReady                               // from an agent that holds its ranks: it could start them
 	kindGo                                  // to an agent that holds its ranks: start them
 	kindFence                               // to an agent: kill Rank, unless Code is 0 and it is ending by itself
+	kindLook                                // to an agent: answer with a kindLooked for each rank that has not ended
+	kindLooked                              // from an agent: Rank is stopped if Code is 1
 )
 
 // A rank's output streams.
