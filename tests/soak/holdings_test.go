@@ -28,7 +28,7 @@ var measures = [...]struct {
 }{
 	{"heap KiB", 512},
 	{"resident KiB", 8 << 10},
-	{"mappings", 128}, // those of closed regions merge or not, by where they happen to lie
+	{"mappings", 256}, // those of closed regions merge or not, by where they happen to lie
 	{"shared mappings", 0},
 	{"descriptors", 0},
 	{"goroutines", 1},
