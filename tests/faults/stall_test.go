@@ -33,9 +33,22 @@ func sited(t *testing.T, pattern string) string {
 	})
 }
 
+// sinceUp forgets the output from before the ranks were up. On a busy machine start-up may itself be reported.
+func (j *job) sinceUp() *job {
+	j.t.Helper()
+	up := j.await("^up", 4)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.lines = j.lines[slices.Index(j.lines, up):]
+	return j
+}
+
 // reportsOnce checks that a job prints one stall report, with a line for each pattern.
 func (j *job) reportsOnce(patterns ...string) {
 	j.t.Helper()
+	if !slices.Contains(j.Args, "init") {
+		j.sinceUp()
+	}
 	j.await(stallHeading, 1)
 	time.Sleep(time.Second) // for a second one
 	j.count(stallHeading, 1)
@@ -117,15 +130,16 @@ func TestStallIsReportedWithoutGexrun(t *testing.T) {
 
 func TestRanksSpeakForThemselvesWhenTheHubIsStopped(t *testing.T) {
 	t.Parallel()
-	j := byHand(t, "hub", soon)
+	j := byHand(t, "hub", soon).sinceUp()
 	j.await(`the rendezvous does not answer`, 2)
 	j.await(sited(t, `^  rank [13] has waited \S+ in gex.Team.Barrier @barrier .*, for rank`), 2)
 }
 
 func TestEachStallHasOneReport(t *testing.T) {
 	t.Parallel()
-	j := launch(t, soon, "-n", "4", stuck(t), "twice").finish(0, `call 2 of the world.*not arrived: ranks 1-2$`, `call 3 of the world.*not arrived: rank 3$`)
-	j.count(stallHeading, 2)
+	j := launch(t, soon, "-n", "4", stuck(t), "thrice").sinceUp().
+		finish(0, `call 2 of the world.*not arrived: ranks 1-2$`, `Subteam.*for rank 3$`, `call 3 of the world.*not arrived: rank 3$`)
+	j.count(stallHeading, 3)
 }
 
 func TestTimeoutSaysWhatRanksAreDoing(t *testing.T) {

@@ -57,8 +57,8 @@ func run(ctx context.Context, c *gex.Client) error {
 	must(0, c.World().Barrier(ctx))
 	fmt.Println("up", c.Rank(), os.Getpid())
 	switch {
-	case mode == "twice":
-		return twice(ctx, c)
+	case mode == "thrice":
+		return thrice(ctx, c)
 	case mode == "hub" && c.Rank() == 0, mode == "stop" && c.Rank() == culprit:
 		must(0, syscall.Kill(os.Getpid(), syscall.SIGSTOP))
 		sleep(time.Minute)
@@ -72,10 +72,15 @@ func run(ctx context.Context, c *gex.Client) error {
 	return nil
 }
 
-// twice has two stalls, and a rank that comes late to the first.
-func twice(ctx context.Context, c *gex.Client) error {
-	for _, delays := range [][4]time.Duration{{1: 900, 2: 2000}, {3: 1200}} {
+// thrice has three stalls. Rank 1 comes late to the first, and the second begins just before rank 1 is due to report.
+func thrice(ctx context.Context, c *gex.Client) error {
+	for round, delays := range [][4]time.Duration{{1: 1200, 2: 1500}, {3: 1500}} {
 		sleep(delays[c.Rank()] * time.Millisecond)
+		if round == 0 && c.Rank() == culprit {
+			brief, cancel := context.WithTimeout(ctx, 1500*time.Millisecond)
+			_, _ = c.World().Subteam(brief, "alone", []int{2, 3})
+			cancel()
+		}
 		must(0, c.World().Barrier(ctx))
 	}
 	return nil
