@@ -56,8 +56,17 @@ func (c *Conduit) runTimers(sink conduit.Sink, busy bool) {
 	c.mu.Unlock()
 	for _, p := range c.due {
 		if err := c.attend(p, now, ackBy); err != nil {
-			sink.Fail(p.rank, err)
+			giveUp(sink, p.rank, err)
 		}
+	}
+}
+
+// giveUp lets a sink that can do so find out first which of the two ranks is cut off.
+func giveUp(sink conduit.Sink, rank int, cause error) {
+	if judge, can := sink.(interface{ TimedOut(int, error) }); can {
+		judge.TimedOut(rank, cause)
+	} else {
+		sink.Fail(rank, cause)
 	}
 }
 

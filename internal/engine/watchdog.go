@@ -39,7 +39,8 @@ func (e *Engine) watchPeers() {
 			} else if p.silence += tick; p.silence >= e.PeerTimeout && e.progress.Load() == 0 && !p.timedOut {
 				// Not while the progress lock is held: a slow handler here may be what keeps the answer unread.
 				p.timedOut = true
-				e.running.Go(func() { e.timeOut(p.rank) })
+				cause := fmt.Errorf("no answer to rank %d for %v (GEX_PEER_TIMEOUT)", e.Rank, e.PeerTimeout)
+				e.running.Go(func() { e.timeOut(p.rank, cause) })
 			}
 			if p.awaited.Load() > 0 {
 				e.check(p)
@@ -49,8 +50,10 @@ func (e *Engine) watchPeers() {
 	}
 }
 
-func (e *Engine) timeOut(rank int) {
-	cause := fmt.Errorf("no answer to rank %d for %v (GEX_PEER_TIMEOUT)", e.Rank, e.PeerTimeout)
+// TimedOut is Fail for a conduit that has found a peer silent, which may be this rank's own fault.
+func (e *Engine) TimedOut(rank int, cause error) { go e.timeOut(rank, cause) }
+
+func (e *Engine) timeOut(rank int, cause error) {
 	if e.Silent != nil {
 		e.Silent(rank, cause)
 	}

@@ -58,8 +58,13 @@ func (j *Judge) Start() {
 
 // silent fences a neighbour off before the program hears of it. No partition can explain its silence. The accusation
 // comes first, or the launcher would take the fence for the cause.
+//
+// Of any other rank the program hears only after the verdict, if that comes soon. A rank that is deaf would otherwise
+// break its teams in the name of a sound one, and the others would repeat that.
 func (j *Judge) silent(rank int, cause error) {
 	if !j.neighbours.Near(rank) {
+		j.failed(rank, cause)
+		_ = j.awaitVerdict(rank) || j.awaitVerdict(rank) // one for the roll call, one for the challenge
 		return
 	}
 	j.rendezvous.Accuse(rank, cause)
