@@ -63,7 +63,8 @@ type Rendezvous interface {
 	// Forget frees the values that fences have brought.
 	Forget()
 	// Watch calls lost once for each rank that dies, leaves with a cause or is expelled, earlier ones too. The calls come
-	// one at a time, in one order on all ranks. A rank that is itself expelled hears that, and then loses all others.
+	// one at a time, and in one order on all ranks unless the hub is among the lost. A rank that is itself expelled
+	// hears that, and then loses all others.
 	Watch(lost func(rank int, cause error))
 	// Part returns once every rank has called it, has left, or has been lost.
 	Part(ctx context.Context) error

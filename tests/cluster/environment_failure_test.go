@@ -43,13 +43,13 @@ func TestFailingRankFailsAnEnvironmentJob(t *testing.T) {
 func TestIdleRanksExitAfterAFailure(t *testing.T) {
 	t.Parallel()
 	ranks, staying := newEnvJob(t, 3).members(3), newEnvJob(t, 3, "GEX_KEEP_GOING=1").members(3)
-	excused := newEnvJob(t, 2).members(2)
-	excused[0].tell("excuse 1")
-	partAll(excused[:1])
+	accused := newEnvJob(t, 2).members(2)
+	accused[0].tell("accuse 1")
+	partAll(accused[:1])
 	staying[1].kill()
 	ranks[1].kill()
 	finishAll([]*envRank{ranks[0], ranks[2]}, 1, "exits because rank 1 failed: its process ended without calling Close")
-	finishAll(excused[1:], 1, "closed without it")
+	finishAll(accused[1:], 1, "taken rank 1 for dead: it is silent")
 	time.Sleep(200 * time.Millisecond)
 	partAll([]*envRank{staying[0], staying[2]})
 }
@@ -83,26 +83,32 @@ func TestHubSuccession(t *testing.T) {
 		finishAll(left, 5, "")
 		onlyLost(left, "0", "1", "4")
 	})
-	t.Run("a stopped hub is excused", func(t *testing.T) {
+	t.Run("a stopped hub is expelled", func(t *testing.T) {
 		ranks := start(t, 4)
-		ranks[3].tell("excuse 0") // which a hub that answers survives
-		time.Sleep(50 * time.Millisecond)
 		_ = ranks[0].cmd.Process.Signal(syscall.SIGSTOP)
 		time.Sleep(50 * time.Millisecond)
 		onlyLost(ranks)
-		ranks[3].tell("excuse 0")
+		ranks[3].tell("accuse 0")
+		partAll(ranks[1:])
+		onlyLost(ranks[1:], "0")
+	})
+	t.Run("a hub that answers expels itself", func(t *testing.T) {
+		ranks := start(t, 4)
+		ranks[3].tell("accuse 0")
+		expectAll(ranks, "lost 0: it is silent", time.Second)
 		partAll(ranks[1:])
 		onlyLost(ranks[1:], "0")
 	})
 	t.Run("hubs leave in order", func(t *testing.T) {
 		ranks := start(t, 6)
-		ranks[5].tell("excuse 4")
 		for _, r := range ranks[:3] {
 			r.tell("leave", "exit")
 		}
 		finishAll(ranks[:3], 0, "")
+		ranks[5].tell("accuse 4")
 		partAll([]*envRank{ranks[3], ranks[5]})
-		onlyLost(ranks)
+		onlyLost(ranks[:3])
+		onlyLost([]*envRank{ranks[3], ranks[5]}, "4")
 	})
 }
 

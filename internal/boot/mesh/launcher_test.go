@@ -147,7 +147,7 @@ func TestCutOffRankIsExpelled(t *testing.T) {
 	j.nodes[2].mu.Lock()
 	j.nodes[2].current.up.close()
 	j.nodes[2].mu.Unlock()
-	want := map[string]bool{"0 lost 2": true, "1 lost 2": true, "3 lost 2": true, "2 lost 0": true, "2 lost 1": true, "2 lost 3": true}
+	want := map[string]bool{"0 lost 2": true, "1 lost 2": true, "3 lost 2": true, "2 lost 2": true, "2 lost 0": true, "2 lost 1": true, "2 lost 3": true}
 	for len(want) > 0 {
 		select {
 		case got := <-lost:

@@ -22,6 +22,11 @@ type hosting struct {
 // follow makes another rank the hub.
 func (s *session) follow(rank int, l *link) {
 	s.up, s.upRank = l, rank
+	for _, m := range s.news {
+		if m.Code == boot.Expelled { // the last hub may not have lived to tell its successor
+			l.send(&boot.Message{Kind: boot.KindAccuse, Peer: m.Peer, Text: m.Text})
+		}
+	}
 	for _, m := range s.said {
 		l.send(m)
 	}

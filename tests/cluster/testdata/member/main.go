@@ -1,6 +1,6 @@
 // Member joins the rendezvous alone, with no conduit, and obeys the lines of its standard input:
 //
-//	part | leave | fail | join | spin | exit | excuse RANK | abort CODE
+//	part | leave | fail | join | spin | exit | accuse RANK | abort CODE
 //
 // It prints "joined" and the session's secret, "lost RANK: CAUSE", and the name of each command that it has finished.
 package main
@@ -53,7 +53,7 @@ func main() {
 			r.Leave(errors.New("disk on fire"))
 		case "join":
 			r = join()
-		case "excuse":
+		case "accuse":
 			r.Accuse(n, errors.New("it is silent"))
 		case "abort":
 			r.Abort(n)
