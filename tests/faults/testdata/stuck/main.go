@@ -74,8 +74,8 @@ func run(ctx context.Context, c *gex.Client) error {
 
 // thrice has three stalls. Rank 1 comes late to the first, and the second begins just before rank 1 is due to report.
 func thrice(ctx context.Context, c *gex.Client) error {
-	for round, delays := range [][4]time.Duration{{1: 1200, 2: 1500}, {3: 1500}} {
-		sleep(delays[c.Rank()] * time.Millisecond)
+	for round, delays := range [][4]int{{1: 1200, 2: 1500}, {3: 1500}} {
+		sleep(time.Duration(delays[c.Rank()]) * time.Millisecond)
 		if round == 0 && c.Rank() == culprit {
 			brief, cancel := context.WithTimeout(ctx, 1500*time.Millisecond)
 			_, _ = c.World().Subteam(brief, "alone", []int{2, 3})
