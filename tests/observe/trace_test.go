@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/internal/testenv"
+	"github.com/gogex/gogex/internal/testguest"
 	"github.com/gogex/gogex/internal/testnet"
 	"github.com/gogex/gogex/internal/trace"
 )
@@ -168,6 +169,25 @@ func TestHeatOnTwoHostsWithSkewedClocks(t *testing.T) {
 	}
 	if crossed < 2*steps || crossed != sends {
 		t.Errorf("%d puts have arrows between the hosts, of %d in %d steps", crossed, sends, steps)
+	}
+}
+
+func TestCountsAndTraceOverRDMA(t *testing.T) {
+	launcher, program, path := gexrun(t), job(t), filepath.Join(t.TempDir(), "trace.json")
+	const script = `"$1" -n 2 -conduit ibv -trace "$2" "$3" put && cat "$2"` // what a guest writes stays there
+	out := run(t, 0, append(testguest.New(t).Prefix(testguest.Options{}), "sh", "-c", script, "sh", launcher, path, program)...)
+	out, file, _ := strings.Cut(out, "\n")
+	if err := os.WriteFile(path, []byte(file), 0o666); err != nil {
+		t.Fatal(err)
+	}
+	l, written := load(t, path, 2), 0
+	for _, e := range l.find(0, "rdma", "write") {
+		if !e.Args.Unfinished {
+			written += e.Args.Bytes
+		}
+	}
+	if out != "RDMA 100000, ibv true, udp false" || written != 100_000 || len(l.arrows) < 100 {
+		t.Errorf("the trace has %d bytes written and %d arrows, and the counts are: %s", written, len(l.arrows), out)
 	}
 }
 

@@ -4,17 +4,32 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"os"
 	"time"
 
 	"github.com/gogex/gogex/am"
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/mk"
 )
 
 //go:noinline
 func burn() {
 	for start := time.Now(); time.Since(start) < 300*time.Millisecond; {
 	}
+}
+
+// put has rank 0 write to rank 1, and print its counts.
+func put(ctx context.Context, c *gex.Client) error {
+	const size = 100_000
+	a, err := gex.Alloc[byte](ctx, c.World(), mk.Host, size)
+	if err != nil || c.Rank() != 0 {
+		return err
+	}
+	err = gex.Put(c, a.At(1, 0), make([]byte, size))
+	s := c.Stats()
+	fmt.Printf("RDMA %d, ibv %t, udp %t\n", s.RDMA.Bytes, s.IBV.Sent.N > 0 && s.IBV.Received.N > 0, s.UDP.Sent.N > 0)
+	return err
 }
 
 func main() {
@@ -30,6 +45,9 @@ func main() {
 		}
 		if os.Args[1] == "burn" || os.Args[1] == "burn and fail" {
 			burn()
+		}
+		if os.Args[1] == "put" {
+			return put(ctx, c)
 		}
 		if c.Rank() == c.Size()-1 {
 			switch os.Args[1] {
