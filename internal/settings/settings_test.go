@@ -8,7 +8,10 @@ import (
 	"time"
 )
 
-var defaults = Values{Conduit: "auto", PeerTimeout: time.Minute, StallWarn: 30 * time.Second, JoinTimeout: 5 * time.Minute, UDPBuffer: 4 << 20}
+var defaults = Values{
+	Conduit: "auto", PeerTimeout: time.Minute, StallWarn: 30 * time.Second, JoinTimeout: 5 * time.Minute, UDPBuffer: 4 << 20,
+	Log: "off", CPUProfile: "off",
+}
 
 func TestDefaults(t *testing.T) {
 	for _, environ := range [][]string{nil, {"GEX_CONDUIT=", "GEX_PEER_TIMEOUT= ", "GEX_CONDUITS=x", "MY_GEX_CONDUIT=x"}} {
@@ -21,11 +24,11 @@ func TestDefaults(t *testing.T) {
 func TestVariablesFillEveryField(t *testing.T) {
 	got, err := Resolve(Values{}, []string{
 		"GEX_CONDUIT=overridden", "GEX_CONDUIT=smp", "GEX_PEER_TIMEOUT=10ms", "GEX_STALL_WARN= 2m ",
-		"GEX_SMP_RING_SIZE=16M", "GEX_RMA_OVER_MESSAGES=1",
+		"GEX_SMP_RING_SIZE=16M", "GEX_RMA_OVER_MESSAGES=1", "GEX_LOG=warn", "GEX_COUNT_CALLS=1", "GEX_CPU_PROFILE=prof",
 	})
 	want := Values{
 		Conduit: "smp", PeerTimeout: 10 * time.Millisecond, StallWarn: 2 * time.Minute, JoinTimeout: 5 * time.Minute,
-		SMPRingSize: 16 << 20, RMAOverMessages: true, UDPBuffer: 4 << 20,
+		SMPRingSize: 16 << 20, RMAOverMessages: true, UDPBuffer: 4 << 20, Log: "warn", CountCalls: true, CPUProfile: "prof",
 	}
 	if err != nil || got != want {
 		t.Errorf("got %+v, %v; want %+v", got, err, want)
