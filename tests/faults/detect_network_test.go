@@ -15,7 +15,7 @@ import (
 
 // launchOn starts gexrun on host a.
 func launchOn(t *testing.T, n *testnet.Network, args ...string) *job {
-	return start(t, n.Command(t.Context(), "a", append([]string{gexrun(t)}, args...)...), hasty)
+	return start(t, n.Command(t.Context(), "a", append([]string{gexrun(t), "-E", "GORACE"}, args...)...), hasty)
 }
 
 // cutOff applies faults once so many ranks are running, and returns when that began.

@@ -33,7 +33,8 @@ func TestRankDiesBeforeInitOrInACollective(t *testing.T) {
 		for _, d := range deaths[:3] {
 			testDeath(t, d.when+" "+d.how, d.says, d.status, func(t *testing.T, flag string) *job {
 				// The default GEX_PEER_TIMEOUT, so that no time-out can do the finding.
-				return start(t, n.Command(t.Context(), "a", gexrun(t), "-n", "3", "-H", "a,b", flag, victim(t), d.when, d.how, "2"))
+				return start(t, n.Command(t.Context(), "a", gexrun(t), "-E", "GORACE", "-n", "3", "-H", "a,b", flag,
+					victim(t), d.when, d.how, "2"))
 			})
 		}
 		nothingLeft(t, n)
