@@ -64,7 +64,9 @@ func (j *Judge) Start() {
 func (j *Judge) silent(rank int, cause error) {
 	if !j.neighbours.Near(rank) {
 		j.failed(rank, cause)
-		_ = j.awaitVerdict(rank) || j.awaitVerdict(rank) // one for the roll call, one for the challenge
+		for range 2 { // one wait for the roll call, one for the challenge
+			j.awaitVerdict(rank)
+		}
 		return
 	}
 	j.rendezvous.Accuse(rank, cause)
