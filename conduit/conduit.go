@@ -25,6 +25,15 @@ type Sink interface {
 	Fail(peer int, cause error)
 }
 
+// GiveUp is Fail for a peer that is silent. It lets a sink that can do so find out first which of the two is cut off.
+func GiveUp(sink Sink, peer int, cause error) {
+	if judge, can := sink.(interface{ TimedOut(int, error) }); can {
+		judge.TimedOut(peer, cause)
+	} else {
+		sink.Fail(peer, cause)
+	}
+}
+
 // Conduit moves messages. Peers are named by their ranks in the job.
 type Conduit interface {
 	// Send copies the message made of head and payload, or returns false if the lane is full. It never blocks

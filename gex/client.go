@@ -142,7 +142,6 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	c.fabric, c.dropSpare = f, engine.AddSpareProcessor()
 	c.engine = engine.New(f.Engine)
 	judge := verdict.New(c.engine, rendezvous, f)
-	c.engine.OnFailure(func(rank int, err error) { c.observer.Log.Warn("peer lost", "peer", rank, "cause", err) })
 	c.node.Init(c.engine, f)
 	c.node.RDMA, c.node.Unregistered = f.RDMA(), f.Unregistered
 	c.teams = collective.NewJob(&c.node, f)
@@ -150,6 +149,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	c.world = (*Team)(c.teams.NewTeam(c, worldKey, f.World, f.Placement(0)))
 	c.nbrhd = (*Team)(c.teams.NewTeam(c, nbrhdKey, f.Nbrhd, f.Placement(1)))
 	c.monitor.Attach(c.engine, c.teams)
+	c.engine.OnFailure(func(rank int, err error) { c.observer.Log.Warn("peer lost", "peer", rank, "cause", err) }) // last, as it may block
 	c.engine.Start()
 	judge.Start()
 	return c, nil

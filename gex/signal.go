@@ -93,7 +93,8 @@ func (c Cmp) String() string {
 
 // WaitUntil returns the word at p, which is this rank's own, once it compares with v as asked. Signals and gex
 // atomics wake the wait; puts and plain stores may not. It cannot know who would signal, so a death ends it, with a
-// *PeerError, only when no other rank is left.
+// *PeerError, only once it has waited GEX_PEER_TIMEOUT beyond it, or when no other rank is left. A death that a
+// collective, Shrink or WaitUntil has reported does not end waits that begin later.
 func WaitUntil(ctx context.Context, c *Client, p Ptr[uint64], cmp Cmp, v uint64) (uint64, error) {
 	var r rma.Range
 	switch cmp {

@@ -122,7 +122,7 @@ func (c *Conduit) fail(sink conduit.Sink, p *peer, cause error) {
 	p.mu.Unlock()
 	if first {
 		c.Drop(p.rank)
-		sink.Fail(p.rank, cause)
+		conduit.GiveUp(sink, p.rank, cause)
 	}
 }
 

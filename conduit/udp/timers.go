@@ -55,23 +55,14 @@ func (c *Conduit) runTimers(sink conduit.Sink, busy bool) {
 	c.due, c.listed = c.listed, c.due[:0]
 	c.mu.Unlock()
 	for _, p := range c.due {
-		if err := c.attend(p, now, ackBy); err != nil {
-			giveUp(sink, p.rank, err)
+		if err := c.attend(p, now, ackBy, busy); err != nil {
+			conduit.GiveUp(sink, p.rank, err)
 		}
 	}
 }
 
-// giveUp lets a sink that can do so find out first which of the two ranks is cut off.
-func giveUp(sink conduit.Sink, rank int, cause error) {
-	if judge, can := sink.(interface{ TimedOut(int, error) }); can {
-		judge.TimedOut(rank, cause)
-	} else {
-		sink.Fail(rank, cause)
-	}
-}
-
 // attend runs a peer's timers, and returns an error if it has failed.
-func (c *Conduit) attend(p *peer, now, ackBy time.Duration) error {
+func (c *Conduit) attend(p *peer, now, ackBy time.Duration, busy bool) error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.listed = false
@@ -85,7 +76,7 @@ func (c *Conduit) attend(p *peer, now, ackBy time.Duration) error {
 		return p.path.unreachable(c.config.Rank)
 	}
 	p.conn.Tick(now)
-	if stuck := p.conn.StuckFor(); stuck >= c.config.Timeout {
+	if stuck := p.conn.StuckFor(); stuck >= c.config.Timeout && !busy { // or the answer may be further down the socket
 		return fmt.Errorf("no answer to rank %d from %v for %v (GEX_PEER_TIMEOUT)",
 			c.config.Rank, p.path.candidates[p.path.chosen].address, c.config.Timeout)
 	} else if stuck >= suspectAfter {

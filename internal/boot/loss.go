@@ -35,6 +35,9 @@ func (h *Hub) Late(waiter int) (ranks []int) {
 	return ranks
 }
 
+// Behind reports whether a rank has yet to join the session of another.
+func (h *Hub) Behind(rank, other int) bool { return h.seats[rank].session < h.seats[other].session }
+
 // accuse expels a rank, while any still needs it.
 func (h *Hub) accuse(m *Message) {
 	id, ranks := h.seats[m.Rank].session, []int{m.Peer}

@@ -2,6 +2,7 @@ package collective
 
 import (
 	"sync"
+	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
 
@@ -65,6 +66,7 @@ type shrinks struct {
 	ended       uint64 // the latest call to end
 	settled     uint64 // the latest round of call to be decided
 	ballots     map[voteID]map[int]ballot
+	awaited     time.Time // since when there have been any
 }
 
 func (s *shrinks) begin() {
@@ -175,8 +177,8 @@ func (j *Job) serveBallot(c *engine.Call) {
 		j.answerBallot(c.Peer, id, b, sort)
 		return
 	}
-	if s.ballots == nil {
-		s.ballots = map[voteID]map[int]ballot{}
+	if len(s.ballots) == 0 {
+		s.ballots, s.awaited = map[voteID]map[int]ballot{}, time.Now()
 	}
 	if s.ballots[id] == nil {
 		s.ballots[id] = map[int]ballot{}

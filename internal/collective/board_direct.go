@@ -177,8 +177,8 @@ func (b *board) halt() {
 	for member := range b.desks {
 		rank := b.jobRank(member)
 		for waited := time.Duration(0); b.desks[member].touching.Load() != 0 && e.Err(rank) == nil; waited += time.Millisecond {
-			if waited > e.PeerTimeout {
-				e.Fail(rank, errors.New("it stopped in the middle of a collective for GEX_PEER_TIMEOUT"))
+			if waited == e.PeerTimeout.Truncate(time.Millisecond) {
+				e.TimedOut(rank, errors.New("it stopped in the middle of a collective for GEX_PEER_TIMEOUT"))
 			}
 			time.Sleep(time.Millisecond)
 		}

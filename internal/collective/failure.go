@@ -121,6 +121,9 @@ func (t *Team) Refuse(call Call, err error) error {
 		if errors.As(broken, &dead) && !t.reported.Load() {
 			t.announce(0, dead)
 		}
+		if dead != nil && dead.Rank < t.job.engine.Size {
+			t.job.engine.Acknowledge(dead.Rank)
+		}
 		err = broken
 		t.reported.Store(true)
 	}
@@ -140,6 +143,9 @@ func (t *Team) pause(w *engine.Waiter, late func() []int) error {
 	}
 	if wait := w.Listed(); wait != nil {
 		t.describe(wait, late())
+		if err := t.job.summons(w.Waited()); err != nil {
+			return err
+		}
 	}
 	if w.Parking() && t.link != nil {
 		t.link.probe(w)

@@ -5,7 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/group"
 )
 
@@ -68,6 +70,27 @@ func (j *Job) acknowledge(jobRank int) {
 			t.reported.Store(true)
 		}
 	}
+}
+
+// summons is for a collective that has waited so long. It returns a death for which others have waited as long for this
+// rank to call Shrink. The collective's own team may be whole, and its other members among those.
+func (j *Job) summons(waited time.Duration) error {
+	if waited < j.engine.PeerTimeout {
+		return nil
+	}
+	for _, t := range j.openTeams() {
+		s := &t.shrinks
+		s.mu.Lock()
+		overdue := len(s.ballots) > 0 && s.call == s.ended && time.Since(s.awaited) >= j.engine.PeerTimeout
+		s.mu.Unlock()
+		if !overdue {
+			continue
+		}
+		if dead, ok := errors.AsType[*errs.PeerError](t.Broken()); ok {
+			return dead
+		}
+	}
+	return nil
 }
 
 func (t *Team) without(d decision) *group.Group {

@@ -18,8 +18,8 @@ import (
 type ordeal struct {
 	*simulation
 	random  *rand.Rand
-	dead    []int // in the order of the verdicts
-	heard   []int // by rank, how many of those
+	dead    []int
+	zombies bool  // the dead are only expelled, and go on without knowing it
 	waiting []int // ranks that have yet to call
 	cancel  []func()
 
@@ -47,7 +47,8 @@ func (o *ordeal) call(ctx context.Context, rank int) {
 // moves returns all that may happen next.
 func (o *ordeal) moves(ctx context.Context) (moves []func()) {
 	for rank, p := range o.network {
-		if slices.Contains(o.dead, rank) {
+		dead := slices.Contains(o.dead, rank)
+		if dead && !o.zombies {
 			continue
 		}
 		p.mu.Lock()
@@ -62,11 +63,10 @@ func (o *ordeal) moves(ctx context.Context) (moves []func()) {
 			}
 		}
 		p.mu.Unlock()
-		if o.heard[rank] < len(o.dead) {
-			moves = append(moves, func() {
-				o.worlds[rank].job.engine.Condemn(o.dead[o.heard[rank]], errors.New("it was killed"))
-				o.heard[rank]++
-			})
+		for _, other := range o.dead {
+			if e := o.worlds[rank].job.engine; !dead && !e.Condemned(other) {
+				moves = append(moves, func() { e.Condemn(other, errors.New("it was killed")) })
+			}
 		}
 		if at := slices.Index(o.waiting, rank); at >= 0 {
 			moves = append(moves, func() { o.waiting = slices.Delete(o.waiting, at, at+1); o.call(ctx, rank) })
@@ -75,9 +75,12 @@ func (o *ordeal) moves(ctx context.Context) (moves []func()) {
 	return moves
 }
 
-// kill loses what a rank has sent, from some point on, and stops it hearing anything.
+// kill loses what a rank has sent, from some point on, unless it becomes a zombie.
 func (o *ordeal) kill(rank int) {
 	o.dead = append(o.dead, rank)
+	if o.zombies {
+		return
+	}
 	for _, p := range o.network {
 		cut := false
 		p.mu.Lock()
@@ -93,7 +96,7 @@ func undergo(t *testing.T, seed uint64) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	size := 2 + random.IntN(5)
 	o := &ordeal{
-		simulation: simulate(size), random: random, heard: make([]int, size), waiting: random.Perm(size),
+		simulation: simulate(size), random: random, zombies: seed%2 == 1, waiting: random.Perm(size),
 		cancel: make([]func(), size), outcomes: map[int]string{}, teams: map[int]*Team{},
 	}
 	defer o.close(t)

@@ -11,11 +11,11 @@ import (
 )
 
 // A vote gives all surviving members one decision, whoever dies during it. It rests on the job's verdicts, which every
-// rank hears in one order, and which are never wrong because they expel.
+// rank hears sooner or later, and which are never wrong because they expel.
 //
 // The chair is the lowest member that is neither condemned nor absent. Each member sends it a ballot, and takes a
 // decision from it alone. A chair first asks every member. One that has decided, under an earlier chair, answers with
-// that decision, even after its Shrink has returned, and the chair adopts it. Only if all that remain have sent ballots,
+// that decision, even after its Shrink has returned, and the chair adopts the latest chair's. Only if all that remain have sent ballots,
 // and so can no longer hear from an earlier chair, does it make a new one.
 type vote struct {
 	team    *Team
@@ -28,6 +28,7 @@ type vote struct {
 // A decision names members by their ranks in the team, in order.
 type decision struct {
 	Key          uint64 // for a new team
+	Chair        int    // the last to have made or adopted it
 	Dead, Absent []int
 	Withdrawn    bool // a member has given up
 	Fault
@@ -147,6 +148,7 @@ func (v *vote) try() (d decision, late []int) {
 // count is try for the chair.
 func (v *vote) count() (d decision, late []int) {
 	t := v.team
+	var earlier *decision
 	for member := range t.members.Size() {
 		b := t.shrinks.ballotOf(v.id, member)
 		if member == t.rank {
@@ -156,7 +158,9 @@ func (v *vote) count() (d decision, late []int) {
 		case v.condemned(member):
 			d.Dead = append(d.Dead, member)
 		case b.Sort == decided:
-			return b.Decision, nil
+			if earlier == nil || b.Decision.Chair > earlier.Chair { // an older one is that of a member expelled since
+				earlier = &b.Decision
+			}
 		case b.Sort == absent:
 			d.Absent = append(d.Absent, member)
 		case b.Sort == withdrew:
@@ -167,9 +171,12 @@ func (v *vote) count() (d decision, late []int) {
 			d.Fault = b.Decision.Fault
 		}
 	}
-	if late == nil {
+	if earlier != nil {
+		d = *earlier
+	} else if late == nil {
 		d.Key = t.job.newKey()
 	}
+	d.Chair = t.rank
 	return d, late
 }
 

@@ -23,7 +23,8 @@ type peer struct {
 	ping      Event         // likewise
 	timedOut  bool          // likewise
 	condemned atomic.Bool
-	failedAt  atomic.Int64 // on the clock, until the program has dealt with the failure
+	failedAt  atomic.Int64 // on the clock
+	toldAt    atomic.Int64 // likewise: when the program first heard of that
 	awaited   atomic.Int32 // see Expect
 	detours   atomic.Int32 // that have not ended. The peer's answers may be waiting behind one
 	detour    *detour      // under the progress lock
@@ -133,16 +134,19 @@ func (e *Engine) Condemned(rank int) bool {
 	return p != nil && p.condemned.Load() && p.failure.Load() != nil
 }
 
-// Acknowledge records that the program has dealt with a rank's failure.
-func (e *Engine) Acknowledge(rank int) { e.peer(rank).failedAt.Store(-1) }
+// Acknowledge records that the program has been told of a rank's failure.
+func (e *Engine) Acknowledge(rank int) { e.peer(rank).toldAt.CompareAndSwap(0, int64(clock())) }
 
-// Unacknowledged returns the error of a rank that failed at least so long ago and has not been acknowledged, or nil.
-func (e *Engine) Unacknowledged(age time.Duration) error {
-	if e.failures.Load() == 0 {
+// Orphaned is for a wait that cannot know whom it is for, and has lasted so long. It returns the error of a rank that the
+// program did not know to be dead when the wait began, once both have been so for the peer timeout.
+func (e *Engine) Orphaned(waited time.Duration) error {
+	if waited < e.PeerTimeout || e.failures.Load() == 0 {
 		return nil
 	}
 	for _, p := range e.contactedPeers() {
-		if at := time.Duration(p.failedAt.Load()); at > 0 && clock()-at >= age {
+		failed, told, now := time.Duration(p.failedAt.Load()), time.Duration(p.toldAt.Load()), clock()
+		if failed != 0 && now-failed >= e.PeerTimeout && (told == 0 || told >= now-waited) {
+			e.Acknowledge(p.rank)
 			return p.err()
 		}
 	}

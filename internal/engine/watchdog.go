@@ -27,14 +27,17 @@ func (e *Engine) watchPeers() {
 	tick := min(e.PeerTimeout/8, 200*time.Millisecond)
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
-	for {
+	for quiet := time.Duration(0); ; quiet += tick {
 		select {
 		case <-e.stop:
 			return
 		case <-ticker.C:
 		}
+		serving := false
 		for _, p := range e.contactedPeers() {
-			if p.heard.Swap(0) != 0 || p.rank == e.Rank || !p.owes() || p.detours.Load() != 0 {
+			heard := p.heard.Swap(0) != 0
+			serving = serving || heard
+			if heard || p.rank == e.Rank || !p.owes() || p.detours.Load() != 0 {
 				p.silence = -tick // a debt may begin just before the next tick
 			} else if p.silence += tick; p.silence >= e.PeerTimeout && e.progress.Load() == 0 && !p.timedOut {
 				// Not while the progress lock is held: a slow handler here may be what keeps the answer unread.
@@ -47,6 +50,19 @@ func (e *Engine) watchPeers() {
 			}
 		}
 		e.checkAwaited()
+		if serving && quiet >= e.PeerTimeout/4 && e.progress.Load() != 0 {
+			e.reassure()
+			quiet = 0
+		}
+	}
+}
+
+// reassure gives peers a sign of life from a rank that is busy with handlers. Their questions may be far down its queues.
+func (e *Engine) reassure() {
+	for _, p := range e.contactedPeers() {
+		if p.rank != e.Rank && p.queued.Load() == 0 {
+			e.Post(p.rank, &Request{Handler: wire.Ping})
+		}
 	}
 }
 

@@ -186,6 +186,9 @@ func (j *job) onEvent(e event) {
 }
 
 func (j *job) onRendezvous(m *boot.Message) {
+	if m.Kind == boot.KindAccuse && m.Peer == boot.Everyone && j.spareLatecomers(m) {
+		return
+	}
 	if err := j.hub.Handle(m); err != nil {
 		j.abandon(statusFailed, fmt.Sprintf("rank %d %v", m.Rank, err))
 		return

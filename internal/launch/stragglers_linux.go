@@ -2,6 +2,7 @@ package launch
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gogex/gogex/internal/boot"
@@ -13,8 +14,10 @@ const looks = 8
 
 // stragglers finds ranks that are stopped after all others have ended, so that none is left to accuse them.
 type stragglers struct {
-	due     <-chan time.Time // nil until a rank has ended
+	due     <-chan time.Time // nil until a rank has ended, or has lost patience
 	stopped map[int]int      // by rank, in how many of the latest looks
+	// impatience is the accusation by a rank that waits in Init, while it is held back.
+	impatience *boot.Message
 }
 
 func (j *job) watchStragglers() {
@@ -23,7 +26,23 @@ func (j *job) watchStragglers() {
 	}
 }
 
+// spareLatecomers holds back an accusation of ranks that have yet to call Init, as they may only be computing. Those
+// that are found stopped are accused after all.
+func (j *job) spareLatecomers(m *boot.Message) bool {
+	if !slices.ContainsFunc(j.hub.Late(m.Rank), func(rank int) bool { return j.hub.Behind(rank, m.Rank) }) {
+		return false
+	}
+	if j.stragglers.impatience = m; j.stragglers.due == nil {
+		j.send(&boot.Message{Kind: kindLook, Rank: boot.Everyone})
+	}
+	j.watchStragglers()
+	return true
+}
+
 func (j *job) onLooked(rank int, stopped bool) {
+	if m := j.stragglers.impatience; m != nil && stopped && slices.Contains(j.hub.Late(m.Rank), rank) {
+		j.onRendezvous(&boot.Message{Kind: boot.KindAccuse, Rank: m.Rank, Peer: rank, Text: m.Text})
+	}
 	if s := &j.stragglers; stopped && s.stopped != nil {
 		s.stopped[rank]++
 	} else {

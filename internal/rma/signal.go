@@ -82,9 +82,8 @@ func (n *Node) waitUntil(ctx context.Context, a Addr, r Range) (value uint64, er
 		if err = n.Engine.Deserted(); err == nil {
 			err = w.Pause()
 		}
-		// Nothing says who was to change the word. A rank that has died unnoticed by the program may have been.
-		if patience := n.Engine.PeerTimeout; err == nil && w.Listed() != nil && w.Waited() >= patience {
-			err = n.Engine.Unacknowledged(patience)
+		if err == nil && w.Listed() != nil {
+			err = n.Engine.Orphaned(w.Waited())
 		}
 	}
 }

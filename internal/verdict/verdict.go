@@ -101,7 +101,13 @@ func (j *Judge) failed(rank int, err error) {
 	}()
 }
 
+// challenged is silent on a rank that is stuck in a handler, and so is rightly accused.
 func (j *Judge) challenged(from int, _ []byte) {
+	ctx, cancel := context.WithTimeout(context.Background(), answerTime)
+	defer cancel()
+	if j.engine.Ping(j.engine.Rank).Wait(ctx) != nil {
+		return
+	}
 	j.rendezvous.Accuse(from, fmt.Errorf("it is cut off from rank %d, and reaches no majority of the job", j.engine.Rank))
 }
 

@@ -82,7 +82,7 @@ func TestKilledAgentLosesOnlyItsRanks(t *testing.T) {
 func plainJob(t *testing.T, n *testnet.Network, hosts string, argv ...string) *job {
 	var script strings.Builder
 	for rank, host := range hosts {
-		fmt.Fprintf(&script, "RANK=%d %s timeout --foreground -sKILL 5 \"$@\" & ", rank, shellquote.Join(n.Prefix(string(host))...))
+		fmt.Fprintf(&script, "RANK=%d %s timeout --foreground -sKILL 10 \"$@\" & ", rank, shellquote.Join(n.Prefix(string(host))...))
 	}
 	return start(t, command(t, slices.Concat([]string{"sh", "-c", script.String() + "wait", "sh"}, argv)...), hasty,
 		"GEX_KEEP_GOING=1", "GEX_SECRET=a secret", "MASTER_PORT=29500",

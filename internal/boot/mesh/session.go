@@ -240,13 +240,13 @@ func (s *session) broken(rank int, err error) *boot.Message {
 	if network := s.n.roster.place(rank).Network; errors.Is(err, errSilent) && network != s.n.place.Network {
 		s.dark[network] = true
 	}
-	return lost(rank, err.Error())
+	return expelled(rank, err.Error())
 }
 
 // darkened returns the news of a rank whose host is known to be silent, which spares a time-out for each of its ranks.
 func (s *session) darkened(rank int) *boot.Message {
 	if p := s.n.roster.place(rank); s.dark[p.Network] {
-		return lost(rank, fmt.Sprintf("its host, %s, does not answer", p.name()))
+		return expelled(rank, fmt.Sprintf("its host, %s, does not answer", p.name()))
 	}
 	return nil
 }

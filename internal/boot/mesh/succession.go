@@ -184,7 +184,7 @@ func (s *session) patrol(ctx context.Context, rank int) {
 	case reply.Peer == rank:
 		s.drop(reply)
 	default:
-		s.drop(lost(rank, "it is cut off from the rank that hosts the rendezvous"))
+		s.drop(expelled(rank, "it is cut off from the rank that hosts the rendezvous"))
 	}
 }
 
@@ -232,7 +232,7 @@ func (s *session) handle(m *boot.Message) {
 		}
 	default:
 		if err := s.hub.hub.Handle(m); err != nil {
-			s.drop(lost(m.Rank, "it "+err.Error()))
+			s.drop(expelled(m.Rank, "it "+err.Error()))
 		}
 	}
 }

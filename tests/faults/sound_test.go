@@ -1,0 +1,38 @@
+package faults
+
+import (
+	"testing"
+
+	"github.com/gogex/gogex/internal/testenv"
+	"github.com/gogex/gogex/internal/testnet"
+)
+
+func sound(t *testing.T) string { return testenv.Build(t, "tests/faults/testdata/sound") }
+
+func TestSoundRanksAreNeitherKilledNorLeftWaiting(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		scenario, conduit, ranks string
+		status                   int
+		line                     string
+		times                    int
+	}{
+		{"late", "smp", "2", 0, "dead", 0},
+		{"backlog", "smp", "2", 0, "dead", 0},
+		{"backlog", "udp", "2", 0, "dead", 0},
+		{"handler", "udp", "2", 1, "^lost 0, and shrunk to 1$", 1},
+		{"signals", "smp", "3", 137, "^lost 2, and shrunk to 2$|^signalled 2$", 3},
+		{"grid", "smp", "4", 137, "^lost 3, and shrunk to 3$", 3},
+	} {
+		t.Run(c.scenario+"/"+c.conduit, func(t *testing.T) {
+			t.Parallel()
+			launch(t, "GEX_PEER_TIMEOUT=1s", "GEX_JOIN_TIMEOUT=1s", "-keep-going", "-conduit", c.conduit, "-n", c.ranks, sound(t), c.scenario).
+				finish(c.status).count(c.line, c.times)
+		})
+	}
+}
+
+func TestRankThatANewHubMissesIsFenced(t *testing.T) {
+	t.Parallel()
+	plainJob(t, testnet.New(t, testnet.Options{}), "aaa", sound(t), "zombie").finish(0, "^afterwards 0$")
+}
