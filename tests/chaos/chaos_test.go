@@ -110,7 +110,13 @@ func (j *job) judge() {
 	for _, n := range j.told(wrong) {
 		j.problem("rank %d: %s", n.Rank, n.Text)
 	}
-	output := strings.ReplaceAll(j.log.String(), "panic: "+plannedPanic, "")
+	// Planned panics are counted, since Go prints a panic in several writes, between which other lines may come.
+	output := j.log.String()
+	for _, n := range j.told(struck) {
+		if j.faults[n.Fault].harm == panics {
+			output = strings.Replace(output, "panic: ", "", 1)
+		}
+	}
 	for _, sign := range []string{"panic: ", "fatal error: ", "DATA RACE", "unexpected fault"} {
 		if strings.Contains(output, sign) {
 			j.problem("the output has %q", sign)
