@@ -41,8 +41,10 @@ const (
 	depth = 128
 	// maxSignaled bounds those of all connections that will be reported, and so the completion queue.
 	maxSignaled = 4096
-	// maxChunk bounds one write or read, so that a message waits behind little more than depth MiB.
+	// maxChunk bounds one write or read.
 	maxChunk = 1 << 20
+	// maxAhead is the bytes under way to a peer past which no transfer starts. Replies, signs of life too, wait behind them.
+	maxAhead = 6 << 20
 )
 
 // Conduit is one rank's end. It implements conduit.Conduit once Route has been called, and conduit.RDMA and

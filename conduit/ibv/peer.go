@@ -29,6 +29,7 @@ type peer struct {
 	posted, retired uint32 // counts of requests, which index work
 	lastSignaled    uint32 // the value of posted after the latest that will be reported
 	reads, buffers  int    // among those under way
+	ahead           int    // bytes of RDMA among them
 	credits         int    // for fragments of requests
 	owed            int    // credits that the peer has earned back
 
@@ -49,6 +50,7 @@ type work struct {
 	into     []byte        // where a read goes from its buffer
 	region   *registration // of the caller's own memory
 	buffer   int32         // one more than its index in the arena
+	moved    int32         // by RDMA
 	token    uint32
 	read     bool
 	signaled bool
@@ -129,7 +131,7 @@ func (c *Conduit) retire(p *peer, end uint32) (token uint32) {
 		if w.region != nil {
 			w.region.users.Add(-1)
 		}
-		if w.read {
+		if p.ahead -= int(w.moved); w.read {
 			p.reads--
 		}
 		if w.signaled {

@@ -22,7 +22,7 @@ func (c *Conduit) Transfer(rank int, t conduit.Transfer, token uint32) (bytes in
 	if t.Window.Revoked.Load() {
 		return 0, errSegmentClosed
 	}
-	if !c.hasRoom(p) {
+	if p.ahead >= maxAhead || !c.hasRoom(p) {
 		return 0, nil
 	}
 	c.makeWay(p, stride+1)
@@ -99,6 +99,7 @@ func (c *Conduit) trackTransfer(p *peer, r *verbs.SendRequest, t *conduit.Transf
 	if w.read = !t.Write; w.read {
 		r.Op = verbs.OpRead
 	}
+	w.moved, p.ahead = int32(n), p.ahead+n
 	c.track(p, r, w)
 	t.Advance(n)
 }

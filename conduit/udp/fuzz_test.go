@@ -115,7 +115,7 @@ func FuzzDatagram(f *testing.F) {
 			case stepWait:
 				now += 1 << (argument % 37)
 				for rank := range c.peers {
-					if p := c.peers[rank].Load(); p != nil && c.attend(p, now, now) != nil {
+					if p := c.peers[rank].Load(); p != nil && c.attend(p, now, now, false) != nil {
 						c.Drop(rank)
 					}
 				}

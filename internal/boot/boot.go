@@ -66,7 +66,7 @@ type Rendezvous interface {
 	// one at a time, and in one order on all ranks unless the hub is among the lost. A rank that is itself expelled
 	// hears that, and then loses all others.
 	Watch(lost func(rank int, cause error))
-	// Part returns once every rank has called it, has left, or has been lost.
+	// Part returns once every rank has called it, has left, or has been lost and watchers have heard so.
 	Part(ctx context.Context) error
 	// Accuse expels a rank that this one cannot reach, unless this one has been expelled first.
 	Accuse(rank int, cause error)

@@ -226,7 +226,15 @@ func (r *member) Part(ctx context.Context) error {
 		return err
 	}
 	r.say(&Message{Kind: KindPart})
-	return r.wait(ctx, func() (bool, error) { return r.parted, nil })
+	var told chan struct{}
+	if err := r.wait(ctx, func() (bool, error) { told = r.told; return r.parted, nil }); err != nil || told == nil {
+		return err
+	}
+	select {
+	case <-told:
+	case <-ctx.Done(): // the parting stands
+	}
+	return nil
 }
 
 func (r *member) Accuse(rank int, cause error) {
