@@ -72,10 +72,10 @@ func create(f dl.Func, args ...uintptr) (uintptr, error) {
 //
 //go:uintptrescapes
 func call(f dl.Func, args ...uintptr) error {
-	switch code := int32(f.Call(args...)); {
-	case code == 0:
+	switch code := int32(f.Call(args...)); code {
+	case 0:
 		return nil
-	case code == -1: // the few that follow the C library's convention
+	case -1: // the few that follow the C library's convention
 		return errors.New(f.Name + " failed")
 	default:
 		return fmt.Errorf("%s: %w", f.Name, unix.Errno(max(code, -code)))
