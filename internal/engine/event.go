@@ -127,13 +127,19 @@ func (v Event) Test() (bool, error) {
 }
 
 // Wait returns the operation's outcome, or the context's error.
-func (v Event) Wait(ctx context.Context) error {
+func (v Event) Wait(ctx context.Context) error { return v.WaitFor(ctx, Everyone) }
+
+// WaitFor is Wait for an event that one rank holds up, or that Everyone may.
+func (v Event) WaitFor(ctx context.Context, rank int) error {
 	if v.pending() {
 		w := v.waiter(ctx)
 		defer w.End()
 		for v.pending() {
 			if err := w.Pause(); err != nil && v.pending() {
 				return err
+			}
+			if rank != Everyone && w.Listed() != nil {
+				w.Listed().Describe(About{Late: []int{rank}})
 			}
 		}
 	}

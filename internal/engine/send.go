@@ -55,11 +55,16 @@ func (e *Engine) Send(rank int, handler wire.HandlerID, args []uint64, payload [
 	return e.Do(rank, &r, payload, nil)
 }
 
-// Do posts r with the given buffers, which may be on the stack, and waits for it.
+// Do posts r with the given buffers, which may be on the stack, and waits for it. A transfer moves one of them.
 func (e *Engine) Do(rank int, r *Request, payload, into []byte) error {
 	var out, in *raw.Loan
 	r.Payload, out = raw.Detach(payload)
 	r.Into, in = raw.Detach(into)
+	if t := &r.Transfer; t.Write {
+		t.Host, t.Bytes = r.Payload, len(payload)
+	} else if t.Window != nil {
+		t.Host, t.Bytes = r.Into, len(into)
+	}
 	r.Op = e.NewOp()
 	e.Post(rank, r)
 	err := e.Launch(r.Op).Wait(context.Background())

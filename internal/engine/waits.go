@@ -66,23 +66,6 @@ func (e *Engine) AwaitClosed(ctx context.Context, done <-chan struct{}, late ...
 	}
 }
 
-// WaitFor is Wait for an event that one rank holds up.
-func (v Event) WaitFor(ctx context.Context, rank int) error {
-	if v.pending() {
-		w := v.waiter(ctx)
-		defer w.End()
-		for v.pending() {
-			if err := w.Pause(); err != nil && v.pending() {
-				return err
-			}
-			if wait := w.Listed(); wait != nil {
-				wait.Describe(About{Late: []int{rank}})
-			}
-		}
-	}
-	return v.outcome()
-}
-
 func (e *Engine) list(began time.Duration) *Wait {
 	stack := make([]uintptr, maxFrames)
 	w := &Wait{Stack: stack[:runtime.Callers(2, stack)], engine: e, began: began}

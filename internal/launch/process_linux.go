@@ -1,13 +1,14 @@
 package launch
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/machine"
 )
 
 // becomeSubreaper makes this process the parent of every descendant whose own parent dies.
@@ -64,14 +65,12 @@ type process struct {
 }
 
 func readProcess(pid int) (p process, ok bool) {
-	// "pid (name) state parent group session tty foreground flags ...", where the name may hold anything.
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	fields := machine.Stat(pid)
 	if len(fields) < 7 {
 		return p, false
 	}
 	number := func(i int) int {
-		n, _ := strconv.Atoi(string(fields[i]))
+		n, _ := strconv.Atoi(fields[i])
 		return n
 	}
 	return process{pid: pid, parent: number(1), session: number(3), flags: number(6), state: fields[0][0]}, true

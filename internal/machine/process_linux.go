@@ -22,9 +22,15 @@ var Self = sync.OnceValue(func() Process {
 	return Process{ID: os.Getpid(), Namespace: namespace, Started: startTime("self")}
 })
 
-func startTime(id any) string {
+// Stat returns the fields of a process's stat file from its state on, or none if it is gone. id may be "self".
+func Stat(id any) []string {
+	// "pid (name) state parent group session tty foreground flags ...", where the name may hold anything.
 	stat := readText(fmt.Sprintf("/proc/%v/stat", id))
-	if fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:]); len(fields) > 19 {
+	return strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+}
+
+func startTime(id any) string {
+	if fields := Stat(id); len(fields) > 19 {
 		return fields[19]
 	}
 	return ""

@@ -6,7 +6,6 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/engine"
-	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/wire"
 )
 
@@ -26,9 +25,8 @@ func (n *Node) RequestLong(dst Addr, handler wire.HandlerID, args []uint64, payl
 	if putFirst && v.device != nil {
 		err = n.putDevice(v, dst, payload, nil)
 	} else if putFirst {
-		data, loan := raw.Detach(payload)
-		err = wait(n.startWrite(v, dst.Offset, data, new(engine.Request), n.Engine.NewOp()))
-		loan.Return(nil)
+		write := v.putRequest(dst.Offset, nil)
+		err = n.Engine.Do(dst.Segment.Rank(), &write, payload, nil)
 	}
 	if err == nil {
 		r := longRequest(dst, handler, args)

@@ -2,7 +2,8 @@
 //
 // Every access first resolves its address to a [View], which says how big the segment is and whether this process
 // can reach its memory. If it can, the access is a load, store or copy. If not, it is a message that the owner
-// serves, checking the bounds again, or RDMA if it is a put or get and the segment is registered. A bad access is refused before any memory changes.
+// serves, checking the bounds again, or RDMA if it is a put or get and the segment is registered.
+// A bad access is refused before any memory changes.
 //
 // Device memory that this process has, or can import, is reached by its driver's copy. Other device memory is reached
 // through errands, in chunks that pass through pinned memory. No driver is called under the progress lock.

@@ -158,12 +158,8 @@ func (n *Node) Get(dst []byte, src Addr) error {
 	case v.device != nil:
 		err = n.getDevice(dst, v, src)
 	default:
-		room, loan := raw.Detach(dst)
-		r := v.getRequest(room, src.Offset)
-		r.Op = n.Engine.NewOp()
-		n.Engine.Post(src.Segment.Rank(), &r)
-		err = wait(n.Engine.Launch(r.Op))
-		loan.Return(dst)
+		r := v.getRequest(nil, src.Offset)
+		err = n.Engine.Do(src.Segment.Rank(), &r, nil, dst)
 	}
 	return accessError("get", src, len(dst), err)
 }
