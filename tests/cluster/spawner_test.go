@@ -212,7 +212,9 @@ func (b spawnerBed) testAllocations(t *testing.T) {
 			0, `(?s)timeout: srun has started 0 of its 1 processes.*status 124`},
 		{"binding options", `GEX_SRUN_OPTIONS=--cpu-bind=cores salloc -Q gexrun true`, 2, "use gexrun's -c"},
 		{"no mpirun", `GEX_MPIRUN_CMD=pigeon gexrun -spawner mpi -n 1 true`, 2, "set GEX_MPIRUN_CMD"},
-		{"cancelled", `salloc -Q -N2 gexrun sh -c '[ $GEX_RANK = 0 ] || scancel $SLURM_JOB_ID.$SLURM_STEP_ID; sleep 50' || exit 9`, 9, "gexrun: "},
+		// Slurm kills the agents too, from a list of processes that misses one forked meanwhile. So none is.
+		{"cancelled", `salloc -Q -N2 gexrun sh -c '[ $GEX_RANK = 0 ] && exec sleep 50
+			sleep 50 & scancel $SLURM_JOB_ID.$SLURM_STEP_ID; wait' || exit 9`, 9, "gexrun: "},
 		{"no allocation", `gexrun -spawner slurm -n 1 true`, 2, "under salloc or sbatch"},
 		{"no such node", `salloc -Q -w a gexrun -spawner slurm -n 1 -H b true`, 2, "-H: b is not a node"},
 		{"ssh beyond the allocation", `salloc -Q -w a gexrun -n 1 -H b uname -n`, 0, "^b\n$"},
