@@ -66,6 +66,11 @@ func (j *Job) addressee(c *engine.Call, index int) (t *Team, from int) {
 	j.mu.RLock()
 	t = j.teams[c.Args[index]]
 	j.mu.RUnlock()
+	return admit(c, t)
+}
+
+// admit returns t and the sender's rank in it, or nil if there is no team or the sender is no member.
+func admit(c *engine.Call, t *Team) (_ *Team, from int) {
 	if t == nil {
 		return nil, 0
 	}

@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -112,13 +113,10 @@ func (j *Job) serveParted(c *engine.Call) {
 		c.Reject()
 		return
 	}
-	t, _ := j.addressee(c, 0)
-	if t == nil {
-		j.mu.RLock()
-		t = j.leaving[c.Args[0]]
-		j.mu.RUnlock()
-	}
-	if t != nil {
+	j.mu.RLock()
+	t := cmp.Or(j.teams[c.Args[0]], j.leaving[c.Args[0]])
+	j.mu.RUnlock()
+	if t, _ = admit(c, t); t != nil {
 		t.markParted(how, c.Args[1], int(c.Args[2]))
 	}
 }
