@@ -75,6 +75,7 @@ func (j *Job) form(owner any, key uint64, members *group.Group, agree func(error
 		t.shut(errTeamClosed)
 		return nil, err
 	}
+	t.formed.Store(true)
 	for member := range members.Size() { // one may have died before the team could be told
 		if err := j.engine.Err(members.JobRank(member)); err != nil {
 			t.markBroken(0, err)

@@ -41,7 +41,7 @@ func (j *Job) Part(ctx context.Context, world *Team) (stop func()) {
 				return
 			}
 			for _, t := range j.leavingTeams() {
-				if t != world {
+				if t != world && t.formed.Load() {
 					t.part()
 				}
 			}

@@ -1,15 +1,23 @@
 package collective
 
 import (
+	"context"
 	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
 
 	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/wire"
 )
+
+func (s *simulation) runFor(d time.Duration) {
+	for start := time.Now(); time.Since(start) < d; s.network.step() {
+		time.Sleep(time.Millisecond)
+	}
+}
 
 func TestOnlyMembersAreHeardOnATeamThatClosedWhileLeaving(t *testing.T) {
 	defer liveBytes()
@@ -26,10 +34,7 @@ func TestOnlyMembersAreHeardOnATeamThatClosedWhileLeaving(t *testing.T) {
 			r := engine.Request{Handler: wire.TeamParted}
 			r.SetArgs(0, key, 1, uint64(sender), uint64(withoutMeeting))
 			s.worlds[sender].job.engine.Post(0, &r)
-			for moved := true; moved; moved = s.network.step() {
-				time.Sleep(200 * time.Microsecond) // outlasts a sleep for the progress lock
-				synctest.Wait()
-			}
+			s.runFor(partAfter)
 			return team.parted[withoutMeeting].Load() != nil
 		}
 		if heard, err := heard(stranger), job.engine.Err(stranger); heard || !errors.Is(err, engine.ErrMalformed) {
@@ -37,6 +42,46 @@ func TestOnlyMembersAreHeardOnATeamThatClosedWhileLeaving(t *testing.T) {
 		}
 		if heard, err := heard(member), job.engine.Err(member); !heard || err != nil {
 			t.Errorf("a member: heard %v, error %v; want it heard", heard, err)
+		}
+	})
+}
+
+func TestAMemberThatIsSlowToAddATeamHearsOfAClosingRank(t *testing.T) {
+	defer liveBytes()
+	synctest.Test(t, func(t *testing.T) {
+		const key = 2
+		s := simulate(2)
+		defer s.close(t)
+		ctx, cancel := context.WithTimeout(t.Context(), 8*partAfter)
+		defer cancel()
+		// Each rank passes form's two agreements at these times, so rank 0 adds the team several ticks before rank 1.
+		form := func(rank int, passes ...time.Duration) (*Team, error) {
+			start := time.Now()
+			return s.worlds[rank].job.form(nil, key, group.First(2), func(error) error {
+				time.Sleep(passes[0] - time.Since(start))
+				passes = passes[1:]
+				return nil
+			})
+		}
+		closing, slow := make(chan error, 1), make(chan error, 1)
+		go func() {
+			_, err := form(0, 0, 4*partAfter)
+			closing <- err
+		}()
+		go func() {
+			team, err := form(1, 3*partAfter, 4*partAfter)
+			if err == nil {
+				err = barrier(ctx, team)
+			}
+			slow <- err
+		}()
+		defer s.worlds[0].job.Part(ctx, s.worlds[0])()
+		s.runFor(10 * partAfter)
+		if err := <-closing; err != nil {
+			t.Error(err)
+		}
+		if err := <-slow; !errors.Is(err, errs.ErrSkipped) {
+			t.Errorf("the barrier gave %v; want it to name the rank that closed", err)
 		}
 	})
 }

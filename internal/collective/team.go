@@ -28,6 +28,7 @@ type Team struct {
 	rank    int
 	region  *shm.Region  // of its boards, unless the job has set that aside
 	made    atomic.Int64 // arrays and handlers
+	formed  atomic.Bool  // every member has added it, so none will drop what is sent on it
 
 	number   atomic.Uint64 // of the latest call to start running, from one
 	broken   atomic.Pointer[breakage]
@@ -64,7 +65,9 @@ type queuedCall struct {
 
 // NewTeam adds a team, before any member sends on it. owner is for the layer above.
 func (j *Job) NewTeam(owner any, key uint64, members *group.Group, place Placement) *Team {
-	return j.newTeam(owner, key, members, place, nil)
+	t := j.newTeam(owner, key, members, place, nil)
+	t.formed.Store(true)
+	return t
 }
 
 func (j *Job) newTeam(owner any, key uint64, members *group.Group, place Placement, region *shm.Region) *Team {
