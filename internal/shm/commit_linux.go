@@ -30,7 +30,7 @@ func (g gauge) admit(size, done int) (step int, err error) {
 	available, limitedBy := g()
 	spare := spareMemory + size/tableShare
 	if int64(size-done+spare) > available {
-		return 0, fmt.Errorf("%w: %d bytes asked for, but %d are available (set by %s) and %d of those must stay free",
+		return 0, fmt.Errorf("%w: %d bytes asked for, but %d are available (set by %s) and the allocation must leave %d free",
 			unix.ENOMEM, size, available+int64(done), limitedBy, spare)
 	}
 	return int(min(max(available/stepShare, hugePage), maxStep)) / hugePage * hugePage, nil
