@@ -8,6 +8,8 @@ var (
 	ErrBounds = errs.ErrBounds
 	// ErrClosed reports the use of something that has been closed.
 	ErrClosed = errs.ErrClosed
+	// ErrDeadlock reports a wait that can never end. Its text says who waits for whom, and at which line.
+	ErrDeadlock = errs.ErrDeadlock
 	// ErrMismatch reports that the members of a team made different collective calls.
 	ErrMismatch = errs.ErrMismatch
 	// ErrWouldBlock reports that TryRequest would have had to wait.

@@ -10,6 +10,8 @@ import (
 var (
 	ErrBounds     = errors.New("out of bounds")
 	ErrClosed     = errors.New("closed")
+	ErrDeadlock   = errors.New("deadlock")
+	ErrNoMemory   = errors.New("out of memory")
 	ErrMismatch   = errors.New("members disagree")
 	ErrWouldBlock = errors.New("would block")
 )

@@ -12,7 +12,7 @@ import (
 const MaxFaultText = 1024
 
 // sentinels lists, by code, the errors that keep their identity between ranks. The first that matches is taken.
-var sentinels = []error{nil, errs.ErrBounds, errs.ErrSkipped, errs.ErrClosed, errs.ErrMismatch, errors.ErrUnsupported, syscall.ENOMEM}
+var sentinels = []error{nil, errs.ErrBounds, errs.ErrSkipped, errs.ErrClosed, errs.ErrMismatch, errors.ErrUnsupported, syscall.ENOMEM, errs.ErrNoMemory, errs.ErrDeadlock}
 
 // EncodeError returns the code and text with which err travels.
 func EncodeError(err error) (code uint64, text string) {

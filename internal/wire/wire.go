@@ -7,7 +7,7 @@ package wire
 
 // Version changes whenever the format of a message, of shared memory or of what gexrun exchanges does. A job's ranks
 // and its gexrun have one version.
-const Version = 1
+const Version = 2
 
 // Limits on a message.
 const (
@@ -46,6 +46,7 @@ type HandlerID uint32
 const (
 	Answer HandlerID = iota
 	Ping
+	Deadlock
 	Describe
 	Revoke
 	Put
