@@ -1,0 +1,71 @@
+package engine
+
+import "github.com/gogex/gogex/internal/raw"
+
+// spinsPerLook is how many pauses pass between looks at the clock and the context.
+const spinsPerLook = 128
+
+// Idle is a poll by a program that spins in a loop of its own. Where ranks outnumber CPUs, a run of fruitless ones
+// yields, or the rank that it waits for might not run for a whole time slice.
+func (e *Engine) Idle() {
+	if e.Poll() || e.pacer.RanksPerCPU == 1 {
+		return
+	}
+	if e.fruitless.Add(1)%16 == 0 {
+		e.pacer.pass(clock(), 0)
+	}
+}
+
+// PollRarely is for a condition that no message brings about: looking at it more often shortens the wait.
+func (w *Waiter) PollRarely() { w.pollMask = 15 }
+
+// Pause passes a little time, or a long time if nothing is happening. It returns the context's error.
+func (w *Waiter) Pause() error {
+	e := w.engine
+	if w.sleeper != nil {
+		return w.block()
+	}
+	if w.delegated {
+		if w.began == 0 {
+			w.begin(clock())
+		}
+		w.park()
+		return nil
+	}
+	w.spins++
+	crowded := e.pacer.RanksPerCPU > 1
+	if (w.spins&w.pollMask == 0 || crowded && w.spins > 1) && e.Poll() {
+		w.idleSince = 0
+		if w.spins%spinsPerLook != 0 {
+			return nil
+		}
+		return w.ctx.Err()
+	}
+	if !crowded && w.spins%spinsPerLook != 0 {
+		raw.Relax()
+		return nil
+	}
+	return w.look()
+}
+
+// look decides whether to go on spinning, to yield or to park.
+func (w *Waiter) look() error {
+	if err := w.ctx.Err(); err != nil {
+		return err
+	}
+	now := clock()
+	if w.began == 0 {
+		w.begin(now)
+	}
+	if w.idleSince == 0 {
+		w.idleSince = now
+	}
+	if !w.counted {
+		w.counted = true
+		spinners.Add(1)
+	}
+	if !w.engine.pacer.pass(now, now-w.idleSince) {
+		w.park()
+	}
+	return nil
+}
