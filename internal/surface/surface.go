@@ -1,7 +1,7 @@
 // Package surface holds the commands' flags, the settings and the JSON formats to their records in api/. Only tests
 // import it. The module in goapi does the same for the Go API.
 //
-// A record is a set of lines, each a promise. Invariant: nothing here removes or changes a line.
+// A record is a set of lines, each a promise. Invariant: a line is removed or changed only if the changelog names it.
 package surface
 
 import (
@@ -11,12 +11,15 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/gogex/gogex/internal/surface/changelog"
 )
 
-// Check compares what the product has now with the record api/NAME.txt. Under .ci/surface -record it adds new lines.
+// Check compares what the product has now with the record api/NAME.txt. Under .ci/surface -record it updates the record.
 func Check(t *testing.T, name string, now ...[]string) {
 	t.Helper()
 	root := "."
@@ -25,13 +28,13 @@ func Check(t *testing.T, name string, now ...[]string) {
 			root = filepath.Join(root, "..")
 		}
 	}
-	file := filepath.Join(root, "api", name+".txt")
-	if err := reconcile(file, slices.Concat(now...), os.Getenv("GOGEX_TEST_RECORD") != ""); err != nil {
+	if err := reconcile(root, name, slices.Concat(now...), os.Getenv("GOGEX_TEST_RECORD") != ""); err != nil {
 		t.Errorf("api/%s.txt: %v", name, err)
 	}
 }
 
-func reconcile(file string, now []string, record bool) error {
+func reconcile(root, name string, now []string, record bool) error {
+	file := filepath.Join(root, "api", name+".txt")
 	text, err := os.ReadFile(file)
 	if err != nil || len(text) == 0 {
 		return errors.Join(errors.New("the record is missing or empty: restore it from git"), err)
@@ -45,16 +48,28 @@ func reconcile(file string, now []string, record bool) error {
 		}
 	}
 	gone, added := without(recorded, now), without(now, recorded)
-	switch {
-	case len(gone) > 0:
-		return fmt.Errorf("incompatible, since these are gone or changed; see docs/compatibility.md:\n\t%s", strings.Join(gone, "\n\t"))
-	case len(added) == 0:
+	var breaks []changelog.Break
+	for _, line := range gone {
+		breaks = append(breaks, changelog.Break{Name: subject(line), Change: line})
+	}
+	switch err := changelog.Check(root, breaks); {
+	case err != nil:
+		return err
+	case len(gone)+len(added) == 0:
 		return nil
 	case !record:
-		return fmt.Errorf("these are new; if they are to be kept for good, run .ci/surface -record:\n\t%s", strings.Join(added, "\n\t"))
+		return fmt.Errorf("these differ from the record; if programs may rely on that, run .ci/surface -record:\n\t%s", strings.Join(slices.Concat(gone, added), "\n\t"))
 	}
 	lines := slices.Concat(heading, slices.Compact(slices.Sorted(slices.Values(now))))
 	return os.WriteFile(file, []byte(strings.Join(lines, "\n")+"\n"), 0o644)
+}
+
+var category = regexp.MustCompile(`^(benchmark|class|conduit|default of|each rank sees|flag|group of benchmarks|json version \d+|setting|spawner|variable) `)
+
+// subject returns what a user calls the thing that a line of a record describes.
+func subject(line string) string {
+	name, _, _ := strings.Cut(category.ReplaceAllString(line, ""), ": ")
+	return name
 }
 
 func without(all, some []string) []string {

@@ -43,7 +43,7 @@ var layers = [][]string{
 		"internal/verbs", "internal/group", "internal/reliable", "internal/bell", "internal/boot/pmi", "internal/boot/mesh",
 		"internal/seal", "internal/trace", "internal/survey",
 	},
-	{"internal/wire", "internal/settings", "internal/errs", "internal/testenv", "internal/testnet", "internal/testslurm", "internal/testguest", "internal/testguest/", "internal/benchfmt", "internal/version", "internal/surface", "internal/hostfile"},
+	{"internal/wire", "internal/settings", "internal/errs", "internal/testenv", "internal/testnet", "internal/testslurm", "internal/testguest", "internal/testguest/", "internal/benchfmt", "internal/version", "internal/surface", "internal/surface/", "internal/hostfile"},
 }
 
 // layerOf returns a package's row in layers, or -1.

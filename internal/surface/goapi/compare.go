@@ -7,32 +7,37 @@ import (
 	"go/token"
 	"go/types"
 	"maps"
+	"regexp"
 	"slices"
+	"strings"
 
 	"golang.org/x/exp/apidiff"
+
+	"github.com/gogex/gogex/internal/surface/changelog"
 )
 
 // compare lists the changes that could break a program, and the additions.
-func compare(before, now map[string]*types.Package) (broken, added []string, err error) {
+func compare(before, now map[string]*types.Package) (broken []changelog.Break, added []string, err error) {
 	for _, path := range slices.Sorted(maps.Keys(now)) {
 		if before[path] == nil {
 			added = append(added, "package "+path)
 		}
 	}
 	for _, path := range slices.Sorted(maps.Keys(before)) {
+		pkg := before[path].Name()
 		if now[path] == nil {
-			broken = append(broken, "package "+path+": removed")
+			broken = append(broken, changelog.Break{Name: pkg, Change: "package " + path + ": removed"})
 			continue
 		}
-		prefix := before[path].Name() + ": "
-		if name := now[path].Name(); name != before[path].Name() { // which apidiff does not look at
-			broken = append(broken, prefix+"the package is now called "+name)
+		prefix := pkg + ": "
+		if name := now[path].Name(); name != pkg { // which apidiff does not look at
+			broken = append(broken, changelog.Break{Name: pkg, Change: prefix + "the package is now called " + name})
 		}
 		for _, change := range apidiff.Changes(before[path], now[path]).Changes {
 			if change.Compatible {
 				added = append(added, prefix+change.Message)
 			} else {
-				broken = append(broken, prefix+change.Message)
+				broken = append(broken, changelog.Break{Name: pkg + "." + subject(change.Message, now[path]), Change: prefix + change.Message})
 			}
 		}
 		// apidiff allows a new field where literals need no keys, and does not compare constraints.
@@ -46,11 +51,26 @@ func compare(before, now map[string]*types.Package) (broken, added []string, err
 		}
 		for _, d := range had {
 			if !slices.Contains(has, d) {
-				broken = append(broken, prefix+"no longer has "+d)
+				broken = append(broken, changelog.Break{Name: pkg + "." + subject(d, now[path]), Change: prefix + "no longer has " + d})
 			}
 		}
 	}
 	return broken, added, nil
+}
+
+var (
+	ornament = regexp.MustCompile(`\[[^]]*\]|[(*)]`)
+	selector = regexp.MustCompile(`^[\pL\d_./-]*`)
+)
+
+// subject returns the name with which a change starts: (*Ptr[T]).Add gives Ptr.Add. The fields and methods of a type
+// that is gone go by the type's name.
+func subject(change string, now *types.Package) string {
+	name := selector.FindString(ornament.ReplaceAllString(change, ""))
+	if owner, _, _ := strings.Cut(name, "."); token.IsIdentifier(owner) && now.Scope().Lookup(owner) == nil {
+		return owner
+	}
+	return name
 }
 
 // declarations lists the exported functions, methods and types of pkg, with no names for parameters. A struct that may

@@ -3,7 +3,8 @@
 //	goapi [-record] ROOT
 //
 // The record is Go source with no bodies: unlike the compiler's export data it can be reviewed, and every later Go
-// reads it. Invariant: the record is written only if the module still has all that it held.
+// reads it. Invariant: the record is written only if the module still has all that it held, or the changelog
+// names what it lacks.
 //
 // This is a module of its own, so that gogex does not depend on apidiff.
 package main
@@ -15,10 +16,12 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+
+	"github.com/gogex/gogex/internal/surface/changelog"
 )
 
 func main() {
-	record := flag.Bool("record", false, "add what is new to the record")
+	record := flag.Bool("record", false, "update the record")
 	flag.Parse()
 	if err := run(flag.Arg(0), *record); err != nil {
 		fmt.Fprintln(os.Stderr, "api/go.txt:", err)
@@ -49,16 +52,20 @@ func run(root string, record bool) error {
 	if err != nil {
 		return fmt.Errorf("the API cannot be recorded: %w", err)
 	}
-	broken, added, err := compare(before, now)
-	switch {
+	broken, changes, err := compare(before, now)
+	if err != nil {
+		return err
+	}
+	for _, b := range broken {
+		changes = append(changes, b.Change)
+	}
+	switch err := changelog.Check(root, broken); {
 	case err != nil:
 		return err
-	case len(broken) > 0:
-		return fmt.Errorf("incompatible; see docs/compatibility.md:\n\t%s", strings.Join(broken, "\n\t"))
 	case record:
 		return os.WriteFile(file, []byte(current), 0o644)
-	case len(added) > 0:
-		return fmt.Errorf("these are new; if they are to be kept for good, run .ci/surface -record:\n\t%s", strings.Join(added, "\n\t"))
+	case len(changes) > 0:
+		return fmt.Errorf("these differ from the record; if programs may rely on that, run .ci/surface -record:\n\t%s", strings.Join(changes, "\n\t"))
 	}
 	return nil
 }

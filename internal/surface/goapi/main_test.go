@@ -8,9 +8,12 @@ import (
 	"testing"
 )
 
+const unreleased = "# Changelog\n## Unreleased\n### Breaks\n"
+
 var module = map[string]string{
 	"go.mod":          "module example.com/m\ngo 1.26\n",
 	"api/go.txt":      "// nothing yet\n",
+	"CHANGELOG.md":    unreleased + "- **`g.Other` is gone.** Upgrade: call `g.Put`.\n",
 	"internal/e/e.go": "package e\ntype Peer struct{ Rank int }\nfunc (*Peer) Error() string { return ``}\ntype State struct{ n int }",
 	"k/k.go":          "package k\ntype Event struct{ n int }\nconst Max = 8",
 	"q/q.go":          "package q\ntype Event struct{ n int }",
@@ -95,6 +98,27 @@ func TestChanges(t *testing.T) {
 			}
 		} else if err == nil || record() != before {
 			t.Errorf("%s: recording hid it (%v)", c.name, err)
+		}
+	}
+
+	for _, c := range []struct{ named, file, from, to string }{
+		{"g.Put", "g/g.go", "func Put", "func put"},
+		{"g.Ptr.Add", "g/g.go", "n int)", "n int64)"},
+		{"g.Config.Size", "g/g.go", "Size int", "Size uint"},
+		{"g.Config", "g/g.go", "type Config", "type config"},
+		{"k.Max", "k/k.go", "8", "9"},
+		{"side", "side/side.go", "side", "main\nfunc main() {}"},
+	} {
+		lay(released)
+		lay(map[string]string{
+			c.file:         strings.Replace(released[c.file], c.from, c.to, 1),
+			"CHANGELOG.md": unreleased + "- **`" + c.named + "` has changed.** Upgrade: do without.\n",
+		})
+		if err := run(root, false); err == nil || !strings.Contains(err.Error(), adds) {
+			t.Errorf("%s is named and not recorded: got %v, want %q", c.named, err, adds)
+		}
+		if err, again := run(root, true), run(root, false); err != nil || again != nil {
+			t.Errorf("%s is named: recording gave %v, and the next check %v", c.named, err, again)
 		}
 	}
 }

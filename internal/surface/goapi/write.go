@@ -11,7 +11,7 @@ import (
 	"strings"
 )
 
-const heading = `// The exported Go API, which is kept for good. Only .ci/surface -record writes this: see docs/compatibility.md.
+const heading = `// The exported Go API, on which programs rely. Only .ci/surface -record writes this: see docs/compatibility.md.
 // A struct on one line never gains a field. A field called _ stands for unexported ones.
 `
 
