@@ -32,8 +32,12 @@ type Config struct {
 	// CCLNoDirect (GEX_CCL_NO_DIRECT) keeps ccl.AllReduce on its general path, where no kernel reads a peer's memory.
 	CCLNoDirect bool
 
-	// UDPEncrypt (GEX_UDP_ENCRYPT) seals every datagram with AES-GCM.
+	// UDPEncrypt (GEX_UDP_ENCRYPT=1) lets nothing leave a host in clear. UDP is encrypted by default; this also rules
+	// out ibv, which is not.
 	UDPEncrypt bool
+	// UDPNoEncrypt (GEX_UDP_ENCRYPT=0) sends UDP in clear, which is faster, for a network that no stranger can read.
+	// GEX_UDP_ENCRYPT=1 overrides it.
+	UDPNoEncrypt bool
 	// UDPInterface (GEX_UDP_INTERFACE) lists the interfaces, addresses or subnets to use, separated by commas.
 	UDPInterface string
 	// UDPPorts (GEX_UDP_PORTS) is a port or a range of them to bind, such as "50000-50063".

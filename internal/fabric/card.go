@@ -16,7 +16,8 @@ type card struct {
 	Host    machine.Host    `msgpack:"h"`
 	CPUs    []int           `msgpack:"c"`
 	Conduit string          `msgpack:"n"`
-	Encrypt bool            `msgpack:"e"`
+	Encrypt bool            `msgpack:"e"` // UDP
+	NoClear bool            `msgpack:"s"` // so no ibv
 	Mapping bool            `msgpack:"m"`
 	Process machine.Process `msgpack:"p"`
 	Adapter bool            `msgpack:"a"` // its host may have one
@@ -29,7 +30,7 @@ func (c card) agrees(other card, rank, otherRank int) error {
 			rank, c.Version, otherRank, other.Version)
 	case other.Conduit != c.Conduit:
 		return fmt.Errorf("ranks %d and %d differ in GEX_CONDUIT: %s and %s", rank, otherRank, c.Conduit, other.Conduit)
-	case other.Encrypt != c.Encrypt:
+	case other.Encrypt != c.Encrypt || other.NoClear != c.NoClear:
 		return fmt.Errorf("ranks %d and %d differ in GEX_UDP_ENCRYPT", rank, otherRank)
 	case other.Mapping != c.Mapping:
 		return fmt.Errorf("ranks %d and %d differ in GEX_RMA_OVER_MESSAGES", rank, otherRank)

@@ -89,7 +89,8 @@ func (f *Fabric) connect(ctx context.Context, r boot.Rendezvous, values settings
 	id := r.Identity()
 	own := card{
 		Version: wire.Version, Host: machine.HostID(), CPUs: machine.CPUs(),
-		Conduit: values.Conduit, Mapping: f.mapping, Encrypt: values.UDPEncrypt, Adapter: verbs.Installed(), Process: machine.Self(),
+		Conduit: values.Conduit, Mapping: f.mapping, Adapter: verbs.Installed(), Process: machine.Self(),
+		Encrypt: !values.UDPNoEncrypt, NoClear: values.UDPEncrypt,
 	}
 	cards, err := exchange(ctx, r, "card", own)
 	if err != nil {

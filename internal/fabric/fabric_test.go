@@ -62,7 +62,7 @@ func TestUDPOnOneHostKeepsToLoopback(t *testing.T) {
 }
 
 func TestRanksMustAgree(t *testing.T) {
-	for _, variable := range []string{"GEX_UDP_ENCRYPT=1", "GEX_CONDUIT=udp", "GEX_RMA_OVER_MESSAGES=1"} {
+	for _, variable := range []string{"GEX_UDP_ENCRYPT=1", "GEX_UDP_ENCRYPT=0", "GEX_CONDUIT=udp", "GEX_RMA_OVER_MESSAGES=1"} {
 		name, _, _ := strings.Cut(variable, "=")
 		_, failures := connectAll(t, [2]string{variable})
 		for rank, err := range failures {

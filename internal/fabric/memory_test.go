@@ -50,7 +50,7 @@ func onEach(t *testing.T, clients []*gex.Client, run func(context.Context, *gex.
 }
 
 func withUDPJob(t *testing.T, size int, encrypt bool, use func([]*gex.Client)) {
-	clients, err := gex.InitAll(t.Context(), size, gex.Config{Conduit: "udp", UDPInterface: "127.0.0.1", UDPEncrypt: encrypt})
+	clients, err := gex.InitAll(t.Context(), size, gex.Config{Conduit: "udp", UDPInterface: "127.0.0.1", UDPNoEncrypt: !encrypt})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -80,7 +80,7 @@ func costOfAPeer(t *testing.T, small, large int, encrypt bool, use func([]*gex.C
 
 func TestCostOfAPeerNeverContacted(t *testing.T) {
 	const limit = 256
-	if costOfAPeer(t, 16, 64, false, func([]*gex.Client) {}) >= limit {
+	if costOfAPeer(t, 16, 64, true, func([]*gex.Client) {}) >= limit {
 		t.Errorf("want under %d", limit)
 	}
 }

@@ -21,7 +21,7 @@ type listing struct {
 func (f *Fabric) connectUDP(ctx context.Context, r boot.Rendezvous, values settings.Values, cards []card) (err error) {
 	id := r.Identity()
 	config := udp.Config{
-		Rank: id.Rank, Size: id.Size, Secret: id.Secret, Encrypt: values.UDPEncrypt, Timeout: values.PeerTimeout,
+		Rank: id.Rank, Size: id.Size, Secret: id.Secret, Encrypt: !values.UDPNoEncrypt, Timeout: values.PeerTimeout,
 		Interfaces: values.UDPInterface, SocketBuffer: values.UDPBuffer, NoOffload: values.UDPNoOffload,
 		Senders: id.Size - f.Nbrhd.Size(), Secondary: f.Nbrhd.Size() > 1 || f.ibv != nil, Crowded: f.Engine.Crowding.RanksPerCPU > 1,
 	}

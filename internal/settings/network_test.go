@@ -33,6 +33,26 @@ func TestNetworkVariables(t *testing.T) {
 	}
 }
 
+func TestEncryptionHasThreePositions(t *testing.T) {
+	auto, on, off := Values{}, Values{UDPEncrypt: true}, Values{UDPNoEncrypt: true}
+	for _, c := range []struct {
+		config   Values
+		variable string
+		want     Values
+	}{
+		{auto, "", auto}, {auto, "auto", auto}, {auto, "1", on}, {auto, "0", off}, {auto, "false", off},
+		{on, "", on}, {on, "0", on}, {off, "", off}, {off, "auto", off}, {off, "1", on},
+	} {
+		got, err := Resolve(c.config, []string{"GEX_UDP_ENCRYPT=" + c.variable})
+		if err != nil || got.UDPEncrypt != c.want.UDPEncrypt || got.UDPNoEncrypt != c.want.UDPNoEncrypt {
+			t.Errorf("%+v: got %+v, %v", c, got, err)
+		}
+	}
+	if _, err := Resolve(Values{UDPEncrypt: true, UDPNoEncrypt: true}, nil); err == nil || !strings.Contains(err.Error(), "both set") {
+		t.Errorf("with both fields: %v", err)
+	}
+}
+
 func TestBadNetworkVariables(t *testing.T) {
 	for entry, want := range map[string]string{
 		"GEX_UDP_INTERFACE=10.0.0.0/33": `"10.0.0.0/33" is not an interface`,

@@ -17,6 +17,10 @@ func Resolve(config any, environ []string) (Values, error) {
 	var values Values
 	var problems []error
 	for _, s := range Table {
+		if s.Off != "" {
+			problems = append(problems, s.resolveSwitch(&values, config, environ))
+			continue
+		}
 		field := reflect.ValueOf(&values).Elem().FieldByName(s.Field)
 		if given := reflect.ValueOf(config).FieldByName(s.Field); !given.IsZero() {
 			field.Set(given)
@@ -41,6 +45,28 @@ func Resolve(config any, environ []string) (Values, error) {
 		}
 	}
 	return values, errors.Join(problems...)
+}
+
+// auto is the position of a switch that is neither on nor off.
+const auto = "auto"
+
+// resolveSwitch sets at most one of a setting's two fields. A variable that is on wins over a field that is off, so that
+// no program undoes its user's demand for safety.
+func (s Setting) resolveSwitch(values *Values, config any, environ []string) error {
+	on, off := reflect.ValueOf(config).FieldByName(s.Field).Bool(), reflect.ValueOf(config).FieldByName(s.Off).Bool()
+	if on && off {
+		return fmt.Errorf("Config.%s and Config.%s are both set: want one at most", s.Field, s.Off)
+	}
+	if text := lookup(environ, s.Name); !on && text != "" && text != auto {
+		var err error
+		if on, err = strconv.ParseBool(text); err != nil {
+			return fmt.Errorf("%s=%q: want 1 or 0, or %s", s.Name, text, auto)
+		}
+		off = !on
+	}
+	reflect.ValueOf(values).Elem().FieldByName(s.Field).SetBool(on)
+	reflect.ValueOf(values).Elem().FieldByName(s.Off).SetBool(off)
+	return nil
 }
 
 // Unknown returns a warning for each GEX_* variable in environ that means nothing.

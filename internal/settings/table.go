@@ -13,7 +13,8 @@ type Values struct {
 	SMPRingSize     int
 	RMAOverMessages bool
 	CCLNoDirect     bool
-	UDPEncrypt      bool
+	UDPEncrypt      bool // nothing may leave the host in clear
+	UDPNoEncrypt    bool // never set with UDPEncrypt
 	UDPInterface    string
 	UDPPorts        string
 	UDPBuffer       int
@@ -33,6 +34,7 @@ type Values struct {
 type Setting struct {
 	Name    string // the variable
 	Field   string // in Values and gex.Config
+	Off     string // of a switch whose default is "auto": the field that stands for 0, as Field does for 1
 	Default string // as a user would write it; empty when chosen at run time
 	Doc     string
 	check   func(value any) error
@@ -74,8 +76,9 @@ var Table = []Setting{
 		Doc: "Keep `ccl.AllReduce` on its general path, where no kernel reads a peer's memory. See [ccl.md](ccl.md#paths).",
 	},
 	{
-		Name: "GEX_UDP_ENCRYPT", Field: "UDPEncrypt", Default: "0",
-		Doc: "Seal every datagram with AES-GCM. See [security.md](security.md).",
+		Name: "GEX_UDP_ENCRYPT", Field: "UDPEncrypt", Off: "UDPNoEncrypt", Default: auto,
+		Doc: "`auto` encrypts UDP, and allows ibv, which does not encrypt. With `1`, or the first field, nothing leaves a host in clear, " +
+			"so ibv is not used. With `0`, or the second field, UDP is in clear. See [security.md](security.md).",
 	},
 	{
 		Name: "GEX_UDP_INTERFACE", Field: "UDPInterface", check: checkInterfaces,

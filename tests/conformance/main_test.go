@@ -68,7 +68,7 @@ var configurations = []configuration{
 	// Collectives take other paths when the hosts are unequal, and when one has a single rank.
 	across("mixed-4+2+1", cluster{ranks: []int{4, 2, 1}}).running(jobCases, collectiveCases, reductionCases, teamCases, brokenCases()),
 	across("mixed-3+3+1", cluster{ranks: []int{3, 3, 1}}).running(jobCases, collectiveCases, reductionCases, teamCases, brokenCases()),
-	across("encrypted", cluster{ranks: []int{2, 1}}, "GEX_UDP_ENCRYPT=1"),
+	across("clear", cluster{ranks: []int{2, 1}}, "GEX_UDP_ENCRYPT=0"),
 	across("no-offload", cluster{ranks: []int{1, 1}}, "GEX_UDP_NO_OFFLOAD=1"),
 	across("lossy", cluster{
 		ranks:   []int{1, 1, 1},

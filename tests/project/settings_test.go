@@ -28,7 +28,11 @@ func TestSettingsPageIsCurrent(t *testing.T) {
 		if s.Default != "" {
 			byDefault = "`" + s.Default + "`"
 		}
-		want += fmt.Sprintf("| `%s` | `%s` | %s | %s |\n", s.Name, s.Field, byDefault, strings.ReplaceAll(s.Doc, "|", `\|`))
+		fields := s.Field
+		if s.Off != "" {
+			fields += "`, `" + s.Off
+		}
+		want += fmt.Sprintf("| `%s` | `%s` | %s | %s |\n", s.Name, fields, byDefault, strings.ReplaceAll(s.Doc, "|", `\|`))
 	}
 	want += "\n"
 
@@ -59,7 +63,7 @@ func TestEverySettingHasAVariableAndAField(t *testing.T) {
 	for _, holder := range []reflect.Type{config, values} {
 		for field := range holder.Fields() {
 			if field.IsExported() && field.Name != "Logger" && // no variable can hold one
-				!slices.ContainsFunc(settings.Table, func(s settings.Setting) bool { return s.Field == field.Name }) {
+				!slices.ContainsFunc(settings.Table, func(s settings.Setting) bool { return s.Field == field.Name || s.Off == field.Name }) {
 				t.Errorf("%v.%s has no row in settings.Table", holder, field.Name)
 			}
 		}
