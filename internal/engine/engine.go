@@ -60,6 +60,8 @@ type Engine struct {
 	message  wire.Message
 	head     [1 + wire.MaxArgs]uint64 // of a reply
 	spawned  bool
+	mark     *atomic.Uint64 // who runs a handler; anyone may read it
+	ownMark  atomic.Uint64
 
 	pacer     pacer
 	fruitless atomic.Uint32 // calls of Idle that found nothing
@@ -84,6 +86,7 @@ func New(config Config) *Engine {
 	if e.sink = e; e.traced() {
 		e.sink = tappedSink{e}
 	}
+	e.takeMark()
 	e.services[wire.Answer] = e.answered
 	e.services[wire.Ping] = func(*Call) {}
 	return e
@@ -217,6 +220,7 @@ func (e *Engine) Stop() error {
 		s.conduit.Wake()
 	}
 	e.running.Wait()
+	e.dropMark()
 	e.memory.Open()
 	return unreported
 }

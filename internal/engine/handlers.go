@@ -60,7 +60,7 @@ func (e *Engine) RunHandler(rank int, lane conduit.Lane, id wire.HandlerID, args
 		if h := &e.handlers.slots[slot]; h.id == id && h.run != nil {
 			source, _ := h.members.RankOf(rank)
 			e.message.Open(rank, source, wire.IsRequest+wire.State(lane), args, payload)
-			h.run(&e.message)
+			e.runMarked(h)
 			e.message.SetState(wire.Over)
 			return nil
 		}

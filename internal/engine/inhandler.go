@@ -1,4 +1,104 @@
 package engine
 
-// OutsideHandler returns an error if its caller is a handler, which may make no call that communicates or waits.
-func (e *Engine) OutsideHandler() error { return nil }
+import (
+	"errors"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gogex/gogex/internal/raw"
+)
+
+// ErrInHandler is the refusal of a call that a handler may not make.
+var ErrInHandler = errors.New("a handler may make no call that communicates or waits, but for its one reply: start a goroutine for it")
+
+// A mark is zero, or says who is running one of an engine's handlers:
+//
+//	63           17    16    15     0
+//	| raw.Goroutine | noticed | slot |
+//
+// The watchdog sets noticed, and so knows that it is the same run if the bit is still there at its next tick.
+const (
+	markShift   = 16
+	markNoticed = 1 << markShift
+)
+
+func marks(mark, goroutine uint64) bool { return mark>>markShift&^1 == goroutine }
+
+// handling finds the goroutines that run handlers. Nearly every process has one engine, whose mark is here and needs no
+// locked instruction. Further engines count their handlers in buckets, so that a lookup seldom has to visit them.
+var handling struct {
+	_       [raw.CacheLine]byte
+	first   atomic.Uint64 // the first engine's mark
+	further atomic.Uint64 // how many further engines there are
+	_       [raw.CacheLine]byte
+	buckets [256]struct {
+		atomic.Int32
+		_ [raw.CacheLine - 4]byte
+	}
+
+	mu      sync.Mutex
+	taken   bool     // first is
+	engines sync.Map // the further ones
+}
+
+func bucket(goroutine uint64) *atomic.Int32 {
+	return &handling.buckets[goroutine*0x9e3779b97f4a7c15>>56].Int32
+}
+
+// OutsideHandler returns ErrInHandler if the calling goroutine is running a handler, of any engine.
+func (*Engine) OutsideHandler() error {
+	if handling.first.Load()|handling.further.Load() == 0 {
+		return nil
+	}
+	return outsideHandler()
+}
+
+func outsideHandler() error {
+	self := raw.Goroutine()
+	if marks(handling.first.Load(), self) {
+		return ErrInHandler
+	}
+	if bucket(self).Load() != 0 {
+		for key := range handling.engines.Range {
+			if e, _ := key.(*Engine); marks(e.mark.Load(), self) {
+				return ErrInHandler
+			}
+		}
+	}
+	return nil
+}
+
+// takeMark gives the engine its mark, until dropMark.
+func (e *Engine) takeMark() {
+	handling.mu.Lock()
+	defer handling.mu.Unlock()
+	if !handling.taken {
+		handling.taken, e.mark = true, &handling.first
+		return
+	}
+	e.mark = &e.ownMark
+	handling.engines.Store(e, nil)
+	handling.further.Add(1)
+}
+
+func (e *Engine) dropMark() {
+	handling.mu.Lock()
+	defer handling.mu.Unlock()
+	if e.mark == &handling.first {
+		handling.taken = false
+	} else if _, had := handling.engines.LoadAndDelete(e); had {
+		handling.further.Add(^uint64(0))
+	}
+}
+
+// runMarked runs the handler in a slot on e.message.
+func (e *Engine) runMarked(h *userHandler) {
+	self := raw.Goroutine()
+	raw.StoreRelease(e.mark, self<<markShift|uint64(uint16(h.id)))
+	defer raw.StoreRelease(e.mark, 0) // also after a panic, which the program may recover from
+	if e.mark != &handling.first {
+		bucket(self).Add(1)
+		defer bucket(self).Add(-1)
+	}
+	h.run(&e.message)
+}
