@@ -1,11 +1,8 @@
 package clique
 
 import (
-	"errors"
-
 	"github.com/vmihailenco/msgpack/v5"
 
-	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/internal/wire"
 )
 
@@ -43,7 +40,7 @@ type message struct {
 	Plan    []step   `msgpack:",omitempty"`
 	Awaits  string   `msgpack:",omitempty"`
 	Err     error    `msgpack:"-"`
-	Fault   *fault   `msgpack:",omitempty"` // Err, in transit
+	Fault   []byte   `msgpack:",omitempty"` // Err, in transit
 }
 
 // A step is the making of one communicator.
@@ -59,41 +56,13 @@ type envelope struct {
 	message
 }
 
-// A fault is an error that keeps its sentinel, or its dead rank, between ranks.
-type fault struct {
-	Code  uint64
-	Text  string
-	Dead  int    // in the job, or -1
-	Cause string // of that death
-}
-
-// remoteError is a fault that has arrived. It is a type of its own because MessagePack sends only the text of an error.
-type remoteError struct{ fault }
-
-func (f remoteError) Error() string { return f.Text }
-
-func (f remoteError) Unwrap() error {
-	if f.Dead >= 0 {
-		return &gex.PeerError{Rank: f.Dead, Err: wire.DecodeError(f.Code, f.Cause)}
-	}
-	return wire.DecodeError(f.Code, f.Text)
-}
-
 func (m message) encode() ([]byte, error) {
-	if m.Err != nil {
-		m.Fault = &fault{Dead: -1}
-		m.Fault.Code, m.Fault.Text = wire.EncodeError(m.Err)
-		if dead, ok := errors.AsType[*gex.PeerError](m.Err); ok {
-			m.Fault.Dead = dead.Rank
-			_, m.Fault.Cause = wire.EncodeError(dead.Err)
-		}
-	}
+	m.Fault = wire.EncodeError(m.Err)
 	return msgpack.Marshal(&m)
 }
 
 func decode(data []byte) (m message, err error) {
-	if err = msgpack.Unmarshal(data, &m); m.Fault != nil {
-		m.Err = remoteError{*m.Fault}
-	}
+	err = msgpack.Unmarshal(data, &m)
+	m.Err = wire.DecodeError(m.Fault)
 	return m, err
 }

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"errors"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/wire"
 )
 
 // A call waits while its window holds this many calls, or this many bytes of requests.
@@ -78,7 +80,7 @@ func (n *endpoint) call(ctx context.Context, member int, request []byte) ([]byte
 		return nil, err
 	}
 	if c.outcome.isFault {
-		return nil, decodeFault(c.outcome.data)
+		return nil, cmp.Or(wire.DecodeError(c.outcome.data), errMalformed)
 	}
 	return c.outcome.data, c.outcome.err
 }

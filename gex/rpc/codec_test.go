@@ -16,6 +16,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/wire"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -264,7 +265,7 @@ func FuzzDecode(f *testing.F) {
 		} else if strings.Contains(err.Error(), "panic: ") && !strings.Contains(err.Error(), "unmarshalling") {
 			t.Fatal(err)
 		}
-		if decodeFault(data) == nil {
+		if len(data) > 0 && wire.DecodeError(data) == nil {
 			t.Fatal("a fault became a success")
 		}
 	})

@@ -11,6 +11,7 @@ import (
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
 
 	"github.com/gogex/gogex/internal/raw"
+	"github.com/gogex/gogex/internal/wire"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -79,12 +80,12 @@ func marshalError(err *error) ([]byte, error) {
 	if *err == nil {
 		return nil, nil
 	}
-	return encodeFault(*err), nil
+	return wire.EncodeError(*err), nil
 }
 
 func unmarshalError(err *error, data []byte) error {
 	if len(data) > 0 {
-		*err = decodeFault(data)
+		*err = wire.DecodeError(data)
 	}
 	return nil
 }

@@ -82,7 +82,7 @@ func (n *endpoint) accept(m *wire.Message) (wellFormed bool) {
 		}
 		return true
 	}
-	data, ok := join(n.partial[from], args, m.Payload(), max(n.maxSize, maxFaultSize))
+	data, ok := join(n.partial[from], args, m.Payload(), max(n.maxSize, wire.MaxError))
 	if !ok {
 		return false
 	}

@@ -342,3 +342,9 @@ func BenchmarkCall(b *testing.B) {
 		return f.Close(ctx)
 	})
 }
+
+// sentinels is the errors that keep their identity in a call's answer.
+var sentinels = []error{
+	gex.ErrBounds, gex.ErrClosed, gex.ErrMismatch, gex.ErrWouldBlock, gex.ErrDeadlock, errors.ErrUnsupported,
+	context.Canceled, context.DeadlineExceeded,
+}

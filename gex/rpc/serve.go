@@ -7,6 +7,8 @@ import (
 	"reflect"
 	"runtime"
 	"runtime/debug"
+
+	"github.com/gogex/gogex/internal/wire"
 )
 
 // callName is a call's id, and the member at its other end.
@@ -45,15 +47,15 @@ func serveCall(ctx context.Context, n *endpoint, from int, h header, request []b
 	answerKind := kindFault
 	defer func() {
 		if p := recover(); p != nil {
-			answer = encodeFault(fmt.Errorf("%w\n\n%s", panicError(p), debug.Stack()))
+			answer = wire.EncodeError(fmt.Errorf("%w\n\n%s", panicError(p), debug.Stack()))
 		} else if answer == nil {
-			answer = encodeFault(errExited)
+			answer = wire.EncodeError(errExited)
 		}
 		n.post(from, header{kind: answerKind, id: h.id}, answer)
 		n.stopServing(callName{from, h.id})
 	}()
 	if response, err := n.serve(ctx, from, request); err != nil {
-		answer = encodeFault(err)
+		answer = wire.EncodeError(err)
 	} else {
 		answer, answerKind = response, kindResult
 	}

@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -59,34 +60,23 @@ func (t *Team) breakAll(cause error) {
 
 // announce tells the other members why the team is broken. It never waits, so handlers may call it.
 func (t *Team) announce(from uint64, cause error) {
-	code, text := wire.EncodeError(cause)
-	var dead *errs.PeerError
-	deadRank := uint64(0)
-	if errors.As(cause, &dead) {
-		_, text = wire.EncodeError(dead.Err)
-		deadRank = uint64(dead.Rank) + 1
-	}
+	encoded := wire.EncodeError(cause)
 	for member := range t.members.Size() {
 		if member != t.rank {
-			r := engine.Request{Handler: wire.TeamBroken, Payload: []byte(text)}
-			r.SetArgs(0, t.key, code, deadRank, from)
+			r := engine.Request{Handler: wire.TeamBroken, Payload: encoded}
+			r.SetArgs(0, t.key, from)
 			t.job.engine.Post(t.members.JobRank(member), &r)
 		}
 	}
 }
 
-// serveBroken serves wire.TeamBroken: the team's key, the cause's code, one more than the job rank that died or
-// else zero, and the first call to fail. The payload is the cause's text.
+// serveBroken serves wire.TeamBroken: the team's key and the first call to fail. The payload is the cause.
 func (j *Job) serveBroken(c *engine.Call) {
-	if !c.Has(4) {
+	if !c.Has(2) {
 		return
 	}
 	if t, _ := j.addressee(c, 0); t != nil {
-		cause := wire.DecodeError(c.Args[1], string(c.Payload))
-		if c.Args[2] != 0 {
-			cause = &errs.PeerError{Rank: int(c.Args[2] - 1), Err: cause}
-		}
-		t.markBroken(c.Args[3], cause)
+		t.markBroken(c.Args[1], cmp.Or(wire.DecodeError(c.Payload), wire.ErrMalformed))
 	}
 }
 

@@ -127,19 +127,18 @@ func (t *Team) agree(ctx context.Context, failure error) error {
 // ShareFailure is collective. It returns, on every member, the failure of the one named.
 func (t *Team) ShareFailure(ctx context.Context, kind Kind, member int, failure error) error {
 	report := new(struct {
-		code, length uint64
-		text         [wire.MaxFaultText]byte
+		length int
+		data   [wire.MaxError]byte
 	})
 	if t.rank == member {
-		code, text := wire.EncodeError(failure)
-		report.code, report.length = code, uint64(copy(report.text[:], text))
+		report.length = copy(report.data[:], wire.EncodeError(failure))
 	}
 	call := Call{Kind: Broadcast, Root: member, Count: len(raw.BytesOf(report)), Elem: elem.Of[byte]()}
 	if err := t.Run(ctx, &call, raw.BytesOf(report), nil); err != nil {
 		return err
 	}
 	if t.rank != member {
-		failure = wire.DecodeError(report.code, string(report.text[:min(report.length, wire.MaxFaultText)]))
+		failure = wire.DecodeError(report.data[:report.length])
 	}
 	return fmt.Errorf("gex: %v failed on rank %d: %w", kind, member, failure)
 }

@@ -64,7 +64,7 @@ func (j *Job) serveHuddle(c *engine.Call) {
 	}
 	id, sort, n := c.Args[0], c.Args[1], note{from: c.Peer, attempt: c.Args[2], word: c.Args[3]}
 	if c.Args[4] != 0 {
-		if n.err = wire.DecodeError(c.Args[4]-1, string(c.Payload)); n.word == withdrawn {
+		if n.err = wire.DecodeError(c.Payload); n.word == withdrawn {
 			n.err = errWithdrawn
 		}
 	}
@@ -99,8 +99,7 @@ func (h *huddle) send(to int, sort, attempt, word uint64, err error) {
 	r := engine.Request{Handler: wire.TeamHuddle}
 	r.SetArgs(0, h.id, sort, attempt, word, 0)
 	if err != nil {
-		code, text := wire.EncodeError(err)
-		r.Args[4], r.Payload = code+1, []byte(text)
+		r.Args[4], r.Payload = 1, wire.EncodeError(err)
 	}
 	if errors.Is(err, errWithdrawn) {
 		r.Args[3] = withdrawn

@@ -36,13 +36,12 @@ type decision struct {
 
 // Fault is an error as it travels. It is exported only to be encoded.
 type Fault struct {
-	Code uint64
 	Text string // empty if there is none
 }
 
 func faultOf(err error) (f Fault) {
 	if err != nil {
-		f.Code, f.Text = wire.EncodeError(err)
+		f.Text = string(wire.EncodeError(err))
 	}
 	return f
 }
@@ -51,7 +50,7 @@ func (f Fault) err() error {
 	if f.Text == "" {
 		return nil
 	}
-	return wire.DecodeError(f.Code, f.Text)
+	return wire.DecodeError([]byte(f.Text))
 }
 
 var errLeftOut = errors.New("another member's Shrink has left it out as dead")

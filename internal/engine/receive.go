@@ -1,8 +1,8 @@
 package engine
 
 import (
-	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/gogex/gogex/internal/conduit"
 	"github.com/gogex/gogex/internal/raw"
@@ -10,7 +10,7 @@ import (
 )
 
 // ErrMalformed is the cause given for a peer that sends what this version never would.
-var ErrMalformed = errors.New("it sent a malformed message")
+var ErrMalformed = wire.ErrMalformed
 
 // Call is a message for one of the runtime's own handlers, valid until that returns. A request that is owed an
 // answer gets an empty one unless the handler gives its own.
@@ -91,9 +91,7 @@ func (c *Call) Answer(payload []byte, err error) {
 		c.engine.sendReply(c.from, wire.Answer, token, nil, payload)
 		return
 	}
-	code, text := wire.EncodeError(err)
-	both := append(append(make([]byte, 0, len(payload)+len(text)), payload...), text...)
-	c.engine.sendReply(c.from, wire.Answer, token, []uint64{code, uint64(len(text))}, both)
+	c.engine.sendReply(c.from, wire.Answer, token, []uint64{uint64(len(payload))}, slices.Concat(payload, wire.EncodeError(err)))
 }
 
 // Postpone reports whether there is no room for another reply. If so the handler returns, and is given the same
@@ -111,14 +109,12 @@ func (e *Engine) sendReply(p *peer, handler wire.HandlerID, token uint32, args [
 	p.traffic.Replies.addAlone(len(payload))
 }
 
-// answered serves wire.Answer. It has no arguments, or an error's code and the length of its text, which ends the
-// payload.
+// answered serves wire.Answer. It has no arguments, or the offset of an error that ends the payload.
 func (e *Engine) answered(c *Call) {
 	p, token, payload := c.from, c.token, c.Payload
 	var err error
-	if len(c.Args) == 2 && c.Args[1] <= uint64(len(payload)) {
-		cut := len(payload) - int(c.Args[1])
-		payload, err = payload[:cut], wire.DecodeError(c.Args[0], string(payload[cut:]))
+	if len(c.Args) == 1 && c.Args[0] < uint64(len(payload)) {
+		payload, err = payload[:c.Args[0]], wire.DecodeError(payload[c.Args[0]:])
 	}
 	p.mu.Lock()
 	x := p.redeem(token)

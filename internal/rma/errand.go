@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/gogex/gogex/internal/engine"
@@ -31,7 +32,7 @@ const (
 // The arguments of wire.Outcome, after those of any bulk request.
 const (
 	argOutcomeTicket = engine.BulkArgs + iota
-	argFault         // 0, or one more than the code of the error whose text is the payload
+	argFault         // 1 if the payload is an error
 	outcomeArgs
 )
 
@@ -144,7 +145,7 @@ func (n *Node) takeOutcome(c *engine.Call) (wellFormed bool) {
 	case t == nil || t.rank != c.Peer:
 		return false
 	case fault != 0:
-		n.endErrand(number, wire.DecodeError(fault-1, string(c.Payload)))
+		n.endErrand(number, cmp.Or(wire.DecodeError(c.Payload), wire.ErrMalformed))
 		return true
 	case c.Args[engine.ArgRemaining] != uint64(len(t.into)) || len(c.Payload) > len(t.into):
 		return false

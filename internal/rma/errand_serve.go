@@ -186,8 +186,7 @@ func (n *Node) sendOutcome(x *errand, err error) {
 	r := engine.Request{Handler: wire.Outcome, Bulk: true, Unanswered: true, Op: n.Engine.NewOp()}
 	r.SetArgs(argOutcomeTicket, x.ticket, 0)
 	if err != nil {
-		code, text := wire.EncodeError(err)
-		r.Args[argFault], r.Payload = code+1, []byte(text)
+		r.Args[argFault], r.Payload, r.Bulk = 1, wire.EncodeError(err), false
 	} else if x.verb == getErrand {
 		r.Payload = x.stage.Buf.HostBytes()
 	}
