@@ -106,9 +106,11 @@ func normalize(data []byte) string {
 	return strings.NewReplacer("\ufeff", "", "\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(strings.TrimSuffix(text, "\x1a"))
 }
 
+var tightEquals = strings.NewReplacer(" = ", "=", " =", "=", "= ", "=")
+
 func parseLine(line string) (Host, error) {
 	line = strings.Join(strings.Fields(line), " ")
-	words := strings.Fields(strings.NewReplacer(" = ", "=", " =", "=", "= ", "=").Replace(line))
+	words := strings.Fields(tightEquals.Replace(line))
 	h, err := parseEntry(words[0])
 	if err != nil {
 		return h, err
@@ -172,6 +174,9 @@ func isName(name string) bool {
 }
 
 func isIPv6(name string) bool {
+	if strings.Count(name, ":") < 2 { // which spares most names the making of an error
+		return false
+	}
 	addr, err := netip.ParseAddr(name)
 	return err == nil && addr.Is6() && (addr.Zone() == "" || isName(addr.Zone()))
 }
