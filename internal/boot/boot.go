@@ -47,6 +47,7 @@ const (
 	Dismiss                // the sender has printed no report of its Stall
 	Trace                  // to gexrun, whichever rank it names: records for the timeline
 	TraceEcho              // from gexrun: the time on its clock
+	Deadlock               // among ranks that look for a deadlock
 )
 
 // Rendezvous is one rank's connection to its launcher. Accuse, Tell, Abort and Leave may be called at any time; the
