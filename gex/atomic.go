@@ -78,7 +78,9 @@ func fast(a rma.Addr, size uintptr) bool { return !race.Enabled && size == 8 && 
 func Load[T Word](c *Client, p Ptr[T]) (T, error) {
 	var zero T
 	if view := c.node.Mapped(p.addr, 8); view != nil && fast(p.addr, unsafe.Sizeof(zero)) {
-		return fromBits[T](view.Load(p.addr.Offset)), nil
+		if word := view.Load(p.addr.Offset); !view.Closed() {
+			return fromBits[T](word), nil
+		}
 	}
 	return blocking(c, p, rma.Load, zero, zero)
 }
@@ -93,8 +95,10 @@ func Store[T Word](c *Client, p Ptr[T], v T) error {
 func FetchAdd[T Word](c *Client, p Ptr[T], v T) (old T, err error) {
 	if view := c.node.Mapped(p.addr, 8); view != nil && fast(p.addr, unsafe.Sizeof(v)) && !isFloat[T]() {
 		old = T((*atomic.Uint64)(view.At(p.addr.Offset)).Add(uint64(v))) - v
-		view.Changed(p.addr.Offset)
-		return old, nil
+		if !view.Closed() {
+			view.Changed(p.addr.Offset)
+			return old, nil
+		}
 	}
 	return blocking(c, p, simd.Sum, 0, v)
 }

@@ -3,6 +3,7 @@ package gex
 import (
 	"context"
 	"errors"
+	"runtime"
 
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/rma"
@@ -52,14 +53,22 @@ func WaitAny(ctx context.Context, events ...Event) (int, error) {
 }
 
 // Batch gathers NBI operations. It packs small ones by target, as bufio.Writer packs writes, and keeps its first
-// error; the other operations still take place. It has one user at a time.
+// error; the other operations still take place. It has one user at a time. Client.Close fails if a batch was never
+// flushed, or has an error that neither Wait nor Event has passed on.
 type Batch struct {
 	batch rma.Batch
 	meter *engine.Meter // may be nil
 }
 
 // NewBatch returns an empty Batch.
-func (c *Client) NewBatch() *Batch { return &Batch{rma.Batch{Node: &c.node}, c.engine.Meter} }
+func (c *Client) NewBatch() *Batch { return &Batch{c.newBatch(), c.engine.Meter} }
+
+// newBatch is apart so that NewBatch is inlined, and its result can stay on the stack.
+func (c *Client) newBatch() rma.Batch {
+	var caller [1]uintptr
+	runtime.Callers(3, caller[:])
+	return rma.Batch{Node: &c.node, MadeAt: caller[0]}
+}
 
 // Flush sends what is packed.
 func (b *Batch) Flush() { b.batch.Flush() }
@@ -67,5 +76,6 @@ func (b *Batch) Flush() { b.batch.Flush() }
 // Event flushes b, returns an Event that stands for all its operations so far, and leaves it as new.
 func (b *Batch) Event() Event { return Event(b.batch.Event()) }
 
-// Wait is b.Event().Wait(ctx).
-func (b *Batch) Wait(ctx context.Context) error { return b.Event().Wait(ctx) }
+// Wait flushes b, waits for all its operations so far, returns their first error and leaves it as new. If ctx ends
+// first it returns the context's error. The operations then go on, and a later Wait or Event still stands for them.
+func (b *Batch) Wait(ctx context.Context) error { return b.batch.Wait(ctx) }

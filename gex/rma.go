@@ -2,7 +2,6 @@ package gex
 
 import (
 	"fmt"
-	"runtime"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/engine"
@@ -11,7 +10,8 @@ import (
 )
 
 // Each function does a short transfer to mapped memory itself, as a call through the byte-level core would double
-// its cost. Element types hold no Go pointers, so moving them as bytes is safe.
+// its cost. Element types hold no Go pointers, so moving them as bytes is safe. One that finds the segment
+// closed afterwards goes on to the general path, which refuses it.
 
 // shortCopy is the length up to which Go's own copy is the quickest.
 const shortCopy = 2048
@@ -21,8 +21,9 @@ func Put[T any](c *Client, dst Ptr[T], src []T) error {
 	bytes := uintptr(len(src)) * unsafe.Sizeof(src[0])
 	if v := c.node.Mapped(dst.addr, bytes); v != nil && bytes <= shortCopy {
 		raw.Move(v.At(dst.addr.Offset), unsafe.Pointer(unsafe.SliceData(src)), bytes)
-		runtime.KeepAlive(v)
-		return nil
+		if !v.Closed() {
+			return nil
+		}
 	}
 	if c.metered != nil {
 		return c.metered.put(dst.addr, raw.Bytes(src), nil)
@@ -35,8 +36,9 @@ func PutNB[T any](c *Client, dst Ptr[T], src []T) Event {
 	bytes := uintptr(len(src)) * unsafe.Sizeof(src[0])
 	if v := c.node.Mapped(dst.addr, bytes); v != nil && bytes <= shortCopy {
 		raw.Move(v.At(dst.addr.Offset), unsafe.Pointer(unsafe.SliceData(src)), bytes)
-		runtime.KeepAlive(v)
-		return Event{}
+		if !v.Closed() {
+			return Event{}
+		}
 	}
 	if c.metered != nil {
 		return c.metered.putNB(dst.addr, raw.Bytes(src), nil)
@@ -49,8 +51,9 @@ func PutNBI[T any](b *Batch, dst Ptr[T], src []T) {
 	bytes := uintptr(len(src)) * unsafe.Sizeof(src[0])
 	if v := b.batch.Node.Mapped(dst.addr, bytes); v != nil && bytes <= shortCopy {
 		raw.Move(v.At(dst.addr.Offset), unsafe.Pointer(unsafe.SliceData(src)), bytes)
-		runtime.KeepAlive(v)
-		return
+		if !v.Closed() {
+			return
+		}
 	}
 	b.meter.Count(engine.Puts, int(bytes))
 	b.batch.Put(dst.addr, raw.Bytes(src))
@@ -60,8 +63,9 @@ func PutNBI[T any](b *Batch, dst Ptr[T], src []T) {
 func PutVal[T any](c *Client, dst Ptr[T], v T) error {
 	if view := c.node.Mapped(dst.addr, unsafe.Sizeof(v)); view != nil {
 		*(*T)(view.At(dst.addr.Offset)) = v
-		runtime.KeepAlive(view)
-		return nil
+		if !view.Closed() {
+			return nil
+		}
 	}
 	value := v // so that v itself stays in a register
 	if c.metered != nil {
@@ -74,8 +78,9 @@ func PutVal[T any](c *Client, dst Ptr[T], v T) error {
 func PutValNBI[T any](b *Batch, dst Ptr[T], v T) {
 	if view := b.batch.Node.Mapped(dst.addr, unsafe.Sizeof(v)); view != nil {
 		*(*T)(view.At(dst.addr.Offset)) = v
-		runtime.KeepAlive(view)
-		return
+		if !view.Closed() {
+			return
+		}
 	}
 	value := v
 	b.meter.Count(engine.Puts, int(unsafe.Sizeof(v)))
@@ -87,8 +92,9 @@ func Get[T any](c *Client, dst []T, src Ptr[T]) error {
 	bytes := uintptr(len(dst)) * unsafe.Sizeof(dst[0])
 	if v := c.node.Mapped(src.addr, bytes); v != nil && bytes <= shortCopy {
 		raw.Move(unsafe.Pointer(unsafe.SliceData(dst)), v.At(src.addr.Offset), bytes)
-		runtime.KeepAlive(v)
-		return nil
+		if !v.Closed() {
+			return nil
+		}
 	}
 	if c.metered != nil {
 		return c.metered.get(raw.Bytes(dst), src.addr)
@@ -109,8 +115,9 @@ func GetNBI[T any](b *Batch, dst []T, src Ptr[T]) {
 	bytes := uintptr(len(dst)) * unsafe.Sizeof(dst[0])
 	if v := b.batch.Node.Mapped(src.addr, bytes); v != nil && bytes <= shortCopy {
 		raw.Move(unsafe.Pointer(unsafe.SliceData(dst)), v.At(src.addr.Offset), bytes)
-		runtime.KeepAlive(v)
-		return
+		if !v.Closed() {
+			return
+		}
 	}
 	b.meter.Count(engine.Gets, int(bytes))
 	b.batch.Get(raw.Bytes(dst), src.addr)
@@ -120,8 +127,9 @@ func GetNBI[T any](b *Batch, dst []T, src Ptr[T]) {
 func GetVal[T any](c *Client, src Ptr[T]) (T, error) {
 	if view := c.node.Mapped(src.addr, sizeOf[T]()); view != nil {
 		v := *(*T)(view.At(src.addr.Offset))
-		runtime.KeepAlive(view)
-		return v, nil
+		if !view.Closed() {
+			return v, nil
+		}
 	}
 	var v T
 	if c.metered != nil {

@@ -86,8 +86,8 @@ func (s *Segment[T]) Local() []T { return s.Buf().Local() }
 // Buf returns the segment's memory.
 func (s *Segment[T]) Buf() mk.Buf[T] { return mk.Buf[T](memkind.As[T](s.memory.Buf())) }
 
-// Close revokes the segment on every rank and frees it. Later operations on it give ErrClosed, and its slices are
-// invalid. An operation that races Close may succeed with unspecified data.
+// Close revokes the segment on every rank and frees it. An operation on it either takes place first or gives
+// ErrClosed. Its slices are invalid afterwards.
 func (s *Segment[T]) Close() error {
 	if s == nil {
 		return nil

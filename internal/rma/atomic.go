@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"runtime"
 	"sync/atomic"
 	"unsafe"
 
@@ -124,11 +123,7 @@ func arithmetic[T int32 | int64 | uint64 | float32 | float64](op simd.Op, a, b T
 }
 
 // Load returns the aligned 8-byte word at an offset of a view from Mapped.
-func (v *View) Load(offset int64) uint64 {
-	word := (*atomic.Uint64)(v.At(offset)).Load()
-	runtime.KeepAlive(v)
-	return word
-}
+func (v *View) Load(offset int64) uint64 { return (*atomic.Uint64)(v.At(offset)).Load() }
 
 // Changed wakes the owner if it waits on the word at an offset, which the caller has just changed atomically.
 func (v *View) Changed(offset int64) {
@@ -165,14 +160,16 @@ func (n *Node) applyHere(v *View, a Addr, x Atomic) (old uint64, done bool) {
 	if x.Op != Load {
 		n.release(a)
 	}
-	if !v.pin() {
+	if !v.enter() {
 		return 0, false
 	}
 	old = x.apply(v.At(a.Offset))
 	if x.Op != Load {
 		v.Changed(a.Offset)
 	}
-	v.unpin()
+	if !v.leave() {
+		return 0, false
+	}
 	if x.Fetch {
 		n.acquire(a)
 	}

@@ -12,10 +12,14 @@ import (
 // Batch gathers operations under one Event. What this process can do itself is done at once, but for its last few
 // updates. Small operations for other ranks are packed, and all that goes to one rank goes in order.
 type Batch struct {
-	Node *Node
+	Node   *Node
+	MadeAt uintptr // from runtime.Callers
 
-	op      *engine.Op // made by the first message
-	err     error
+	account   *account // made once there is something to send or to report
+	unflushed bool
+	failed    bool       // Fail has been called
+	op        *engine.Op // made by the first message after a Flush
+
 	targets []target       // by rank; made by the first message
 	touched []int          // the ranks that have been sent anything
 	copies  []engine.Event // and transfers to or from devices
@@ -29,27 +33,6 @@ type target struct {
 
 // maxCopies is how many copies a batch has in flight.
 const maxCopies = 64
-
-// Fail records an error, if it is the first.
-func (b *Batch) Fail(err error) {
-	switch {
-	case err == nil:
-	case b.op != nil:
-		b.op.Fail(err)
-	case b.err == nil:
-		b.err = err
-	}
-}
-
-// operation returns the Op that stands for the batch.
-func (b *Batch) operation() *engine.Op {
-	if b.op == nil {
-		b.op = b.Node.Engine.NewOp()
-		b.Fail(b.err)
-		b.err = nil
-	}
-	return b.op
-}
 
 func (b *Batch) target(rank int) *target {
 	if b.targets == nil {
@@ -71,6 +54,7 @@ func (b *Batch) room(rank, words, resultBytes int) *packet {
 		}
 	}
 	b.send(rank)
+	b.begin()
 	p, _ := packets.Get().(*packet)
 	b.targets[rank].open = p
 	return p
@@ -99,6 +83,7 @@ func (b *Batch) Put(dst Addr, src []byte) {
 	case v.device != nil:
 		b.track(b.Node.PutNB(dst, src, nil))
 	default:
+		b.Node.lend(src)
 		r := v.putRequest(dst.Offset, src)
 		b.post(dst.Segment.Rank(), &r)
 	}
@@ -184,7 +169,9 @@ func (b *Batch) Get(dst []byte, src Addr) {
 func (b *Batch) Copy(dst, src Addr, bytes int) {
 	if from := b.Node.mappedEvenIfMetered(src, bytes); from != nil && bytes <= maxPacked {
 		b.PutCopy(dst, from.bytes(src.Offset, bytes))
-		from.unpin()
+		if from.Closed() {
+			b.Fail(accessError("copy's read", src, bytes, b.Node.whyClosed(from)))
+		}
 		return
 	}
 	b.track(b.Node.CopyNB(dst, src, bytes, nil))
@@ -194,6 +181,8 @@ func (b *Batch) Copy(dst, src Addr, bytes int) {
 func (b *Batch) track(event engine.Event) {
 	if event != (engine.Event{}) {
 		b.copies = append(b.copies, event)
+		b.begin()
+		b.record(event)
 	}
 	if len(b.copies) == maxCopies {
 		b.awaitCopies()
@@ -203,7 +192,7 @@ func (b *Batch) track(event engine.Event) {
 // awaitCopies is for what must follow the batch's copies, whose last step may be anywhere.
 func (b *Batch) awaitCopies() {
 	for _, event := range b.copies {
-		b.Fail(wait(event))
+		_ = wait(event) // the account has its error
 	}
 	b.copies = b.copies[:0]
 }
@@ -245,7 +234,7 @@ func (b *Batch) Signal(s Signal) {
 		return
 	}
 	b.applyHeld()
-	if b.awaitCopies(); b.err != nil || b.op != nil && b.op.Failing() {
+	if b.awaitCopies(); b.failing() {
 		return
 	}
 	if rank := s.At.Segment.Rank(); rank >= len(b.targets) || !b.targets[rank].touched {
@@ -269,40 +258,4 @@ func (b *Batch) Request(rank int, handler wire.HandlerID, args []uint64, payload
 	p.words = append(p.words, recordHead(requestRecord, uint64(len(payload)), uint32(handler)), uint64(len(args)))
 	p.words = append(p.words, args...)
 	p.appendData(payload)
-}
-
-// Flush sends what is packed.
-func (b *Batch) Flush() {
-	b.applyHeld()
-	for _, rank := range b.touched {
-		b.send(rank)
-	}
-}
-
-// Event flushes, returns an Event for all so far, and leaves b as new.
-func (b *Batch) Event() engine.Event {
-	b.Flush()
-	for _, rank := range b.touched {
-		b.targets[rank].touched = false
-	}
-	b.touched = b.touched[:0]
-	if len(b.copies) > 0 {
-		op, copies := b.operation(), b.copies
-		b.copies = nil
-		op.Add()
-		go func() {
-			for _, event := range copies {
-				if err := wait(event); err != nil {
-					op.Fail(err)
-				}
-			}
-			op.Done(nil)
-		}()
-	}
-	op, err := b.op, b.err
-	b.op, b.err = nil, nil
-	if op == nil {
-		return engine.Failed(err)
-	}
-	return b.Node.Engine.Launch(op)
 }

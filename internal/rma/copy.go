@@ -56,11 +56,11 @@ func (n *Node) copyOut(dst Addr, from *View, data []byte, signal *Signal) engine
 	unwritten, err := n.planPut(&r, dst, data, signal)
 	if unwritten != nil && unwritten.byRDMA(len(data), signal) {
 		op := n.Engine.NewOp()
-		op.Then(func(error) { from.unpin() })
+		op.Then(func(error) { from.Unpin() })
 		return n.startWrite(unwritten, dst.Offset, data, &r, op)
 	}
 	if r.NArgs == 0 {
-		from.unpin()
+		from.Unpin()
 		return engine.Failed(accessError("copy", dst, len(data), err))
 	}
 	if unwritten != nil {
@@ -72,7 +72,7 @@ func (n *Node) copyOut(dst Addr, from *View, data []byte, signal *Signal) engine
 // startPinned starts a request, and unpins the view that it uses once it is complete.
 func (n *Node) startPinned(rank int, r *engine.Request, v *View) engine.Event {
 	r.Op = n.Engine.NewOp()
-	r.Op.Then(func(error) { v.unpin() })
+	r.Op.Then(func(error) { v.Unpin() })
 	n.post(rank, r)
 	return n.Engine.Launch(r.Op)
 }
@@ -95,12 +95,12 @@ func (n *Node) serveMove(c *engine.Call) {
 		c.Answer(nil, err)
 		return
 	}
-	defer to.unpin()
+	defer to.Unpin()
 	from, err := n.owned(src, bytes)
 	if err != nil {
 		c.Answer(nil, err)
 		return
 	}
-	defer from.unpin()
+	defer from.Unpin()
 	Move(to.bytes(dst.Offset, int(bytes)), from.bytes(src.Offset, int(bytes)))
 }

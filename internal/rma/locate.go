@@ -82,8 +82,16 @@ func (n *Node) Locate(b []byte) Addr {
 		return Addr{}
 	}
 	offset := uint64(address - uintptr(v.base))
-	if offset+uint64(len(b)) > v.size || v.closed.Load() {
+	if offset+uint64(len(b)) > v.size || v.Closed() {
 		return Addr{}
 	}
 	return Addr{v.id, int64(offset)}
+}
+
+// lend notes that b will be read after its call has returned. If it lies in a segment, CloseSegment then waits for that.
+func (n *Node) lend(b []byte) {
+	address := uintptr(raw.Data(b))
+	if v := n.byAddress.Load().floor(address); v != nil && uint64(address-uintptr(v.base)) < v.size && !v.lent.Load() {
+		v.lent.Store(true)
+	}
 }

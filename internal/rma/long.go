@@ -90,7 +90,7 @@ func (n *Node) serveLong(c *engine.Call) {
 	}
 	v, err := n.owned(dst, done+remaining)
 	if err == nil {
-		defer v.unpin()
+		defer v.Unpin()
 		whole := v.bytes(dst.Offset, m.bytes)
 		Move(whole[done:][:len(c.Payload)], c.Payload)
 		if remaining == uint64(len(c.Payload)) {

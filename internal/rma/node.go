@@ -63,12 +63,13 @@ type Node struct {
 	// is, by which time those segments are gone.
 	PerKind sync.Map
 
-	kinds   kinds
-	tickets tickets
-	errands errands
-	relays  relays
-	resumed map[int]*packetRun // by sender; under the progress lock
-	run     packetRun          // likewise
+	accounts accounts
+	kinds    kinds
+	tickets  tickets
+	errands  errands
+	relays   relays
+	resumed  map[int]*packetRun // by sender; under the progress lock
+	run      packetRun          // likewise
 }
 
 // retired is the highest segment number of any closed Node in this process. A new Node starts above it, so that a
@@ -107,7 +108,7 @@ func (n *Node) Init(e *engine.Engine, neighbours Neighbours) {
 	e.OnFailure(n.forgetRank)
 }
 
-// Close frees every segment and mapping. The engine has stopped.
+// Close frees every segment and mapping, and reports a batch that was left unfinished. The engine has stopped.
 func (n *Node) Close() (err error) {
 	n.mu.Lock()
 	n.closed = true
@@ -119,6 +120,7 @@ func (n *Node) Close() (err error) {
 		views = append(views, v)
 		n.remove(v)
 	}
+	n.byAddress.Store(nil)
 	n.mu.Unlock()
 	n.Engine.Ring()
 	n.errands.finish()
@@ -130,5 +132,5 @@ func (n *Node) Close() (err error) {
 			err = failure
 		}
 	}
-	return errors.Join(err, n.letGoOfKinds())
+	return errors.Join(err, n.letGoOfKinds(), n.accounts.audit())
 }

@@ -136,7 +136,9 @@ func (n *Node) storeWords(words []uint64) (length int) {
 	for ; length+3 <= len(words) && words[length] == head && words[length+1] <= v.size-8; length += 3 {
 		binary.LittleEndian.PutUint64(v.bytes(int64(words[length+1]), 8), words[length+2])
 	}
-	v.unpin()
+	if v.Closed() {
+		return 0 // so that they are refused one by one
+	}
 	return length
 }
 
@@ -180,13 +182,16 @@ func (n *Node) accessOwn(operation string, a Addr, data []byte, write bool) erro
 		if v, err = n.owned(a, uint64(len(data))); err != nil {
 			return accessError(operation, a, len(data), err)
 		}
+		defer v.Unpin()
 	}
 	if write {
 		copy(v.bytes(a.Offset, len(data)), data)
 	} else {
 		copy(data, v.bytes(a.Offset, len(data)))
 	}
-	v.unpin()
+	if v.Closed() {
+		return accessError(operation, a, len(data), errSegmentClosed)
+	}
 	return nil
 }
 

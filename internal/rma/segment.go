@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"math"
@@ -84,6 +85,9 @@ func (n *Node) CloseSegment(id SegmentID) error {
 	for _, event := range revoking {
 		_ = wait(event) // the only failures are a dead peer and a closed client, and neither has a view left
 	}
+	if v.lent.Load() {
+		_ = n.Drain(context.Background()) // it fails only once the client is closed, which has ended all transfers
+	}
 	return v.release()
 }
 
@@ -103,7 +107,11 @@ func (n *Node) serveRevoke(c *engine.Call) {
 		id := NewSegmentID(c.Peer, uint32(c.Args[0]))
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		if v := n.forget(id); v != nil {
+		switch v := n.forget(id); {
+		case v == nil:
+		case v.pins.Load() != 0: // by a transfer, which may need this poll to end
+			n.errands.running.Go(func() { n.releaseOthers(v) })
+		default:
 			n.releaseOthers(v)
 		}
 	}

@@ -65,12 +65,11 @@ func (n *Node) waitUntil(ctx context.Context, a Addr, r Range) (value uint64, er
 	w := n.Engine.MemoryWaiter(ctx, v.topics(a.Offset))
 	defer w.End()
 	for {
-		if !v.pin() {
+		if !v.enter() {
 			return value, errSegmentClosed
 		}
 		latest := (*atomic.Uint64)(v.At(a.Offset)).Load()
-		v.unpin()
-		if v.closed.Load() { // after the load, since a closed segment reads as zero
+		if !v.leave() {
 			return value, errSegmentClosed
 		}
 		if value = latest; r.has(value) {

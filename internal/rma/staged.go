@@ -37,7 +37,7 @@ func (n *Node) reach(p *place, bytes int) {
 			p.buf = p.buf.Slice(int(p.addr.Offset), int(p.addr.Offset)+bytes)
 		}
 	case v.pin():
-		p.buf, p.done, p.here = memkind.BytesBuf(v.bytes(p.addr.Offset, bytes)), v.unpin, true
+		p.buf, p.done, p.here = memkind.BytesBuf(v.bytes(p.addr.Offset, bytes)), v.Unpin, true
 	}
 }
 

@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"context"
 	"fmt"
 
 	"github.com/gogex/gogex/internal/engine"
@@ -123,7 +124,7 @@ func (b *Batch) PutStrided(dst Addr, src []byte, s *Shape) {
 	}
 	if direct {
 		v.meter.Count(engine.Mapped, s.Bytes())
-		v.unpin()
+		v.Unpin()
 	}
 }
 
@@ -143,7 +144,7 @@ func (b *Batch) GetStrided(dst []byte, src Addr, s *Shape) {
 	}
 	if direct {
 		v.meter.Count(engine.Mapped, s.Bytes())
-		v.unpin()
+		v.Unpin()
 	}
 }
 
@@ -166,10 +167,10 @@ func (b *Batch) relayRuns(dst, src Addr, s *Shape) {
 	const most, mostBytes = 8 << 10, 512 << 10 // at a time
 	loan := raw.Borrow(min(mostBytes/s.run, most) * s.run)
 	defer loan.Return(nil)
-	gets, buffer := Batch{Node: b.Node}, loan.Bytes()
+	gets, buffer := Batch{Node: b.Node, MadeAt: b.MadeAt}, loan.Bytes()
 	var places []Addr
 	putAll := func() bool {
-		if err := wait(gets.Event()); err != nil {
+		if err := gets.Wait(context.Background()); err != nil {
 			b.Fail(err)
 			return false
 		}

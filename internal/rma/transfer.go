@@ -29,24 +29,22 @@ func Move(dst, src []byte) {
 
 // store does a put itself if this process can reach the memory.
 func (v *View) store(offset int64, src []byte) bool {
-	if !v.pin() {
+	if !v.enter() {
 		return false
 	}
 	Move(v.bytes(offset, len(src)), src)
 	v.meter.Count(engine.Mapped, len(src))
-	v.unpin()
-	return true
+	return v.leave()
 }
 
 // load does a get itself if this process can reach the memory.
 func (v *View) load(dst []byte, offset int64) bool {
-	if !v.pin() {
+	if !v.enter() {
 		return false
 	}
 	Move(dst, v.bytes(offset, len(dst)))
 	v.meter.Count(engine.Mapped, len(dst))
-	v.unpin()
-	return true
+	return v.leave()
 }
 
 func bulkRequest(handler wire.HandlerID, a Addr) engine.Request {
@@ -136,6 +134,9 @@ func (n *Node) Put(dst Addr, src []byte, signal *Signal) error {
 func (n *Node) PutNB(dst Addr, src []byte, signal *Signal) engine.Event {
 	var r engine.Request
 	unwritten, err := n.planPut(&r, dst, src, signal)
+	if unwritten != nil {
+		n.lend(src)
+	}
 	switch {
 	case unwritten != nil && unwritten.device != nil:
 		return n.startRelay("put", place{addr: dst, view: unwritten}, slicePlace(src), len(src), signal)
@@ -205,7 +206,7 @@ func (n *Node) servePut(c *engine.Call) {
 		return
 	}
 	Move(v.bytes(a.Offset, len(c.Payload)), c.Payload)
-	v.unpin()
+	v.Unpin()
 	if len(c.Args) == putSignalArgs && remaining == uint64(len(c.Payload)) {
 		words := c.Args[argSignal:]
 		signal := Signal{At: n.ownAddr(words[0], words[1]), Op: simd.Op(words[0] >> 32), Value: words[2]}
@@ -230,5 +231,5 @@ func (n *Node) serveGet(c *engine.Call) {
 		return
 	}
 	c.Answer(v.bytes(a.Offset, int(length)), nil)
-	v.unpin()
+	v.Unpin()
 }

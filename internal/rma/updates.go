@@ -1,8 +1,6 @@
 package rma
 
 import (
-	"cmp"
-
 	"github.com/gogex/gogex/internal/race"
 	"github.com/gogex/gogex/internal/raw"
 )
@@ -36,7 +34,7 @@ func (b *Batch) Update(a Addr, x Atomic) {
 		return
 	}
 	raw.PrefetchForWrite(uint64(uintptr(v.At(a.Offset))))
-	if b.held == nil {
+	if b.begin(); b.held == nil {
 		b.held = new(heldUpdates)
 	}
 	h := b.held
@@ -59,12 +57,11 @@ func (b *Batch) applyHeld() {
 }
 
 func (b *Batch) apply(u *update) {
-	if u.view.closed.Load() {
-		a := Addr{u.view.id, u.offset}
-		b.Fail(atomicError(a, u.x, cmp.Or(b.Node.Engine.Err(a.Segment.Rank()), errSegmentClosed)))
+	u.x.apply(u.view.At(u.offset))
+	if u.view.Closed() {
+		b.Fail(atomicError(Addr{u.view.id, u.offset}, u.x, b.Node.whyClosed(u.view)))
 		return
 	}
-	u.x.apply(u.view.At(u.offset))
 	u.view.Changed(u.offset)
 }
 
@@ -97,6 +94,8 @@ func (n *Node) serveUpdates(words []uint64) (length int) {
 		x.apply(v.At(int64(offset)))
 		v.Changed(int64(offset))
 	}
-	v.unpin()
+	if v.Closed() {
+		return 0 // so that they are refused one by one
+	}
 	return length
 }

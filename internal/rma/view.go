@@ -1,9 +1,9 @@
 package rma
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -17,13 +17,15 @@ import (
 	"github.com/gogex/gogex/internal/shm"
 )
 
-// View is what this rank knows of a segment. A mapping stays safe to touch for as long as its View is reachable,
-// so an access needs no count of users. Wrapped memory, which its owner may free after Close, does: see pin.
+// View is what this rank knows of a segment. A mapping stays safe to touch for as long as its View is reachable, but
+// Close may put blank pages in its place. So a brief access counts no users, and asks afterwards whether it has lost
+// to Close. One whose effects cannot be taken back pins the memory instead, as does any access to wrapped memory.
 type View struct {
 	mappedID SegmentID // id if the memory is mapped and needs no pin; else notMapped(id)
 	size     uint64
 	base     unsafe.Pointer // nil if this process cannot reach the memory
 	bell     *bell.Bell     // the owner's, where base is not nil
+	closed   atomic.Bool    // set before pins is read or the memory goes, and read after pins is raised
 
 	meter        *engine.Meter // may be nil
 	id           SegmentID
@@ -32,10 +34,10 @@ type View struct {
 	device       *device              // nil for host memory
 	window       *conduit.Window      // nil unless this rank reaches the segment by RDMA
 	registration conduit.Registration // on the owner, if others can
-	closed       atomic.Bool          // set before pins is read, and read after pins is raised: one side sees the other
-	pins         atomic.Int32         // lowering it publishes an access to the closer
 	memory       *memkind.Segment     // on the owner
 	knowers      map[int]struct{}     // on the owner, under Node.mu: the ranks that have a view
+	lent         atomic.Bool          // on the owner: a slice of it has been the source of a non-blocking put
+	pins         atomic.Int32         // lowering it publishes an access to the closer
 }
 
 // notMapped returns a mappedID that no address can match, as it belongs in another slot than id.
@@ -45,7 +47,7 @@ func notMapped(id SegmentID) SegmentID { return id ^ 1 }
 func slot(id SegmentID) uint32 { return (uint32(id>>32)*2531 + uint32(id)) % recentViews }
 
 // Mapped returns the view through which the bytes at a can be loaded and stored, if that takes no further work.
-// On nil, the caller takes the general path, which also explains a bad address.
+// On nil, or if the view is Closed after the access, the caller takes the general path, which explains why.
 func (n *Node) Mapped(a Addr, bytes uintptr) *View {
 	v := n.recent[slot(a.Segment)].Load()
 	if v == nil || v.mappedID != a.Segment || uint64(a.Offset) > v.size || uint64(bytes) > v.size-uint64(a.Offset) {
@@ -54,7 +56,7 @@ func (n *Node) Mapped(a Addr, bytes uintptr) *View {
 	return v
 }
 
-// At returns the address of an offset. The caller keeps v alive until it has done with the memory.
+// At returns the address of an offset. The caller keeps v alive until it has done with the memory, as Closed does.
 func (v *View) At(offset int64) unsafe.Pointer { return unsafe.Add(v.base, offset) }
 
 func (v *View) bytes(offset int64, n int) []byte {
@@ -86,27 +88,43 @@ func (v *View) checkWord(offset int64, size int) error {
 	return nil
 }
 
-// pin reports whether this process can touch the memory, and if so keeps it there until unpin. An access to a
-// wrapped segment that has just closed goes on as a message, which is refused.
+// Closed reports whether the segment has been closed, so that an access just made may have met blank pages.
+func (v *View) Closed() bool { return v.closed.Load() }
+
+// whyClosed is for a view that is.
+func (n *Node) whyClosed(v *View) error { return cmp.Or(n.Engine.Err(v.id.Rank()), errSegmentClosed) }
+
+// pin reports whether this process can touch the memory, and if so keeps it there until Unpin. An access to a
+// segment that has just closed goes on as a message, which is refused.
 func (v *View) pin() bool {
-	if v.mappedID == v.id {
-		return true
-	}
 	if v.base == nil {
 		return false
 	}
-	if v.pins.Add(1); v.closed.Load() {
-		v.pins.Add(-1)
+	if v.pins.Add(1); v.Closed() {
+		v.Unpin()
 		return false
 	}
 	return true
 }
 
-func (v *View) unpin() {
-	if v.mappedID != v.id {
-		v.pins.Add(-1)
+// Unpin lets Close have the memory.
+func (v *View) Unpin() { v.pins.Add(-1) }
+
+// enter is pin for a brief access, which leave ends.
+func (v *View) enter() bool {
+	if v.mappedID == v.id {
+		return !v.Closed()
 	}
-	runtime.KeepAlive(v)
+	return v.pin()
+}
+
+// leave reports whether the access was to the segment's memory.
+func (v *View) leave() bool {
+	if v.mappedID == v.id {
+		return !v.Closed()
+	}
+	v.Unpin()
+	return true
 }
 
 // release gives up the memory of a view that has been removed.
@@ -185,6 +203,15 @@ func (n *Node) Reach(a Addr, bytes int) (unsafe.Pointer, *View, error) {
 		return v.base, v, nil // not one past the end, which could be another object
 	}
 	return v.At(a.Offset), v, nil
+}
+
+// Pin is Reach for a caller that calls Unpin on the view, if it gets one. Until then Close leaves the memory in place.
+func (n *Node) Pin(a Addr, bytes int) (unsafe.Pointer, *View, error) {
+	p, v, err := n.Reach(a, bytes)
+	if v != nil && !v.pin() {
+		return nil, nil, accessError("access", a, bytes, n.whyClosed(v))
+	}
+	return p, v, err
 }
 
 // Buf returns the bytes at a as a buffer of their kind, if this process has them.
