@@ -223,7 +223,6 @@ func (b *board) spin(stamp uint64) bool {
 func (b *board) await(from int, stamp uint64) error {
 	t := b.team
 	w := t.job.engine.MemoryWaiter(t.ctx, bell.Collective)
-	w.PollRarely()
 	var failure error
 	wished := false
 	for {

@@ -1,11 +1,10 @@
 package engine
 
 import (
-	"runtime"
 	"time"
 
+	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/conduit"
-	"github.com/gogex/gogex/internal/raw"
 )
 
 const (
@@ -13,14 +12,13 @@ const (
 	// which would cost them a system call for each message. The nap doubles between these, and a request that
 	// arrives just after the polling stops waits at most two of them.
 	minLease, maxLease = time.Millisecond, 4 * time.Millisecond
-	// linger is how long the background goroutine polls after its last work, in case more follows.
-	linger = 30 * time.Microsecond
 )
 
 // server makes progress on behalf of one conduit while the program does not.
 type server struct {
 	conduit conduit.Conduit
 	kick    chan struct{} // ends a nap
+	burst   burst
 }
 
 // handOver ends the lease, as the caller is about to stop polling.
@@ -37,6 +35,7 @@ func (e *Engine) handOver() {
 func (e *Engine) serve(s *server) {
 	nap := time.NewTimer(time.Hour)
 	defer nap.Stop()
+	defer bell.OnHandOver(e.handOver)()
 	shortest := max(minLease, e.pacer.round()/2) // or a waiter could lose its lease between two turns
 	lease, longest := shortest, max(maxLease*time.Duration(min(e.pacer.RanksPerCPU, 4)), 4*shortest)
 	for !e.stopped.Load() {
@@ -57,32 +56,11 @@ func (e *Engine) serve(s *server) {
 			s.conduit.Sleep()
 		}
 		s.conduit.Disarm()
-		e.serveBurst()
+		e.serveBurst(&s.burst)
 	}
 }
 
 func (e *Engine) pollInBackground() bool {
 	e.lock()
 	return e.pollAndUnlock()
-}
-
-// serveBurst polls until the traffic pauses or the program polls for itself.
-func (e *Engine) serveBurst() {
-	patience := linger
-	if e.pacer.RanksPerCPU > 1 {
-		patience = 0
-	}
-	for lastWork := time.Duration(0); e.tryLock(); raw.Relax() {
-		if e.pollAndUnlock() {
-			lastWork = 0
-		} else if lastWork == 0 {
-			runtime.Gosched() // lets a goroutine that the work woke have this thread
-			lastWork = clock()
-		} else if clock()-lastWork >= patience {
-			return
-		}
-		if e.polled.Load() != 0 {
-			return
-		}
-	}
 }

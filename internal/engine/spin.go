@@ -1,6 +1,9 @@
 package engine
 
-import "github.com/gogex/gogex/internal/raw"
+import (
+	"github.com/gogex/gogex/internal/bell"
+	"github.com/gogex/gogex/internal/raw"
+)
 
 // spinsPerLook is how many pauses pass between looks at the clock and the context.
 const spinsPerLook = 128
@@ -16,14 +19,11 @@ func (e *Engine) Idle() {
 	}
 }
 
-// PollRarely is for a condition that no message brings about: looking at it more often shortens the wait.
-func (w *Waiter) PollRarely() { w.pollMask = 15 }
-
 // Pause passes a little time, or a long time if nothing is happening. It returns the context's error.
 func (w *Waiter) Pause() error {
 	e := w.engine
 	if w.sleeper != nil {
-		return w.block()
+		return w.rest()
 	}
 	if w.delegated {
 		if w.began == 0 {
@@ -33,15 +33,14 @@ func (w *Waiter) Pause() error {
 		return nil
 	}
 	w.spins++
-	crowded := e.pacer.RanksPerCPU > 1
-	if (w.spins&w.pollMask == 0 || crowded && w.spins > 1) && e.Poll() {
+	if e.Poll() {
 		w.idleSince = 0
 		if w.spins%spinsPerLook != 0 {
 			return nil
 		}
 		return w.ctx.Err()
 	}
-	if !crowded && w.spins%spinsPerLook != 0 {
+	if e.pacer.RanksPerCPU <= 1 && w.spins%spinsPerLook != 0 {
 		raw.Relax()
 		return nil
 	}
@@ -68,4 +67,13 @@ func (w *Waiter) look() error {
 		w.park()
 	}
 	return nil
+}
+
+// rest blocks, and leaves the background goroutine free to spin in the program's place.
+func (w *Waiter) rest() error {
+	if !w.Unlisted {
+		bell.BeginRest()
+		defer bell.EndRest()
+	}
+	return w.block()
 }

@@ -29,7 +29,6 @@ type Waiter struct {
 	ctx       context.Context
 	gate      *Gate
 	topics    bell.Topics
-	pollMask  uint
 
 	spins     uint
 	began     time.Duration // on the clock; zero until the first look
