@@ -50,8 +50,10 @@ var (
 )
 
 var benchmarks = slices.Concat([]benchmark{
-	{name: "am", doc: "active-message round trip; the reply returns the payload",
+	{name: "am", doc: "active-message round trip to a rank that waits in Barrier; the reply returns the payload",
 		sizes: payloads, open: openMessages(roundTrip), bothWays: true},
+	{name: "am-poll", doc: "the same, to a rank that calls Poll",
+		sizes: payloads, open: openMessages(polledTrip), bothWays: true},
 	{name: "am-flood", doc: "one-way requests, back to back",
 		sizes: payloads, open: openMessages(flood)},
 	{name: "am-batch", doc: "one-way requests through a Batch",

@@ -12,10 +12,13 @@ import (
 type messageStyle int
 
 const (
-	roundTrip messageStyle = iota // every request is answered before the next is sent
-	flood                         // only the last request is answered
-	batched                       // as flood, through a Batch
+	roundTrip  messageStyle = iota // every request is answered before the next is sent, by a rank in a barrier
+	polledTrip                     // as roundTrip, by a rank that calls Poll
+	flood                          // only the last request is answered
+	batched                        // as flood, through a Batch
 )
+
+func (s messageStyle) answered() bool { return s == roundTrip || s == polledTrip }
 
 // messages times active messages. Only the last of a pass has an argument. Its handlers keep its payload for check,
 // and the others' do nothing but count.
@@ -55,7 +58,7 @@ func (m *messages) onRequest(_ *gex.Handler, msg *am.Message) {
 		m.record(m.reply.Reply(msg, msg.Payload(), args...))
 		m.handled.Store(int64(m.requests))
 		m.requests = 0
-	} else if m.style == roundTrip {
+	} else if m.style.answered() {
 		m.record(m.reply.Reply(msg, msg.Payload()))
 	}
 }
@@ -83,10 +86,10 @@ func (m *messages) loop(ctx context.Context, n int) error {
 	switch {
 	case m.isOrigin():
 		return m.send(ctx, n)
-	case m.isTarget():
+	case m.isTarget() && m.style != roundTrip:
 		return m.pollUntil(ctx, &m.handled, 1)
 	}
-	return nil
+	return nil // to the barrier that ends the pass
 }
 
 func (m *messages) send(ctx context.Context, n int) error {
@@ -102,7 +105,7 @@ func (m *messages) send(ctx context.Context, n int) error {
 		request.RequestNBI(batch, target, payload, last)
 		return batch.Wait(ctx)
 	}
-	answered, replies := m.style == roundTrip, int64(0)
+	answered, replies := m.style.answered(), int64(0)
 	for range n - 1 {
 		if err := request.Request(target, payload); err != nil {
 			return err
@@ -148,7 +151,7 @@ func (m *messages) check(n int) error {
 		return fmt.Errorf("%d requests were handled, of %d sent", got, n)
 	}
 	want := int64(1)
-	if m.style == roundTrip {
+	if m.style.answered() {
 		want = int64(n)
 	}
 	if got := m.replies.Load(); m.isOrigin() && got != want {
