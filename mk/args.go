@@ -55,8 +55,8 @@ type StreamCreateArgs struct {
 // MaxSources is the most sources that [Class.Reduce] is given.
 const MaxSources = 16
 
-// ReduceArgs is the argument of [Class.Reduce]. The spans are on the device, are aligned for the type, and have one
-// length, which is not 0. Dst may be one of the sources, and does not otherwise overlap them.
+// ReduceArgs is the argument of [Class.Reduce] and [Class.Mean]. The spans are on the device, are aligned for the type,
+// and have one length, which is not 0. Dst may be one of the sources, and does not otherwise overlap them.
 type ReduceArgs struct {
 	_       struct{}
 	Device  Device

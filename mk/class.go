@@ -85,9 +85,11 @@ type Class struct {
 	AllocAsync func(d Device, stream any, bytes int) (Memory, error)
 	// FreeAsync frees memory from AllocAsync in a stream's order. Default: waiting for the stream, then Free.
 	FreeAsync func(d Device, stream any, m Memory) error
-	// Reduce enqueues a reduction, which gives the bits that [ReduceAsync] promises. Optional. Default: staging
-	// through the host.
+	// Reduce enqueues a reduction, which gives the bits that [ReduceAsync] promises. It is not given Avg of integers.
+	// Optional. Default: staging through the host.
 	Reduce func(ReduceArgs) error
+	// Mean is Reduce for Avg of integers, whose sum must not wrap. Optional. Default: staging through the host.
+	Mean func(ReduceArgs) error
 
 	// EventRecord enqueues a mark on a stream. The stream reaches it with no further call.
 	EventRecord func(d Device, stream any) (event any, err error)

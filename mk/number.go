@@ -47,7 +47,7 @@ const (
 	Prod Op = Op(simd.Prod) // integers wrap
 	Min  Op = Op(simd.Min)  // as Go's min, for NaN and signed zero too
 	Max  Op = Op(simd.Max)  // as Go's max
-	Avg  Op = Op(simd.Avg)  // the sum, divided once by the number of ranks; for reductions only
+	Avg  Op = Op(simd.Avg)  // the sum, which does not wrap, divided once as by Go's /; for reductions only
 	And  Op = Op(simd.And)  // bitwise, for integers only
 	Or   Op = Op(simd.Or)   // bitwise, for integers only
 	Xor  Op = Op(simd.Xor)  // bitwise, for integers only

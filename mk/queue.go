@@ -70,14 +70,18 @@ func (q *queue) Free(m memkind.Memory) error {
 }
 
 func (q *queue) Reduce(dst memkind.Span, sources []memkind.Span, t simd.Type, op simd.Op) error {
-	if q.class.Reduce == nil || len(sources) > MaxSources {
+	hook := q.class.Reduce
+	if op == simd.Avg && t.Integer() {
+		hook = q.class.Mean
+	}
+	if hook == nil || len(sources) > MaxSources {
 		return errors.ErrUnsupported
 	}
 	args := ReduceArgs{Device: q.device, Stream: q.stream, Dst: publicSpan(dst), Type: NumberType(t), Op: Op(op)}
 	for _, source := range sources {
 		args.Sources = append(args.Sources, publicSpan(source))
 	}
-	return q.class.Reduce(args)
+	return hook(args)
 }
 
 func (q *queue) Capturing() (bool, error) {

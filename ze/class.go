@@ -53,6 +53,7 @@ func init() {
 		StreamDestroy: func(_ mk.Device, s any) error { return s.(*stream).close() },
 		CopyAsync:     func(_ mk.Device, s any, dst, src mk.Span) error { return s.(*stream).copyAsync(dst, src) },
 		Reduce:        func(a mk.ReduceArgs) error { return a.Stream.(*stream).reduce(a) },
+		Mean:          func(a mk.ReduceArgs) error { return a.Stream.(*stream).reduce(a) },
 
 		EventRecord:     func(_ mk.Device, s any) (any, error) { return s.(*stream).record() },
 		EventWait:       func(_ mk.Device, e any) error { return e.(event).wait() },

@@ -9,8 +9,8 @@
 // One answer. A reduction over ranks [lo, hi) is reduce(lo, mid) op reduce(mid, hi), where mid-lo is the largest
 // power of two strictly below hi-lo. So teams of equal size give the same bits, NaN payloads aside, on every rank
 // and for every length, algorithm and conduit. 16-bit floats are combined as float32 and rounded once, to nearest
-// even. Avg divides the sum once, as Go's / does. Min and Max treat NaN and signed zero as Go's min and max do.
-// Integers wrap.
+// even. Avg divides the sum once, as Go's / does, and the mean of integers is exact even if their sum would not fit
+// the type. Min and Max treat NaN and signed zero as Go's min and max do. Sum and Prod of integers wrap.
 //
 // No silent mismatch. No member accepts data from a call that differs in collective, type, length, operation, root
 // or counts. It gets gex.ErrMismatch, which shows both calls, and the team is broken. A member that had already

@@ -69,7 +69,7 @@ func (r *Runtime) Class() *mk.Class {
 		Export: export, Import: importSpan, Unimport: unimport, Expose: expose,
 
 		StreamCreate: createStream, StreamDestroy: destroyStream, StreamCapturing: isCapturing,
-		CopyAsync: copyAsync, AllocAsync: allocAsync, FreeAsync: freeAsync, Reduce: reduce,
+		CopyAsync: copyAsync, AllocAsync: allocAsync, FreeAsync: freeAsync, Reduce: reduce, Mean: reduce,
 		EventRecord: recordEvent, EventWait: waitEvent, EventQuery: queryEvent, EventDestroy: destroyEvent,
 		StreamWaitEvent: streamWaitEvent,
 		Hold:            holdStream, Release: release,

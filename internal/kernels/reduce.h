@@ -58,10 +58,25 @@ enum { GOGEX_SUM = 1, GOGEX_PROD, GOGEX_MIN, GOGEX_MAX, GOGEX_AVG, GOGEX_AND, GO
   GOGEX_FUNCTION W gogex_or_##name(W a, W b) { return a | b; }              \
   GOGEX_FUNCTION W gogex_xor_##name(W a, W b) { return a ^ b; }
 
+// Returns (16 * sixteenths + left) / by, rounded toward zero, though the dividend may not fit W. A signed remainder
+// whose sign is not the quotient's means that the quotient is one too far from zero.
+#define GOGEX_MEAN(name, W)                                                         \
+  GOGEX_FUNCTION W gogex_mean_##name(W sixteenths, gogex_i32 left, gogex_i32 by) {  \
+    W most = sixteenths / (W)by;                                                    \
+    gogex_i32 rest = 16 * (gogex_i32)(sixteenths - most * (W)by) + left;            \
+    gogex_i32 more = rest / by, remainder = rest - more * by;                       \
+    W mean = gogex_sum_##name(16 * most, (W)more);                                  \
+    return mean > 0 ? mean - (remainder < 0) : mean + (mean != 0 && remainder > 0); \
+  }
+
 GOGEX_INTEGER_FUNCTIONS(i32, gogex_i32, gogex_u32)
 GOGEX_INTEGER_FUNCTIONS(i64, gogex_i64, gogex_u64)
 GOGEX_INTEGER_FUNCTIONS(u32, gogex_u32, gogex_u32)
 GOGEX_INTEGER_FUNCTIONS(u64, gogex_u64, gogex_u64)
+GOGEX_MEAN(i32, gogex_i32)
+GOGEX_MEAN(i64, gogex_i64)
+GOGEX_MEAN(u32, gogex_u32)
+GOGEX_MEAN(u64, gogex_u64)
 
 // Go's min is a NaN if either is, and puts -0 below +0: ORing the bits of the two ways to choose gives both, as a NaN
 // stays one under OR. Max is the negated minimum of the negations.
@@ -147,18 +162,19 @@ GOGEX_FUNCTION gogex_u32 gogex_narrow_bfloat16(float f) {
   GOGEX_JOIN4(f, 0, 1, 2, 3) GOGEX_JOIN4(f, 4, 5, 6, 7) GOGEX_JOIN4(f, 8, 9, 10, 11) \
   GOGEX_JOIN4(f, 12, 13, 14, 15) GOGEX_JOIN4(f, 0, 4, 8, 12)
 
-#define GOGEX_FLOAT_CASES(w)                                       \
-  case GOGEX_SUM: case GOGEX_AVG: GOGEX_TREE(gogex_sum_##w) break; \
-  case GOGEX_PROD: GOGEX_TREE(gogex_prod_##w) break;               \
-  case GOGEX_MIN: GOGEX_TREE(gogex_min_##w) break;                 \
+#define GOGEX_NUMBER_CASES(w)                        \
+  case GOGEX_SUM: GOGEX_TREE(gogex_sum_##w) break;   \
+  case GOGEX_PROD: GOGEX_TREE(gogex_prod_##w) break; \
+  case GOGEX_MIN: GOGEX_TREE(gogex_min_##w) break;   \
   case GOGEX_MAX: GOGEX_TREE(gogex_max_##w) break;
+#define GOGEX_FLOAT_CASES(w) case GOGEX_AVG: GOGEX_NUMBER_CASES(w)
 #define GOGEX_INTEGER_CASES(w)                     \
-  GOGEX_FLOAT_CASES(w)                             \
+  GOGEX_NUMBER_CASES(w)                            \
   case GOGEX_AND: GOGEX_TREE(gogex_and_##w) break; \
   case GOGEX_OR: GOGEX_TREE(gogex_or_##w) break;   \
   case GOGEX_XOR: GOGEX_TREE(gogex_xor_##w) break;
 
-// T is the type of an element and gogex_w that of a partial result. average is an expression of v0 and sources.
+// T is the type of an element and gogex_w that of a partial result. average is an expression of the vs and sources.
 #define GOGEX_REDUCE(name, T, w, CASES, widen, narrow, average)                                          \
   GOGEX_KERNEL void gogex_reduce_##name(GOGEX_PARAMETER(T, dst), GOGEX_EACH_SOURCE(GOGEX_DECLARE, T, , ) \
                                         gogex_u64 elements, gogex_u32 sources, gogex_u32 op) {           \
@@ -170,9 +186,12 @@ GOGEX_FUNCTION gogex_u32 gogex_narrow_bfloat16(float f) {
     }                                                                                                    \
   }
 
-// The sum wraps to the element's width before it is divided.
-#define GOGEX_REDUCE_INTEGER(name, T, w) \
-  GOGEX_REDUCE(name, T, w, GOGEX_INTEGER_CASES, , , (gogex_##w)(T)v0 / (gogex_##w)sources)
+// The sum of 16 integers may not fit their type, but that of their sixteenths does. Sources that are not used are 0.
+#define GOGEX_SIXTEENTH(k, T, W, widen) +(v##k >> 4)
+#define GOGEX_LEFT_OVER(k, T, W, widen) +(gogex_i32)(v##k & 15)
+#define GOGEX_REDUCE_INTEGER(name, T, w)            \
+  GOGEX_REDUCE(name, T, w, GOGEX_INTEGER_CASES, , , \
+               gogex_mean_##w(GOGEX_EACH_SOURCE(GOGEX_SIXTEENTH, , , ), GOGEX_EACH_SOURCE(GOGEX_LEFT_OVER, , , ), sources))
 #define GOGEX_REDUCE_AS_FLOAT32(name, T, widen, narrow) \
   GOGEX_REDUCE(name, T, f32, GOGEX_FLOAT_CASES, widen, narrow, gogex_divide_f32(v0, sources))
 

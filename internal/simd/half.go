@@ -97,17 +97,3 @@ func narrowBFloat16(dst, src unsafe.Pointer, n int) {
 		d[i] = BFloat16FromFloat32(f)
 	}
 }
-
-func divideFloat16(p unsafe.Pointer, n, by int) {
-	d := view[uint16](p, n)
-	for i, h := range d {
-		d[i] = Float16FromFloat32(Float16ToFloat32(h) / float32(by))
-	}
-}
-
-func divideBFloat16(p unsafe.Pointer, n, by int) {
-	d := view[uint16](p, n)
-	for i, h := range d {
-		d[i] = BFloat16FromFloat32(BFloat16ToFloat32(h) / float32(by))
-	}
-}

@@ -85,10 +85,16 @@ func levelAVX2() *level {
 	l.narrow[Float16] = narrowFloat16AVX2
 	l.widen[BFloat16] = widenBFloat16AVX2
 	l.narrow[BFloat16] = narrowBFloat16AVX2
-	l.divide[Int8] = divideInt8AVX2
-	l.divide[Uint8] = divideUint8AVX2
-	l.divide[Int16] = divideInt16AVX2
-	l.divide[Uint16] = divideUint16AVX2
+	l.widen[Int8] = widenInt8AVX2
+	l.widen[Uint8] = widenUint8AVX2
+	l.widen[Int16] = widenInt16AVX2
+	l.widen[Uint16] = widenUint16AVX2
+	l.widen[Int32] = widenInt32AVX2
+	l.widen[Uint32] = widenUint32AVX2
+	l.narrow[Int8] = narrowInt8AVX2
+	l.narrow[Uint8] = narrowInt8AVX2
+	l.narrow[Int16] = narrowInt16AVX2
+	l.narrow[Uint16] = narrowInt16AVX2
 	l.divide[Int32] = divideInt32AVX2
 	l.divide[Uint32] = divideUint32AVX2
 	l.divide[Float32] = divideFloat32AVX2
@@ -177,10 +183,16 @@ func levelAVX512() *level {
 	l.narrow[Float16] = narrowFloat16AVX512
 	l.widen[BFloat16] = widenBFloat16AVX512
 	l.narrow[BFloat16] = narrowBFloat16AVX512
-	l.divide[Int8] = divideInt8AVX512
-	l.divide[Uint8] = divideUint8AVX512
-	l.divide[Int16] = divideInt16AVX512
-	l.divide[Uint16] = divideUint16AVX512
+	l.widen[Int8] = widenInt8AVX512
+	l.widen[Uint8] = widenUint8AVX512
+	l.widen[Int16] = widenInt16AVX512
+	l.widen[Uint16] = widenUint16AVX512
+	l.widen[Int32] = widenInt32AVX512
+	l.widen[Uint32] = widenUint32AVX512
+	l.narrow[Int8] = narrowInt8AVX512
+	l.narrow[Uint8] = narrowInt8AVX512
+	l.narrow[Int16] = narrowInt16AVX512
+	l.narrow[Uint16] = narrowInt16AVX512
 	l.divide[Int32] = divideInt32AVX512
 	l.divide[Uint32] = divideUint32AVX512
 	l.divide[Float32] = divideFloat32AVX512
@@ -333,16 +345,28 @@ func widenBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
 func narrowBFloat16AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
-func divideInt8AVX2(p unsafe.Pointer, n int, by int)
+func widenInt8AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
-func divideUint8AVX2(p unsafe.Pointer, n int, by int)
+func widenUint8AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
-func divideInt16AVX2(p unsafe.Pointer, n int, by int)
+func widenInt16AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
-func divideUint16AVX2(p unsafe.Pointer, n int, by int)
+func widenUint16AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+
+//go:noescape
+func widenInt32AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+
+//go:noescape
+func widenUint32AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+
+//go:noescape
+func narrowInt8AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+
+//go:noescape
+func narrowInt16AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
 func divideInt32AVX2(p unsafe.Pointer, n int, by int)
@@ -507,16 +531,28 @@ func widenBFloat16AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 func narrowBFloat16AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
-func divideInt8AVX512(p unsafe.Pointer, n int, by int)
+func widenInt8AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
-func divideUint8AVX512(p unsafe.Pointer, n int, by int)
+func widenUint8AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
-func divideInt16AVX512(p unsafe.Pointer, n int, by int)
+func widenInt16AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
-func divideUint16AVX512(p unsafe.Pointer, n int, by int)
+func widenUint16AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
+
+//go:noescape
+func widenInt32AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
+
+//go:noescape
+func widenUint32AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
+
+//go:noescape
+func narrowInt8AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
+
+//go:noescape
+func narrowInt16AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
 //go:noescape
 func divideInt32AVX512(p unsafe.Pointer, n int, by int)

@@ -5599,164 +5599,615 @@ DATA lowWords<>+48(SB)/8, $0x0d0c090805040100
 DATA lowWords<>+56(SB)/8, $0x0d0c090805040100
 GLOBL lowWords<>(SB), RODATA|NOPTR, $64
 
-// func divideInt8AVX2(p unsafe.Pointer, n int, by int)
+// func widenInt8AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
 // Requires: AVX, AVX2
-TEXT ·divideInt8AVX2(SB), NOSPLIT, $0-24
-	MOVQ         n+8(FP), AX
-	MOVQ         p+0(FP), CX
-	MOVQ         by+16(FP), DX
-	CMPQ         AX, $0x01
-	JNE          notOne
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	MOVBLZX      (CX), AX
-	VMOVD        AX, X1
-	VPMOVSXBD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      splat32x0c080400<>+0(SB), X0, X0
-	VPEXTRB      $0x00, X0, (CX)
+TEXT ·widenInt8AVX2(SB), NOSPLIT, $0-24
+	MOVQ      n+16(FP), AX
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	CMPQ      AX, $0x01
+	JNE       notOne
+	MOVBLZX   (DX), AX
+	VMOVD     AX, X0
+	VPMOVSXBD X0, X0
+	VMOVD     X0, (CX)
 	RET
 
 notOne:
-	JLT          done
-	CMPQ         AX, $0x00000008
-	JGE          vectors
-	CMPQ         AX, $0x00000004
-	JGE          atLeast4
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	MOVWLZX      (CX), DX
-	VMOVD        DX, X1
-	VPMOVSXBD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X1
-	VCVTTPS2DQ   X1, X1
-	VPSHUFB      splat32x0c080400<>+0(SB), X1, X1
-	MOVWLZX      -2(CX)(AX*1), DX
-	VMOVD        DX, X2
-	VPMOVSXBD    X2, X2
-	VCVTDQ2PS    X2, X2
-	VDIVPS       X0, X2, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      splat32x0c080400<>+0(SB), X0, X0
-	VPEXTRW      $0x00, X1, (CX)
-	VPEXTRW      $0x00, X0, -2(CX)(AX*1)
+	JLT       done
+	CMPQ      AX, $0x00000008
+	JGE       vectors
+	CMPQ      AX, $0x00000004
+	JGE       atLeast4
+	MOVWLZX   (DX), BX
+	VMOVD     BX, X0
+	VPMOVSXBD X0, X0
+	MOVWLZX   -2(DX)(AX*1), DX
+	VMOVD     DX, X1
+	VPMOVSXBD X1, X1
+	VMOVQ     X0, (CX)
+	VMOVQ     X1, -8(CX)(AX*4)
 	RET
 
 atLeast4:
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	VMOVD        (CX), X1
-	VPMOVSXBD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X1
-	VCVTTPS2DQ   X1, X1
-	VPSHUFB      splat32x0c080400<>+0(SB), X1, X1
-	VMOVD        -4(CX)(AX*1), X2
-	VPMOVSXBD    X2, X2
-	VCVTDQ2PS    X2, X2
-	VDIVPS       X0, X2, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      splat32x0c080400<>+0(SB), X0, X0
-	VMOVD        X1, (CX)
-	VMOVD        X0, -4(CX)(AX*1)
+	VMOVD     (DX), X0
+	VPMOVSXBD X0, X0
+	VMOVD     -4(DX)(AX*1), X1
+	VPMOVSXBD X1, X1
+	VMOVUPS   X0, (CX)
+	VMOVUPS   X1, -16(CX)(AX*4)
 	RET
 
 vectors:
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, Y0
-	VMOVQ        (CX), X1
-	VPMOVSXBD    X1, Y1
-	VCVTDQ2PS    Y1, Y1
-	VDIVPS       Y0, Y1, Y1
-	VCVTTPS2DQ   Y1, Y1
-	VPSHUFB      splat32x0c080400<>+0(SB), Y1, Y1
-	VEXTRACTI128 $0x01, Y1, X2
-	VPUNPCKLDQ   X2, X1, X1
-	VMOVQ        -8(CX)(AX*1), X2
-	VPMOVSXBD    X2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VDIVPS       Y0, Y2, Y2
-	VCVTTPS2DQ   Y2, Y2
-	VPSHUFB      splat32x0c080400<>+0(SB), Y2, Y2
-	VEXTRACTI128 $0x01, Y2, X3
-	VPUNPCKLDQ   X3, X2, X2
-	MOVQ         CX, DX
-	ORQ          $-8, DX
-	NEGQ         DX
-	LEAQ         -32(AX), BX
-	CMPQ         DX, BX
-	JGT          unrolledDone
+	VMOVQ     (DX), X0
+	VPMOVSXBD X0, Y0
+	VMOVQ     -8(DX)(AX*1), X1
+	VPMOVSXBD X1, Y1
+	MOVQ      CX, BX
+	ORQ       $-32, BX
+	NEGQ      BX
+	SHRQ      $0x02, BX
+	LEAQ      -32(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
 
 unrolled:
-	VMOVQ        (CX)(DX*1), X3
-	VPMOVSXBD    X3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VDIVPS       Y0, Y3, Y3
-	VCVTTPS2DQ   Y3, Y3
-	VPSHUFB      splat32x0c080400<>+0(SB), Y3, Y3
-	VEXTRACTI128 $0x01, Y3, X4
-	VPUNPCKLDQ   X4, X3, X3
-	VMOVQ        8(CX)(DX*1), X4
-	VPMOVSXBD    X4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VDIVPS       Y0, Y4, Y4
-	VCVTTPS2DQ   Y4, Y4
-	VPSHUFB      splat32x0c080400<>+0(SB), Y4, Y4
-	VEXTRACTI128 $0x01, Y4, X5
-	VPUNPCKLDQ   X5, X4, X4
-	VMOVQ        16(CX)(DX*1), X5
-	VPMOVSXBD    X5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VDIVPS       Y0, Y5, Y5
-	VCVTTPS2DQ   Y5, Y5
-	VPSHUFB      splat32x0c080400<>+0(SB), Y5, Y5
-	VEXTRACTI128 $0x01, Y5, X6
-	VPUNPCKLDQ   X6, X5, X5
-	VMOVQ        24(CX)(DX*1), X6
-	VPMOVSXBD    X6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VDIVPS       Y0, Y6, Y6
-	VCVTTPS2DQ   Y6, Y6
-	VPSHUFB      splat32x0c080400<>+0(SB), Y6, Y6
-	VEXTRACTI128 $0x01, Y6, X7
-	VPUNPCKLDQ   X7, X6, X6
-	VMOVQ        X3, (CX)(DX*1)
-	VMOVQ        X4, 8(CX)(DX*1)
-	VMOVQ        X5, 16(CX)(DX*1)
-	VMOVQ        X6, 24(CX)(DX*1)
-	ADDQ         $0x00000020, DX
-	CMPQ         DX, BX
-	JLE          unrolled
+	VMOVQ     (DX)(BX*1), X2
+	VPMOVSXBD X2, Y2
+	VMOVQ     8(DX)(BX*1), X3
+	VPMOVSXBD X3, Y3
+	VMOVQ     16(DX)(BX*1), X4
+	VPMOVSXBD X4, Y4
+	VMOVQ     24(DX)(BX*1), X5
+	VPMOVSXBD X5, Y5
+	VMOVUPS   Y2, (CX)(BX*4)
+	VMOVUPS   Y3, 32(CX)(BX*4)
+	VMOVUPS   Y4, 64(CX)(BX*4)
+	VMOVUPS   Y5, 96(CX)(BX*4)
+	ADDQ      $0x00000020, BX
+	CMPQ      BX, SI
+	JLE       unrolled
 
 unrolledDone:
-	LEAQ -8(AX), BX
-	CMPQ DX, BX
+	LEAQ -8(AX), SI
+	CMPQ BX, SI
 	JGT  singleDone
 
 single:
-	VMOVQ        (CX)(DX*1), X3
-	VPMOVSXBD    X3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VDIVPS       Y0, Y3, Y3
-	VCVTTPS2DQ   Y3, Y3
+	VMOVQ     (DX)(BX*1), X2
+	VPMOVSXBD X2, Y2
+	VMOVUPS   Y2, (CX)(BX*4)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, SI
+	JLE       single
+
+singleDone:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, -32(CX)(AX*4)
+	VZEROUPPER
+	RET
+
+done:
+	RET
+
+// func widenUint8AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX2
+TEXT ·widenUint8AVX2(SB), NOSPLIT, $0-24
+	MOVQ      n+16(FP), AX
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	CMPQ      AX, $0x01
+	JNE       notOne
+	MOVBLZX   (DX), AX
+	VMOVD     AX, X0
+	VPMOVZXBD X0, X0
+	VMOVD     X0, (CX)
+	RET
+
+notOne:
+	JLT       done
+	CMPQ      AX, $0x00000008
+	JGE       vectors
+	CMPQ      AX, $0x00000004
+	JGE       atLeast4
+	MOVWLZX   (DX), BX
+	VMOVD     BX, X0
+	VPMOVZXBD X0, X0
+	MOVWLZX   -2(DX)(AX*1), DX
+	VMOVD     DX, X1
+	VPMOVZXBD X1, X1
+	VMOVQ     X0, (CX)
+	VMOVQ     X1, -8(CX)(AX*4)
+	RET
+
+atLeast4:
+	VMOVD     (DX), X0
+	VPMOVZXBD X0, X0
+	VMOVD     -4(DX)(AX*1), X1
+	VPMOVZXBD X1, X1
+	VMOVUPS   X0, (CX)
+	VMOVUPS   X1, -16(CX)(AX*4)
+	RET
+
+vectors:
+	VMOVQ     (DX), X0
+	VPMOVZXBD X0, Y0
+	VMOVQ     -8(DX)(AX*1), X1
+	VPMOVZXBD X1, Y1
+	MOVQ      CX, BX
+	ORQ       $-32, BX
+	NEGQ      BX
+	SHRQ      $0x02, BX
+	LEAQ      -32(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
+
+unrolled:
+	VMOVQ     (DX)(BX*1), X2
+	VPMOVZXBD X2, Y2
+	VMOVQ     8(DX)(BX*1), X3
+	VPMOVZXBD X3, Y3
+	VMOVQ     16(DX)(BX*1), X4
+	VPMOVZXBD X4, Y4
+	VMOVQ     24(DX)(BX*1), X5
+	VPMOVZXBD X5, Y5
+	VMOVUPS   Y2, (CX)(BX*4)
+	VMOVUPS   Y3, 32(CX)(BX*4)
+	VMOVUPS   Y4, 64(CX)(BX*4)
+	VMOVUPS   Y5, 96(CX)(BX*4)
+	ADDQ      $0x00000020, BX
+	CMPQ      BX, SI
+	JLE       unrolled
+
+unrolledDone:
+	LEAQ -8(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVQ     (DX)(BX*1), X2
+	VPMOVZXBD X2, Y2
+	VMOVUPS   Y2, (CX)(BX*4)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, SI
+	JLE       single
+
+singleDone:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, -32(CX)(AX*4)
+	VZEROUPPER
+	RET
+
+done:
+	RET
+
+// func widenInt16AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX2
+TEXT ·widenInt16AVX2(SB), NOSPLIT, $0-24
+	MOVQ      n+16(FP), AX
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	CMPQ      AX, $0x01
+	JNE       notOne
+	MOVWLZX   (DX), AX
+	VMOVD     AX, X0
+	VPMOVSXWD X0, X0
+	VMOVD     X0, (CX)
+	RET
+
+notOne:
+	JLT       done
+	CMPQ      AX, $0x00000008
+	JGE       vectors
+	CMPQ      AX, $0x00000004
+	JGE       atLeast4
+	VMOVD     (DX), X0
+	VPMOVSXWD X0, X0
+	VMOVD     -4(DX)(AX*2), X1
+	VPMOVSXWD X1, X1
+	VMOVQ     X0, (CX)
+	VMOVQ     X1, -8(CX)(AX*4)
+	RET
+
+atLeast4:
+	VMOVQ     (DX), X0
+	VPMOVSXWD X0, X0
+	VMOVQ     -8(DX)(AX*2), X1
+	VPMOVSXWD X1, X1
+	VMOVUPS   X0, (CX)
+	VMOVUPS   X1, -16(CX)(AX*4)
+	RET
+
+vectors:
+	VMOVUPS   (DX), X0
+	VPMOVSXWD X0, Y0
+	VMOVUPS   -16(DX)(AX*2), X1
+	VPMOVSXWD X1, Y1
+	MOVQ      CX, BX
+	ORQ       $-32, BX
+	NEGQ      BX
+	SHRQ      $0x02, BX
+	LEAQ      -32(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
+
+unrolled:
+	VMOVUPS   (DX)(BX*2), X2
+	VPMOVSXWD X2, Y2
+	VMOVUPS   16(DX)(BX*2), X3
+	VPMOVSXWD X3, Y3
+	VMOVUPS   32(DX)(BX*2), X4
+	VPMOVSXWD X4, Y4
+	VMOVUPS   48(DX)(BX*2), X5
+	VPMOVSXWD X5, Y5
+	VMOVUPS   Y2, (CX)(BX*4)
+	VMOVUPS   Y3, 32(CX)(BX*4)
+	VMOVUPS   Y4, 64(CX)(BX*4)
+	VMOVUPS   Y5, 96(CX)(BX*4)
+	ADDQ      $0x00000020, BX
+	CMPQ      BX, SI
+	JLE       unrolled
+
+unrolledDone:
+	LEAQ -8(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVUPS   (DX)(BX*2), X2
+	VPMOVSXWD X2, Y2
+	VMOVUPS   Y2, (CX)(BX*4)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, SI
+	JLE       single
+
+singleDone:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, -32(CX)(AX*4)
+	VZEROUPPER
+	RET
+
+done:
+	RET
+
+// func widenUint16AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX2
+TEXT ·widenUint16AVX2(SB), NOSPLIT, $0-24
+	MOVQ      n+16(FP), AX
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	CMPQ      AX, $0x01
+	JNE       notOne
+	MOVWLZX   (DX), AX
+	VMOVD     AX, X0
+	VPMOVZXWD X0, X0
+	VMOVD     X0, (CX)
+	RET
+
+notOne:
+	JLT       done
+	CMPQ      AX, $0x00000008
+	JGE       vectors
+	CMPQ      AX, $0x00000004
+	JGE       atLeast4
+	VMOVD     (DX), X0
+	VPMOVZXWD X0, X0
+	VMOVD     -4(DX)(AX*2), X1
+	VPMOVZXWD X1, X1
+	VMOVQ     X0, (CX)
+	VMOVQ     X1, -8(CX)(AX*4)
+	RET
+
+atLeast4:
+	VMOVQ     (DX), X0
+	VPMOVZXWD X0, X0
+	VMOVQ     -8(DX)(AX*2), X1
+	VPMOVZXWD X1, X1
+	VMOVUPS   X0, (CX)
+	VMOVUPS   X1, -16(CX)(AX*4)
+	RET
+
+vectors:
+	VMOVUPS   (DX), X0
+	VPMOVZXWD X0, Y0
+	VMOVUPS   -16(DX)(AX*2), X1
+	VPMOVZXWD X1, Y1
+	MOVQ      CX, BX
+	ORQ       $-32, BX
+	NEGQ      BX
+	SHRQ      $0x02, BX
+	LEAQ      -32(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
+
+unrolled:
+	VMOVUPS   (DX)(BX*2), X2
+	VPMOVZXWD X2, Y2
+	VMOVUPS   16(DX)(BX*2), X3
+	VPMOVZXWD X3, Y3
+	VMOVUPS   32(DX)(BX*2), X4
+	VPMOVZXWD X4, Y4
+	VMOVUPS   48(DX)(BX*2), X5
+	VPMOVZXWD X5, Y5
+	VMOVUPS   Y2, (CX)(BX*4)
+	VMOVUPS   Y3, 32(CX)(BX*4)
+	VMOVUPS   Y4, 64(CX)(BX*4)
+	VMOVUPS   Y5, 96(CX)(BX*4)
+	ADDQ      $0x00000020, BX
+	CMPQ      BX, SI
+	JLE       unrolled
+
+unrolledDone:
+	LEAQ -8(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVUPS   (DX)(BX*2), X2
+	VPMOVZXWD X2, Y2
+	VMOVUPS   Y2, (CX)(BX*4)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, SI
+	JLE       single
+
+singleDone:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, -32(CX)(AX*4)
+	VZEROUPPER
+	RET
+
+done:
+	RET
+
+// func widenInt32AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX2
+TEXT ·widenInt32AVX2(SB), NOSPLIT, $0-24
+	MOVQ      n+16(FP), AX
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	CMPQ      AX, $0x01
+	JNE       notOne
+	VMOVD     (DX), X0
+	VPMOVSXDQ X0, X0
+	VMOVQ     X0, (CX)
+	RET
+
+notOne:
+	JLT       done
+	CMPQ      AX, $0x00000004
+	JGE       vectors
+	VMOVQ     (DX), X0
+	VPMOVSXDQ X0, X0
+	VMOVQ     -8(DX)(AX*4), X1
+	VPMOVSXDQ X1, X1
+	VMOVUPS   X0, (CX)
+	VMOVUPS   X1, -16(CX)(AX*8)
+	RET
+
+vectors:
+	VMOVUPS   (DX), X0
+	VPMOVSXDQ X0, Y0
+	VMOVUPS   -16(DX)(AX*4), X1
+	VPMOVSXDQ X1, Y1
+	MOVQ      CX, BX
+	ORQ       $-32, BX
+	NEGQ      BX
+	SHRQ      $0x03, BX
+	LEAQ      -16(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
+
+unrolled:
+	VMOVUPS   (DX)(BX*4), X2
+	VPMOVSXDQ X2, Y2
+	VMOVUPS   16(DX)(BX*4), X3
+	VPMOVSXDQ X3, Y3
+	VMOVUPS   32(DX)(BX*4), X4
+	VPMOVSXDQ X4, Y4
+	VMOVUPS   48(DX)(BX*4), X5
+	VPMOVSXDQ X5, Y5
+	VMOVUPS   Y2, (CX)(BX*8)
+	VMOVUPS   Y3, 32(CX)(BX*8)
+	VMOVUPS   Y4, 64(CX)(BX*8)
+	VMOVUPS   Y5, 96(CX)(BX*8)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, SI
+	JLE       unrolled
+
+unrolledDone:
+	LEAQ -4(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVUPS   (DX)(BX*4), X2
+	VPMOVSXDQ X2, Y2
+	VMOVUPS   Y2, (CX)(BX*8)
+	ADDQ      $0x00000004, BX
+	CMPQ      BX, SI
+	JLE       single
+
+singleDone:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, -32(CX)(AX*8)
+	VZEROUPPER
+	RET
+
+done:
+	RET
+
+// func widenUint32AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX2
+TEXT ·widenUint32AVX2(SB), NOSPLIT, $0-24
+	MOVQ      n+16(FP), AX
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	CMPQ      AX, $0x01
+	JNE       notOne
+	VMOVD     (DX), X0
+	VPMOVZXDQ X0, X0
+	VMOVQ     X0, (CX)
+	RET
+
+notOne:
+	JLT       done
+	CMPQ      AX, $0x00000004
+	JGE       vectors
+	VMOVQ     (DX), X0
+	VPMOVZXDQ X0, X0
+	VMOVQ     -8(DX)(AX*4), X1
+	VPMOVZXDQ X1, X1
+	VMOVUPS   X0, (CX)
+	VMOVUPS   X1, -16(CX)(AX*8)
+	RET
+
+vectors:
+	VMOVUPS   (DX), X0
+	VPMOVZXDQ X0, Y0
+	VMOVUPS   -16(DX)(AX*4), X1
+	VPMOVZXDQ X1, Y1
+	MOVQ      CX, BX
+	ORQ       $-32, BX
+	NEGQ      BX
+	SHRQ      $0x03, BX
+	LEAQ      -16(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
+
+unrolled:
+	VMOVUPS   (DX)(BX*4), X2
+	VPMOVZXDQ X2, Y2
+	VMOVUPS   16(DX)(BX*4), X3
+	VPMOVZXDQ X3, Y3
+	VMOVUPS   32(DX)(BX*4), X4
+	VPMOVZXDQ X4, Y4
+	VMOVUPS   48(DX)(BX*4), X5
+	VPMOVZXDQ X5, Y5
+	VMOVUPS   Y2, (CX)(BX*8)
+	VMOVUPS   Y3, 32(CX)(BX*8)
+	VMOVUPS   Y4, 64(CX)(BX*8)
+	VMOVUPS   Y5, 96(CX)(BX*8)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, SI
+	JLE       unrolled
+
+unrolledDone:
+	LEAQ -4(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVUPS   (DX)(BX*4), X2
+	VPMOVZXDQ X2, Y2
+	VMOVUPS   Y2, (CX)(BX*8)
+	ADDQ      $0x00000004, BX
+	CMPQ      BX, SI
+	JLE       single
+
+singleDone:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, -32(CX)(AX*8)
+	VZEROUPPER
+	RET
+
+done:
+	RET
+
+// func narrowInt8AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX2
+TEXT ·narrowInt8AVX2(SB), NOSPLIT, $0-24
+	MOVQ    n+16(FP), AX
+	MOVQ    dst+0(FP), CX
+	MOVQ    src+8(FP), DX
+	CMPQ    AX, $0x01
+	JNE     notOne
+	VMOVD   (DX), X0
+	VPSHUFB splat32x0c080400<>+0(SB), X0, X0
+	VPEXTRB $0x00, X0, (CX)
+	RET
+
+notOne:
+	JLT     done
+	CMPQ    AX, $0x00000008
+	JGE     vectors
+	CMPQ    AX, $0x00000004
+	JGE     atLeast4
+	VMOVQ   (DX), X0
+	VPSHUFB splat32x0c080400<>+0(SB), X0, X0
+	VMOVQ   -8(DX)(AX*4), X1
+	VPSHUFB splat32x0c080400<>+0(SB), X1, X1
+	VPEXTRW $0x00, X0, (CX)
+	VPEXTRW $0x00, X1, -2(CX)(AX*1)
+	RET
+
+atLeast4:
+	VMOVUPS (DX), X0
+	VPSHUFB splat32x0c080400<>+0(SB), X0, X0
+	VMOVUPS -16(DX)(AX*4), X1
+	VPSHUFB splat32x0c080400<>+0(SB), X1, X1
+	VMOVD   X0, (CX)
+	VMOVD   X1, -4(CX)(AX*1)
+	RET
+
+vectors:
+	VMOVUPS      (DX), Y0
+	VPSHUFB      splat32x0c080400<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPUNPCKLDQ   X1, X0, X0
+	VMOVUPS      -32(DX)(AX*4), Y1
+	VPSHUFB      splat32x0c080400<>+0(SB), Y1, Y1
+	VEXTRACTI128 $0x01, Y1, X2
+	VPUNPCKLDQ   X2, X1, X1
+	MOVQ         CX, BX
+	ORQ          $-8, BX
+	NEGQ         BX
+	LEAQ         -32(AX), SI
+	CMPQ         BX, SI
+	JGT          unrolledDone
+
+unrolled:
+	VMOVUPS      (DX)(BX*4), Y2
+	VPSHUFB      splat32x0c080400<>+0(SB), Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPUNPCKLDQ   X3, X2, X2
+	VMOVUPS      32(DX)(BX*4), Y3
 	VPSHUFB      splat32x0c080400<>+0(SB), Y3, Y3
 	VEXTRACTI128 $0x01, Y3, X4
 	VPUNPCKLDQ   X4, X3, X3
-	VMOVQ        X3, (CX)(DX*1)
-	ADDQ         $0x00000008, DX
-	CMPQ         DX, BX
+	VMOVUPS      64(DX)(BX*4), Y4
+	VPSHUFB      splat32x0c080400<>+0(SB), Y4, Y4
+	VEXTRACTI128 $0x01, Y4, X5
+	VPUNPCKLDQ   X5, X4, X4
+	VMOVUPS      96(DX)(BX*4), Y5
+	VPSHUFB      splat32x0c080400<>+0(SB), Y5, Y5
+	VEXTRACTI128 $0x01, Y5, X6
+	VPUNPCKLDQ   X6, X5, X5
+	VMOVQ        X2, (CX)(BX*1)
+	VMOVQ        X3, 8(CX)(BX*1)
+	VMOVQ        X4, 16(CX)(BX*1)
+	VMOVQ        X5, 24(CX)(BX*1)
+	ADDQ         $0x00000020, BX
+	CMPQ         BX, SI
+	JLE          unrolled
+
+unrolledDone:
+	LEAQ -8(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVUPS      (DX)(BX*4), Y2
+	VPSHUFB      splat32x0c080400<>+0(SB), Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPUNPCKLDQ   X3, X2, X2
+	VMOVQ        X2, (CX)(BX*1)
+	ADDQ         $0x00000008, BX
+	CMPQ         BX, SI
 	JLE          single
 
 singleDone:
-	VMOVQ X1, (CX)
-	VMOVQ X2, -8(CX)(AX*1)
+	VMOVQ X0, (CX)
+	VMOVQ X1, -8(CX)(AX*1)
 	VZEROUPPER
 	RET
 
@@ -5773,490 +6224,102 @@ DATA splat32x0c080400<>+48(SB)/8, $0x0c0804000c080400
 DATA splat32x0c080400<>+56(SB)/8, $0x0c0804000c080400
 GLOBL splat32x0c080400<>(SB), RODATA|NOPTR, $64
 
-// func divideUint8AVX2(p unsafe.Pointer, n int, by int)
+// func narrowInt16AVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
 // Requires: AVX, AVX2
-TEXT ·divideUint8AVX2(SB), NOSPLIT, $0-24
-	MOVQ         n+8(FP), AX
-	MOVQ         p+0(FP), CX
-	MOVQ         by+16(FP), DX
-	CMPQ         AX, $0x01
-	JNE          notOne
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	MOVBLZX      (CX), AX
-	VMOVD        AX, X1
-	VPMOVZXBD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      splat32x0c080400<>+0(SB), X0, X0
-	VPEXTRB      $0x00, X0, (CX)
+TEXT ·narrowInt16AVX2(SB), NOSPLIT, $0-24
+	MOVQ    n+16(FP), AX
+	MOVQ    dst+0(FP), CX
+	MOVQ    src+8(FP), DX
+	CMPQ    AX, $0x01
+	JNE     notOne
+	VMOVD   (DX), X0
+	VPSHUFB lowWords<>+0(SB), X0, X0
+	VPEXTRW $0x00, X0, (CX)
 	RET
 
 notOne:
-	JLT          done
-	CMPQ         AX, $0x00000008
-	JGE          vectors
-	CMPQ         AX, $0x00000004
-	JGE          atLeast4
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	MOVWLZX      (CX), DX
-	VMOVD        DX, X1
-	VPMOVZXBD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X1
-	VCVTTPS2DQ   X1, X1
-	VPSHUFB      splat32x0c080400<>+0(SB), X1, X1
-	MOVWLZX      -2(CX)(AX*1), DX
-	VMOVD        DX, X2
-	VPMOVZXBD    X2, X2
-	VCVTDQ2PS    X2, X2
-	VDIVPS       X0, X2, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      splat32x0c080400<>+0(SB), X0, X0
-	VPEXTRW      $0x00, X1, (CX)
-	VPEXTRW      $0x00, X0, -2(CX)(AX*1)
+	JLT     done
+	CMPQ    AX, $0x00000008
+	JGE     vectors
+	CMPQ    AX, $0x00000004
+	JGE     atLeast4
+	VMOVQ   (DX), X0
+	VPSHUFB lowWords<>+0(SB), X0, X0
+	VMOVQ   -8(DX)(AX*4), X1
+	VPSHUFB lowWords<>+0(SB), X1, X1
+	VMOVD   X0, (CX)
+	VMOVD   X1, -4(CX)(AX*2)
 	RET
 
 atLeast4:
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	VMOVD        (CX), X1
-	VPMOVZXBD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X1
-	VCVTTPS2DQ   X1, X1
-	VPSHUFB      splat32x0c080400<>+0(SB), X1, X1
-	VMOVD        -4(CX)(AX*1), X2
-	VPMOVZXBD    X2, X2
-	VCVTDQ2PS    X2, X2
-	VDIVPS       X0, X2, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      splat32x0c080400<>+0(SB), X0, X0
-	VMOVD        X1, (CX)
-	VMOVD        X0, -4(CX)(AX*1)
+	VMOVUPS (DX), X0
+	VPSHUFB lowWords<>+0(SB), X0, X0
+	VMOVUPS -16(DX)(AX*4), X1
+	VPSHUFB lowWords<>+0(SB), X1, X1
+	VMOVQ   X0, (CX)
+	VMOVQ   X1, -8(CX)(AX*2)
 	RET
 
 vectors:
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, Y0
-	VMOVQ        (CX), X1
-	VPMOVZXBD    X1, Y1
-	VCVTDQ2PS    Y1, Y1
-	VDIVPS       Y0, Y1, Y1
-	VCVTTPS2DQ   Y1, Y1
-	VPSHUFB      splat32x0c080400<>+0(SB), Y1, Y1
-	VEXTRACTI128 $0x01, Y1, X2
-	VPUNPCKLDQ   X2, X1, X1
-	VMOVQ        -8(CX)(AX*1), X2
-	VPMOVZXBD    X2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VDIVPS       Y0, Y2, Y2
-	VCVTTPS2DQ   Y2, Y2
-	VPSHUFB      splat32x0c080400<>+0(SB), Y2, Y2
-	VEXTRACTI128 $0x01, Y2, X3
-	VPUNPCKLDQ   X3, X2, X2
-	MOVQ         CX, DX
-	ORQ          $-8, DX
-	NEGQ         DX
-	LEAQ         -32(AX), BX
-	CMPQ         DX, BX
-	JGT          unrolledDone
-
-unrolled:
-	VMOVQ        (CX)(DX*1), X3
-	VPMOVZXBD    X3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VDIVPS       Y0, Y3, Y3
-	VCVTTPS2DQ   Y3, Y3
-	VPSHUFB      splat32x0c080400<>+0(SB), Y3, Y3
-	VEXTRACTI128 $0x01, Y3, X4
-	VPUNPCKLDQ   X4, X3, X3
-	VMOVQ        8(CX)(DX*1), X4
-	VPMOVZXBD    X4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VDIVPS       Y0, Y4, Y4
-	VCVTTPS2DQ   Y4, Y4
-	VPSHUFB      splat32x0c080400<>+0(SB), Y4, Y4
-	VEXTRACTI128 $0x01, Y4, X5
-	VPUNPCKLDQ   X5, X4, X4
-	VMOVQ        16(CX)(DX*1), X5
-	VPMOVZXBD    X5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VDIVPS       Y0, Y5, Y5
-	VCVTTPS2DQ   Y5, Y5
-	VPSHUFB      splat32x0c080400<>+0(SB), Y5, Y5
-	VEXTRACTI128 $0x01, Y5, X6
-	VPUNPCKLDQ   X6, X5, X5
-	VMOVQ        24(CX)(DX*1), X6
-	VPMOVZXBD    X6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VDIVPS       Y0, Y6, Y6
-	VCVTTPS2DQ   Y6, Y6
-	VPSHUFB      splat32x0c080400<>+0(SB), Y6, Y6
-	VEXTRACTI128 $0x01, Y6, X7
-	VPUNPCKLDQ   X7, X6, X6
-	VMOVQ        X3, (CX)(DX*1)
-	VMOVQ        X4, 8(CX)(DX*1)
-	VMOVQ        X5, 16(CX)(DX*1)
-	VMOVQ        X6, 24(CX)(DX*1)
-	ADDQ         $0x00000020, DX
-	CMPQ         DX, BX
-	JLE          unrolled
-
-unrolledDone:
-	LEAQ -8(AX), BX
-	CMPQ DX, BX
-	JGT  singleDone
-
-single:
-	VMOVQ        (CX)(DX*1), X3
-	VPMOVZXBD    X3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VDIVPS       Y0, Y3, Y3
-	VCVTTPS2DQ   Y3, Y3
-	VPSHUFB      splat32x0c080400<>+0(SB), Y3, Y3
-	VEXTRACTI128 $0x01, Y3, X4
-	VPUNPCKLDQ   X4, X3, X3
-	VMOVQ        X3, (CX)(DX*1)
-	ADDQ         $0x00000008, DX
-	CMPQ         DX, BX
-	JLE          single
-
-singleDone:
-	VMOVQ X1, (CX)
-	VMOVQ X2, -8(CX)(AX*1)
-	VZEROUPPER
-	RET
-
-done:
-	RET
-
-// func divideInt16AVX2(p unsafe.Pointer, n int, by int)
-// Requires: AVX, AVX2
-TEXT ·divideInt16AVX2(SB), NOSPLIT, $0-24
-	MOVQ         n+8(FP), AX
-	MOVQ         p+0(FP), CX
-	MOVQ         by+16(FP), DX
-	CMPQ         AX, $0x01
-	JNE          notOne
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	MOVWLZX      (CX), AX
-	VMOVD        AX, X1
-	VPMOVSXWD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      lowWords<>+0(SB), X0, X0
-	VPEXTRW      $0x00, X0, (CX)
-	RET
-
-notOne:
-	JLT          done
-	CMPQ         AX, $0x00000008
-	JGE          vectors
-	CMPQ         AX, $0x00000004
-	JGE          atLeast4
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	VMOVD        (CX), X1
-	VPMOVSXWD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X1
-	VCVTTPS2DQ   X1, X1
-	VPSHUFB      lowWords<>+0(SB), X1, X1
-	VMOVD        -4(CX)(AX*2), X2
-	VPMOVSXWD    X2, X2
-	VCVTDQ2PS    X2, X2
-	VDIVPS       X0, X2, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      lowWords<>+0(SB), X0, X0
-	VMOVD        X1, (CX)
-	VMOVD        X0, -4(CX)(AX*2)
-	RET
-
-atLeast4:
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	VMOVQ        (CX), X1
-	VPMOVSXWD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X1
-	VCVTTPS2DQ   X1, X1
-	VPSHUFB      lowWords<>+0(SB), X1, X1
-	VMOVQ        -8(CX)(AX*2), X2
-	VPMOVSXWD    X2, X2
-	VCVTDQ2PS    X2, X2
-	VDIVPS       X0, X2, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      lowWords<>+0(SB), X0, X0
-	VMOVQ        X1, (CX)
-	VMOVQ        X0, -8(CX)(AX*2)
-	RET
-
-vectors:
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, Y0
-	VMOVUPS      (CX), X1
-	VPMOVSXWD    X1, Y1
-	VCVTDQ2PS    Y1, Y1
-	VDIVPS       Y0, Y1, Y1
-	VCVTTPS2DQ   Y1, Y1
+	VMOVUPS      (DX), Y0
+	VPSHUFB      lowWords<>+0(SB), Y0, Y0
+	VEXTRACTI128 $0x01, Y0, X1
+	VPUNPCKLQDQ  X1, X0, X0
+	VMOVUPS      -32(DX)(AX*4), Y1
 	VPSHUFB      lowWords<>+0(SB), Y1, Y1
 	VEXTRACTI128 $0x01, Y1, X2
 	VPUNPCKLQDQ  X2, X1, X1
-	VMOVUPS      -16(CX)(AX*2), X2
-	VPMOVSXWD    X2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VDIVPS       Y0, Y2, Y2
-	VCVTTPS2DQ   Y2, Y2
-	VPSHUFB      lowWords<>+0(SB), Y2, Y2
-	VEXTRACTI128 $0x01, Y2, X3
-	VPUNPCKLQDQ  X3, X2, X2
-	MOVQ         CX, DX
-	ORQ          $-16, DX
-	NEGQ         DX
-	SHRQ         $0x01, DX
-	LEAQ         -32(AX), BX
-	CMPQ         DX, BX
+	MOVQ         CX, BX
+	ORQ          $-16, BX
+	NEGQ         BX
+	SHRQ         $0x01, BX
+	LEAQ         -32(AX), SI
+	CMPQ         BX, SI
 	JGT          unrolledDone
 
 unrolled:
-	VMOVUPS      (CX)(DX*2), X3
-	VPMOVSXWD    X3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VDIVPS       Y0, Y3, Y3
-	VCVTTPS2DQ   Y3, Y3
-	VPSHUFB      lowWords<>+0(SB), Y3, Y3
-	VEXTRACTI128 $0x01, Y3, X4
-	VPUNPCKLQDQ  X4, X3, X3
-	VMOVUPS      16(CX)(DX*2), X4
-	VPMOVSXWD    X4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VDIVPS       Y0, Y4, Y4
-	VCVTTPS2DQ   Y4, Y4
-	VPSHUFB      lowWords<>+0(SB), Y4, Y4
-	VEXTRACTI128 $0x01, Y4, X5
-	VPUNPCKLQDQ  X5, X4, X4
-	VMOVUPS      32(CX)(DX*2), X5
-	VPMOVSXWD    X5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VDIVPS       Y0, Y5, Y5
-	VCVTTPS2DQ   Y5, Y5
-	VPSHUFB      lowWords<>+0(SB), Y5, Y5
-	VEXTRACTI128 $0x01, Y5, X6
-	VPUNPCKLQDQ  X6, X5, X5
-	VMOVUPS      48(CX)(DX*2), X6
-	VPMOVSXWD    X6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VDIVPS       Y0, Y6, Y6
-	VCVTTPS2DQ   Y6, Y6
-	VPSHUFB      lowWords<>+0(SB), Y6, Y6
-	VEXTRACTI128 $0x01, Y6, X7
-	VPUNPCKLQDQ  X7, X6, X6
-	VMOVUPS      X3, (CX)(DX*2)
-	VMOVUPS      X4, 16(CX)(DX*2)
-	VMOVUPS      X5, 32(CX)(DX*2)
-	VMOVUPS      X6, 48(CX)(DX*2)
-	ADDQ         $0x00000020, DX
-	CMPQ         DX, BX
-	JLE          unrolled
-
-unrolledDone:
-	LEAQ -8(AX), BX
-	CMPQ DX, BX
-	JGT  singleDone
-
-single:
-	VMOVUPS      (CX)(DX*2), X3
-	VPMOVSXWD    X3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VDIVPS       Y0, Y3, Y3
-	VCVTTPS2DQ   Y3, Y3
-	VPSHUFB      lowWords<>+0(SB), Y3, Y3
-	VEXTRACTI128 $0x01, Y3, X4
-	VPUNPCKLQDQ  X4, X3, X3
-	VMOVUPS      X3, (CX)(DX*2)
-	ADDQ         $0x00000008, DX
-	CMPQ         DX, BX
-	JLE          single
-
-singleDone:
-	VMOVUPS X1, (CX)
-	VMOVUPS X2, -16(CX)(AX*2)
-	VZEROUPPER
-	RET
-
-done:
-	RET
-
-// func divideUint16AVX2(p unsafe.Pointer, n int, by int)
-// Requires: AVX, AVX2
-TEXT ·divideUint16AVX2(SB), NOSPLIT, $0-24
-	MOVQ         n+8(FP), AX
-	MOVQ         p+0(FP), CX
-	MOVQ         by+16(FP), DX
-	CMPQ         AX, $0x01
-	JNE          notOne
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	MOVWLZX      (CX), AX
-	VMOVD        AX, X1
-	VPMOVZXWD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      lowWords<>+0(SB), X0, X0
-	VPEXTRW      $0x00, X0, (CX)
-	RET
-
-notOne:
-	JLT          done
-	CMPQ         AX, $0x00000008
-	JGE          vectors
-	CMPQ         AX, $0x00000004
-	JGE          atLeast4
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	VMOVD        (CX), X1
-	VPMOVZXWD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X1
-	VCVTTPS2DQ   X1, X1
-	VPSHUFB      lowWords<>+0(SB), X1, X1
-	VMOVD        -4(CX)(AX*2), X2
-	VPMOVZXWD    X2, X2
-	VCVTDQ2PS    X2, X2
-	VDIVPS       X0, X2, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      lowWords<>+0(SB), X0, X0
-	VMOVD        X1, (CX)
-	VMOVD        X0, -4(CX)(AX*2)
-	RET
-
-atLeast4:
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, X0
-	VMOVQ        (CX), X1
-	VPMOVZXWD    X1, X1
-	VCVTDQ2PS    X1, X1
-	VDIVPS       X0, X1, X1
-	VCVTTPS2DQ   X1, X1
-	VPSHUFB      lowWords<>+0(SB), X1, X1
-	VMOVQ        -8(CX)(AX*2), X2
-	VPMOVZXWD    X2, X2
-	VCVTDQ2PS    X2, X2
-	VDIVPS       X0, X2, X0
-	VCVTTPS2DQ   X0, X0
-	VPSHUFB      lowWords<>+0(SB), X0, X0
-	VMOVQ        X1, (CX)
-	VMOVQ        X0, -8(CX)(AX*2)
-	RET
-
-vectors:
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, Y0
-	VMOVUPS      (CX), X1
-	VPMOVZXWD    X1, Y1
-	VCVTDQ2PS    Y1, Y1
-	VDIVPS       Y0, Y1, Y1
-	VCVTTPS2DQ   Y1, Y1
-	VPSHUFB      lowWords<>+0(SB), Y1, Y1
-	VEXTRACTI128 $0x01, Y1, X2
-	VPUNPCKLQDQ  X2, X1, X1
-	VMOVUPS      -16(CX)(AX*2), X2
-	VPMOVZXWD    X2, Y2
-	VCVTDQ2PS    Y2, Y2
-	VDIVPS       Y0, Y2, Y2
-	VCVTTPS2DQ   Y2, Y2
+	VMOVUPS      (DX)(BX*4), Y2
 	VPSHUFB      lowWords<>+0(SB), Y2, Y2
 	VEXTRACTI128 $0x01, Y2, X3
 	VPUNPCKLQDQ  X3, X2, X2
-	MOVQ         CX, DX
-	ORQ          $-16, DX
-	NEGQ         DX
-	SHRQ         $0x01, DX
-	LEAQ         -32(AX), BX
-	CMPQ         DX, BX
-	JGT          unrolledDone
-
-unrolled:
-	VMOVUPS      (CX)(DX*2), X3
-	VPMOVZXWD    X3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VDIVPS       Y0, Y3, Y3
-	VCVTTPS2DQ   Y3, Y3
+	VMOVUPS      32(DX)(BX*4), Y3
 	VPSHUFB      lowWords<>+0(SB), Y3, Y3
 	VEXTRACTI128 $0x01, Y3, X4
 	VPUNPCKLQDQ  X4, X3, X3
-	VMOVUPS      16(CX)(DX*2), X4
-	VPMOVZXWD    X4, Y4
-	VCVTDQ2PS    Y4, Y4
-	VDIVPS       Y0, Y4, Y4
-	VCVTTPS2DQ   Y4, Y4
+	VMOVUPS      64(DX)(BX*4), Y4
 	VPSHUFB      lowWords<>+0(SB), Y4, Y4
 	VEXTRACTI128 $0x01, Y4, X5
 	VPUNPCKLQDQ  X5, X4, X4
-	VMOVUPS      32(CX)(DX*2), X5
-	VPMOVZXWD    X5, Y5
-	VCVTDQ2PS    Y5, Y5
-	VDIVPS       Y0, Y5, Y5
-	VCVTTPS2DQ   Y5, Y5
+	VMOVUPS      96(DX)(BX*4), Y5
 	VPSHUFB      lowWords<>+0(SB), Y5, Y5
 	VEXTRACTI128 $0x01, Y5, X6
 	VPUNPCKLQDQ  X6, X5, X5
-	VMOVUPS      48(CX)(DX*2), X6
-	VPMOVZXWD    X6, Y6
-	VCVTDQ2PS    Y6, Y6
-	VDIVPS       Y0, Y6, Y6
-	VCVTTPS2DQ   Y6, Y6
-	VPSHUFB      lowWords<>+0(SB), Y6, Y6
-	VEXTRACTI128 $0x01, Y6, X7
-	VPUNPCKLQDQ  X7, X6, X6
-	VMOVUPS      X3, (CX)(DX*2)
-	VMOVUPS      X4, 16(CX)(DX*2)
-	VMOVUPS      X5, 32(CX)(DX*2)
-	VMOVUPS      X6, 48(CX)(DX*2)
-	ADDQ         $0x00000020, DX
-	CMPQ         DX, BX
+	VMOVUPS      X2, (CX)(BX*2)
+	VMOVUPS      X3, 16(CX)(BX*2)
+	VMOVUPS      X4, 32(CX)(BX*2)
+	VMOVUPS      X5, 48(CX)(BX*2)
+	ADDQ         $0x00000020, BX
+	CMPQ         BX, SI
 	JLE          unrolled
 
 unrolledDone:
-	LEAQ -8(AX), BX
-	CMPQ DX, BX
+	LEAQ -8(AX), SI
+	CMPQ BX, SI
 	JGT  singleDone
 
 single:
-	VMOVUPS      (CX)(DX*2), X3
-	VPMOVZXWD    X3, Y3
-	VCVTDQ2PS    Y3, Y3
-	VDIVPS       Y0, Y3, Y3
-	VCVTTPS2DQ   Y3, Y3
-	VPSHUFB      lowWords<>+0(SB), Y3, Y3
-	VEXTRACTI128 $0x01, Y3, X4
-	VPUNPCKLQDQ  X4, X3, X3
-	VMOVUPS      X3, (CX)(DX*2)
-	ADDQ         $0x00000008, DX
-	CMPQ         DX, BX
+	VMOVUPS      (DX)(BX*4), Y2
+	VPSHUFB      lowWords<>+0(SB), Y2, Y2
+	VEXTRACTI128 $0x01, Y2, X3
+	VPUNPCKLQDQ  X3, X2, X2
+	VMOVUPS      X2, (CX)(BX*2)
+	ADDQ         $0x00000008, BX
+	CMPQ         BX, SI
 	JLE          single
 
 singleDone:
-	VMOVUPS X1, (CX)
-	VMOVUPS X2, -16(CX)(AX*2)
+	VMOVUPS X0, (CX)
+	VMOVUPS X1, -16(CX)(AX*2)
 	VZEROUPPER
 	RET
 
@@ -10274,361 +10337,474 @@ singleDone:
 	VZEROUPPER
 	RET
 
-// func divideInt8AVX512(p unsafe.Pointer, n int, by int)
+// func widenInt8AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 // Requires: AVX, AVX512F
-TEXT ·divideInt8AVX512(SB), NOSPLIT, $0-24
-	MOVQ n+8(FP), AX
+TEXT ·widenInt8AVX512(SB), NOSPLIT, $0-24
+	MOVQ n+16(FP), AX
 	CMPQ AX, $0x00000080
 	JGE  vectors
-	JMP  ·divideInt8AVX2+0(SB)
+	JMP  ·widenInt8AVX2+0(SB)
 
 vectors:
-	MOVQ         p+0(FP), CX
-	MOVQ         by+16(FP), DX
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, Z0
-	VMOVUPS      (CX), X1
-	VPMOVSXBD    X1, Z1
-	VCVTDQ2PS    Z1, Z1
-	VDIVPS       Z0, Z1, Z1
-	VCVTTPS2DQ   Z1, Z1
-	VPMOVDB      Z1, X1
-	VMOVUPS      -16(CX)(AX*1), X2
-	VPMOVSXBD    X2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VDIVPS       Z0, Z2, Z2
-	VCVTTPS2DQ   Z2, Z2
-	VPMOVDB      Z2, X2
-	MOVQ         CX, DX
-	ORQ          $-16, DX
-	NEGQ         DX
-	LEAQ         -64(AX), BX
-	CMPQ         DX, BX
-	JGT          unrolledDone
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	VMOVUPS   (DX), X0
+	VPMOVSXBD X0, Z0
+	VMOVUPS   -16(DX)(AX*1), X1
+	VPMOVSXBD X1, Z1
+	MOVQ      CX, BX
+	ORQ       $-64, BX
+	NEGQ      BX
+	SHRQ      $0x02, BX
+	LEAQ      -64(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
 
 unrolled:
-	VMOVUPS    (CX)(DX*1), X3
-	VPMOVSXBD  X3, Z3
-	VCVTDQ2PS  Z3, Z3
-	VDIVPS     Z0, Z3, Z3
-	VCVTTPS2DQ Z3, Z3
-	VPMOVDB    Z3, X3
-	VMOVUPS    16(CX)(DX*1), X4
-	VPMOVSXBD  X4, Z4
-	VCVTDQ2PS  Z4, Z4
-	VDIVPS     Z0, Z4, Z4
-	VCVTTPS2DQ Z4, Z4
-	VPMOVDB    Z4, X4
-	VMOVUPS    32(CX)(DX*1), X5
-	VPMOVSXBD  X5, Z5
-	VCVTDQ2PS  Z5, Z5
-	VDIVPS     Z0, Z5, Z5
-	VCVTTPS2DQ Z5, Z5
-	VPMOVDB    Z5, X5
-	VMOVUPS    48(CX)(DX*1), X6
-	VPMOVSXBD  X6, Z6
-	VCVTDQ2PS  Z6, Z6
-	VDIVPS     Z0, Z6, Z6
-	VCVTTPS2DQ Z6, Z6
-	VPMOVDB    Z6, X6
-	VMOVUPS    X3, (CX)(DX*1)
-	VMOVUPS    X4, 16(CX)(DX*1)
-	VMOVUPS    X5, 32(CX)(DX*1)
-	VMOVUPS    X6, 48(CX)(DX*1)
-	ADDQ       $0x00000040, DX
-	CMPQ       DX, BX
-	JLE        unrolled
+	VMOVUPS   (DX)(BX*1), X2
+	VPMOVSXBD X2, Z2
+	VMOVUPS   16(DX)(BX*1), X3
+	VPMOVSXBD X3, Z3
+	VMOVUPS   32(DX)(BX*1), X4
+	VPMOVSXBD X4, Z4
+	VMOVUPS   48(DX)(BX*1), X5
+	VPMOVSXBD X5, Z5
+	VMOVUPS   Z2, (CX)(BX*4)
+	VMOVUPS   Z3, 64(CX)(BX*4)
+	VMOVUPS   Z4, 128(CX)(BX*4)
+	VMOVUPS   Z5, 192(CX)(BX*4)
+	ADDQ      $0x00000040, BX
+	CMPQ      BX, SI
+	JLE       unrolled
 
 unrolledDone:
-	LEAQ -16(AX), BX
-	CMPQ DX, BX
+	LEAQ -16(AX), SI
+	CMPQ BX, SI
 	JGT  singleDone
 
 single:
-	VMOVUPS    (CX)(DX*1), X3
-	VPMOVSXBD  X3, Z3
-	VCVTDQ2PS  Z3, Z3
-	VDIVPS     Z0, Z3, Z3
-	VCVTTPS2DQ Z3, Z3
-	VPMOVDB    Z3, X3
-	VMOVUPS    X3, (CX)(DX*1)
-	ADDQ       $0x00000010, DX
-	CMPQ       DX, BX
-	JLE        single
+	VMOVUPS   (DX)(BX*1), X2
+	VPMOVSXBD X2, Z2
+	VMOVUPS   Z2, (CX)(BX*4)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, SI
+	JLE       single
 
 singleDone:
-	VMOVUPS X1, (CX)
-	VMOVUPS X2, -16(CX)(AX*1)
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, -64(CX)(AX*4)
 	VZEROUPPER
 	RET
 
-// func divideUint8AVX512(p unsafe.Pointer, n int, by int)
+// func widenUint8AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 // Requires: AVX, AVX512F
-TEXT ·divideUint8AVX512(SB), NOSPLIT, $0-24
-	MOVQ n+8(FP), AX
+TEXT ·widenUint8AVX512(SB), NOSPLIT, $0-24
+	MOVQ n+16(FP), AX
 	CMPQ AX, $0x00000080
 	JGE  vectors
-	JMP  ·divideUint8AVX2+0(SB)
+	JMP  ·widenUint8AVX2+0(SB)
 
 vectors:
-	MOVQ         p+0(FP), CX
-	MOVQ         by+16(FP), DX
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, Z0
-	VMOVUPS      (CX), X1
-	VPMOVZXBD    X1, Z1
-	VCVTDQ2PS    Z1, Z1
-	VDIVPS       Z0, Z1, Z1
-	VCVTTPS2DQ   Z1, Z1
-	VPMOVDB      Z1, X1
-	VMOVUPS      -16(CX)(AX*1), X2
-	VPMOVZXBD    X2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VDIVPS       Z0, Z2, Z2
-	VCVTTPS2DQ   Z2, Z2
-	VPMOVDB      Z2, X2
-	MOVQ         CX, DX
-	ORQ          $-16, DX
-	NEGQ         DX
-	LEAQ         -64(AX), BX
-	CMPQ         DX, BX
-	JGT          unrolledDone
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	VMOVUPS   (DX), X0
+	VPMOVZXBD X0, Z0
+	VMOVUPS   -16(DX)(AX*1), X1
+	VPMOVZXBD X1, Z1
+	MOVQ      CX, BX
+	ORQ       $-64, BX
+	NEGQ      BX
+	SHRQ      $0x02, BX
+	LEAQ      -64(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
 
 unrolled:
-	VMOVUPS    (CX)(DX*1), X3
-	VPMOVZXBD  X3, Z3
-	VCVTDQ2PS  Z3, Z3
-	VDIVPS     Z0, Z3, Z3
-	VCVTTPS2DQ Z3, Z3
-	VPMOVDB    Z3, X3
-	VMOVUPS    16(CX)(DX*1), X4
-	VPMOVZXBD  X4, Z4
-	VCVTDQ2PS  Z4, Z4
-	VDIVPS     Z0, Z4, Z4
-	VCVTTPS2DQ Z4, Z4
-	VPMOVDB    Z4, X4
-	VMOVUPS    32(CX)(DX*1), X5
-	VPMOVZXBD  X5, Z5
-	VCVTDQ2PS  Z5, Z5
-	VDIVPS     Z0, Z5, Z5
-	VCVTTPS2DQ Z5, Z5
-	VPMOVDB    Z5, X5
-	VMOVUPS    48(CX)(DX*1), X6
-	VPMOVZXBD  X6, Z6
-	VCVTDQ2PS  Z6, Z6
-	VDIVPS     Z0, Z6, Z6
-	VCVTTPS2DQ Z6, Z6
-	VPMOVDB    Z6, X6
-	VMOVUPS    X3, (CX)(DX*1)
-	VMOVUPS    X4, 16(CX)(DX*1)
-	VMOVUPS    X5, 32(CX)(DX*1)
-	VMOVUPS    X6, 48(CX)(DX*1)
-	ADDQ       $0x00000040, DX
-	CMPQ       DX, BX
-	JLE        unrolled
+	VMOVUPS   (DX)(BX*1), X2
+	VPMOVZXBD X2, Z2
+	VMOVUPS   16(DX)(BX*1), X3
+	VPMOVZXBD X3, Z3
+	VMOVUPS   32(DX)(BX*1), X4
+	VPMOVZXBD X4, Z4
+	VMOVUPS   48(DX)(BX*1), X5
+	VPMOVZXBD X5, Z5
+	VMOVUPS   Z2, (CX)(BX*4)
+	VMOVUPS   Z3, 64(CX)(BX*4)
+	VMOVUPS   Z4, 128(CX)(BX*4)
+	VMOVUPS   Z5, 192(CX)(BX*4)
+	ADDQ      $0x00000040, BX
+	CMPQ      BX, SI
+	JLE       unrolled
 
 unrolledDone:
-	LEAQ -16(AX), BX
-	CMPQ DX, BX
+	LEAQ -16(AX), SI
+	CMPQ BX, SI
 	JGT  singleDone
 
 single:
-	VMOVUPS    (CX)(DX*1), X3
-	VPMOVZXBD  X3, Z3
-	VCVTDQ2PS  Z3, Z3
-	VDIVPS     Z0, Z3, Z3
-	VCVTTPS2DQ Z3, Z3
-	VPMOVDB    Z3, X3
-	VMOVUPS    X3, (CX)(DX*1)
-	ADDQ       $0x00000010, DX
-	CMPQ       DX, BX
-	JLE        single
+	VMOVUPS   (DX)(BX*1), X2
+	VPMOVZXBD X2, Z2
+	VMOVUPS   Z2, (CX)(BX*4)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, SI
+	JLE       single
 
 singleDone:
-	VMOVUPS X1, (CX)
-	VMOVUPS X2, -16(CX)(AX*1)
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, -64(CX)(AX*4)
 	VZEROUPPER
 	RET
 
-// func divideInt16AVX512(p unsafe.Pointer, n int, by int)
+// func widenInt16AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 // Requires: AVX, AVX512F
-TEXT ·divideInt16AVX512(SB), NOSPLIT, $0-24
-	MOVQ n+8(FP), AX
+TEXT ·widenInt16AVX512(SB), NOSPLIT, $0-24
+	MOVQ n+16(FP), AX
 	CMPQ AX, $0x00000080
 	JGE  vectors
-	JMP  ·divideInt16AVX2+0(SB)
+	JMP  ·widenInt16AVX2+0(SB)
 
 vectors:
-	MOVQ         p+0(FP), CX
-	MOVQ         by+16(FP), DX
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, Z0
-	VMOVUPS      (CX), Y1
-	VPMOVSXWD    Y1, Z1
-	VCVTDQ2PS    Z1, Z1
-	VDIVPS       Z0, Z1, Z1
-	VCVTTPS2DQ   Z1, Z1
-	VPMOVDW      Z1, Y1
-	VMOVUPS      -32(CX)(AX*2), Y2
-	VPMOVSXWD    Y2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VDIVPS       Z0, Z2, Z2
-	VCVTTPS2DQ   Z2, Z2
-	VPMOVDW      Z2, Y2
-	MOVQ         CX, DX
-	ORQ          $-32, DX
-	NEGQ         DX
-	SHRQ         $0x01, DX
-	LEAQ         -64(AX), BX
-	CMPQ         DX, BX
-	JGT          unrolledDone
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	VMOVUPS   (DX), Y0
+	VPMOVSXWD Y0, Z0
+	VMOVUPS   -32(DX)(AX*2), Y1
+	VPMOVSXWD Y1, Z1
+	MOVQ      CX, BX
+	ORQ       $-64, BX
+	NEGQ      BX
+	SHRQ      $0x02, BX
+	LEAQ      -64(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
 
 unrolled:
-	VMOVUPS    (CX)(DX*2), Y3
-	VPMOVSXWD  Y3, Z3
-	VCVTDQ2PS  Z3, Z3
-	VDIVPS     Z0, Z3, Z3
-	VCVTTPS2DQ Z3, Z3
-	VPMOVDW    Z3, Y3
-	VMOVUPS    32(CX)(DX*2), Y4
-	VPMOVSXWD  Y4, Z4
-	VCVTDQ2PS  Z4, Z4
-	VDIVPS     Z0, Z4, Z4
-	VCVTTPS2DQ Z4, Z4
-	VPMOVDW    Z4, Y4
-	VMOVUPS    64(CX)(DX*2), Y5
-	VPMOVSXWD  Y5, Z5
-	VCVTDQ2PS  Z5, Z5
-	VDIVPS     Z0, Z5, Z5
-	VCVTTPS2DQ Z5, Z5
-	VPMOVDW    Z5, Y5
-	VMOVUPS    96(CX)(DX*2), Y6
-	VPMOVSXWD  Y6, Z6
-	VCVTDQ2PS  Z6, Z6
-	VDIVPS     Z0, Z6, Z6
-	VCVTTPS2DQ Z6, Z6
-	VPMOVDW    Z6, Y6
-	VMOVUPS    Y3, (CX)(DX*2)
-	VMOVUPS    Y4, 32(CX)(DX*2)
-	VMOVUPS    Y5, 64(CX)(DX*2)
-	VMOVUPS    Y6, 96(CX)(DX*2)
-	ADDQ       $0x00000040, DX
-	CMPQ       DX, BX
-	JLE        unrolled
+	VMOVUPS   (DX)(BX*2), Y2
+	VPMOVSXWD Y2, Z2
+	VMOVUPS   32(DX)(BX*2), Y3
+	VPMOVSXWD Y3, Z3
+	VMOVUPS   64(DX)(BX*2), Y4
+	VPMOVSXWD Y4, Z4
+	VMOVUPS   96(DX)(BX*2), Y5
+	VPMOVSXWD Y5, Z5
+	VMOVUPS   Z2, (CX)(BX*4)
+	VMOVUPS   Z3, 64(CX)(BX*4)
+	VMOVUPS   Z4, 128(CX)(BX*4)
+	VMOVUPS   Z5, 192(CX)(BX*4)
+	ADDQ      $0x00000040, BX
+	CMPQ      BX, SI
+	JLE       unrolled
 
 unrolledDone:
-	LEAQ -16(AX), BX
-	CMPQ DX, BX
+	LEAQ -16(AX), SI
+	CMPQ BX, SI
 	JGT  singleDone
 
 single:
-	VMOVUPS    (CX)(DX*2), Y3
-	VPMOVSXWD  Y3, Z3
-	VCVTDQ2PS  Z3, Z3
-	VDIVPS     Z0, Z3, Z3
-	VCVTTPS2DQ Z3, Z3
-	VPMOVDW    Z3, Y3
-	VMOVUPS    Y3, (CX)(DX*2)
-	ADDQ       $0x00000010, DX
-	CMPQ       DX, BX
-	JLE        single
+	VMOVUPS   (DX)(BX*2), Y2
+	VPMOVSXWD Y2, Z2
+	VMOVUPS   Z2, (CX)(BX*4)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, SI
+	JLE       single
 
 singleDone:
-	VMOVUPS Y1, (CX)
-	VMOVUPS Y2, -32(CX)(AX*2)
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, -64(CX)(AX*4)
 	VZEROUPPER
 	RET
 
-// func divideUint16AVX512(p unsafe.Pointer, n int, by int)
+// func widenUint16AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
 // Requires: AVX, AVX512F
-TEXT ·divideUint16AVX512(SB), NOSPLIT, $0-24
-	MOVQ n+8(FP), AX
+TEXT ·widenUint16AVX512(SB), NOSPLIT, $0-24
+	MOVQ n+16(FP), AX
 	CMPQ AX, $0x00000080
 	JGE  vectors
-	JMP  ·divideUint16AVX2+0(SB)
+	JMP  ·widenUint16AVX2+0(SB)
 
 vectors:
-	MOVQ         p+0(FP), CX
-	MOVQ         by+16(FP), DX
-	VMOVUPS      splat32x00000001<>+0(SB), X0
-	VCVTSI2SSQ   DX, X0, X0
-	VBROADCASTSS X0, Z0
-	VMOVUPS      (CX), Y1
-	VPMOVZXWD    Y1, Z1
-	VCVTDQ2PS    Z1, Z1
-	VDIVPS       Z0, Z1, Z1
-	VCVTTPS2DQ   Z1, Z1
-	VPMOVDW      Z1, Y1
-	VMOVUPS      -32(CX)(AX*2), Y2
-	VPMOVZXWD    Y2, Z2
-	VCVTDQ2PS    Z2, Z2
-	VDIVPS       Z0, Z2, Z2
-	VCVTTPS2DQ   Z2, Z2
-	VPMOVDW      Z2, Y2
-	MOVQ         CX, DX
-	ORQ          $-32, DX
-	NEGQ         DX
-	SHRQ         $0x01, DX
-	LEAQ         -64(AX), BX
-	CMPQ         DX, BX
-	JGT          unrolledDone
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	VMOVUPS   (DX), Y0
+	VPMOVZXWD Y0, Z0
+	VMOVUPS   -32(DX)(AX*2), Y1
+	VPMOVZXWD Y1, Z1
+	MOVQ      CX, BX
+	ORQ       $-64, BX
+	NEGQ      BX
+	SHRQ      $0x02, BX
+	LEAQ      -64(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
 
 unrolled:
-	VMOVUPS    (CX)(DX*2), Y3
-	VPMOVZXWD  Y3, Z3
-	VCVTDQ2PS  Z3, Z3
-	VDIVPS     Z0, Z3, Z3
-	VCVTTPS2DQ Z3, Z3
-	VPMOVDW    Z3, Y3
-	VMOVUPS    32(CX)(DX*2), Y4
-	VPMOVZXWD  Y4, Z4
-	VCVTDQ2PS  Z4, Z4
-	VDIVPS     Z0, Z4, Z4
-	VCVTTPS2DQ Z4, Z4
-	VPMOVDW    Z4, Y4
-	VMOVUPS    64(CX)(DX*2), Y5
-	VPMOVZXWD  Y5, Z5
-	VCVTDQ2PS  Z5, Z5
-	VDIVPS     Z0, Z5, Z5
-	VCVTTPS2DQ Z5, Z5
-	VPMOVDW    Z5, Y5
-	VMOVUPS    96(CX)(DX*2), Y6
-	VPMOVZXWD  Y6, Z6
-	VCVTDQ2PS  Z6, Z6
-	VDIVPS     Z0, Z6, Z6
-	VCVTTPS2DQ Z6, Z6
-	VPMOVDW    Z6, Y6
-	VMOVUPS    Y3, (CX)(DX*2)
-	VMOVUPS    Y4, 32(CX)(DX*2)
-	VMOVUPS    Y5, 64(CX)(DX*2)
-	VMOVUPS    Y6, 96(CX)(DX*2)
-	ADDQ       $0x00000040, DX
-	CMPQ       DX, BX
-	JLE        unrolled
+	VMOVUPS   (DX)(BX*2), Y2
+	VPMOVZXWD Y2, Z2
+	VMOVUPS   32(DX)(BX*2), Y3
+	VPMOVZXWD Y3, Z3
+	VMOVUPS   64(DX)(BX*2), Y4
+	VPMOVZXWD Y4, Z4
+	VMOVUPS   96(DX)(BX*2), Y5
+	VPMOVZXWD Y5, Z5
+	VMOVUPS   Z2, (CX)(BX*4)
+	VMOVUPS   Z3, 64(CX)(BX*4)
+	VMOVUPS   Z4, 128(CX)(BX*4)
+	VMOVUPS   Z5, 192(CX)(BX*4)
+	ADDQ      $0x00000040, BX
+	CMPQ      BX, SI
+	JLE       unrolled
 
 unrolledDone:
-	LEAQ -16(AX), BX
-	CMPQ DX, BX
+	LEAQ -16(AX), SI
+	CMPQ BX, SI
 	JGT  singleDone
 
 single:
-	VMOVUPS    (CX)(DX*2), Y3
-	VPMOVZXWD  Y3, Z3
-	VCVTDQ2PS  Z3, Z3
-	VDIVPS     Z0, Z3, Z3
-	VCVTTPS2DQ Z3, Z3
-	VPMOVDW    Z3, Y3
-	VMOVUPS    Y3, (CX)(DX*2)
-	ADDQ       $0x00000010, DX
-	CMPQ       DX, BX
-	JLE        single
+	VMOVUPS   (DX)(BX*2), Y2
+	VPMOVZXWD Y2, Z2
+	VMOVUPS   Z2, (CX)(BX*4)
+	ADDQ      $0x00000010, BX
+	CMPQ      BX, SI
+	JLE       single
 
 singleDone:
-	VMOVUPS Y1, (CX)
-	VMOVUPS Y2, -32(CX)(AX*2)
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, -64(CX)(AX*4)
+	VZEROUPPER
+	RET
+
+// func widenInt32AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX512F
+TEXT ·widenInt32AVX512(SB), NOSPLIT, $0-24
+	MOVQ n+16(FP), AX
+	CMPQ AX, $0x00000040
+	JGE  vectors
+	JMP  ·widenInt32AVX2+0(SB)
+
+vectors:
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	VMOVUPS   (DX), Y0
+	VPMOVSXDQ Y0, Z0
+	VMOVUPS   -32(DX)(AX*4), Y1
+	VPMOVSXDQ Y1, Z1
+	MOVQ      CX, BX
+	ORQ       $-64, BX
+	NEGQ      BX
+	SHRQ      $0x03, BX
+	LEAQ      -32(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
+
+unrolled:
+	VMOVUPS   (DX)(BX*4), Y2
+	VPMOVSXDQ Y2, Z2
+	VMOVUPS   32(DX)(BX*4), Y3
+	VPMOVSXDQ Y3, Z3
+	VMOVUPS   64(DX)(BX*4), Y4
+	VPMOVSXDQ Y4, Z4
+	VMOVUPS   96(DX)(BX*4), Y5
+	VPMOVSXDQ Y5, Z5
+	VMOVUPS   Z2, (CX)(BX*8)
+	VMOVUPS   Z3, 64(CX)(BX*8)
+	VMOVUPS   Z4, 128(CX)(BX*8)
+	VMOVUPS   Z5, 192(CX)(BX*8)
+	ADDQ      $0x00000020, BX
+	CMPQ      BX, SI
+	JLE       unrolled
+
+unrolledDone:
+	LEAQ -8(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVUPS   (DX)(BX*4), Y2
+	VPMOVSXDQ Y2, Z2
+	VMOVUPS   Z2, (CX)(BX*8)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, SI
+	JLE       single
+
+singleDone:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, -64(CX)(AX*8)
+	VZEROUPPER
+	RET
+
+// func widenUint32AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX512F
+TEXT ·widenUint32AVX512(SB), NOSPLIT, $0-24
+	MOVQ n+16(FP), AX
+	CMPQ AX, $0x00000040
+	JGE  vectors
+	JMP  ·widenUint32AVX2+0(SB)
+
+vectors:
+	MOVQ      dst+0(FP), CX
+	MOVQ      src+8(FP), DX
+	VMOVUPS   (DX), Y0
+	VPMOVZXDQ Y0, Z0
+	VMOVUPS   -32(DX)(AX*4), Y1
+	VPMOVZXDQ Y1, Z1
+	MOVQ      CX, BX
+	ORQ       $-64, BX
+	NEGQ      BX
+	SHRQ      $0x03, BX
+	LEAQ      -32(AX), SI
+	CMPQ      BX, SI
+	JGT       unrolledDone
+
+unrolled:
+	VMOVUPS   (DX)(BX*4), Y2
+	VPMOVZXDQ Y2, Z2
+	VMOVUPS   32(DX)(BX*4), Y3
+	VPMOVZXDQ Y3, Z3
+	VMOVUPS   64(DX)(BX*4), Y4
+	VPMOVZXDQ Y4, Z4
+	VMOVUPS   96(DX)(BX*4), Y5
+	VPMOVZXDQ Y5, Z5
+	VMOVUPS   Z2, (CX)(BX*8)
+	VMOVUPS   Z3, 64(CX)(BX*8)
+	VMOVUPS   Z4, 128(CX)(BX*8)
+	VMOVUPS   Z5, 192(CX)(BX*8)
+	ADDQ      $0x00000020, BX
+	CMPQ      BX, SI
+	JLE       unrolled
+
+unrolledDone:
+	LEAQ -8(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVUPS   (DX)(BX*4), Y2
+	VPMOVZXDQ Y2, Z2
+	VMOVUPS   Z2, (CX)(BX*8)
+	ADDQ      $0x00000008, BX
+	CMPQ      BX, SI
+	JLE       single
+
+singleDone:
+	VMOVUPS Z0, (CX)
+	VMOVUPS Z1, -64(CX)(AX*8)
+	VZEROUPPER
+	RET
+
+// func narrowInt8AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX512F
+TEXT ·narrowInt8AVX512(SB), NOSPLIT, $0-24
+	MOVQ n+16(FP), AX
+	CMPQ AX, $0x00000080
+	JGE  vectors
+	JMP  ·narrowInt8AVX2+0(SB)
+
+vectors:
+	MOVQ    dst+0(FP), CX
+	MOVQ    src+8(FP), DX
+	VMOVUPS (DX), Z0
+	VPMOVDB Z0, X0
+	VMOVUPS -64(DX)(AX*4), Z1
+	VPMOVDB Z1, X1
+	MOVQ    CX, BX
+	ORQ     $-16, BX
+	NEGQ    BX
+	LEAQ    -64(AX), SI
+	CMPQ    BX, SI
+	JGT     unrolledDone
+
+unrolled:
+	VMOVUPS (DX)(BX*4), Z2
+	VPMOVDB Z2, X2
+	VMOVUPS 64(DX)(BX*4), Z3
+	VPMOVDB Z3, X3
+	VMOVUPS 128(DX)(BX*4), Z4
+	VPMOVDB Z4, X4
+	VMOVUPS 192(DX)(BX*4), Z5
+	VPMOVDB Z5, X5
+	VMOVUPS X2, (CX)(BX*1)
+	VMOVUPS X3, 16(CX)(BX*1)
+	VMOVUPS X4, 32(CX)(BX*1)
+	VMOVUPS X5, 48(CX)(BX*1)
+	ADDQ    $0x00000040, BX
+	CMPQ    BX, SI
+	JLE     unrolled
+
+unrolledDone:
+	LEAQ -16(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVUPS (DX)(BX*4), Z2
+	VPMOVDB Z2, X2
+	VMOVUPS X2, (CX)(BX*1)
+	ADDQ    $0x00000010, BX
+	CMPQ    BX, SI
+	JLE     single
+
+singleDone:
+	VMOVUPS X0, (CX)
+	VMOVUPS X1, -16(CX)(AX*1)
+	VZEROUPPER
+	RET
+
+// func narrowInt16AVX512(dst unsafe.Pointer, src unsafe.Pointer, n int)
+// Requires: AVX, AVX512F
+TEXT ·narrowInt16AVX512(SB), NOSPLIT, $0-24
+	MOVQ n+16(FP), AX
+	CMPQ AX, $0x00000080
+	JGE  vectors
+	JMP  ·narrowInt16AVX2+0(SB)
+
+vectors:
+	MOVQ    dst+0(FP), CX
+	MOVQ    src+8(FP), DX
+	VMOVUPS (DX), Z0
+	VPMOVDW Z0, Y0
+	VMOVUPS -64(DX)(AX*4), Z1
+	VPMOVDW Z1, Y1
+	MOVQ    CX, BX
+	ORQ     $-32, BX
+	NEGQ    BX
+	SHRQ    $0x01, BX
+	LEAQ    -64(AX), SI
+	CMPQ    BX, SI
+	JGT     unrolledDone
+
+unrolled:
+	VMOVUPS (DX)(BX*4), Z2
+	VPMOVDW Z2, Y2
+	VMOVUPS 64(DX)(BX*4), Z3
+	VPMOVDW Z3, Y3
+	VMOVUPS 128(DX)(BX*4), Z4
+	VPMOVDW Z4, Y4
+	VMOVUPS 192(DX)(BX*4), Z5
+	VPMOVDW Z5, Y5
+	VMOVUPS Y2, (CX)(BX*2)
+	VMOVUPS Y3, 32(CX)(BX*2)
+	VMOVUPS Y4, 64(CX)(BX*2)
+	VMOVUPS Y5, 96(CX)(BX*2)
+	ADDQ    $0x00000040, BX
+	CMPQ    BX, SI
+	JLE     unrolled
+
+unrolledDone:
+	LEAQ -16(AX), SI
+	CMPQ BX, SI
+	JGT  singleDone
+
+single:
+	VMOVUPS (DX)(BX*4), Z2
+	VPMOVDW Z2, Y2
+	VMOVUPS Y2, (CX)(BX*2)
+	ADDQ    $0x00000010, BX
+	CMPQ    BX, SI
+	JLE     single
+
+singleDone:
+	VMOVUPS Y0, (CX)
+	VMOVUPS Y1, -32(CX)(AX*2)
 	VZEROUPPER
 	RET
 

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
-	"slices"
 	"testing"
 	"unsafe"
 )
@@ -30,10 +29,13 @@ func loopsOf(l *level, divisors ...int) []loop {
 				all = append(all, loop{testOps[op] + "/" + t.String(), t, t, 2, k})
 			}
 		}
-		if t.Half() {
+		if wider[t] != Invalid {
 			all = append(all,
-				loop{"widen/" + t.String(), Float32, t, 1, func(d, a, _ unsafe.Pointer, n int) { l.widen[t](d, a, n) }},
-				loop{"narrow/" + t.String(), t, Float32, 1, func(d, a, _ unsafe.Pointer, n int) { l.narrow[t](d, a, n) }})
+				loop{"widen/" + t.String(), wider[t], t, 1, func(d, a, _ unsafe.Pointer, n int) { l.widen[t](d, a, n) }},
+				loop{"narrow/" + t.String(), t, wider[t], 1, func(d, a, _ unsafe.Pointer, n int) { l.narrow[t](d, a, n) }})
+		}
+		if l.divide[t] == nil {
+			continue
 		}
 		for _, by := range divisors {
 			name := fmt.Sprintf("divide%d/%v", by, t)
@@ -227,25 +229,4 @@ func TestLengthsAlignmentsAndAliasing(t *testing.T) {
 			}
 		}
 	})
-}
-
-// Small integers are divided as floats, so each value is tried against divisors on both sides of every limit.
-func TestDivideEverySmallInteger(t *testing.T) {
-	var every []byte
-	for v := range uint64(1 << 16) {
-		every = appendElem(every, Uint16, v)
-	}
-	twin := portableLevel()
-	for _, l := range vectorLevels() {
-		for _, typ := range []Type{Int8, Uint8, Int16, Uint16} {
-			for _, by := range []int{1, 2, 3, 5, 6, 7, 41, 64, 127, 128, 129, 255, 256, 257, 32767, 32768, 32769, 65535, 65536} {
-				got, want := slices.Clone(every), slices.Clone(every)
-				l.divide[typ](ptr(got), len(got)/typ.Size(), by)
-				twin.divide[typ](ptr(want), len(want)/typ.Size(), by)
-				if i := firstDifference(typ, got, want); i >= 0 {
-					t.Errorf("%s: %v %#x / %d = %#x, want %#x", l.name, typ, elem(every, typ, i), by, elem(got, typ, i), elem(want, typ, i))
-				}
-			}
-		}
-	}
 }

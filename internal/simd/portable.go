@@ -25,15 +25,20 @@ func portableLevel() *level {
 			Uint32: integerKernels[uint32](), Uint64: integerKernels[uint64](),
 			Float32: numberKernels[float32](), Float64: numberKernels[float64](),
 		},
-		widen:  [numTypes]converter{Float16: widenFloat16, BFloat16: widenBFloat16},
-		narrow: [numTypes]converter{Float16: narrowFloat16, BFloat16: narrowBFloat16},
+		widen: [numTypes]converter{
+			Int8: convert[int32, int8], Int16: convert[int32, int16], Int32: convert[int64, int32],
+			Uint8: convert[uint32, uint8], Uint16: convert[uint32, uint16], Uint32: convert[uint64, uint32],
+			Float16: widenFloat16, BFloat16: widenBFloat16,
+		},
+		narrow: [numTypes]converter{
+			Int8: convert[int8, int32], Int16: convert[int16, int32], Int32: convert[int32, int64],
+			Uint8: convert[uint8, uint32], Uint16: convert[uint16, uint32], Uint32: convert[uint32, uint64],
+			Float16: narrowFloat16, BFloat16: narrowBFloat16,
+		},
 		divide: [numTypes]divider{
-			Int8: divideSigned[int8], Int16: divideSigned[int16],
 			Int32: divideSigned[int32], Int64: divideSigned[int64],
-			Uint8: divideUnsigned[uint8], Uint16: divideUnsigned[uint16],
 			Uint32: divideUnsigned[uint32], Uint64: divideUnsigned[uint64],
 			Float32: divideFloat[float32], Float64: divideFloat[float64],
-			Float16: divideFloat16, BFloat16: divideBFloat16,
 		},
 	}
 }

@@ -8,7 +8,8 @@ import (
 )
 
 // Every reduction has one order. That of ranks [lo, hi) is reduce(lo, mid) op reduce(mid, hi), where mid-lo is the
-// largest power of two below hi-lo. 16-bit floats are widened first and rounded once, after any division.
+// largest power of two below hi-lo. 16-bit floats are widened first and rounded once, after any division. Avg of
+// integers is exact: their sum is held in a wider type.
 
 // tile is how many bytes of partial result are made at a time: a tile for each level of the tree fits the L1 cache.
 const tile = 8 << 10
@@ -17,22 +18,20 @@ const tile = 8 << 10
 type Reducer struct {
 	element Type
 	op      Op
-	Partial Type // of partial results
-	Size    int  // of an element
-	Wide    int  // of a partial result
+	Size    int // of an element
+	Wide    int // of a partial result
+	widening
 	kernel  Kernel
 	divisor int    // 0 unless the operation is Avg
 	tiles   []byte // one for each level
 }
 
 // Supports reports whether a type has a reduction.
-func Supports(t Type, op Op) bool { return Lookup(partialType(t), op) != nil }
-
-func partialType(t Type) Type {
+func Supports(t Type, op Op) bool {
 	if t.Half() {
-		return Float32
+		t = Float32
 	}
-	return t
+	return Lookup(t, op) != nil
 }
 
 // Set chooses the type and operation. The number of members is the same in every call.
@@ -43,8 +42,8 @@ func (r *Reducer) Set(t Type, op Op, members int) {
 }
 
 func (r *Reducer) change(t Type, op Op, members int) {
-	r.element, r.op, r.Partial = t, op, partialType(t)
-	r.Size, r.Wide, r.kernel, r.divisor = t.Size(), r.Partial.Size(), Lookup(r.Partial, op), 0
+	r.element, r.op, r.widening = t, op, wideningOf(t, op, members)
+	r.Size, r.Wide, r.kernel, r.divisor = t.Size(), r.lanes*r.Partial.Size(), Lookup(r.Partial, op), 0
 	if op == Avg {
 		r.divisor = members
 	}
@@ -57,7 +56,7 @@ func (r *Reducer) change(t Type, op Op, members int) {
 func (r *Reducer) Fold(dst []byte, leaves []unsafe.Pointer, offset int) {
 	step := tile
 	if r.Size != r.Wide {
-		step = tile / 2
+		step = tile / r.Wide * r.Size
 	}
 	for done := 0; done < len(dst); done += step {
 		out := dst[done:min(done+step, len(dst))]
@@ -87,7 +86,7 @@ func (r *Reducer) FoldWords(words []uint64, leaves []unsafe.Pointer, bytes int) 
 		}
 	}
 	if r.divisor > 1 {
-		Divide(r.Partial, unsafe.Pointer(&words[0]), n, r.divisor)
+		r.divide(unsafe.Pointer(&words[0]), n, r.divisor)
 	}
 }
 
@@ -99,13 +98,13 @@ func (r *Reducer) subtree(out unsafe.Pointer, leaves []unsafe.Pointer, offset, n
 		if r.Size == r.Wide {
 			return leaf
 		}
-		Widen(r.element, out, leaf, n)
+		r.widen(out, leaf, n)
 		return out
 	}
 	mid := 1 << (bits.Len(uint(len(leaves)-1)) - 1)
 	left := r.subtree(raw.Data(r.tiles[level*tile:]), leaves[:mid], offset, n, level)
 	right := r.subtree(raw.Data(r.tiles[(level+1)*tile:]), leaves[mid:], offset, n, level+1)
-	r.kernel(out, left, right, n)
+	r.kernel(out, left, right, n*r.lanes)
 	return out
 }
 
@@ -117,10 +116,10 @@ func (r *Reducer) Finish(dst []byte, result unsafe.Pointer, n int) {
 // FinishPrefix is Finish for reductions of only the first so many members.
 func (r *Reducer) FinishPrefix(dst []byte, result unsafe.Pointer, n, members int) {
 	if r.op == Avg && members > 1 {
-		Divide(r.Partial, result, n, members)
+		r.divide(result, n, members)
 	}
 	if r.Size != r.Wide {
-		Narrow(r.element, raw.Data(dst), result, n)
+		r.narrow(raw.Data(dst), result, n)
 	} else if result != raw.Data(dst) {
 		copy(dst, raw.At(result, len(dst)))
 	}
@@ -131,13 +130,13 @@ func (r *Reducer) Widen(partials, src []byte) {
 	if r.Size == r.Wide {
 		copy(partials, src)
 	} else if len(src) > 0 {
-		Widen(r.element, raw.Data(partials), raw.Data(src), len(src)/r.Size)
+		r.widen(raw.Data(partials), raw.Data(src), len(src)/r.Size)
 	}
 }
 
 // Merge sets dst to left op right, for partial results.
 func (r *Reducer) Merge(dst, left, right []byte) {
 	if len(dst) > 0 {
-		r.kernel(raw.Data(dst), raw.Data(left), raw.Data(right), len(dst)/r.Wide)
+		r.kernel(raw.Data(dst), raw.Data(left), raw.Data(right), len(dst)/r.Wide*r.lanes)
 	}
 }

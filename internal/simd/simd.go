@@ -1,5 +1,5 @@
 // Package simd holds the loops under reductions and large copies: element-wise operations, conversions
-// of 16-bit floats, and division for averages. It also has the checksum of datagrams.
+// to wider types, and division for averages. It also has the checksum of datagrams.
 //
 // Every vector kernel has a portable twin and gives the same bits, NaN payloads aside, so ranks on
 // different processors agree. The processor's level is chosen once, at start-up. A kernel takes any
@@ -67,8 +67,11 @@ func (t Type) String() string {
 	return typeNames[t]
 }
 
-// Half reports whether t is a 16-bit float. Such elements are combined as float32: see [Widen] and [Narrow].
+// Half reports whether t is a 16-bit float. Such elements are combined as float32.
 func (t Type) Half() bool { return t == Float16 || t == BFloat16 }
+
+// Integer reports whether t is an integer, signed or not.
+func (t Type) Integer() bool { return t >= Int8 && t <= Uint64 }
 
 // Op is an operation on two elements. The zero value is invalid; mk.Op has the same values.
 type Op uint8
@@ -102,10 +105,10 @@ func (op Op) String() string {
 // A Kernel sets dst[i] = a[i] op b[i] for n elements. dst may be exactly a or b, but may not otherwise overlap them.
 type Kernel func(dst, a, b unsafe.Pointer, n int)
 
-// A converter changes the type of n elements.
+// A converter changes the type of n elements. dst and src may not overlap. Floats round to nearest even.
 type converter func(dst, src unsafe.Pointer, n int)
 
-// A divider divides n elements in place.
+// A divider divides n elements in place, as Go's / does. by is positive, and may exceed the range of the type.
 type divider func(p unsafe.Pointer, n, by int)
 
 // A level is the full set of loops for one class of processor. An entry is nil where the type lacks it.
@@ -134,14 +137,3 @@ func Lookup(t Type, op Op) Kernel {
 	}
 	return active.combine[t][op]
 }
-
-// Widen converts n elements of t, which must be a 16-bit float, to float32. dst and src may not overlap.
-func Widen(t Type, dst, src unsafe.Pointer, n int) { active.widen[t](dst, src, n) }
-
-// Narrow rounds n float32 elements to t, which must be a 16-bit float, to nearest even.
-// dst and src may not overlap.
-func Narrow(t Type, dst, src unsafe.Pointer, n int) { active.narrow[t](dst, src, n) }
-
-// Divide divides n elements of t in place, as Go's / does. by must be positive, and may exceed the range
-// of an integer type. A 16-bit float is divided as float32 and rounded.
-func Divide(t Type, p unsafe.Pointer, n, by int) { active.divide[t](p, n, by) }

@@ -76,17 +76,12 @@ func TestKnownResults(t *testing.T) {
 func checkDivide[T number](t *testing.T, typ Type, x T, by int, want T) {
 	t.Helper()
 	got := x
-	if Divide(typ, unsafe.Pointer(&got), 1, by); got != want {
+	if active.divide[typ](unsafe.Pointer(&got), 1, by); got != want {
 		t.Errorf("%v %v / %d = %v, want %v", typ, x, by, got, want)
 	}
 }
 
 func TestKnownQuotients(t *testing.T) {
-	checkDivide[int8](t, Int8, -128, 128, -1)
-	checkDivide[int8](t, Int8, 100, 257, 0)
-	checkDivide[uint8](t, Uint8, 255, 256, 0)
-	checkDivide[int16](t, Int16, -7, 2, -3)
-	checkDivide[uint16](t, Uint16, 65535, 2, 32767)
 	checkDivide[int32](t, Int32, math.MinInt32, 1<<31, -1)
 	checkDivide[uint32](t, Uint32, math.MaxUint32, 2, math.MaxInt32)
 	checkDivide[int64](t, Int64, math.MinInt64+1, 2, -(1<<62 - 1))
@@ -94,8 +89,6 @@ func TestKnownQuotients(t *testing.T) {
 	// Multiplying by the reciprocal gets these two wrong.
 	checkDivide[float32](t, Float32, 41, 41, 1)
 	checkDivide[float64](t, Float64, 49, 49, 1)
-	checkDivide[uint16](t, Float16, 0x3c00, 3, 0x3555)
-	checkDivide[uint16](t, BFloat16, 0x3f80, 3, 0x3eab)
 }
 
 func TestNoAllocation(t *testing.T) {
@@ -103,10 +96,10 @@ func TestNoAllocation(t *testing.T) {
 	wide, narrow := ptr(make([]float32, n)), ptr(make([]uint16, n))
 	allocations := testing.AllocsPerRun(10, func() {
 		var onStack [4 * n]byte
-		Widen(Float16, wide, narrow, n)
+		active.widen[Float16](wide, narrow, n)
 		Lookup(Float32, Sum)(wide, wide, wide, n)
-		Divide(Float32, wide, n, 2)
-		Narrow(BFloat16, narrow, wide, n)
+		active.divide[Float32](wide, n, 2)
+		active.narrow[BFloat16](narrow, wide, n)
 		Copy(unsafe.Pointer(&onStack), wide, len(onStack))
 	})
 	if allocations != 0 {

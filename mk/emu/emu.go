@@ -116,6 +116,7 @@ func init() {
 		AllocAsync:    allocAsync,
 		FreeAsync:     freeAsync,
 		Reduce:        reduce,
+		Mean:          reduce,
 
 		EventRecord:     eventRecord,
 		EventWait:       eventWait,

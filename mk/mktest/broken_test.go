@@ -49,6 +49,18 @@ func wrongDMABuf(report string, offset int) flaw {
 	})
 }
 
+// wrappingMean averages two sources of bytes on the host, in eight bits.
+func wrappingMean(emulated mk.Class, args mk.ReduceArgs) error {
+	n := args.Dst.Bytes
+	both := mk.Memory{Host: make([]byte, 2*n)}
+	first, second := mk.Span{Memory: both, Bytes: n}, mk.Span{Memory: both, Offset: n, Bytes: n}
+	err := errors.Join(emulated.Copy(args.Device, first, args.Sources[0]), emulated.Copy(args.Device, second, args.Sources[1]))
+	for i := range n {
+		both.Host[i] = (both.Host[i] + both.Host[n+i]) / 2
+	}
+	return errors.Join(err, emulated.Copy(args.Device, args.Dst, first))
+}
+
 var flaws = map[string]flaw{
 	"unzeroed segment": {"segments", "not zeroed", func(c *mk.Class, emulated mk.Class) {
 		c.SegmentCreate = func(args mk.SegmentCreateArgs) (mk.Memory, error) {
@@ -137,6 +149,14 @@ var flaws = map[string]flaw{
 	"kernel with the wrong order": wrongKernel("Sum of 3 sources of float64", func(args *mk.ReduceArgs) {
 		slices.Reverse(args.Sources)
 	}),
+	"mean that wraps": {"reductions", "Avg of 2 sources of uint8", func(c *mk.Class, emulated mk.Class) {
+		c.Mean = func(args mk.ReduceArgs) error {
+			if args.Type != mk.TypeUint8 || len(args.Sources) != 2 {
+				return emulated.Mean(args)
+			}
+			return errors.Join(emulated.Sync(args.Device), wrappingMean(emulated, args))
+		}
+	}},
 	"kernel that drops a source": wrongKernel("And of 16 sources", func(args *mk.ReduceArgs) {
 		if args.Op == mk.And {
 			args.Sources = args.Sources[:min(len(args.Sources), 15)]

@@ -44,6 +44,7 @@ func init() {
 		StreamDestroy: func(_ mk.Device, s any) error { return streamOf(s).destroy() },
 		CopyAsync:     copyAsync,
 		Reduce:        reduce,
+		Mean:          reduce,
 
 		EventRecord:     eventRecord,
 		EventWait:       func(_ mk.Device, e any) error { return eventOf(e).wait() },

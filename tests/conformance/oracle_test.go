@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"math"
+	"math/big"
 	"math/bits"
 	"math/rand/v2"
 
@@ -52,6 +53,20 @@ func arithmetic[T integer | float](op gex.Op, values []T) T {
 	return result
 }
 
+func exactMean[T integer](values []T) T {
+	var sum, term big.Int
+	for _, v := range values {
+		if term.SetUint64(uint64(v)); v < 0 {
+			term.SetInt64(int64(v))
+		}
+		sum.Add(&sum, &term)
+	}
+	if sum.Quo(&sum, big.NewInt(int64(len(values)))).Sign() < 0 {
+		return T(sum.Int64())
+	}
+	return T(sum.Uint64())
+}
+
 func integers[T integer]() number[T] {
 	bitwise := map[gex.Op]func(a, b T) T{
 		gex.And: func(a, b T) T { return a & b },
@@ -64,6 +79,9 @@ func integers[T integer]() number[T] {
 		reduce: func(op gex.Op, values []T) T {
 			if combine := bitwise[op]; combine != nil {
 				return inFixedOrder(values, combine)
+			}
+			if op == gex.Avg {
+				return exactMean(values)
 			}
 			return arithmetic(op, values)
 		},

@@ -16,6 +16,7 @@ var reductionCases = []testCase{
 	{"reduce-every-type-and-op", everyReduction, anyJob},
 	{"reduce-same-bits-at-every-length", sameBitsAtEveryLength, anyJob},
 	{"reduce-every-placement", everyPlacement, anyJob},
+	{"reduce-exact-mean-of-integers", exactMeans, anyJob},
 	{"reduce-large", largeReductions, anyJob},
 	{"reduce-nan-and-zero-wherever-they-are", travellingCorners, anyJob},
 	{"reduce-leaves-other-ranks-alone", reduceOffTheRoot, anyJob},

@@ -184,7 +184,17 @@ func conversionKernels() []kernel {
 			return apply(w, asm.VPSLLD, operand.U8(16), apply(w, asm.VPMOVZXWD, a))
 		}, "widen[BFloat16]"),
 		convert("narrowBFloat16", 2, 4, narrowBFloat16, "narrow[BFloat16]"),
+		extend("Int8", 4, 1, asm.VPMOVSXBD), extend("Uint8", 4, 1, asm.VPMOVZXBD),
+		extend("Int16", 4, 2, asm.VPMOVSXWD), extend("Uint16", 4, 2, asm.VPMOVZXWD),
+		extend("Int32", 8, 4, asm.VPMOVSXDQ), extend("Uint32", 8, 4, asm.VPMOVZXDQ),
+		convert("narrowInt8", 1, 4, func(w int, a vec) vec { return truncate(w, 1, a) }, "narrow[Int8]", "narrow[Uint8]"),
+		convert("narrowInt16", 2, 4, func(w int, a vec) vec { return truncate(w, 2, a) }, "narrow[Int16]", "narrow[Uint16]"),
 	}
+}
+
+// extend describes the kernel that widens an integer.
+func extend(t string, dstSize, srcSize int, in instruction) kernel {
+	return convert("widen"+t, dstSize, srcSize, func(w int, a vec) vec { return apply(w, in, a) }, "widen["+t+"]")
 }
 
 // narrowBFloat16 rounds with integers, because VCVTNEPS2BF16 flushes subnormals to zero.
@@ -234,21 +244,10 @@ func divide(t string, size, laneSize int, body binary) kernel {
 // divisor too large to convert exactly gives 0 either way. 64-bit integers do not fit, and keep their twins.
 func divisionKernels() []kernel {
 	return []kernel{
-		divide("Int8", 1, 4, divideSmall(1, asm.VPMOVSXBD)),
-		divide("Uint8", 1, 4, divideSmall(1, asm.VPMOVZXBD)),
-		divide("Int16", 2, 4, divideSmall(2, asm.VPMOVSXWD)),
-		divide("Uint16", 2, 4, divideSmall(2, asm.VPMOVZXWD)),
 		divide("Int32", 4, 8, divideInt32),
 		divide("Uint32", 4, 8, divideUint32),
 		divide("Float32", 4, 4, direct(asm.VDIVPS)),
 		divide("Float64", 8, 8, direct(asm.VDIVPD)),
-	}
-}
-
-func divideSmall(size int, extend instruction) binary {
-	return func(w int, a, by vec) vec {
-		quotient := apply(w, asm.VDIVPS, by, apply(w, asm.VCVTDQ2PS, apply(w, extend, a)))
-		return truncate(w, size, apply(w, asm.VCVTTPS2DQ, quotient))
 	}
 }
 
