@@ -40,7 +40,7 @@ func (f *Fabric) Map(rank int, key uint64, bytes int) (*shm.Region, error) {
 	case err != nil:
 		return nil, err
 	case fd < 0:
-		return nil, fmt.Errorf("rank %d handed over no memory for the team; it may be out of file descriptors", rank)
+		return nil, fmt.Errorf("rank %d handed over no memory for the team", rank)
 	}
 	return shm.Map(fd, bytes)
 }

@@ -55,7 +55,7 @@ func (f *Fabric) Near(rank int) bool { return f.leaders[rank] == f.leaders[f.ran
 // Kill ends the process of a rank that shares memory with this one, since a mapping cannot be taken back.
 func (f *Fabric) Kill(rank int) {
 	if process, near := f.processes[rank]; near {
-		process.Kill()
+		f.smp.WithDescriptors(process.Kill)
 	}
 }
 

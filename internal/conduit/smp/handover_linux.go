@@ -2,28 +2,30 @@ package smp
 
 import (
 	"crypto/sha256"
-	"crypto/subtle"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/machine"
 )
 
 // A hand-over is one connection, one question and one answer. Both ends must be the same user.
 //
 //	question: | pass (32 bytes) | asking rank (4) | key (8) |
-//	answer:   | info (8) | note |, with a descriptor or without
+//	answer:   | info (8) | errno (1) | note |
+//
+// A descriptor comes before the answer, in a packet of its own. errno is why it could not be sent, or 0.
 const (
 	passSize     = sha256.Size
 	questionSize = passSize + 12
 	infoSize     = 8
+	answerSize   = infoSize + 1
 	maxNote      = 4 << 10
 )
 
@@ -37,156 +39,115 @@ func address(secret [32]byte, rank int) *unix.SockaddrUnix {
 	return &unix.SockaddrUnix{Name: fmt.Sprintf("@gogex-%x", name[:16])}
 }
 
-type server struct {
-	config   Config
-	offer    func(peer int, key uint64, share func(fd int)) (uint64, []byte)
-	listener *os.File
-	stop     chan struct{}
-	running  sync.WaitGroup
-	open     sync.Map // of *os.File: the connections being answered
-}
+// askAgain is how often an asker that has no answer looks whether the other can take its call.
+const askAgain = 250 * time.Millisecond
 
-func listen(config Config, offer func(int, uint64, func(int)) (uint64, []byte)) (*server, error) {
-	fd, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return nil, os.NewSyscallError("socket", err)
-	}
-	if err = unix.Bind(fd, address(config.Secret, config.Rank)); err == nil {
-		err = unix.Listen(fd, unix.SOMAXCONN)
-	}
-	if err != nil {
-		_ = unix.Close(fd)
-		return nil, fmt.Errorf("listening for neighbours: %w", err)
-	}
-	s := &server{config: config, offer: offer, listener: os.NewFile(uintptr(fd), "smp listener"), stop: make(chan struct{})}
-	s.running.Go(s.acceptAll)
-	return s, nil
-}
-
-func (s *server) acceptAll() {
-	for {
-		var fd int
-		err := whenReadable(s.listener, func(listener int) (err error) {
-			fd, _, err = unix.Accept4(listener, unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK)
-			return err
-		})
-		switch {
-		case err != nil:
-			// Out of descriptors, or closed. The asker's timeout reports the former if it lasts.
-			select {
-			case <-s.stop:
-				return
-			case <-time.After(10 * time.Millisecond):
-			}
-		case !sameUser(fd):
-			_ = unix.Close(fd)
-		default:
-			conn := os.NewFile(uintptr(fd), "smp hand-over")
-			s.open.Store(conn, nil)
-			s.running.Go(func() {
-				s.answer(conn)
-				s.open.Delete(conn)
-				_ = conn.Close()
-			})
-		}
-	}
-}
-
-// answer serves one question. The asker reports any failure, which it sees as a closed connection.
-func (s *server) answer(conn *os.File) {
-	_ = conn.SetDeadline(time.Now().Add(s.config.Timeout))
-	select {
-	case <-s.stop:
-		return
-	default:
-	}
-	var question [questionSize]byte
-	pass := derive(s.config.Secret, "pass", s.config.Rank)
-	if n, _ := conn.Read(question[:]); n != questionSize || subtle.ConstantTimeCompare(question[:passSize], pass[:]) != 1 {
-		return
-	}
-	peer, key := binary.LittleEndian.Uint32(question[passSize:]), binary.LittleEndian.Uint64(question[passSize+4:])
-	fd := -1
-	info, note := s.offer(int(peer), key, func(shared int) {
-		// A copy, since the original may close once offer returns. If there is no descriptor to spare, the answer
-		// goes without one, as for memory that cannot be mapped.
-		fd, _ = unix.FcntlInt(uintptr(shared), unix.F_DUPFD_CLOEXEC, 0)
-	})
-	var rights []byte
-	if fd >= 0 {
-		rights = unix.UnixRights(fd)
-		defer func() { _ = unix.Close(fd) }()
-	}
-	_ = whenReadable(conn, func(socket int) error {
-		return unix.Sendmsg(socket, append(binary.LittleEndian.AppendUint64(nil, info), note...), rights, nil, unix.MSG_NOSIGNAL)
-	})
-}
-
-func (s *server) close() error {
-	close(s.stop)
-	err := s.listener.Close()
-	for key := range s.open.Range {
-		if conn, ok := key.(*os.File); ok {
-			_ = conn.SetDeadline(time.Unix(1, 0))
-		}
-	}
-	s.running.Wait()
-	return err
-}
-
-func fetch(config Config, peer int, key uint64) (info uint64, note []byte, fd int, err error) {
+// fetch puts one question. refusal returns why the peer can accept no connection, or 0.
+func fetch(config Config, peer int, key uint64, refusal func() unix.Errno) (info uint64, note []byte, fd int, err error) {
 	socket, err := unix.Socket(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
 	if err != nil {
-		return 0, nil, -1, os.NewSyscallError("socket", err)
+		return 0, nil, -1, cannotHandOver(peer, config.Rank, config.Rank, err)
 	}
-	deadline := time.Now().Add(config.Timeout)
-	if err := connect(socket, address(config.Secret, peer), deadline); err != nil {
+	call := &call{rank: config.Rank, peer: peer, deadline: time.Now().Add(config.Timeout), refusal: refusal}
+	if err := call.connect(socket, address(config.Secret, peer)); err != nil {
 		_ = unix.Close(socket)
-		return 0, nil, -1, &errs.PeerError{Rank: peer, Err: fmt.Errorf("connecting to its socket: %w", err)}
+		return 0, nil, -1, err
 	}
-	conn := os.NewFile(uintptr(socket), "smp hand-over")
-	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(deadline)
+	call.conn = os.NewFile(uintptr(socket), "smp hand-over")
+	defer func() { _ = call.conn.Close() }()
 
 	pass := derive(config.Secret, "pass", peer)
 	question := binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint32(pass[:], uint32(config.Rank)), key)
-	var answer [infoSize + maxNote]byte
-	control := make([]byte, unix.CmsgSpace(4))
+	if _, err := call.conn.Write(question); err != nil {
+		return 0, nil, -1, call.unanswered(err)
+	}
+	answer, fd, err := call.receive()
+	if err == nil && fd >= 0 {
+		answer, _, err = call.receive()
+	}
+	if err == nil && len(answer) < answerSize {
+		err = call.unanswered(io.ErrUnexpectedEOF)
+	} else if err == nil && answer[infoSize] != 0 {
+		err = cannotHandOver(peer, config.Rank, peer, unix.Errno(answer[infoSize]))
+	}
+	if err != nil {
+		if fd >= 0 {
+			_ = unix.Close(fd)
+		}
+		return 0, nil, -1, err
+	}
+	return binary.LittleEndian.Uint64(answer), answer[answerSize:], fd, nil
+}
+
+// cannotHandOver is the error of a rank that lives, but lacks something. It is no *errs.PeerError.
+func cannotHandOver(from, to, lacking int, cause error) error {
+	hint := ""
+	if machine.OutOfDescriptors(cause) || errors.Is(cause, unix.ETOOMANYREFS) {
+		hint = "; raise ulimit -n"
+	}
+	return fmt.Errorf("handing memory from rank %d to rank %d: on rank %d: %w%s", from, to, lacking, cause, hint)
+}
+
+// call is the asker's side of a hand-over.
+type call struct {
+	rank, peer int
+	conn       *os.File
+	deadline   time.Time
+	refusal    func() unix.Errno
+}
+
+func (c *call) unanswered(err error) error {
+	return &errs.PeerError{Rank: c.peer, Err: fmt.Errorf("no answer on its socket: %w", err)}
+}
+
+func (c *call) connect(socket int, to *unix.SockaddrUnix) error {
+	err := unix.Connect(socket, to)
+	for errors.Is(err, unix.EAGAIN) && time.Now().Before(c.deadline) { // the peer's queue of connections is full
+		if errno := c.refusal(); errno != 0 {
+			return cannotHandOver(c.peer, c.rank, c.peer, errno)
+		}
+		time.Sleep(time.Millisecond)
+		err = unix.Connect(socket, to)
+	}
+	if err == nil && !sameUser(socket) {
+		err = errors.New("it belongs to another user")
+	}
+	if err != nil {
+		return &errs.PeerError{Rank: c.peer, Err: fmt.Errorf("connecting to its socket: %w", err)}
+	}
+	return nil
+}
+
+// receive returns the next packet, and its descriptor or -1.
+func (c *call) receive() (packet []byte, fd int, err error) {
+	packet, control := make([]byte, answerSize+maxNote), make([]byte, unix.CmsgSpace(4))
 	var n, controlLen, flags int
-	if _, err = conn.Write(question); err == nil {
-		err = whenReadable(conn, func(socket int) (err error) {
+	for {
+		_ = c.conn.SetReadDeadline(time.Now().Add(min(askAgain, time.Until(c.deadline))))
+		err = whenReadable(c.conn, func(socket int) (err error) {
 			// Linux looks at the queue and then for a shutdown. If the answer and the close both come in between,
 			// it reports the end with the answer still queued, so only a second end is believed.
 			for range 2 {
-				if n, controlLen, flags, _, err = unix.Recvmsg(socket, answer[:], control, unix.MSG_CMSG_CLOEXEC); n != 0 {
+				if n, controlLen, flags, _, err = unix.Recvmsg(socket, packet, control, unix.MSG_CMSG_CLOEXEC); n != 0 {
 					break
 				}
 			}
 			return err
 		})
+		switch late := errors.Is(err, os.ErrDeadlineExceeded); {
+		case err == nil && flags&unix.MSG_CTRUNC != 0:
+			return nil, -1, cannotHandOver(c.peer, c.rank, c.rank, unix.EMFILE)
+		case err == nil:
+			return packet[:n], receivedDescriptor(control[:controlLen]), nil
+		case !late:
+			return nil, -1, c.unanswered(err)
+		}
+		if errno := c.refusal(); errno != 0 {
+			return nil, -1, cannotHandOver(c.peer, c.rank, c.peer, errno)
+		} else if time.Now().After(c.deadline) {
+			return nil, -1, c.unanswered(err)
+		}
 	}
-	if err == nil && n < infoSize {
-		err = io.ErrUnexpectedEOF
-	}
-	if err != nil {
-		return 0, nil, -1, &errs.PeerError{Rank: peer, Err: fmt.Errorf("no answer on its socket: %w", err)}
-	}
-	if flags&unix.MSG_CTRUNC != 0 {
-		return 0, nil, -1, fmt.Errorf("receiving memory from rank %d: %w; raise ulimit -n", peer, unix.EMFILE)
-	}
-	return binary.LittleEndian.Uint64(answer[:]), answer[infoSize:n], receivedDescriptor(control[:controlLen]), nil
-}
-
-func connect(socket int, to *unix.SockaddrUnix, deadline time.Time) error {
-	err := unix.Connect(socket, to)
-	for errors.Is(err, unix.EAGAIN) && time.Now().Before(deadline) { // the peer's queue of connections is full
-		time.Sleep(time.Millisecond)
-		err = unix.Connect(socket, to)
-	}
-	if err == nil && !sameUser(socket) {
-		return errors.New("it belongs to another user")
-	}
-	return err
 }
 
 func receivedDescriptor(control []byte) int {

@@ -24,7 +24,8 @@ type layout struct {
 // each sender and lane.
 type mailbox struct {
 	asleep   atomic.Uint32 // a futex; 1 while the rank wants to be woken
-	_        [124]byte
+	refusal  atomic.Uint32 // the errno with which the rank fails to accept hand-overs, or 0
+	_        [120]byte
 	contacts atomic.Uint64 // counts the bitmap's bits, and publishes them
 }
 

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 	"unsafe"
 
@@ -93,6 +94,7 @@ func (c *Conduit) Attach(host *group.Group, commons int) (err error) {
 	}
 	c.layout.base = c.region.Base()
 	c.box = c.layout.mailbox(c.slot)
+	c.server.box.Store(c.box)
 	c.senders = make([][2]sender, host.Size())
 	c.adopted = make([]uint64, c.layout.bitmapWords())
 	return nil
@@ -123,7 +125,20 @@ func (c *Conduit) offer(peer int, key uint64, share func(fd int)) (info uint64, 
 // Fetch asks a neighbour's Offer about key, which is not 0. It needs no polling on either side. The descriptor, or
 // -1, is the caller's to close.
 func (c *Conduit) Fetch(peer int, key uint64) (info uint64, note []byte, fd int, err error) {
-	return fetch(c.config, peer, key)
+	return fetch(c.config, peer, key, func() syscall.Errno {
+		slot, near := c.host.RankOf(peer)
+		if !near || c.box == nil {
+			return 0
+		}
+		return syscall.Errno(c.layout.mailbox(slot).refusal.Load())
+	})
+}
+
+// WithDescriptors runs do, which may open two descriptors for a moment even if the program has used up the rest.
+func (c *Conduit) WithDescriptors(do func()) {
+	c.server.reserve.Release()
+	defer c.server.reserve.Fill(reserved)
+	do()
 }
 
 // Commons returns the zeroed, page-aligned memory that Attach set aside for the layers above.

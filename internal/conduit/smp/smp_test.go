@@ -112,7 +112,7 @@ func TestFetchNeedsTheSecretAndALivePeer(t *testing.T) {
 	stranger := ends[1].config
 	stranger.Secret[0]++
 	var dead *errs.PeerError
-	if _, _, _, err := fetch(stranger, 0, 7); !errors.As(err, &dead) {
+	if _, _, _, err := fetch(stranger, 0, 7, nil); !errors.As(err, &dead) {
 		t.Errorf("Fetch with another secret: %v", err)
 	}
 	if err := ends[0].Close(); err != nil {
