@@ -14,6 +14,7 @@ import (
 	"github.com/gogex/gogex/internal/boot/mesh"
 	"github.com/gogex/gogex/internal/boot/pmix"
 	"github.com/gogex/gogex/internal/collective"
+	"github.com/gogex/gogex/internal/deadlock"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/fabric"
 	"github.com/gogex/gogex/internal/observe"
@@ -36,6 +37,7 @@ type Client struct {
 	engine       *engine.Engine
 	teams        *collective.Job
 	monitor      *stall.Monitor
+	detector     *deadlock.Detector
 	world, nbrhd *Team
 	dropSpare    func()
 
@@ -50,7 +52,8 @@ const (
 )
 
 // Main runs a program: it calls Init, fn and Close. An error from any of them is printed, and the process exits
-// with status 1, which ends the job. Of ranks that share an output and fail because one other has, only one prints.
+// with status 1, which ends the job. Of ranks that share an output and fail because one other has, or of one
+// deadlock, only one prints.
 func Main(fn func(ctx context.Context, c *Client) error) {
 	ctx := context.Background()
 	c, err := Init(ctx, Config{})
@@ -62,6 +65,7 @@ func Main(fn func(ctx context.Context, c *Client) error) {
 		err = c.Close(ctx)
 	}
 	if err != nil {
+		err = c.detector.Yield(err)
 		if failure := c.observer.Finish(); failure != nil && !errors.Is(err, failure) {
 			err = errors.Join(err, failure)
 		}
@@ -86,7 +90,12 @@ func Init(ctx context.Context, cfg Config) (*Client, error) {
 	if err != nil {
 		return nil, fmt.Errorf("gex: %w", err)
 	}
+	joined := func() {}
+	if pmix.Present() {
+		joined = deadlock.ExcuseThreads()
+	}
 	rendezvous, err := mesh.Join(ctx, values, mesh.Protocol{Present: pmix.Present(), Open: pmix.Open})
+	joined()
 	if err != nil {
 		return nil, fmt.Errorf("gex: %w", err)
 	}
@@ -155,6 +164,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 			c.observer.Log.Warn("peer lost", "peer", rank, "cause", err)
 		}
 	})
+	c.detector = deadlock.Start(c.engine, rendezvous, c.monitor)
 	c.engine.Start()
 	judge.Start()
 	return c, nil
@@ -205,5 +215,9 @@ func (c *Client) World() *Team { return c.world }
 func (c *Client) Nbrhd() *Team { return c.nbrhd }
 
 // Poll runs the handlers of messages that have arrived. Progress never depends on it, but a rank that spins on a
-// flag which a handler sets sees it sooner.
-func (c *Client) Poll() { c.engine.Idle() }
+// flag which a handler sets sees it sooner. In a handler it runs none.
+func (c *Client) Poll() {
+	if c.engine.OutsideHandler() == nil {
+		c.engine.Idle()
+	}
+}

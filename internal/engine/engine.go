@@ -38,6 +38,10 @@ type Config struct {
 	Meter       *Meter // may be nil
 	// Silent, if not nil, is called on a goroutine for a peer that has timed out, which fails when it returns.
 	Silent func(rank int, cause error)
+	// Waiting, if not nil, is called at each tick of the watchdog with the listed waits, if there are any. It does not block.
+	Waiting func([]*Wait)
+	// Stuck, if not nil, is called on a goroutine for a handler that has run for nearly the peer timeout.
+	Stuck func(Run)
 }
 
 // Engine is one rank's.
@@ -50,6 +54,7 @@ type Engine struct {
 	polled   atomic.Uint64 // 1 if a caller has polled since the lease was last renewed
 	stalls   atomic.Int32  // len(stalled)
 	stopped  atomic.Bool
+	hasty    atomic.Bool
 	failures atomic.Int32
 	deserted atomic.Pointer[errs.PeerError]
 
@@ -77,6 +82,7 @@ type Engine struct {
 	listeners  []*listener
 	unreported error
 	waits      map[*Wait]struct{}
+	names      map[uint16]string // of handlers, by slot
 }
 
 // New returns an engine that handles nothing until Start.
@@ -86,9 +92,10 @@ func New(config Config) *Engine {
 	if e.sink = e; e.traced() {
 		e.sink = tappedSink{e}
 	}
+	e.names = map[uint16]string{}
 	e.takeMark()
 	e.services[wire.Answer] = e.answered
-	e.services[wire.Ping] = func(*Call) {}
+	e.services[wire.Ping] = pinged
 	return e
 }
 

@@ -46,12 +46,22 @@ func (e *Engine) AddHandler(members *group.Group, run func(*wire.Message)) (wire
 	return h.id, nil
 }
 
+// NameHandler says what to call a handler that is stuck.
+func (e *Engine) NameHandler(id wire.HandlerID, name string) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.names[uint16(id)] = name
+}
+
 // RemoveHandler returns once the handler will never run again.
 func (e *Engine) RemoveHandler(id wire.HandlerID) {
 	e.lock()
 	defer e.unlock()
 	e.handlers.slots[uint16(id)] = userHandler{id: id}
 	e.handlers.vacant = append(e.handlers.vacant, uint16(id))
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.names, uint16(id))
 }
 
 // RunHandler runs a user's handler. The caller holds the progress lock and, for a request, room for a reply.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gogex/gogex/internal/raw"
 )
@@ -91,7 +92,7 @@ func (e *Engine) dropMark() {
 	}
 }
 
-// runMarked runs the handler in a slot on e.message.
+// runMarked runs a handler on e.message.
 func (e *Engine) runMarked(h *userHandler) {
 	self := raw.Goroutine()
 	raw.StoreRelease(e.mark, self<<markShift|uint64(uint16(h.id)))
@@ -101,4 +102,34 @@ func (e *Engine) runMarked(h *userHandler) {
 		defer bucket(self).Add(-1)
 	}
 	h.run(&e.message)
+}
+
+// A Run is one run of a handler.
+type Run struct {
+	Name      string // if it has one
+	Goroutine uint64 // as raw.Goroutine gives it
+
+	engine *Engine
+	mark   uint64
+}
+
+// Lasts reports whether the handler has still not returned.
+func (r Run) Lasts() bool { return !r.engine.Stopped() && r.engine.mark.Load() == r.mark }
+
+// watchHandler is called at each tick with what it last returned: how long the running handler has been seen to run.
+func (e *Engine) watchHandler(running, tick time.Duration) time.Duration {
+	mark := e.mark.Load()
+	if mark&markNoticed == 0 {
+		if mark != 0 {
+			e.mark.CompareAndSwap(mark, mark|markNoticed)
+		}
+		return 0
+	}
+	// It began up to a tick before it was noticed, and is to be named a tick before its peers give the rank up.
+	if due := e.PeerTimeout - 2*tick; running < due && running+tick >= due && e.Stuck != nil {
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		go e.Stuck(Run{e.names[uint16(mark)], mark >> markShift &^ 1, e, mark})
+	}
+	return running + tick
 }

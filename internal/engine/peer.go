@@ -22,14 +22,16 @@ type peer struct {
 	silence   time.Duration         // the watchdog's own
 	ping      Event                 // likewise
 	timedOut  bool                  // likewise
-	condemned atomic.Bool           // may be set just before failure, so Condemned reads both
-	failedAt  atomic.Int64          // on the clock
-	toldAt    atomic.Int64          // likewise: when the program first heard of that
-	awaited   atomic.Int32          // see Expect
-	detours   atomic.Int32          // that have not ended. The peer's answers may be waiting behind one
-	detour    *detour               // under the progress lock
-	turn      sync.Mutex            // held by the goroutine that waits in Throttle
-	flushed   atomic.Uint64         // the count of sent, while the last thing sent is a ping of Flush that has been answered
+	overdue   atomic.Bool           // it has been silent for a whole tick
+	beats     beats
+	condemned atomic.Bool   // may be set just before failure, so Condemned reads both
+	failedAt  atomic.Int64  // on the clock
+	toldAt    atomic.Int64  // likewise: when the program first heard of that
+	awaited   atomic.Int32  // see Expect
+	detours   atomic.Int32  // that have not ended. The peer's answers may be waiting behind one
+	detour    *detour       // under the progress lock
+	turn      sync.Mutex    // held by the goroutine that waits in Throttle
+	flushed   atomic.Uint64 // the count of sent, while the last thing sent is a ping of Flush that has been answered
 
 	mu        sync.Mutex // over the request lane and all below
 	head      [1 + wire.MaxArgs]uint64
@@ -143,13 +145,22 @@ func (e *Engine) Acknowledge(rank int) { e.peer(rank).toldAt.CompareAndSwap(0, i
 // Orphaned is for a wait that cannot know whom it is for, and has lasted so long. It returns the error of a rank that the
 // program did not know to be dead when the wait began, once both have been so for the peer timeout.
 func (e *Engine) Orphaned(waited time.Duration) error {
-	if waited < e.PeerTimeout || e.failures.Load() == 0 {
+	return e.untold(waited, e.PeerTimeout, true)
+}
+
+// Untold is Orphaned with no regard to time. The program counts as told only if tell is set.
+func (w *Wait) Untold(tell bool) error { return w.engine.untold(w.Waited(), 0, tell) }
+
+func (e *Engine) untold(waited, patience time.Duration, tell bool) error {
+	if waited < patience || e.failures.Load() == 0 {
 		return nil
 	}
 	for _, p := range e.contactedPeers() {
 		failed, told, now := time.Duration(p.failedAt.Load()), time.Duration(p.toldAt.Load()), clock()
-		if failed != 0 && now-failed >= e.PeerTimeout && (told == 0 || told >= now-waited) {
-			e.Acknowledge(p.rank)
+		if failed != 0 && now-failed >= patience && (told == 0 || told >= now-waited) {
+			if tell {
+				e.Acknowledge(p.rank)
+			}
 			return p.err()
 		}
 	}

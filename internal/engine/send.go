@@ -154,6 +154,9 @@ func (p *peer) emit(r *Request, limit int) (sent int, finished bool) {
 			break
 		}
 		p.traffic.Requests.addAlone(len(payload))
+		if r.Handler == wire.Ping {
+			p.beats.sent += uint64(r.NArgs)
+		}
 		if token != 0 {
 			if !p.owesAnswer() {
 				p.ahead = p.transfers

@@ -19,13 +19,15 @@ import (
 //
 // Parking takes two pauses, so that the caller looks at its condition between entering the gate and blocking.
 type Waiter struct {
-	// Alarm, if not zero, is a value of Waited past which the next Pause does not stay parked.
+	// Alarm, if not zero, is a value of Waited past which the next Pause does not stay parked. Like a deadline, it
+	// keeps the wait out of a deadlock.
 	Alarm time.Duration
 	// Unlisted is for the runtime's own wait for work, which is no stall however long it lasts.
 	Unlisted bool
 
 	engine    *Engine
 	delegated bool // it parks at once
+	certain   bool // it is for the runtime's own work, which ends by itself
 	ctx       context.Context
 	gate      *Gate
 	topics    bell.Topics
@@ -41,10 +43,10 @@ type Waiter struct {
 
 // Await makes progress until a condition holds. Whoever may bring that about opens the gate.
 func (e *Engine) Await(gate *Gate, condition func() bool) {
-	w := Waiter{engine: e, ctx: context.Background(), gate: gate}
+	w := Waiter{engine: e, ctx: context.Background(), gate: gate, certain: true}
 	defer w.End()
 	for !condition() {
-		_ = w.Pause() // only a context makes it fail
+		_ = w.Pause() // it has no context, and is in no deadlock
 	}
 }
 
@@ -60,8 +62,10 @@ func (e *Engine) Ring() { e.memory.Open() }
 
 func (w *Waiter) park() {
 	w.uncount()
-	if w.listed == nil && !w.Unlisted && w.Waited() >= listAfter {
-		w.listed = w.engine.list(w.began)
+	if w.listed == nil && w.Waited() >= w.engine.listAfter() {
+		w.listed = w.engine.list(w.ctx, &Wait{
+			Idle: w.Unlisted, OnOthers: w.gate == &w.engine.memory, began: w.began, certain: w.certain, poke: make(chan struct{}),
+		})
 	}
 	w.sleeper, _ = sleepers.Get().(*sleeper)
 	w.sleeper.enter(w.gate)
@@ -77,10 +81,14 @@ func (w *Waiter) park() {
 func (w *Waiter) block() (err error) {
 	s := w.sleeper
 	nap := refreshEvery
-	if w.Unlisted {
-		nap = time.Hour
-	} else if w.listed == nil {
-		nap = listAfter
+	var poke, failed chan struct{}
+	if w.listed == nil {
+		nap = w.engine.listAfter()
+	} else {
+		poke, failed = w.listed.poke, w.listed.failed
+		if w.listed.alarmed.Store(w.Alarm != 0); w.Unlisted {
+			nap = time.Hour
+		}
 	}
 	if w.Alarm != 0 {
 		nap, w.Alarm = min(nap, w.Alarm-w.Waited()), 0
@@ -93,19 +101,24 @@ func (w *Waiter) block() (err error) {
 	case <-s.wake:
 		w.idleSince = 0
 	case <-s.alarm.C: // nothing has happened, so it parks again without spinning
+	case <-poke:
+	case <-failed:
 	case <-w.ctx.Done():
 		err = w.ctx.Err()
 	}
 	s.alarm.Stop()
 	s.leave()
 	w.sleeper = nil
+	if err == nil && w.listed != nil {
+		return w.listed.outcome(w.ctx)
+	}
 	return err
 }
 
 // Listed returns the wait's entry if it is parking and has lasted long enough to have one. It is the moment to
 // describe it.
 func (w *Waiter) Listed() *Wait {
-	if w.sleeper == nil {
+	if w.sleeper == nil || w.Unlisted {
 		return nil
 	}
 	return w.listed

@@ -27,6 +27,7 @@ func (e *Engine) watchPeers() {
 	tick := min(e.PeerTimeout/8, 200*time.Millisecond)
 	ticker := time.NewTicker(tick)
 	defer ticker.Stop()
+	var running time.Duration
 	for quiet := time.Duration(0); ; quiet += tick {
 		select {
 		case <-e.stop:
@@ -45,11 +46,13 @@ func (e *Engine) watchPeers() {
 				cause := fmt.Errorf("no answer to rank %d for %v (GEX_PEER_TIMEOUT)", e.Rank, e.PeerTimeout)
 				e.running.Go(func() { e.timeOut(p.rank, cause) })
 			}
+			p.overdue.Store(p.silence > 0)
 			if p.awaited.Load() > 0 {
 				e.check(p)
 			}
 		}
 		e.checkAwaited()
+		running = e.watchHandler(running, tick)
 		if serving && quiet >= e.PeerTimeout/4 && e.progress.Load() != 0 {
 			e.reassure()
 			quiet = 0
@@ -61,7 +64,7 @@ func (e *Engine) watchPeers() {
 func (e *Engine) reassure() {
 	for _, p := range e.contactedPeers() {
 		if p.rank != e.Rank && p.queued.Load() == 0 {
-			e.Post(p.rank, &Request{Handler: wire.Ping})
+			e.Post(p.rank, &Request{Handler: wire.Ping, NArgs: 1})
 		}
 	}
 }
@@ -84,13 +87,18 @@ func (e *Engine) check(p *peer) {
 	if !p.owes() {
 		p.silence = 0 // the debt begins now
 	}
-	p.ping = e.Ping(p.rank)
+	op := e.NewOp()
+	e.Post(p.rank, &Request{Handler: wire.Ping, NArgs: 1, Op: op, Receiver: &p.beats})
+	p.ping = e.Launch(op)
 }
 
 // checkAwaited pings the ranks that long waits are for. Not every wait knows those, so it also pings the next live
 // rank. Once all that can run are waiting, any that has stopped is then some rank's next.
 func (e *Engine) checkAwaited() {
 	waits := e.Waits()
+	if len(waits) > 0 && e.Waiting != nil {
+		e.Waiting(waits)
+	}
 	for _, wait := range waits {
 		late := wait.About().Late
 		for _, rank := range late[:min(len(late), maxWatched)] {

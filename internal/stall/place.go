@@ -15,8 +15,8 @@ import (
 	"github.com/gogex/gogex/internal/survey"
 )
 
-// maxDump bounds the text of a process's goroutines. The main one comes early in it.
-const maxDump = 1 << 20
+// These bound the text of a process's goroutines: for a report, which needs the main one, and for a census.
+const maxDump, maxCensus = 1 << 20, 64 << 20
 
 type frame struct {
 	function, file string
@@ -97,10 +97,14 @@ func framesOf(stack []uintptr) (frames []frame) {
 }
 
 // dump returns the stacks of all goroutines but the caller's. It stops the world for a moment.
-func dump() string {
-	text := make([]byte, maxDump)
-	_, others, _ := strings.Cut(string(text[:runtime.Stack(text, true)]), "\n\n")
-	return others
+func dump(limit int) (others string, whole bool) {
+	for size := min(64<<10+runtime.NumGoroutine()<<10, limit); ; size = min(4*size, limit) {
+		text := make([]byte, size)
+		if n := runtime.Stack(text, true); n < size || size == limit {
+			_, others, _ = strings.Cut(string(text[:n]), "\n\n")
+			return others, n < size
+		}
+	}
 }
 
 // parseFrames reads one goroutine of a dump: a heading, then a line for each function and an indented one for its file.
@@ -122,12 +126,13 @@ func parseFrames(goroutine string) (frames []frame) {
 	return frames
 }
 
-// placesIn returns where goroutines wait for streams, and the main one is if that is wanted. A stream belongs to no
+// placesIn returns where goroutines run handlers or wait for streams, and the main one is if that is wanted.
+// A stream belongs to no
 // engine and its waits may block in a driver, so they are found here and not listed.
 func placesIn(dump string, main bool) (places []survey.Place) {
 	for goroutine := range strings.SplitSeq(dump, "\n\n") {
 		isMain := main && strings.HasPrefix(goroutine, "goroutine 1 ")
-		if !isMain && !strings.Contains(goroutine, module+"internal/memkind.(*Event).Wait(") {
+		if !isMain && !strings.Contains(goroutine, module+"internal/memkind.(*Event).Wait(") && !strings.Contains(goroutine, runsHandler+"(") {
 			continue
 		}
 		if p := placeOf(parseFrames(goroutine)); p.Site != "" && !slices.Contains(places, p) {

@@ -206,7 +206,8 @@ func (m *Monitor) sharedPlaces() (lines string) {
 	if m.ownsProcess() {
 		return ""
 	}
-	places := placesIn(dump(), false)
+	goroutines, _ := dump(maxDump)
+	places := placesIn(goroutines, false)
 	for _, p := range places[:min(len(places), survey.MaxPlaces)] {
 		lines += fmt.Sprintf("  a goroutine is %v\n", p)
 	}

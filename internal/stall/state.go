@@ -72,13 +72,15 @@ func distinct(waits []survey.Wait) (kept []survey.Wait) {
 	return kept
 }
 
-// state returns this rank's answer.
-func (m *Monitor) state(question uint64, report, stacks bool) *survey.State {
-	s := &survey.State{Question: question, Waits: distinct(m.waits(report))}
+// Waits returns what the rank's listed waits are for, and how far it is in each team. It is called after Attach.
+func (m *Monitor) Waits() *survey.State { return m.progress(false) }
+
+func (m *Monitor) progress(report bool) *survey.State {
+	s := &survey.State{Waits: distinct(m.waits(report))}
 	m.mu.Lock()
-	e, teams := m.engine, m.teams
+	teams := m.teams
 	m.mu.Unlock()
-	if e != nil {
+	if teams != nil {
 		first := map[uint64]int{}
 		teams.EachTeam(func(key uint64, leader int, number uint64) {
 			first[key] = leader
@@ -87,10 +89,22 @@ func (m *Monitor) state(question uint64, report, stacks bool) *survey.State {
 		for i := range s.Waits {
 			s.Waits[i].In.Team.First = first[s.Waits[i].In.Team.Key]
 		}
+	}
+	return s
+}
+
+// state returns this rank's answer.
+func (m *Monitor) state(question uint64, report, stacks bool) *survey.State {
+	s := m.progress(report)
+	s.Question = question
+	m.mu.Lock()
+	e := m.engine
+	m.mu.Unlock()
+	if e != nil {
 		s.Owing = owing(e)
 	}
 	if m.ownsProcess() {
-		goroutines := dump()
+		goroutines, _ := dump(maxDump)
 		s.Places = slices.DeleteFunc(placesIn(goroutines, true), func(p survey.Place) bool {
 			return slices.ContainsFunc(s.Waits, func(w survey.Wait) bool { return w.Place.Site == p.Site })
 		})

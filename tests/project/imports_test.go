@@ -25,6 +25,7 @@ var layers = [][]string{
 	{"gex"},
 	{"internal/comm"},
 	{"internal/fabric", "internal/verdict"},
+	{"internal/deadlock"},
 	{"internal/stall"},
 	{"internal/observe"},
 	{"internal/collective"},
@@ -41,7 +42,7 @@ var layers = [][]string{
 		"internal/boot", "internal/boot/pmix", "internal/launch", "internal/simd", "internal/dl", "internal/memkind",
 		"internal/shm", "internal/elem", "internal/machine", "internal/extent", "internal/race", "internal/raw",
 		"internal/verbs", "internal/group", "internal/reliable", "internal/bell", "internal/boot/pmi", "internal/boot/mesh",
-		"internal/seal", "internal/trace", "internal/survey",
+		"internal/seal", "internal/trace", "internal/survey", "internal/peek",
 	},
 	{"internal/wire", "internal/settings", "internal/errs", "internal/testenv", "internal/testnet", "internal/testslurm", "internal/testguest", "internal/testguest/", "internal/benchfmt", "internal/version", "internal/surface", "internal/surface/", "internal/hostfile"},
 }

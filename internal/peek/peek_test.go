@@ -1,0 +1,78 @@
+package peek_test
+
+import (
+	"context"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gogex/gogex/internal/peek"
+	"github.com/gogex/gogex/internal/raw"
+)
+
+// blocked starts a goroutine that waits on c until the test ends, and returns its number.
+func blocked[T any](t *testing.T, c <-chan T) uint64 {
+	t.Helper()
+	id, stop := make(chan uint64), make(chan int)
+	t.Cleanup(func() { close(stop) })
+	go func() {
+		id <- raw.GoroutineID()
+		select {
+		case <-c:
+		case <-stop:
+		}
+	}()
+	return <-id
+}
+
+// viewWith returns a View in which a goroutine has begun to wait for others.
+func viewWith(t *testing.T, id uint64) peek.View {
+	t.Helper()
+	for end := time.Now().Add(10 * time.Second); time.Now().Before(end); {
+		time.Sleep(20 * time.Millisecond)
+		if v := peek.Look(); v.OnGoroutines(id) {
+			return v
+		}
+	}
+	t.Fatal("a goroutine that waits on a plain channel is not recognized: has this Go changed its runtime's structs?")
+	return peek.View{}
+}
+
+func TestChannelsThatActByThemselvesAreToldApart(t *testing.T) {
+	timed, cancel := context.WithTimeout(context.Background(), time.Hour)
+	defer cancel()
+	ticker := time.NewTicker(time.Hour)
+	defer ticker.Stop()
+	fed := map[string]uint64{
+		"timer": blocked(t, time.After(time.Hour)), "ticker": blocked(t, ticker.C),
+		"signal": blocked(t, make(chan os.Signal, 1)), "deadline": blocked(t, timed.Done()),
+	}
+	v := viewWith(t, blocked(t, t.Context().Done()))
+	for name, id := range fed {
+		if v.OnGoroutines(id) {
+			t.Errorf("a wait for a %s passes for one that only goroutines can end", name)
+		}
+	}
+
+	child, cancelChild := context.WithCancel(timed)
+	defer cancelChild()
+	if id := blocked(t, child.Done()); viewWith(t, blocked(t, make(chan error))).OnGoroutines(id) {
+		t.Error("a wait for an inherited deadline passes for one that only goroutines can end")
+	}
+}
+
+func TestPendingCallsAreFound(t *testing.T) {
+	ours := func(c peek.Call) bool {
+		return strings.Contains(c.Function, t.Name()) && c.Due > 0 && c.Due <= time.Minute
+	}
+	timer := time.AfterFunc(time.Minute, func() {})
+	if calls := peek.Look().Calls; !slices.ContainsFunc(calls, ours) {
+		t.Errorf("a pending call is not among %v", calls)
+	}
+	timer.Stop()
+	if calls := peek.Look().Calls; slices.ContainsFunc(calls, ours) {
+		t.Errorf("a stopped call is among %v", calls)
+	}
+}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"os/exec"
+	"os/signal"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/ebitengine/purego"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/mk/emu"
+)
+
+// delay is well over the time in which a deadlock is found.
+const delay, seconds = 4 * time.Second, "4"
+
+// late has rank 0 in Close and rank 1 waiting, while the last rank waits for something outside the job.
+func (r rank) late(ctx context.Context) error {
+	switch r.up(ctx); {
+	case r.last:
+		r.linger(ctx)
+		r.signal(1)
+	case r.Rank() == 1:
+		return r.wait(ctx)
+	}
+	return nil
+}
+
+// after has another process run a command after the delay. No goroutine waits for it.
+func after(command string, output *os.File) {
+	cmd := exec.Command("sh", "-c", "sleep "+seconds+"; "+command)
+	cmd.Stdout = output
+	must(0, cmd.Start())
+}
+
+func (r rank) linger(ctx context.Context) {
+	timed, cancel := context.WithTimeout(ctx, delay)
+	if variant != "deadline" && variant != "inherited" && variant != "timed-wait" {
+		cancel()
+	}
+	defer cancel()
+	switch variant {
+	case "sleep":
+		time.Sleep(delay)
+	case "compute":
+		for began := time.Now(); time.Since(began) < delay; {
+		}
+	case "timer":
+		<-time.After(delay)
+	case "ticker":
+		select {
+		case <-time.Tick(delay):
+		case <-ctx.Done():
+		}
+	case "deadline":
+		<-timed.Done()
+	case "inherited":
+		child, cancel := context.WithCancel(timed)
+		defer cancel()
+		<-child.Done()
+	case "timed-wait":
+		if err := r.wait(timed); !errors.Is(err, context.DeadlineExceeded) {
+			panic(err)
+		}
+	case "after-func":
+		var called sync.WaitGroup
+		called.Add(1)
+		time.AfterFunc(delay, called.Done)
+		called.Wait()
+	case "pipe":
+		in, out, err := os.Pipe()
+		after("echo", must(out, err))
+		must(in.Read(make([]byte, 1)))
+	case "socket":
+		ends := must(syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0))
+		after("echo", os.NewFile(uintptr(ends[1]), "far end"))
+		must(io.ReadFull(must(net.FileConn(os.NewFile(uintptr(ends[0]), "near end"))), make([]byte, 1)))
+	case "signal":
+		caught, stop := signal.NotifyContext(ctx, syscall.SIGUSR1)
+		defer stop()
+		after("kill -USR1 $PPID", os.Stdout)
+		if err := r.wait(caught); errors.Is(err, gex.ErrDeadlock) {
+			panic(err)
+		}
+	case "device":
+		kind := must(emu.Open(0, emu.Options{Delay: delay}))
+		stream, word := must(kind.NewStream()), must(mk.Alloc[int64](kind, 1))
+		must(0, mk.CopyAsync(stream, word, mk.Of([]int64{1})))
+		must(0, stream.Sync(ctx))
+	case "thread": // only once it has ended is there a deadlock
+		libc := must(purego.Dlopen("libc.so.6", purego.RTLD_NOW))
+		var thread uintptr
+		var create func(thread *uintptr, attributes, start, argument uintptr) int32
+		purego.RegisterLibFunc(&create, libc, "pthread_create")
+		began := time.Now()
+		create(&thread, 0, must(purego.Dlsym(libc, "usleep")), uintptr(delay.Microseconds()))
+		if err := r.wait(ctx); !errors.Is(err, gex.ErrDeadlock) || time.Since(began) < delay {
+			panic(err)
+		}
+		os.Exit(7)
+	}
+}
