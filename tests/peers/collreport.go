@@ -11,7 +11,7 @@ import (
 // meanTarget is the most that the geometric mean of the collectives' ratios may be, for each number of ranks.
 const meanTarget = 0.6
 
-// A mean sums up the collectives on one number of ranks.
+// A mean sums up the collectives on one number of ranks, where both sides use ordinary memory.
 type mean struct {
 	Ranks  int     `json:"ranks"`
 	Cells  int     `json:"cells"`
@@ -24,7 +24,7 @@ type mean struct {
 func geometricMeans(rows []rowReport) (means []mean) {
 	logs := map[int]float64{}
 	for _, r := range rows {
-		if r.cell == nil || r.Ratio == nil {
+		if r.cell == nil || !r.Slices || r.Ratio == nil {
 			continue
 		}
 		i := slices.IndexFunc(means, func(m mean) bool { return m.Ranks == r.Ranks })
@@ -52,6 +52,9 @@ func printCollectives(w io.Writer, r report) {
 			continue
 		}
 		column := fmt.Sprintf("%d ranks, %s", row.Ranks, []string{"1 host", "2 hosts"}[row.Hosts-1])
+		if !row.Slices {
+			column += ", in segments"
+		}
 		if !slices.Contains(columns, column) {
 			columns = append(columns, column)
 		}

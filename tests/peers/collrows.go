@@ -33,11 +33,14 @@ type sweep [len(sweptSizes)]int
 // A cell says where a figure stands in the table of collectives.
 type cell struct{ collective, size string }
 
+// Open MPI's buffers are ordinary memory, so ours are too. The rows in segments show what a program gains by those.
 var collRows = []row{
-	{name: "coll-host-2", title: "Collectives on 2 ranks", ranks: 2, sweep: &sweep{100_000, 4000, 80}},
-	{name: "coll-host-8", title: "Collectives on 8 ranks", ranks: 8, sweep: &sweep{4000, 600, 40}},
-	{name: "coll-net-2", title: "Collectives on 2 ranks and 2 hosts", ranks: 2, net: clean, sweep: &sweep{6000, 1200, 40}},
-	{name: "coll-net-8", title: "Collectives on 8 ranks and 2 hosts", ranks: 8, net: clean, sweep: &sweep{800, 160, 24}},
+	{name: "coll-host-2", title: "Collectives on 2 ranks", ranks: 2, slices: true, sweep: &sweep{100_000, 4000, 80}},
+	{name: "coll-host-8", title: "Collectives on 8 ranks", ranks: 8, slices: true, sweep: &sweep{4000, 600, 40}},
+	{name: "coll-net-2", title: "Collectives on 2 ranks and 2 hosts", ranks: 2, slices: true, net: clean, sweep: &sweep{6000, 1200, 40}},
+	{name: "coll-net-8", title: "Collectives on 8 ranks and 2 hosts", ranks: 8, slices: true, net: clean, sweep: &sweep{800, 160, 24}},
+	{name: "coll-segments-2", title: "Collectives on 2 ranks, in segments", ranks: 2, sweep: &sweep{100_000, 4000, 80}},
+	{name: "coll-segments-8", title: "Collectives on 8 ranks, in segments", ranks: 8, sweep: &sweep{4000, 600, 40}},
 }
 
 // cells returns the rows that one job of the trial measures, in its order.
@@ -50,7 +53,7 @@ func (t trial) cells() []row {
 		for i, size := range sweptSizes {
 			cells = append(cells, row{
 				name: t.name + "/" + c.bench + "/" + size.name, title: c.title + ", " + size.title,
-				bench: c.bench, bytes: max(size.bytes, c.perRank*t.ranks), ranks: t.ranks, net: t.net,
+				bench: c.bench, bytes: max(size.bytes, c.perRank*t.ranks), ranks: t.ranks, net: t.net, slices: t.slices,
 				cell:       &cell{c.title, size.title},
 				iterations: t.sweep[i], warmups: (t.sweep[i] + 9) / 10, target: target{1, mpiSide},
 			})

@@ -12,7 +12,7 @@ import (
 
 var ibvRows = []row{
 	{name: "ibv-put", title: "Blocking put, 8 bytes", bench: "put", bytes: 8, iterations: 20_000, warmups: 2000,
-		perftest: []string{"-t", "1", "-Q", "1"}, baseline: rdmaWrite, target: target{1.2, baselineSide}},
+		perftest: []string{"-t", "1", "-Q", "1", "-I", "8"}, baseline: rdmaWrite, target: target{1.2, baselineSide}},
 	{name: "ibv-put-1m", title: "Flood of 1 MiB puts", bench: "put-flood", bytes: 1 << 20, iterations: 40, warmups: 4,
 		figures: inRate, baseline: rdmaWrite, target: target{0.9, baselineSide}},
 }

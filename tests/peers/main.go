@@ -64,7 +64,7 @@ func parseOptions(args []string, help io.Writer) (*options, error) {
 	set := flag.NewFlagSet("peers", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
 	set.Func("rows", "the rows to measure: `names` with commas between; "+
-		"host, net, coll, coll-host, coll-net, ibv, programs and all stand for whole tables (default host)", o.choose)
+		"host, net, coll, coll-host, coll-net, coll-segments, ibv, programs and all stand for whole tables (default host)", o.choose)
 	set.IntVar(&o.rounds, "rounds", 5, "how many times each contender runs each row")
 	set.Float64Var(&o.scale, "scale", 1, "multiplies the iterations, the warm-ups and the idle time")
 	set.Func("mpi", "`'DIR [FLAG...]'`: a folder with Open MPI's mpicc and mpirun, then flags for mpirun; "+
@@ -147,7 +147,7 @@ func printUsage(w io.Writer, set *flag.FlagSet) {
 	set.PrintDefaults()
 	fmt.Fprint(w, "\nRows:\n")
 	for _, r := range tables["all"] {
-		fmt.Fprintf(w, "  %-19s %s\n", r.name, r.title)
+		fmt.Fprintf(w, "  %-27s %s\n", r.name, r.title)
 	}
 }
 

@@ -70,8 +70,10 @@ func newMPI(ctx context.Context, spec, program string, net *network) (contender,
 		measure: measureJob(job, trial.parseResult), sweep: sweepJob(job, parseMPISweep)}, nil
 }
 
-// mayUseMPI reports whether a row is of a table that has mpi/bench.c in it.
-func (r row) mayUseMPI() bool { return !r.overRDMA() && r.program == nil }
+// mayUseMPI reports whether a row is of a kind that mpi/bench.c runs.
+func (r row) mayUseMPI() bool {
+	return !r.overRDMA() && r.program == nil && r.baseline != pollingTarget
+}
 
 func (t trial) mpiYield() string {
 	if t.crowded() {

@@ -36,17 +36,20 @@ var (
 	lossy = &conditions{lossPercent: 1}
 )
 
+var (
+	netAM = row{name: "net-am", title: "Round trip", net: clean, bench: "am", iterations: 5000, warmups: 1000,
+		gasnet: &gasnetAM, baseline: bareUDP, target: target{0.9, bestPeer}}
+	netPut = row{name: "net-put", title: "Flood of 8-byte puts, each", net: clean, bench: "put-flood", bytes: 8,
+		iterations: 1_000_000, warmups: 100_000, target: target{0.33, mpiSide}}
+	netLongPut = row{name: "net-put-1m", title: "Flood of 1 MiB puts", net: clean, bench: "put-flood", bytes: 1 << 20,
+		iterations: 400, warmups: 40, figures: inRate, baseline: bareUDP, target: target{2, mpiSide}}
+	netAllReduce = row{name: "net-allreduce-16m", title: "Allreduce, 16 MiB of float32", net: clean, bench: "allreduce",
+		bytes: 16 << 20, slices: true, iterations: 10, warmups: 2, target: target{0.6, mpiSide}}
+)
+
 var netRows = []row{
-	{name: "net-am", title: "Round trip", net: clean, bench: "am", iterations: 5000, warmups: 1000,
-		gasnet: &gasnetAM, baseline: bareUDP, target: target{0.9, bestPeer}},
-	{name: "net-put", title: "Flood of 8-byte puts, each", net: clean, bench: "put-flood", bytes: 8,
-		iterations: 1_000_000, warmups: 100_000, target: target{0.33, mpiSide}},
-	{name: "net-put-1m", title: "Flood of 1 MiB puts", net: clean, bench: "put-flood", bytes: 1 << 20,
-		iterations: 400, warmups: 40, figures: inRate, baseline: bareUDP, target: target{2, mpiSide}},
-	{name: "net-put-1m-encrypted", title: "Flood of 1 MiB puts, only ours encrypted", net: clean, bench: "put-flood", bytes: 1 << 20,
-		env: []string{"GEX_UDP_ENCRYPT=1"}, iterations: 400, warmups: 40, figures: inRate, target: target{1, mpiSide}},
-	{name: "net-allreduce-16m", title: "Allreduce, 16 MiB of float32", net: clean, bench: "allreduce", bytes: 16 << 20,
-		iterations: 10, warmups: 2, target: target{0.6, mpiSide}},
+	netAM, netPut, netLongPut, netAllReduce,
+	netAM.byDefault(0.95), netPut.byDefault(1), netLongPut.byDefault(1), netAllReduce.byDefault(0.9),
 	// Each loss costs TCP 200 ms.
 	{name: "net-am-loss", title: "Mean round trip at 1 % loss", net: lossy, bench: "am", iterations: 5000, warmups: 1000,
 		peerIterations: 100, baseline: withoutLoss, target: target{3, baselineSide}},
@@ -64,6 +67,13 @@ var netRows = []row{
 	stagedRow("net-staged-pull", "copy-pull", "Copy of 64 MiB between OpenCL devices, by the destination"),
 }
 
+// byDefault returns the row with ours encrypted, which no peer can be, and a target beside Open MPI.
+func (r row) byDefault(factor float64) row {
+	r.name, r.title, r.encrypted = r.name+"-encrypted", r.title+", only ours encrypted", true
+	r.baseline, r.target = nil, target{factor, mpiSide}
+	return r
+}
+
 // stagedRow holds a copy between devices against its slowest stage, which on these devices is the network.
 func stagedRow(name, bench, title string) row {
 	return row{name: name, title: title, net: clean, bench: bench, kind: "opencl", bytes: 64 << 20, iterations: 8, warmups: 2,
@@ -71,7 +81,7 @@ func stagedRow(name, bench, title string) row {
 }
 
 func newBaselines(ours contender, net *network) (all []contender) {
-	for _, b := range []*baseline{withoutLoss, oneSender, networkStage, plainTCP, bareUDP} {
+	for _, b := range []*baseline{pollingTarget, withoutLoss, oneSender, networkStage, plainTCP, bareUDP} {
 		measure := func(ctx context.Context, t trial) (float64, error) { return net.runBare(ctx, t, b.program) }
 		if b.change != nil {
 			measure = func(ctx context.Context, t trial) (float64, error) {

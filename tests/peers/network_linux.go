@@ -88,7 +88,11 @@ func (n *network) ourJob(ctx context.Context, t trial, gexrun, gexbench []string
 	if t.sweep != nil {
 		conduit = "auto"
 	}
-	argv := slices.Concat(hosts.Prefix(hostNames[0]), gexrun, []string{"-hostfile", hostFile, "-conduit", conduit, bind},
+	encrypt := "GEX_UDP_ENCRYPT=0"
+	if t.encrypted {
+		encrypt = "GEX_UDP_ENCRYPT=auto"
+	}
+	argv := slices.Concat(hosts.Prefix(hostNames[0]), gexrun, []string{"-hostfile", hostFile, "-conduit", conduit, bind, encrypt},
 		t.env, gexbench)
 	return command{argv: argv}, os.WriteFile(hostFile, []byte(strings.Join(t.slots(), "\n")+"\n"), 0o600)
 }

@@ -109,7 +109,7 @@ func TestMPIOutput(t *testing.T) {
 
 func TestBadOptions(t *testing.T) {
 	for args, want := range map[string]string{
-		"-rows am,ping": `no row is called "ping"; there are am, put`,
+		"-rows am,ping": `no row is called "ping"; there are am, am-poll, put`,
 		"-rounds 0":     "-rounds is 0",
 		"-scale NaN":    "-scale is NaN",
 		"-scale 101":    "at most 100",

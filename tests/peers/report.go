@@ -36,6 +36,8 @@ type rowReport struct {
 	Target     target   `json:"target"`
 	AtLeast    bool     `json:"at_least,omitempty"` // more is better, and the target is a lower limit
 	Hosts      int      `json:"hosts"`
+	Encrypted  bool     `json:"encrypted,omitempty"` // ours alone
+	Slices     bool     `json:"slices,omitempty"`    // ours runs on ordinary Go memory
 	RDMA       bool     `json:"rdma,omitempty"`
 	Program    bool     `json:"program,omitempty"`
 	Against    string   `json:"against,omitempty"` // the series that is the target's basis
@@ -64,7 +66,7 @@ func (r row) unit() string {
 func summarise(r row, measured []series) rowReport {
 	result := rowReport{Name: r.name, Title: r.title, Ranks: r.ranks, Bytes: r.bytes, Iterations: r.iterations,
 		Warmups: r.warmups, Unit: r.unit(), Series: measured, Target: r.target, AtLeast: r.figures != "", Hosts: 1,
-		RDMA: r.overRDMA(), Program: r.program != nil, cell: r.cell}
+		Encrypted: r.encrypted, Slices: r.slices, RDMA: r.overRDMA(), Program: r.program != nil, cell: r.cell}
 	if r.net != nil {
 		result.Hosts = len(hostNames)
 	}
@@ -145,7 +147,11 @@ func printMarkdown(w io.Writer, r report) {
 		cells := []string{row.Title}
 		for _, column := range columns {
 			cell := ""
-			if s := row.fastest(column); s != nil {
+			s := row.fastest(column)
+			if s == nil && column == floorSide {
+				s = row.fastest(baselineSide)
+			}
+			if s != nil {
 				cell = formatValue(s.Median, row.Unit) + mark(s.Name)
 			}
 			cells = append(cells, cell)
@@ -179,7 +185,7 @@ func (r rowReport) table() (heading string, columns []side) {
 	case r.RDMA:
 		return "Over RDMA" + peers + "Baseline", []side{ourSide, gasnetSide, mpiSide, baselineSide}
 	}
-	return "Operation" + peers + "Floor", []side{ourSide, gasnetSide, mpiSide, floorSide}
+	return "Operation" + peers + "Floor or baseline", []side{ourSide, gasnetSide, mpiSide, floorSide}
 }
 
 var yesOrNo = map[bool]string{true: "yes", false: "no"}

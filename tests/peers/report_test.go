@@ -24,6 +24,8 @@ func TestTable(t *testing.T) {
 		summarise(row{title: "best", target: target{0.6, bestPeer}}, measured()),
 		summarise(row{title: "missed", target: target{0.1, gasnetSide}}, measured()),
 		summarise(row{title: "absent", target: target{1, gasnetSide}}, measured()[:1]),
+		summarise(row{title: "polled", target: target{1.25, baselineSide}}, []series{
+			{Side: ourSide, Rounds: []float64{110}}, {Side: baselineSide, Name: "a polling target", Rounds: []float64{100}}}),
 		summarise(row{title: "idle", idle: 1, target: target{Factor: 2}}, []series{{Side: ourSide, Rounds: []float64{1, 4}}}),
 		summarise(row{title: "rate", net: clean, figures: inRate, target: target{2, mpiSide}}, measured()),
 		summarise(row{title: "own", net: clean, figures: inRate, target: target{0.5, baselineSide}}, []series{
@@ -34,6 +36,7 @@ func TestTable(t *testing.T) {
 		"| best | 300 ns | 1.50 µs | 400 ns (2) | 5.00 ns | 0.50 | 0.6 × best peer | yes |\n",
 		"| missed | 300 ns | 1.50 µs | 400 ns (2) | 5.00 ns | 0.20 | 0.1 × GASNet | no |\n",
 		"| absent | 300 ns |  |  |  |  | 1 × GASNet | not measured |\n",
+		"| polled | 110 ns |  |  | 100 ns | 1.10 | 1.25 × a polling target | yes |\n",
 		"| idle | 2.50 % |  |  |  |  | 2 % | no |\n",
 		"\n\n| Between two hosts | gogex | GASNet | Open MPI | Baseline |",
 		"| rate | 300 GB/s | 1500 GB/s | 9000 GB/s (1) |  | 0.03 | at least 2 × Open MPI | no |\n",
@@ -49,7 +52,7 @@ func TestTable(t *testing.T) {
 
 func TestCollectivesTable(t *testing.T) {
 	var r report
-	for i, ours := range [][2]float64{{25, 100}, {10, 10}, {50, 50}, {10, 160}} {
+	for i, ours := range [][2]float64{{25, 100}, {10, 10}, {50, 50}, {10, 160}, {5, 5}} {
 		for j, c := range collRows[i].trial(&options{scale: 1}).cells()[:2] {
 			r.Rows = append(r.Rows, summarise(c, []series{
 				{Side: ourSide, Rounds: []float64{ours[j]}}, {Side: mpiSide, Name: "Open MPI", Rounds: []float64{100}}}))
@@ -59,8 +62,8 @@ func TestCollectivesTable(t *testing.T) {
 	var out strings.Builder
 	printCollectives(&out, r)
 	for _, want := range []string{
-		"| Collective | Size | 2 ranks, 1 host | 8 ranks, 1 host | 2 ranks, 2 hosts | 8 ranks, 2 hosts |\n",
-		"| All-to-all | 64 KiB | 1.00 (100 ns) | 0.10 (10.0 ns) | 0.50 (50.0 ns) | **1.60** (160 ns) |\n",
+		"| Collective | Size | 2 ranks, 1 host | 8 ranks, 1 host | 2 ranks, 2 hosts | 8 ranks, 2 hosts | 2 ranks, 1 host, in segments |\n",
+		"| All-to-all | 64 KiB | 1.00 (100 ns) | 0.10 (10.0 ns) | 0.50 (50.0 ns) | **1.60** (160 ns) | 0.05 (5.00 ns) |\n",
 		"| 2 | 4 of 30 | 0.50 | 0.6 | yes | 0 |\n",
 		"| 8 | 4 of 30 | 0.20 | 0.6 | yes | 1 |\n",
 	} {

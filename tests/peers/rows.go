@@ -31,6 +31,7 @@ type row struct {
 	net            *conditions
 	figures        string   // a unit of which more is better, such as inRate; by default the figure is the time of an iteration
 	env            []string // settings for ours
+	encrypted      bool     // ours runs as it does by default; otherwise it sends in clear, as the peers do
 	peerIterations int      // if set, Open MPI runs only this many, and a tenth of that to warm up
 	baseline       *baseline
 }
@@ -44,13 +45,17 @@ type target struct {
 
 // tables are the sets of rows that -rows can name as a whole.
 var tables = map[string][]row{
-	"host": rows, "net": netRows, "coll": collRows, "coll-host": collRows[:2], "coll-net": collRows[2:],
-	"ibv": ibvRows, "programs": programRows, "all": slices.Concat(rows, netRows, collRows, ibvRows, programRows),
+	"host": rows, "net": netRows, "coll": collRows, "coll-host": collRows[:2], "coll-net": collRows[2:4],
+	"coll-segments": collRows[4:], "ibv": ibvRows, "programs": programRows, "all": slices.Concat(rows, netRows, collRows, ibvRows, programRows),
 }
 
+var pollingTarget = &baseline{name: "a polling target", change: func(t *trial) { t.bench = "am-poll" }}
+
 var rows = []row{
-	{name: "am", title: "Active-message round trip", bench: "am", iterations: 300_000, warmups: 10_000,
-		gasnet: &gasnetAM, floor: floorRoundTrip, target: target{0.8, bestPeer}},
+	{name: "am", title: "Round trip to a rank that waits", bench: "am", iterations: 300_000, warmups: 10_000,
+		gasnet: &gasnetAM, floor: floorRoundTrip, target: target{0.9, bestPeer}},
+	{name: "am-poll", title: "The same, beside one to a rank that calls Poll", bench: "am", iterations: 300_000, warmups: 10_000,
+		baseline: pollingTarget, target: target{1.25, baselineSide}},
 	{name: "put", title: "Blocking put, 8 bytes", bench: "put", bytes: 8, iterations: 10_000_000, warmups: 32_767,
 		gasnet: &gasnetSmall, target: target{1.25, gasnetSide}},
 	{name: "fetch-add", title: "Fetch-add", bench: "fetch-add", bytes: 8, iterations: 5_000_000, warmups: 10_000,

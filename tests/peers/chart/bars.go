@@ -19,18 +19,24 @@ var headlines = []struct {
 		{"put-1m", "Put, 1 MiB"},
 		{"barrier", "Barrier"},
 		{"allreduce", "Allreduce, 8 bytes"},
-		{"allreduce-1m", "Allreduce, 1 MiB in segments"},
+		{"allreduce-1m-slices", "Allreduce, 1 MiB"},
 		{"start", "Start and end 64 ranks"},
 	}},
-	{"Two hosts", []headline{
+	{"Two hosts, both in clear", []headline{
 		{"net-am", "Round trip"},
 		{"net-am-loss", "Round trip at 1 % loss"},
 		{"net-put", "Flood of 8-byte puts"},
 		{"net-put-1m", "Flood of 1 MiB puts"},
 		{"net-allreduce-16m", "Allreduce, 16 MiB"},
 	}},
+	{"Two hosts, gogex encrypted (default)", []headline{
+		{"net-am-encrypted", "Round trip"},
+		{"net-put-encrypted", "Flood of 8-byte puts"},
+		{"net-put-1m-encrypted", "Flood of 1 MiB puts"},
+		{"net-allreduce-16m-encrypted", "Allreduce, 16 MiB"},
+	}},
 	{"Collectives, geometric mean", []headline{{meanName(2), "2 ranks"}, {meanName(8), "8 ranks"}}},
-	{"Programs", []headline{
+	{"Programs, on 2 ranks", []headline{
 		{"randomaccess", "HPCC RandomAccess"},
 		{"stencil", "PRK Stencil"},
 		{"is", "NAS IS"},

@@ -56,8 +56,8 @@ func TestWinsAndLossesAreDrawnAlike(t *testing.T) {
 		t.Fatal(err)
 	}
 	want := []string{
-		"1/4", "1/2", "1", "2", "4", "One host", "Barrier", "4.0 ×", "GASNet", "Two hosts", "Flood of 1 MiB puts", "0.25 ×", "Open MPI",
-		"Collectives, geometric mean", "8 ranks", "2.0 ×", "Open MPI", "Programs", "PRK Stencil", "2.0 ×", "<serial>",
+		"1/4", "1/2", "1", "2", "4", "One host", "Barrier", "4.0 ×", "GASNet", "Two hosts, both in clear", "Flood of 1 MiB puts", "0.25 ×", "Open MPI",
+		"Collectives, geometric mean", "8 ranks", "2.0 ×", "Open MPI", "Programs, on 2 ranks", "PRK Stencil", "2.0 ×", "<serial>",
 	}
 	if got := picture.Texts[3:]; !slices.Equal(got, want) {
 		t.Fatalf("the words are\n%q, want\n%q", got, want)
