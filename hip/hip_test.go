@@ -62,6 +62,7 @@ func TestAgreesWithTheHeader(t *testing.T) {
 	functions = slices.DeleteFunc(functions, func(name string) bool { return slices.Contains(newerThanHeader, name) })
 	var a pointerAttributes
 	gputest.CheckHeader(t, doubles.HIPHeader(t), map[string]uintptr{
+		"hipErrorOutOfMemory":                     gpu.ErrorOutOfMemory,
 		"hipErrorNotReady":                        gpu.ErrorNotReady,
 		"hipErrorPeerAccessAlreadyEnabled":        gpu.ErrorPeerAlreadyEnabled,
 		"hipDeviceAttributeMemoryPoolsSupported":  deviceHasPools,

@@ -5,6 +5,7 @@ package mk
 //
 // Hooks are called from many goroutines at once, on any thread, but those that enqueue on one stream do not overlap.
 // A hook that is marked optional may also return [errors.ErrUnsupported], having done nothing, to get its default.
+// One that fails for lack of memory returns an error that wraps [ErrNoMemory].
 //
 // For each kind, Create runs first. If it succeeds, Destroy runs last, after all that was made on the device has been
 // given back. Nothing is destroyed or freed twice, even if the hook fails.

@@ -4,13 +4,17 @@ import (
 	"errors"
 
 	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/mk"
 )
 
 const (
 	resultNotReady           = 1
+	resultOutOfHostMemory    = 0x70000002
+	resultOutOfDeviceMemory  = 0x70000003
 	resultUninitialized      = 0x78000001
 	resultUnsupportedFeature = 0x78000003
+	resultUnsupportedSize    = 0x78000009
 	resultInvalidEnumeration = 0x7800000c
 )
 
@@ -68,7 +72,17 @@ func failure(f dl.Func, result uint32) error {
 	if name, ok := errorNames[result]; ok {
 		text = "ZE_RESULT_ERROR_" + name
 	}
-	return &mk.DriverError{Call: f.Name, Code: int(result), Text: text}
+	err := &mk.DriverError{Call: f.Name, Code: int(result), Text: text}
+	if lacksMemory(f, result) {
+		return errs.NoMemory(err)
+	}
+	return err
+}
+
+// lacksMemory also knows the answer of Intel's driver to an allocation that could never fit.
+func lacksMemory(f dl.Func, result uint32) bool {
+	allocates := f.Name == api.MemAllocDevice.Name || f.Name == api.MemAllocHost.Name
+	return result == resultOutOfHostMemory || result == resultOutOfDeviceMemory || allocates && result == resultUnsupportedSize
 }
 
 func isResult(err error, result int) bool {

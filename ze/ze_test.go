@@ -11,6 +11,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/doubles"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/kernels"
 	"github.com/gogex/gogex/internal/testenv"
 	"github.com/gogex/gogex/mk"
@@ -133,6 +134,9 @@ func TestBadInput(t *testing.T) {
 	refused(t, err, "zeMemAllocDevice: ZE_RESULT_ERROR_")
 	_, pinnedErr := mk.AllocPinned[byte](k, 1<<46)
 	refused(t, pinnedErr, "zeMemAllocHost: ZE_RESULT_ERROR_")
+	if !errors.Is(err, errs.ErrNoMemory) || !errors.Is(pinnedErr, errs.ErrNoMemory) {
+		t.Errorf("got %v and %v, want ErrNoMemory", err, pinnedErr)
+	}
 	if double { // Intel's driver calls a size that can never fit unsupported
 		refused(t, err, fmt.Sprintf("ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY (code %d)", 0x70000003))
 		refused(t, pinnedErr, fmt.Sprintf("ZE_RESULT_ERROR_OUT_OF_HOST_MEMORY (code %d)", 0x70000002))

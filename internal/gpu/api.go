@@ -9,11 +9,13 @@ import (
 	"structs"
 
 	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/mk"
 )
 
 // Values that are the same for both vendors. Each vendor's tests compare them with its header.
 const (
+	ErrorOutOfMemory        = 2
 	ErrorNotReady           = 600
 	ErrorPeerAlreadyEnabled = 704
 	StreamNonBlocking       = 1
@@ -61,7 +63,11 @@ func (a *API) check(f dl.Func, code int32) error {
 	if code == 0 {
 		return nil
 	}
-	return &mk.DriverError{Call: f.Name, Code: int(code), Text: a.Explain(code)}
+	err := &mk.DriverError{Call: f.Name, Code: int(code), Text: a.Explain(code)}
+	if code == ErrorOutOfMemory {
+		return errs.NoMemory(err)
+	}
+	return err
 }
 
 // A Vendor is a loaded and initialized library. All but its first three methods need a current context.

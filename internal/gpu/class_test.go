@@ -28,9 +28,12 @@ func TestBadInput(t *testing.T) {
 		} {
 			b.wantCode(err, outOfMemory)
 			b.wantText(err, b.outOfMemory)
+			b.wantIs(err, errs.ErrNoMemory)
 		}
 		if b.double { // a real driver would try to pin it
-			b.wantCode(failure(mk.AllocPinned[byte](k, tooMuch)), outOfMemory)
+			err := failure(mk.AllocPinned[byte](k, tooMuch))
+			b.wantCode(err, outOfMemory)
+			b.wantIs(err, errs.ErrNoMemory)
 		}
 
 		buf := b.upload(k, 1)

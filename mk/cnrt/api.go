@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -18,6 +19,8 @@ const (
 	hostToDev, devToDev, devToHost, peerToPeer = 0, 1, 2, 4
 
 	errorNotReady = 1
+	errorSysNoMem = 100010
+	errorNoMem    = 100100
 	errorBusy     = 632014 // what older releases give for errorNotReady
 	defaultQueue  = 0
 )
@@ -66,7 +69,11 @@ func call(f dl.Func, args ...uintptr) error {
 	}
 	api.getLastError.Call() // clears it, or the program would take it for that of its own next launch on this thread
 	text := unix.BytePtrToString((*byte)(dl.Pointer(api.getErrorStr.Call(uintptr(code)))))
-	return &mk.DriverError{Call: f.Name, Code: int(code), Text: text}
+	err := &mk.DriverError{Call: f.Name, Code: int(code), Text: text}
+	if code == errorSysNoMem || code == errorNoMem {
+		return errs.NoMemory(err)
+	}
+	return err
 }
 
 // pending reports whether err only says that queried work has not finished.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gogex/gogex/internal/dl"
 	"github.com/gogex/gogex/internal/doubles"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/testenv"
 	"github.com/gogex/gogex/mk"
 	_ "github.com/gogex/gogex/mk/cnrt"
@@ -87,8 +88,8 @@ func TestExhaustionGivesTheVendorsCodeAndText(t *testing.T) {
 		{Call: "cnrtMalloc", Code: 100100, Text: "out of device memory"}:   deviceErr,
 		{Call: "cnrtHostMalloc", Code: 100010, Text: "out of host memory"}: pinnedErr,
 	} {
-		if got, ok := errors.AsType[*mk.DriverError](err); !ok || *got != want {
-			t.Errorf("got %v, want %v", err, &want)
+		if got, ok := errors.AsType[*mk.DriverError](err); !ok || *got != want || !errors.Is(err, errs.ErrNoMemory) {
+			t.Errorf("got %v, want %v as ErrNoMemory", err, &want)
 		}
 	}
 }

@@ -17,6 +17,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -56,7 +57,11 @@ const (
 )
 
 func failure(call string, code int, format string, args ...any) error {
-	return &mk.DriverError{Call: "emu." + call, Code: code, Text: fmt.Sprintf(format, args...)}
+	err := &mk.DriverError{Call: "emu." + call, Code: code, Text: fmt.Sprintf(format, args...)}
+	if code == CodeOutOfMemory {
+		return errs.NoMemory(err)
+	}
+	return err
 }
 
 func misuse(call, format string, args ...any) error {

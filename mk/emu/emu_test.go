@@ -41,6 +41,9 @@ func fails(t *testing.T, err error, code int, text string) {
 	if !ok || failure.Code != code || !strings.Contains(failure.Text, text) {
 		t.Errorf("got error %v, want code %d and %q", err, code, text)
 	}
+	if is := errors.Is(err, errs.ErrNoMemory); is != (code == emu.CodeOutOfMemory) {
+		t.Errorf("%v is ErrNoMemory: %v", err, is)
+	}
 }
 
 func open(t testing.TB, index int, options emu.Options) *mk.Kind {

@@ -1,6 +1,7 @@
 package mktest
 
 import (
+	"errors"
 	"math"
 
 	"github.com/gogex/gogex/internal/errs"
@@ -20,6 +21,7 @@ func (c *check) badInput() {
 		_, err = state(c.kind).NewSegment(n)
 		c.refused("a segment of an absurd size", err, nil)
 	}
+	c.exhaustion()
 	c.refused("a copy of unequal lengths", mk.CopyAsync(s, b, host.Slice(0, 63)), nil)
 	c.refused("a reduction of nothing", mk.ReduceAsync(s, b, mk.Sum), nil)
 	c.refused("a reduction with Set", mk.ReduceAsync(s, b, mk.Set, b), nil)
@@ -37,6 +39,18 @@ func (c *check) badInput() {
 	c.refused("Sync of a closed stream", s.Sync(c.deadline()), errs.ErrClosed)
 	_, err := s.Record()
 	c.refused("Record on a closed stream", err, errs.ErrClosed)
+}
+
+// exhaustion only logs, as a class may refuse such a size for a reason of its own.
+func (c *check) exhaustion() {
+	const tooMuch = 1 << 56
+	_, pinnedErr := mk.AllocPinned[byte](c.kind, tooMuch)
+	_, segmentErr := state(c.kind).NewSegment(tooMuch)
+	for _, err := range []error{pinnedErr, segmentErr} {
+		if c.member == alone && !errors.Is(err, errs.ErrNoMemory) {
+			c.Logf("programs cannot tell that this is a lack of memory, since it does not wrap mk.ErrNoMemory: %v", err)
+		}
+	}
 }
 
 func (c *check) doubleFree(s *mk.Stream, alloc func(*mk.Kind, int) (buffer, error)) {

@@ -2,8 +2,17 @@ package opencl
 
 import (
 	"cmp"
+	"errors"
 
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/mk"
+)
+
+const (
+	clMemObjectAllocationFailure = -4
+	clOutOfResources             = -5
+	clOutOfHostMemory            = -6
+	clInvalidBufferSize          = -61
 )
 
 // failure returns the error for a status, or nil for CL_SUCCESS.
@@ -11,7 +20,20 @@ func failure(call string, status int32) error {
 	if status == 0 {
 		return nil
 	}
-	return &mk.DriverError{Call: call, Code: int(status), Text: cmp.Or(statusNames[status], "unknown OpenCL error")}
+	err := &mk.DriverError{Call: call, Code: int(status), Text: cmp.Or(statusNames[status], "unknown OpenCL error")}
+	if status == clMemObjectAllocationFailure || status == clOutOfHostMemory {
+		return errs.NoMemory(err)
+	}
+	return err
+}
+
+// allocationFailure is for the statuses that mean a lack of memory only in an allocation: elsewhere, drivers give
+// CL_OUT_OF_RESOURCES for a kernel's fault. A buffer is never empty, so a size that is invalid is too large.
+func allocationFailure(err error) error {
+	if failed, ok := errors.AsType[*mk.DriverError](err); ok && (failed.Code == clOutOfResources || failed.Code == clInvalidBufferSize) {
+		return errs.NoMemory(err)
+	}
+	return err
 }
 
 // OpenCL has no function that names a status.

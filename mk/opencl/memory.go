@@ -23,10 +23,10 @@ func alloc(d mk.Device, bytes int) (mk.Memory, error) {
 	k := kindOf(d)
 	buffer, err := cl.createBuffer.create(k.handle, clMemReadWrite, uintptr(bytes), 0)
 	if err != nil {
-		return mk.Memory{}, err
+		return mk.Memory{}, allocationFailure(err)
 	}
 	if err := k.within.zero(buffer, bytes); err != nil {
-		return mk.Memory{}, errors.Join(err, cl.releaseBuffer.call(buffer))
+		return mk.Memory{}, errors.Join(allocationFailure(err), cl.releaseBuffer.call(buffer))
 	}
 	return mk.Memory{State: nativeBuffer(buffer)}, nil
 }
@@ -53,12 +53,12 @@ func allocPinned(d mk.Device, bytes int) (mk.Memory, error) {
 	k := kindOf(d)
 	buffer, err := cl.createBuffer.create(k.handle, clMemReadWrite|clMemAllocHostPtr, uintptr(bytes), 0)
 	if err != nil {
-		return mk.Memory{}, err
+		return mk.Memory{}, allocationFailure(err)
 	}
 	address, err := cl.mapBuffer.create(uintptr(k.within), buffer, clTrue, clMapRead|clMapWrite,
 		0, uintptr(bytes), 0, 0, 0)
 	if err != nil {
-		return mk.Memory{}, errors.Join(err, cl.releaseBuffer.call(buffer))
+		return mk.Memory{}, errors.Join(allocationFailure(err), cl.releaseBuffer.call(buffer))
 	}
 	return mk.Memory{Host: dl.Bytes(address, bytes), State: nativeBuffer(buffer)}, nil
 }

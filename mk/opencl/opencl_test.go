@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/mk"
 	"github.com/gogex/gogex/mk/mktest"
@@ -103,6 +104,9 @@ func TestTooMuchMemory(t *testing.T) {
 		errorOf((*memkind.Kind)(k).NewSegment(bytes)),
 	} {
 		wantDriverError(t, err, "clCreateBuffer", -61, "CL_INVALID_BUFFER_SIZE")
+		if !errors.Is(err, errs.ErrNoMemory) {
+			t.Errorf("%v is not ErrNoMemory", err)
+		}
 	}
 }
 
@@ -178,4 +182,7 @@ func TestFailedCommandGivesItsOwnStatus(t *testing.T) {
 	status := int32(-5)
 	check(t, cl.setUserEventStatus.call(e, uintptr(status)))
 	wantDriverError(t, event(e).wait(), "an enqueued OpenCL command", -5, "CL_OUT_OF_RESOURCES")
+	if err := event(e).wait(); errors.Is(err, errs.ErrNoMemory) {
+		t.Errorf("a command's failure is ErrNoMemory: %v", err)
+	}
 }

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/dl"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -18,6 +19,8 @@ const (
 	memMain       = 0
 	defaultStream = 0
 	errnoBase     = 700 // lower codes are the system's
+	errorNoMem    = 705
+	errorNoCPUMem = 706
 )
 
 // errorNames stands in for xpu_strerror, which is inline in the header.
@@ -66,7 +69,11 @@ func call(f dl.Func, args ...uintptr) error {
 	case name != "":
 		text = "XPUERR_" + name
 	}
-	return &mk.DriverError{Call: f.Name, Code: code, Text: text}
+	err := &mk.DriverError{Call: f.Name, Code: code, Text: text}
+	if code == errorNoMem || code == errorNoCPUMem || code == int(syscall.ENOMEM) {
+		return errs.NoMemory(err)
+	}
+	return err
 }
 
 // callOn is call with d as the thread's device.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gogex/gogex/internal/dl"
 	"github.com/gogex/gogex/internal/doubles"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/internal/testenv"
 	"github.com/gogex/gogex/mk"
@@ -80,8 +81,8 @@ func TestExhaustionGivesTheVendorsCodeAndText(t *testing.T) {
 		{Call: "xpu_malloc", Code: 705, Text: "XPUERR_NOMEM"}:        deviceErr,
 		{Call: "xpu_host_alloc", Code: 706, Text: "XPUERR_NOCPUMEM"}: pinnedErr,
 	} {
-		if got, ok := errors.AsType[*mk.DriverError](err); !ok || *got != want {
-			t.Errorf("got %v, want %v", err, &want)
+		if got, ok := errors.AsType[*mk.DriverError](err); !ok || *got != want || !errors.Is(err, errs.ErrNoMemory) {
+			t.Errorf("got %v, want %v as ErrNoMemory", err, &want)
 		}
 	}
 }
