@@ -3,6 +3,7 @@ package rpc
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"io"
 	"reflect"
@@ -202,6 +203,9 @@ func (r *reader) entries(p *plan, v reflect.Value, depth int) error {
 			return errMalformed
 		}
 		v.SetMapIndex(key, elem)
+	}
+	if v.Len() != n {
+		return fmt.Errorf("%w: keys of a %v differ only in what does not travel, so entries would be lost", errors.ErrUnsupported, p.typ)
 	}
 	return nil
 }

@@ -49,7 +49,8 @@ var marshallers = []marshaller{
 }
 
 // marshallerOf returns t's marshaller, or nil. A struct has the methods of what it embeds, such as a gex.Ptr, but those
-// would leave out its other fields. Where it is passed over for that, its own methods cannot be told from those.
+// would leave out its other fields. So they are passed over, unless they are its own and it has fields that only they
+// can send.
 func marshallerOf(t reflect.Type) (m *marshaller, passedOver bool) {
 	nothing := reflect.Zero(reflect.PointerTo(t)).Interface()
 	i := slices.IndexFunc(marshallers, func(m marshaller) bool { return m.suits(nothing) })
@@ -60,20 +61,27 @@ func marshallerOf(t reflect.Type) (m *marshaller, passedOver bool) {
 	if t.Kind() != reflect.Struct {
 		return m, false
 	}
-	providers, others := 0, 0
+	providers, others, hides := 0, 0, false
 	for f := range t.Fields() {
 		provides := f.Anonymous && (m.suits(reflect.Zero(f.Type).Interface()) || m.suits(reflect.Zero(reflect.PointerTo(f.Type)).Interface()))
 		if provides {
 			providers++
 		}
-		if provides && f.Type.Kind() == reflect.Pointer || !provides && travels(f) {
+		if provides && !marshalsWhole(f.Type) || !provides && (travels(f) || isLost(f)) {
 			others++
 		}
+		hides = hides || isLost(f)
 	}
-	if providers > 0 && providers+others > 1 {
+	if providers > 0 && providers+others > 1 && (!hides || !declares(t, m.name)) {
 		return nil, true
 	}
 	return m, false
+}
+
+// marshalsWhole reports whether the methods that come from an embedded field cover all of it. A pointer may be nil.
+func marshalsWhole(embedded reflect.Type) bool {
+	m, _ := marshallerOf(embedded)
+	return m != nil && embedded.Kind() != reflect.Pointer
 }
 
 func marshalError(err *error) ([]byte, error) {

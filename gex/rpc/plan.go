@@ -95,10 +95,16 @@ func (pl *planner) plan(t reflect.Type) *plan {
 }
 
 func (pl *planner) planFields(p *plan, hasMethods bool) {
-	hidden := false
 	for f := range p.typ.Fields() {
+		switch {
+		case isLost(f) && hasMethods:
+			pl.refuse(p.typ, fmt.Sprintf(
+				"its field %s is unexported, and its marshalling methods may be an embedded field's: give that field a name", f.Name))
+		case isLost(f):
+			pl.refuse(p.typ, fmt.Sprintf(
+				`its field %s is unexported: export it, tag it msgpack:"-", or add MarshalBinary and UnmarshalBinary`, f.Name))
+		}
 		if !travels(f) {
-			hidden = hidden || f.Type.Size() > 0 && f.Tag.Get("msgpack") != "-"
 			continue
 		}
 		pl.outline.WriteString(f.Name)
@@ -108,12 +114,11 @@ func (pl *planner) planFields(p *plan, hasMethods bool) {
 		}
 		p.fields, p.least = append(p.fields, field{f.Index[0], part}), p.least+part.least
 	}
-	switch {
-	case hidden && hasMethods:
-		pl.refuse(p.typ, "it has unexported fields, and marshalling methods that may be an embedded field's: give that field a name")
-	case hidden && len(p.fields) == 0:
-		pl.refuse(p.typ, `it has no exported fields, and no MarshalBinary and UnmarshalBinary; tag a field msgpack:"-" to leave it out`)
-	}
+}
+
+// isLost reports whether a field holds data that would not travel, though the program has not said to leave it out.
+func isLost(f reflect.StructField) bool {
+	return !travels(f) && f.Name != "_" && f.Type.Size() > 0 && f.Tag.Get("msgpack") != "-"
 }
 
 // travels reports whether a field is exported, or is an embedded struct, whose own fields may be.
