@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/errs"
 )
 
@@ -175,6 +176,11 @@ func (e *Event) Test() (bool, error) {
 func (e *Event) Wait(ctx context.Context) error {
 	if err := e.check(); err != nil {
 		return err
+	}
+	if !e.hasPassed() { // so that other ranks' requests are served meanwhile
+		bell.HandOver()
+		bell.BeginRest()
+		defer bell.EndRest()
 	}
 	if ctx.Done() == nil {
 		e.await()
