@@ -61,8 +61,9 @@ func (r *call) hear(m message) {
 // Concurrent runs need different names, and a later run may reuse one. A name, of a run or a ring, has at most 256
 // bytes, and a call at most 1024 different keys.
 //
-// If ctx ends before the grant, it is as if the call had not been made, and the other members go on waiting. After the
-// grant they count on this rank, so Acquire finishes whatever ctx says.
+// A call that has a bad key, or whose ctx ends before the grant, keeps its place under the run's name: the calls that it
+// would have been matched with fail too, with gex.ErrMismatch or that context's error. So all members try again, or all
+// go on. After the grant they count on this rank, so Acquire finishes whatever ctx says.
 func (c *Cache) Acquire(ctx context.Context, run string, keys ...Key) (*Set, error) {
 	if len(run) > maxName {
 		return nil, fmt.Errorf("clique: Acquire: a run's name of %d bytes is %w (the most is %d)",
@@ -81,9 +82,11 @@ func (c *Cache) acquire(ctx context.Context, run string, keys []Key) (*Set, erro
 	}
 	byID, err := distinct(keys, c.team.Rank(), c.team.Size())
 	if err != nil {
+		c.forfeit(run, keys, fmt.Errorf("%w: %s was refused: %w", gex.ErrMismatch, c.callName(), err))
 		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
+		c.forfeit(run, keys, c.gaveUp(err))
 		return nil, err
 	}
 	r, err := c.begin(byID)
@@ -119,6 +122,19 @@ func (c *Cache) acquire(ctx context.Context, run string, keys []Key) (*Set, erro
 	c.report(outcome)
 	return nil, outcome
 }
+
+// forfeit takes the place of a call that has failed before it could ask.
+func (c *Cache) forfeit(run string, keys []Key, cause error) {
+	if r, err := c.begin(nil); err == nil {
+		defer c.finish(r)
+		others := partners(keys, c.team.Rank(), c.team.Size())
+		c.courier.post(message{Verb: ask, Request: r.number, Run: run, Keys: []Key{others}, Err: cause})
+	}
+}
+
+func (c *Cache) callName() string { return fmt.Sprintf("rank %d's Acquire", c.team.Rank()) }
+
+func (c *Cache) gaveUp(cause error) error { return fmt.Errorf("%s gave up: %w", c.callName(), cause) }
 
 func (c *Cache) begin(keys map[string]Key) (*call, error) {
 	c.mu.Lock()
@@ -172,7 +188,7 @@ func (c *Cache) await(ctx context.Context, run string, r *call) []step {
 			return nil
 		case <-cancelled:
 			cancelled = nil
-			c.courier.post(message{Verb: withdraw, Request: r.number})
+			c.courier.post(message{Verb: withdraw, Request: r.number, Err: c.gaveUp(ctx.Err())})
 		case <-timer.C:
 			if inquiring {
 				describe("the arbiter has not answered")

@@ -16,6 +16,7 @@ type arbiter struct {
 	requests map[requestID]*request
 	runs     map[string]queues
 	refusals []*refusal // oldest first
+	failures uint64     // how many refusals there have been
 	ready    []*group   // not yet granted, oldest first
 	building int        // groups whose communicators are being made
 	serial   uint64     // of the latest communicator
@@ -45,6 +46,7 @@ type request struct {
 	cliques []*clique
 	group   *group // once all that it is connected to have asked
 	holding bool
+	void    error // why it will fail, if its rank has given it up. It stays to keep its place under the run's name
 }
 
 // queues has, by rank, the requests under one run name that have not been granted. Only the first of each counts, so a
@@ -78,7 +80,7 @@ func (a *arbiter) handle(now time.Duration, from int, m message) []envelope {
 	case r == nil: // the message crossed a refusal
 	case m.Verb == withdraw && !r.holding:
 		a.tell(r, message{Verb: withdrawn, Awaits: a.awaits(r)})
-		a.forget(r)
+		r.void = m.Err
 		a.match(r.run, r.rank)
 	case m.Verb == inquire:
 		a.tell(r, message{Verb: stalled, Awaits: a.awaits(r)})
@@ -115,7 +117,7 @@ func (a *arbiter) markBroken(serials []uint64) {
 }
 
 func (a *arbiter) ask(from int, m message) {
-	r := &request{requestID: requestID{from, m.Request}, run: m.Run}
+	r := &request{requestID: requestID{from, m.Request}, run: m.Run, void: m.Err}
 	for _, k := range m.Keys {
 		id := k.id()
 		if a.cliques[id] == nil {

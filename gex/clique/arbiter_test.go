@@ -1,6 +1,7 @@
 package clique
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"maps"
@@ -50,7 +51,11 @@ func (s *script) from(rank int, m message) { s.take(s.handle(s.now, rank, m)) }
 
 func (s *script) say(v verb, ids ...requestID) {
 	for _, id := range ids {
-		s.from(id.rank, message{Verb: v, Request: id.number})
+		m := message{Verb: v, Request: id.number}
+		if v == withdraw {
+			m.Err = context.Canceled
+		}
+		s.from(id.rank, m)
 	}
 }
 
@@ -283,12 +288,24 @@ func TestWithdrawalSaysWhatWasAwaited(t *testing.T) {
 		{s.ask(0, "reserved", ring(0)), "behind earlier runs"},
 		{s.ask(0, "held", ring(0)), "the same run name"},
 		{held[0], `ring "" over [0 1] is held by run "holder"`},
-		{held[1], `rank 0 to ask for ring "" over [0 1]`},
+		{s.ask(1, "alone", ring(0, 1)), `rank 0 to ask for ring "" over [0 1]`},
 	} {
 		if s.say(withdraw, c.id); !strings.Contains(s.last[c.id].Awaits, c.want) {
 			t.Errorf("got %+v; want %q", s.last[c.id], c.want)
 		}
 	}
+	s.wantErr(context.Canceled, held[1])
+}
+
+func TestWithdrawalKeepsItsPlaceBehindAnEarlierRequest(t *testing.T) {
+	s, pair := newScript(t, 2), ring(0, 1)
+	first, second, third := s.ask(0, "r", pair), s.ask(0, "r", pair), s.ask(0, "r", pair)
+	s.say(withdraw, second)
+	partner := s.ask(1, "r", pair)
+	s.want(granted, first, partner)
+	s.say(release, first, partner)
+	s.wantErr(context.Canceled, s.ask(1, "r", pair))
+	s.want(granted, s.ask(1, "r", pair), third)
 }
 
 // Each lane is a sequence of runs under one name. Its members ask, give up, ask again and release in any interleaving.
@@ -326,7 +343,7 @@ func TestRandomRunsAllFinishAndNeverShareAClique(t *testing.T) {
 			for _, a := range actors {
 				switch {
 				case len(a.runs) == 0:
-				case a.id == nil:
+				case a.id == nil || s.last[*a.id].Verb == refused:
 					able = append(able, a)
 				case s.last[*a.id].Verb == nothing:
 					waiting = append(waiting, a)
@@ -353,6 +370,9 @@ func TestRandomRunsAllFinishAndNeverShareAClique(t *testing.T) {
 			case s.last[*a.id].Verb == nothing:
 				s.say(withdraw, *a.id)
 				a.id, withdrawals = nil, withdrawals-1
+			case s.last[*a.id].Verb == refused:
+				s.wantErr(context.Canceled, *a.id)
+				a.id = nil
 			default:
 				s.say(release, *a.id)
 				a.id, a.runs = nil, a.runs[1:]

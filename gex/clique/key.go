@@ -2,6 +2,7 @@ package clique
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/gogex/gogex/gex"
@@ -54,6 +55,22 @@ func distinct(keys []Key, caller, size int) (map[string]Key, error) {
 		}
 	}
 	return byID, nil
+}
+
+// partners returns one valid key with all the ranks that keys, which need not be valid, put in a clique with the caller.
+func partners(keys []Key, caller, size int) Key {
+	ranks := map[int]bool{caller: true}
+	for _, k := range keys {
+		if !slices.Contains(k.Ranks, caller) {
+			continue
+		}
+		for _, rank := range k.Ranks {
+			if rank >= 0 && rank < size {
+				ranks[rank] = true
+			}
+		}
+	}
+	return Key{Ranks: slices.Sorted(maps.Keys(ranks))}
 }
 
 // ranksIn returns the members of k as ranks in another clique, if that has them all.

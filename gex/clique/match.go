@@ -85,12 +85,15 @@ func (a *arbiter) match(run string, ranks ...int) {
 			continue
 		}
 		f, failed := a.refusalOf(r), []int{r.rank}
+		if f == nil && r.void != nil {
+			f = a.newRefusal(run, r.void)
+		}
 		if f == nil && r.group == nil {
 			x := a.runs[run].explore(r)
 			if len(x.missing) == 0 {
 				a.assemble(x.requests, x.cliques)
 			} else if waiters, err := x.disagreement(); err != nil {
-				f, failed = newRefusal(run, err), waiters
+				f, failed = a.newRefusal(run, err), waiters
 			}
 		}
 		if f != nil {

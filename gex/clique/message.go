@@ -15,8 +15,8 @@ type verb uint8
 
 const (
 	// To the arbiter.
-	ask      verb = iota // Run, Keys, Broken
-	withdraw             // too late once the request has been granted
+	ask      verb = iota // Run, Keys, Broken; with Err, it has failed already and gets no answer
+	withdraw             // Err, for the other members. It is too late once the request has been granted
 	inquire              // what the request waits for
 	made                 // Err, if the plan failed
 	release              // Broken

@@ -1,6 +1,7 @@
 package clique
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 )
@@ -11,13 +12,25 @@ const maxRefusals = 1024
 // A refusal is the failure of a run. It is kept until every rank that the run names has been told, or one that asked
 // late would wait for ranks that have given up.
 type refusal struct {
+	number     uint64 // in order of age
 	run        string
 	err        error
 	told, owed map[int]bool
 }
 
-func newRefusal(run string, err error) *refusal {
-	return &refusal{run: run, err: err, told: map[int]bool{}, owed: map[int]bool{}}
+func (a *arbiter) newRefusal(run string, err error) *refusal {
+	a.failures++
+	return &refusal{number: a.failures, run: run, err: err, told: map[int]bool{}, owed: map[int]bool{}}
+}
+
+// follows reports whether some rank has been told of both failures, which are then of different uses of the run's name.
+func (f *refusal) follows(earlier *refusal) bool {
+	for rank := range f.told {
+		if earlier.told[rank] {
+			return true
+		}
+	}
+	return false
 }
 
 // refusalOf returns the failure of r's run, if that has failed already or needs a rank that is gone. Failures that r
@@ -25,7 +38,7 @@ func newRefusal(run string, err error) *refusal {
 func (a *arbiter) refusalOf(r *request) (found *refusal) {
 	a.refusals = slices.DeleteFunc(a.refusals, func(f *refusal) bool {
 		told := func(rank int) bool { return f.told[rank] }
-		if r.group != nil || f.run != r.run || !f.owed[r.rank] || r.find(told) < 0 {
+		if r.group != nil || f.run != r.run || !f.owed[r.rank] || r.find(told) < 0 || found != nil && f.follows(found) {
 			return false
 		}
 		if found == nil {
@@ -38,7 +51,7 @@ func (a *arbiter) refusalOf(r *request) (found *refusal) {
 	})
 	if found == nil && len(a.gone) > 0 {
 		if rank := r.find(func(rank int) bool { return a.gone[rank] != nil }); rank >= 0 {
-			return newRefusal(r.run, a.gone[rank])
+			return a.newRefusal(r.run, a.gone[rank])
 		}
 	}
 	return found
@@ -61,7 +74,9 @@ func (a *arbiter) refuse(f *refusal, ranks []int) (further []int) {
 	}
 	for _, rank := range ranks {
 		r := a.runs[f.run].first(rank)
-		a.tell(r, message{Verb: refused, Err: f.err})
+		if r.void == nil {
+			a.tell(r, message{Verb: refused, Err: f.err})
+		}
 		a.forget(r)
 		for _, c := range r.cliques {
 			for _, member := range c.Ranks {
@@ -72,7 +87,9 @@ func (a *arbiter) refuse(f *refusal, ranks []int) (further []int) {
 		}
 	}
 	if maps.DeleteFunc(f.owed, func(rank int, _ bool) bool { return f.told[rank] }); len(f.owed) > 0 {
-		a.refusals = append(a.refusals[max(0, len(a.refusals)+1-maxRefusals):], f)
+		at, _ := slices.BinarySearchFunc(a.refusals, f, func(f, g *refusal) int { return cmp.Compare(f.number, g.number) })
+		a.refusals = slices.Insert(a.refusals, at, f)
+		a.refusals = a.refusals[max(0, len(a.refusals)-maxRefusals):]
 	}
 	return further
 }
