@@ -73,7 +73,7 @@ type Message struct {
 	Data    []byte
 	Items   []Item
 
-	cause error // the error behind Text, while the message stays in one process
+	cause error // the error behind Text and Data, while the message stays in one process
 }
 
 // Item is one value that a rank has put.
@@ -94,7 +94,16 @@ func (m *Message) reason() error {
 	if m.cause != nil {
 		return m.cause
 	}
+	if err := wire.DecodeError(m.Data); err != nil {
+		return err
+	}
 	return errors.New(m.Text)
+}
+
+// because gives a KindFail or a KindAccuse its cause. A launcher prints Text, and ranks decode Data.
+func (m *Message) because(cause error) *Message {
+	m.Text, m.Data, m.cause = brief(cause.Error()), wire.EncodeError(cause), cause
+	return m
 }
 
 // Frame encodes m. Senders keep their messages under [MaxFrame]; receivers refuse larger ones.

@@ -45,7 +45,7 @@ func (h *Hub) accuse(m *Message) {
 		ranks = h.Late(m.Rank)
 	}
 	for _, rank := range ranks {
-		verdict := &Message{Kind: KindFail, Rank: rank, Code: Expelled, Text: m.Text, cause: m.cause}
+		verdict := &Message{Kind: KindFail, Rank: rank, Code: Expelled, Text: m.Text, Data: m.Data, cause: m.cause}
 		switch accused := h.seats[rank]; {
 		case accused.session < id:
 			h.bury(verdict)
@@ -81,6 +81,6 @@ func (h *Hub) lose(id int, failure *Message) {
 func (h *Hub) tellLost(rank int, failure *Message) {
 	h.send(&Message{
 		Kind: KindLost, Rank: rank, Session: h.seats[rank].session,
-		Peer: failure.Rank, Code: failure.Code, Text: failure.Text, cause: failure.cause,
+		Peer: failure.Rank, Code: failure.Code, Text: failure.Text, Data: failure.Data, cause: failure.cause,
 	})
 }

@@ -238,7 +238,7 @@ func (r *member) Part(ctx context.Context) error {
 }
 
 func (r *member) Accuse(rank int, cause error) {
-	r.say(&Message{Kind: KindAccuse, Peer: rank, Text: brief(cause.Error()), cause: cause})
+	r.say((&Message{Kind: KindAccuse, Peer: rank}).because(cause))
 }
 
 func (r *member) Tell(rank int, topic Topic, data []byte) {
@@ -322,7 +322,8 @@ func (r *member) Leave(cause error) {
 	}
 	m := &Message{Kind: KindLeave, Rank: r.id.Rank}
 	if cause != nil {
-		m.Kind, m.Peer, m.Text, m.cause = KindFail, r.id.Rank, brief(cause.Error()), cause
+		m.Kind, m.Peer = KindFail, r.id.Rank
+		m.because(cause)
 		if peer, ok := errors.AsType[*errs.PeerError](cause); ok {
 			m.Peer = peer.Rank
 		}

@@ -169,8 +169,8 @@ func TestPartitionIsNoticedAndComputingIsNot(t *testing.T) {
 		t.Fatal(err)
 	}
 	expectAll(ranks, "lost.*does not answer.*lost", timeout+time.Second)
-	partAll(ranks[2:])
 	partAll(ranks[:2])
 	onlyLost(ranks[:2], "2", "3")
-	onlyLost(ranks[2:], "0", "1")
+	expectAll(ranks[2:], "(lost .*){4}", time.Second) // half of the job, without rank 0
+	onlyLost(ranks[2:], "0", "1", "2", "3")
 }

@@ -12,6 +12,7 @@ import (
 
 	"github.com/gogex/gogex/internal/boot"
 	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/machine"
 )
 
 const (
@@ -46,8 +47,9 @@ func (u unreached) Error() string {
 }
 
 var (
-	errEnded  = errors.New("its process has ended")
-	errSilent = errors.New("its host does not answer")
+	errEnded     = errors.New("its process has ended")
+	errSilent    = errors.New("its host does not answer")
+	errExhausted = errors.New("this rank is out of descriptors (raise ulimit -n)")
 )
 
 // absent reports that a host has answered, and the rank is not there.
@@ -164,6 +166,8 @@ func (n *node) ask(ctx context.Context, t target, question *boot.Message) (*link
 		case errors.Is(err, errRelease):
 			return nil, nil, err
 		case ctx.Err() != nil:
+		case time.Until(deadline) < 2*pause.most && exhausted(err):
+			return nil, nil, fmt.Errorf("%w: %w", errExhausted, err)
 		case missing(err):
 			return nil, nil, fmt.Errorf("%w (%w)", errEnded, err)
 		case time.Until(deadline) < 2*pause.most && unconnected(err):
@@ -187,10 +191,17 @@ func missing(err error) bool {
 }
 
 // unconnected reports that no route got as far as a connection.
-func unconnected(err error) bool {
+func unconnected(err error) bool { return onEveryRoute(err, dialFailed) }
+
+// exhausted reports that this rank had no descriptor with which to call.
+func exhausted(err error) bool {
+	return machine.OutOfDescriptors(err) && onEveryRoute(err, machine.OutOfDescriptors)
+}
+
+func onEveryRoute(err error, is func(error) bool) bool {
 	routes, ok := errors.AsType[unreached](err)
 	for _, err := range routes {
-		ok = ok && dialFailed(err)
+		ok = ok && is(err)
 	}
 	return ok
 }
@@ -204,7 +215,7 @@ func (n *node) askRankZero(ctx context.Context, t target, question *boot.Message
 	l, reply, err := n.ask(ctx, t, question)
 	if err != nil && ctx.Err() != nil {
 		err = fmt.Errorf("rank 0 did not arrive: %w", err)
-	} else if err != nil && !errors.Is(err, errRelease) {
+	} else if err != nil && !errors.Is(err, errRelease) && !errors.Is(err, errExhausted) {
 		err = &errs.PeerError{Rank: 0, Err: err}
 	}
 	return l, reply, err

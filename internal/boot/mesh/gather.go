@@ -2,6 +2,7 @@ package mesh
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/gogex/gogex/internal/boot"
 	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/wire"
 )
 
 // gathering is rank 0's wait for the others at a join.
@@ -43,18 +45,10 @@ func (n *node) openGathering() *gathering {
 }
 
 func denial(err error) *boot.Message {
-	if peer, ok := errors.AsType[*errs.PeerError](err); ok {
-		return &boot.Message{Kind: kindDenied, Code: 1, Peer: peer.Rank, Text: peer.Err.Error()}
-	}
-	return &boot.Message{Kind: kindDenied, Text: err.Error()}
+	return &boot.Message{Kind: kindDenied, Data: wire.EncodeError(err)}
 }
 
-func denied(m *boot.Message) error {
-	if m.Code == 1 {
-		return &errs.PeerError{Rank: m.Peer, Err: errors.New(m.Text)}
-	}
-	return errors.New(m.Text)
-}
+func denied(m *boot.Message) error { return cmp.Or(wire.DecodeError(m.Data), wire.ErrMalformed) }
 
 // arrive answers a rank that asks to join.
 func (n *node) arrive(l *link, m *boot.Message) *boot.Message {
@@ -198,7 +192,9 @@ func (n *node) watchAbsent(ctx context.Context, g *gathering) {
 			if _, _, err := n.ask(ctx, n.target(rank), probe); err != nil && ctx.Err() == nil {
 				n.mu.Lock()
 				defer n.mu.Unlock()
-				if n.gathering == g {
+				if n.gathering == g && errors.Is(err, errExhausted) {
+					g.fail(err)
+				} else if n.gathering == g {
 					g.fail(&errs.PeerError{Rank: rank, Err: fmt.Errorf("it did not call Init again: %w", err)})
 					g.count(rank, arrival{}, n.size)
 				}

@@ -6,6 +6,7 @@
 //     and a later join needs no launcher.
 //   - The hub is the lowest rank that has not gone. When it goes, the next one takes over, and each rank tells it
 //     again what it told the last.
+//   - Of the sides of a partition, only one with a majority hears that the others are dead. The rest are expelled.
 //   - Only the kernel's keepalive watches an open connection, so a rank that computes is never taken for dead.
 package mesh
 

@@ -24,3 +24,14 @@ func keepAlive(conn net.Conn, limit time.Duration) {
 		})
 	}
 }
+
+// acknowledged reports whether an open connection has nothing left to send or to repeat.
+func acknowledged(conn net.Conn) bool {
+	tcp, ok := conn.(*net.TCPConn)
+	if !ok {
+		return false
+	}
+	var pending int
+	raw, err := tcp.SyscallConn()
+	return err == nil && raw.Control(func(fd uintptr) { pending, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) }) == nil && pending == 0
+}

@@ -2,8 +2,13 @@ package mesh
 
 import (
 	"bytes"
+	"cmp"
+	"errors"
+	"io"
 	"net"
 	"sync"
+	"syscall"
+	"time"
 
 	"github.com/gogex/gogex/internal/boot"
 	"github.com/gogex/gogex/internal/seal"
@@ -16,10 +21,10 @@ const maxRecord = boot.MaxFrame + 64
 const (
 	kindArrive = boot.KindLauncher + iota // to rank 0: admit this rank, whose arrival is in Data
 	kindAttach                            // to the rank that should be the next hub
-	kindProbe                             // from a hub to a rank that it misses
+	kindProbe                             // to a rank that is missed, or on its link to a hub that is doubted
 	kindLater                             // ask again; Text says why
 	kindAdmitted
-	kindDenied // the join has failed because of Text; Code is 1 if rank Peer is to blame
+	kindDenied // the join has failed with the error in Data
 	kindStart  // every rank has arrived; Data is a start
 	kindGiveUp // to rank 0: this rank waits no longer for the start, because of Text
 	kindLeft   // Peer has left in order
@@ -37,6 +42,8 @@ type link struct {
 	mu      sync.Mutex
 	queue   [][]byte // frames; nil ends the stream
 	writing bool
+	unsent  error      // why the first write failed that did
+	writer  sync.Mutex // held from a write until its error is in unsent
 }
 
 func newLink(conn net.Conn, out, in *seal.Stream) *link {
@@ -74,12 +81,43 @@ func (l *link) write() {
 		}
 		for _, frame := range frames {
 			if frame != nil {
-				_, _ = l.conn.Write(l.out.Append(nil, frame)) // the reader reports a broken link
+				l.writeFrame(frame)
 			} else if tcp, ok := l.conn.(*net.TCPConn); ok {
 				_ = tcp.CloseWrite()
 			}
 		}
 	}
+}
+
+func (l *link) writeFrame(frame []byte) {
+	l.writer.Lock()
+	defer l.writer.Unlock()
+	_, err := l.conn.Write(l.out.Append(nil, frame))
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.unsent = cmp.Or(l.unsent, err)
+}
+
+// whyEnded corrects a reader's error. The kernel reports a time-out or a reset only once, and if that was to the writer,
+// the reader sees the orderly end that stands for a dead process.
+func (l *link) whyEnded(err error) error {
+	if !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
+		return err
+	}
+	_ = l.conn.SetWriteDeadline(time.Now())
+	l.writer.Lock()
+	defer l.writer.Unlock()
+	if _, ok := errors.AsType[syscall.Errno](l.unsent); ok && !errors.Is(l.unsent, syscall.EPIPE) {
+		return l.unsent
+	}
+	return err
+}
+
+// received reports whether the other host has acknowledged all that was sent.
+func (l *link) received() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !l.writing && l.unsent == nil && acknowledged(l.conn)
 }
 
 func (l *link) read() (*boot.Message, error) {
@@ -95,6 +133,7 @@ func (l *link) pump(lock sync.Locker) {
 	defer l.close()
 	for {
 		m, err := l.read()
+		err = l.whyEnded(err)
 		lock.Lock()
 		if l.handle != nil {
 			l.handle(m, err)

@@ -169,7 +169,7 @@ func (n *node) respond(l *link, g greeting, m *boot.Message) *boot.Message {
 	case m.Kind == kindArrive && n.rank == 0:
 		return n.arrive(l, m)
 	case g.which != ringKey:
-		return &boot.Message{Kind: kindDenied, Text: "an entry key is good only for arriving"}
+		return denial(errors.New("an entry key is good only for arriving"))
 	case m.Session < n.joins:
 		return &boot.Message{Kind: kindLeft, Peer: n.rank}
 	case m.Session == n.joins:

@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"syscall"
 	"time"
 
 	"github.com/gogex/gogex/internal/boot"
+	"github.com/gogex/gogex/internal/machine"
 )
 
 const (
@@ -29,10 +29,11 @@ type session struct {
 	ctx        context.Context // ends with the session
 	cancel     func()
 
-	up       *link    // to the hub; nil while this rank seeks one, or is it
-	upRank   int      // whose link that is
-	doubting bool     // a test of that rank is under way
-	hub      *hosting // nil unless this rank is the hub
+	up       *link           // to the hub; nil while this rank seeks one, or is it
+	upRank   int             // whose link that is
+	doubting *time.Timer     // runs out if that rank leaves a probe unanswered
+	hub      *hosting        // nil unless this rank is the hub
+	reserve  machine.Reserve // for the links of the rank that is next in line
 
 	said     []*boot.Message       // what each new hub must be told
 	news     []*boot.Message       // a KindLost or kindLeft for each rank that has gone, in order
@@ -135,6 +136,7 @@ func (s *session) end() {
 	}
 	s.over = true
 	s.cancel()
+	s.reserve.Close()
 	if s.up != nil {
 		s.up.close()
 	}
@@ -150,6 +152,7 @@ func newsOf(last *boot.Message) *boot.Message {
 		return &boot.Message{Kind: kindLeft, Peer: last.Rank}
 	}
 	news := lost(last.Rank, last.Text)
+	news.Data = last.Data
 	if last.Peer != last.Rank {
 		news.Seq = echoed
 	}
@@ -164,6 +167,22 @@ func expelled(rank int, why string) *boot.Message {
 	news := lost(rank, why)
 	news.Code = boot.Expelled
 	return news
+}
+
+// verdict returns the expulsion that an accusation asks for.
+func (s *session) verdict(rank int, accusation *boot.Message) *boot.Message {
+	news := expelled(rank, accusation.Text)
+	if news.Data = accusation.Data; accusation.Code == boot.Expelled && stands(accusation) {
+		return news
+	}
+	return s.suspect(news)
+}
+
+// retold returns the accusation that passes on an expulsion.
+func retold(news *boot.Message) *boot.Message {
+	accusation := *news
+	accusation.Kind = boot.KindAccuse
+	return &accusation
 }
 
 // hear takes a message from the hub.
@@ -197,10 +216,16 @@ func (s *session) hear(m *boot.Message) {
 }
 
 func (s *session) record(m *boot.Message) {
-	if m.Peer < 0 || m.Peer >= s.n.size || s.gone[m.Peer] != nil {
+	if m = s.fresh(m); m == nil || m.Peer < 0 || m.Peer >= s.n.size {
 		return
 	}
+	if known := s.gone[m.Peer]; known != nil {
+		s.news = slices.DeleteFunc(s.news, func(old *boot.Message) bool { return old == known })
+	}
 	s.gone[m.Peer], s.news = m, append(s.news, m)
+	if s.prepare(); !stands(m) {
+		return
+	}
 	s.announce(m)
 	switch {
 	case m.Peer == s.n.rank && s.farewell == nil:
@@ -242,26 +267,28 @@ func (n *node) reprieve() {
 	}
 }
 
-// broken returns the news of a rank whose link has ended.
+// broken returns the news of a rank that this one has failed to reach.
 func (s *session) broken(rank int, err error) *boot.Message {
 	switch {
-	case errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, syscall.ECONNRESET):
-		return lost(rank, "its process ended without calling Close")
+	case errors.Is(err, errExhausted):
+		return expelled(s.n.rank, fmt.Sprintf("it could not call rank %d: %v", rank, err))
+	case errors.Is(err, errEnded):
+		return expelled(rank, err.Error())
 	case errors.Is(err, syscall.ETIMEDOUT) || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH):
 		err = fmt.Errorf("%w (GEX_PEER_TIMEOUT is %v): %w", errSilent, s.n.values.PeerTimeout, err)
-	case !errors.Is(err, errEnded) && !errors.Is(err, errSilent):
+	case !errors.Is(err, errSilent):
 		err = fmt.Errorf("its connection has failed: %w", err)
 	}
 	if network := s.n.roster.place(rank).Network; errors.Is(err, errSilent) && network != s.n.place.Network {
 		s.dark[network] = true
 	}
-	return expelled(rank, err.Error())
+	return s.suspect(expelled(rank, err.Error()))
 }
 
 // darkened returns the news of a rank whose host is known to be silent, which spares a time-out for each of its ranks.
 func (s *session) darkened(rank int) *boot.Message {
 	if p := s.n.roster.place(rank); s.dark[p.Network] {
-		return expelled(rank, fmt.Sprintf("its host, %s, does not answer", p.name()))
+		return s.suspect(expelled(rank, fmt.Sprintf("its host, %s, does not answer", p.name())))
 	}
 	return nil
 }

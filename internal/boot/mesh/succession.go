@@ -17,20 +17,25 @@ type hosting struct {
 	hub     *boot.Hub
 	links   map[int]*link
 	awaited map[int]func() // ranks that have neither attached nor gone; each function ends the search for one
+	polling bool
 }
 
 // follow makes another rank the hub.
 func (s *session) follow(rank int, l *link) {
 	s.up, s.upRank = l, rank
+	s.prepare()
 	for _, m := range s.news {
 		if m.Code == boot.Expelled { // the last hub may not have lived to tell its successor
-			l.send(&boot.Message{Kind: boot.KindAccuse, Peer: m.Peer, Text: m.Text})
+			l.send(retold(m))
 		}
 	}
 	for _, m := range s.said {
 		l.send(m)
 	}
 	l.handle = func(m *boot.Message, err error) {
+		if err != nil || m.Kind == kindLater {
+			s.doubting = nil
+		}
 		if err == nil {
 			s.hear(m)
 			return
@@ -39,8 +44,10 @@ func (s *session) follow(rank int, l *link) {
 			s.end()
 			return
 		}
-		s.hear(s.broken(rank, err))
-		if s.gone[rank].Kind == kindLeft {
+		if s.gone[rank] == nil {
+			s.hear(s.autopsy(rank, l, err))
+		}
+		if news := s.gone[rank]; news != nil && news.Kind == kindLeft {
 			s.receive(&boot.Message{Kind: boot.KindRefused, Session: 1, Seq: 1, Peer: rank})
 		}
 		go s.seek()
@@ -48,25 +55,57 @@ func (s *session) follow(rank int, l *link) {
 	go l.pump(&s.n.mu)
 }
 
+// prepare has the rank that is next in line keep a descriptor for each other, which its program may otherwise use up.
+func (s *session) prepare() {
+	if s.up == nil || !s.n.values.KeepGoing {
+		return
+	}
+	for rank := range s.n.rank {
+		if rank != s.upRank && s.gone[rank] == nil {
+			return
+		}
+	}
+	if !s.reserve.Fill(s.n.size) {
+		s.reserve.Release() // the program has more need of the last few
+	}
+}
+
 // doubt tests a hub that this rank or another has given up. A stopped process keeps its connections, and would
 // swallow the very accusation that names it.
 func (s *session) doubt() {
-	if s.up == nil || s.over || s.doubting {
+	if s.up == nil || s.over || s.doubting != nil {
 		return
 	}
-	s.doubting = true
-	go func(l *link, rank int) {
-		ctx, cancel := context.WithTimeout(s.ctx, doubtTime)
-		defer cancel()
-		_, _, err := s.n.call(ctx, s.n.target(rank), &boot.Message{Kind: kindProbe, Session: s.join})
+	l, rank := s.up, s.upRank
+	l.send(&boot.Message{Kind: kindProbe})
+	var timer *time.Timer
+	timer = time.AfterFunc(doubtTime, func() {
 		s.n.mu.Lock()
 		defer s.n.mu.Unlock()
-		s.doubting = false
-		if err != nil && ctx.Err() != nil && !unconnected(err) && s.up == l && !s.parted { // the link reports all else
-			s.hear(expelled(rank, "it does not answer, though its host does; it may be stopped"))
-			l.close()
+		if s.doubting != timer {
+			return
 		}
-	}(s.up, s.upRank)
+		if s.doubting = nil; !s.parted && l.received() { // the link reports a host that is silent
+			s.depose(rank, l)
+		}
+	})
+	s.doubting = timer
+}
+
+// depose expels a stopped hub, once that is sure to read of it if it wakes. It releases the lock for a while.
+func (s *session) depose(rank int, l *link) {
+	news := expelled(rank, "it does not answer, though its host does; it may be stopped")
+	l.send(retold(news))
+	for pause := (backoff{most: 20 * time.Millisecond}); s.up == l && !s.over; {
+		if l.received() {
+			s.hear(news)
+			l.close()
+			return
+		}
+		s.n.mu.Unlock()
+		pause.wait(s.ctx)
+		s.n.mu.Lock()
+	}
 }
 
 // seek finds the next hub: the lowest rank that lives and has not left.
@@ -93,7 +132,7 @@ func (s *session) seek() {
 		case err != nil:
 			s.hear(s.broken(rank, err))
 		default:
-			if s.hear(reply); s.parted {
+			if s.hear(s.replied(rank, reply)); s.parted {
 				s.end()
 			}
 		}
@@ -106,7 +145,7 @@ func (s *session) seek() {
 // respond answers a rank that seeks a hub, or a hub that seeks this rank.
 func (s *session) respond(l *link, m *boot.Message) *boot.Message {
 	switch {
-	case s.gone[m.Rank] != nil:
+	case s.gone[m.Rank] != nil && (stands(s.gone[m.Rank]) || !s.expelled):
 		return s.gone[m.Rank]
 	case m.Kind == kindAttach && !s.over && s.hub != nil && s.hub.awaited[m.Rank] != nil:
 		l.send(&boot.Message{Kind: kindAdmitted})
@@ -138,19 +177,25 @@ func (s *session) host() {
 		_ = h.hub.Handle(&boot.Message{Kind: boot.KindJoin, Rank: rank})
 	}
 	for _, m := range s.news {
-		h.unseat(m)
+		s.unseat(m)
 	}
 }
 
-func (h *hosting) unseat(news *boot.Message) {
+// unseat waits with a provisional expulsion, or ranks could part before they have heard of it.
+func (s *session) unseat(news *boot.Message) {
+	if !stands(news) {
+		s.poll()
+		return
+	}
 	last := &boot.Message{Kind: boot.KindFail, Rank: news.Peer, Text: news.Text}
 	if news.Kind == kindLeft {
 		last.Kind = boot.KindLeave
 	}
-	_ = h.hub.Handle(last) // each rank is seated, and goes once
+	_ = s.hub.hub.Handle(last) // each rank is seated, and goes once
 }
 
 func (s *session) takeOver() {
+	s.reserve.Close()
 	s.host()
 	for rank := range s.n.size {
 		if rank != s.n.rank && s.gone[rank] == nil {
@@ -181,10 +226,8 @@ func (s *session) patrol(ctx context.Context, rank int) {
 	case reply.Kind == boot.KindParted: // the last hub went while it was saying so
 		s.deliver(&boot.Message{Kind: boot.KindParted, Rank: boot.Everyone, Session: 1})
 		s.drop(&boot.Message{Kind: kindLeft, Peer: rank})
-	case reply.Peer == rank:
-		s.drop(reply)
-	default:
-		s.drop(expelled(rank, "it is cut off from the rank that hosts the rendezvous"))
+	default: // that it has gone, or that this rank has
+		s.drop(s.replied(rank, reply))
 	}
 }
 
@@ -201,12 +244,15 @@ func (s *session) seat(rank int, l *link) {
 	}
 	l.handle = func(m *boot.Message, err error) {
 		switch {
-		case s.over || s.gone[rank] != nil:
-		case err == nil:
+		case err == nil && m.Kind == kindProbe:
+			l.send(&boot.Message{Kind: kindLater})
+		case s.over:
+		case err == nil && s.gone[rank] == nil:
 			m.Rank = rank
 			s.handle(m)
-		case !s.parted:
-			s.drop(s.broken(rank, err))
+		case err != nil && !s.parted && (s.gone[rank] == nil || !stands(s.gone[rank])):
+			s.drop(s.autopsy(rank, l, err))
+			delete(s.hub.links, rank)
 			s.sweep()
 		}
 	}
@@ -225,28 +271,28 @@ func (s *session) handle(m *boot.Message) {
 		s.drop(newsOf(m))
 	case m.Kind == boot.KindAccuse && m.Peer == boot.Everyone:
 		for _, rank := range s.hub.hub.Late(m.Rank) {
-			s.drop(expelled(rank, m.Text))
+			s.drop(s.verdict(rank, m))
 		}
 	case m.Kind == boot.KindAccuse && m.Peer >= 0 && m.Peer < s.n.size:
 		if !s.parted && s.gone[m.Rank] == nil {
-			s.drop(expelled(m.Peer, m.Text))
+			s.drop(s.verdict(m.Peer, m))
 		}
 	default:
 		if err := s.hub.hub.Handle(m); err != nil {
-			s.drop(expelled(m.Rank, "it "+err.Error()))
+			s.drop(s.suspect(expelled(m.Rank, "it "+err.Error())))
 		}
 	}
 }
 
 // drop tells every rank that one has gone. To that rank itself, this confirms its last message.
 func (s *session) drop(news *boot.Message) {
-	if s.over || s.gone[news.Peer] != nil {
+	if news = s.fresh(news); s.over || news == nil {
 		return
 	}
 	if s.abort == nil {
 		news.Rank = boot.Everyone
 		s.deliver(news)
-		s.hub.unseat(news)
+		s.unseat(news)
 	}
 	if l := s.hub.links[news.Peer]; l != nil {
 		l.finish()
