@@ -136,6 +136,7 @@ func InitAll(ctx context.Context, n int, cfg Config) ([]*Client, error) {
 }
 
 func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Values, logger *slog.Logger) (*Client, error) {
+	rendezvous, guard := boot.Supervise(ctx, rendezvous)
 	c := &Client{identity: rendezvous.Identity(), rendezvous: rendezvous, closed: make(chan struct{})}
 	if c.Rank() == 0 {
 		for _, warning := range settings.Unknown(os.Environ()) {
@@ -150,6 +151,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 		return nil, fmt.Errorf("gex: starting rank %d: %w", c.Rank(), err)
 	}
 	c.fabric, c.dropSpare = f, engine.AddSpareProcessor()
+	f.Engine.Guard = guard
 	c.engine = engine.New(f.Engine)
 	judge := verdict.New(c.engine, rendezvous, f)
 	c.node.Init(c.engine, f)
@@ -185,7 +187,8 @@ func (c *Client) connect(ctx context.Context, values settings.Values, logger *sl
 	return f, nil
 }
 
-// Abort ends every rank, with code as the job's exit status. It does not return.
+// Abort ends every rank, with code as the job's exit status. It does not return. Under package gextest it fails the
+// test instead.
 func (c *Client) Abort(code int) { c.Abortf(code, "") }
 
 // Abortf is Abort with a reason, of up to 4 KiB, that goes to standard error as a line. However many ranks call it,

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/boot"
 )
 
 // An Option changes how [Run] starts a job.
@@ -25,9 +26,12 @@ func WithConfig(config gex.Config) Option {
 // Run calls fn once for each of so many ranks, all at the same time, and closes each client when its fn returns.
 // Call it from the test's own goroutine.
 //
-// A rank fails if fn returns an error, panics or calls t.Fatal, or if closing its client gives an error. The first
-// failure cancels ctx on all ranks. Run then stops the test with t.Fatal, naming that rank first. If a rank calls
-// t.Skip, the job is stopped in the same way and the test is skipped.
+// A rank fails if fn returns an error, panics or calls t.Fatal, if one of its handlers panics, or if closing its
+// client gives an error. The first failure cancels ctx on all ranks. Run then stops the test with t.Fatal, naming that
+// rank first. If a rank calls t.Skip, the job is stopped in the same way and the test is skipped.
+//
+// [gex.Client.Abort] and [gex.Client.Abortf] are failures too, with any code. They end the calling goroutine or handler,
+// whose deferred calls run, and make the calls of every rank fail.
 func Run(t testing.TB, ranks int, fn func(ctx context.Context, c *gex.Client) error, opts ...Option) {
 	t.Helper()
 	var o options
@@ -38,11 +42,12 @@ func Run(t testing.TB, ranks int, fn func(ctx context.Context, c *gex.Client) er
 	defer cancel()
 	overdue, grace := timeLimits(t)
 
-	clients, err := gex.InitAll(ctx, ranks, o.config)
+	j := &job{ctx: ctx, cancel: cancel}
+	clients, err := gex.InitAll(boot.WithSupervisor(ctx, j.fail), ranks, o.config)
 	if err != nil {
 		t.Fatalf("gextest: starting a job of %d ranks: %v", ranks, err)
 	}
-	j := startJob(ctx, cancel, clients, fn)
+	j.start(clients, fn)
 	select {
 	case <-j.returned:
 	case <-ctx.Done():

@@ -6,11 +6,13 @@ import (
 	"fmt"
 	"runtime"
 	"runtime/debug"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/boot"
 )
 
 // A job is the goroutines of one call of Run. They never call the testing.TB, which one of them may outlive.
@@ -27,12 +29,9 @@ type job struct {
 
 var errExited = errors.New("stopped by t.Fatal, t.FailNow or runtime.Goexit")
 
-func startJob(ctx context.Context, cancel context.CancelFunc, clients []*gex.Client,
-	fn func(context.Context, *gex.Client) error,
-) *job {
-	j := &job{ctx: ctx, cancel: cancel, clients: clients, running: make([]string, len(clients))}
+func (j *job) start(clients []*gex.Client, fn func(context.Context, *gex.Client) error) {
+	j.clients, j.running = clients, make([]string, len(clients))
 	j.returned = forEachRank(clients, func(rank int, c *gex.Client) { j.runRank(rank, c, fn) })
-	return j
 }
 
 // forEachRank calls fn for all clients at once, and closes the channel when the calls have ended.
@@ -55,7 +54,8 @@ func (j *job) runRank(rank int, c *gex.Client, fn func(context.Context, *gex.Cli
 	j.running[rank] = heading
 	j.mu.Unlock()
 
-	err := errExited // unless fn returns or panics
+	debug.SetPanicOnFault(true) // stop may free the memory of a rank that computes on
+	err := errExited            // unless fn returns or panics
 	defer func() {
 		if value := recover(); value != nil {
 			err = fmt.Errorf("panic: %v\n%s", value, debug.Stack())
@@ -75,8 +75,18 @@ func (j *job) runRank(rank int, c *gex.Client, fn func(context.Context, *gex.Cli
 	}
 }
 
+func (j *job) fail(rank int, err error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.failLocked(rank, err)
+}
+
 func (j *job) failLocked(rank int, err error) {
-	if len(j.failures) == 0 || !errors.Is(err, context.Canceled) { // else it only echoes the first
+	echoes := func(earlier error) bool {
+		return errors.Is(err, context.Canceled) || errors.As(earlier, new(boot.Aborted)) ||
+			errors.Is(err, gex.ErrDeadlock) && errors.Is(earlier, gex.ErrDeadlock)
+	}
+	if !slices.ContainsFunc(j.failures, echoes) {
 		j.failures = append(j.failures, fmt.Errorf("rank %d: %w", rank, err))
 	}
 	j.cancel()

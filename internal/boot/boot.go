@@ -76,7 +76,7 @@ type Rendezvous interface {
 	// Hear sets the function that takes a topic's notes, on any goroutine. Those that come before it are lost.
 	Hear(topic Topic, take func(from int, data []byte))
 	// Abort ends every rank, with code as the job's exit status. The first rank's reason, if any, is printed. It does
-	// not return.
+	// not return. See also [Supervise].
 	Abort(code int, reason string)
 	// Leave ends this rank's part in the job. A nil cause says that no rank needs it any more.
 	Leave(cause error)

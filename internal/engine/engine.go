@@ -38,6 +38,8 @@ type Config struct {
 	Meter       *Meter // may be nil
 	// Silent, if not nil, is called on a goroutine for a peer that has timed out, which fails when it returns.
 	Silent func(rank int, cause error)
+	// Guard, if not nil, runs each user's handler.
+	Guard func(handler func())
 	// Waiting, if not nil, is called at each tick of the watchdog with the listed waits, if there are any. It does not block.
 	Waiting func([]*Wait)
 	// Stuck, if not nil, is called on a goroutine for a handler that has run for nearly the peer timeout.

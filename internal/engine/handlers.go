@@ -28,6 +28,9 @@ type userHandler struct {
 
 // AddHandler installs a user's handler for messages from the given ranks.
 func (e *Engine) AddHandler(members *group.Group, run func(*wire.Message)) (wire.HandlerID, error) {
+	if handle := run; e.Guard != nil {
+		run = func(m *wire.Message) { e.Guard(func() { handle(m) }) }
+	}
 	e.lock()
 	defer e.unlock()
 	t := &e.handlers
