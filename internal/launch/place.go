@@ -58,9 +58,10 @@ func place(opts *options) ([]host, error) {
 	isHere := func(h hostfile.Host) bool {
 		return strings.EqualFold(h.Name, self) || slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, h.Name)
 	}
+	firstHere := slices.IndexFunc(list, isHere)
 	for i, h := range list { // all names for this host become the first, or their ranks would share local ranks
 		if isHere(h) {
-			list[i].Name = list[slices.IndexFunc(list, isHere)].Name
+			list[i].Name = list[firstHere].Name
 		}
 	}
 	var hosts []host

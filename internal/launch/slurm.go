@@ -72,11 +72,12 @@ func (a *allocation) first(nodes int) int {
 // hosts has a slot for each task. For more ranks it has one for each CPU, and beyond that no limit.
 func (a *allocation) hosts(ranks, nodes int) []hostfile.Host {
 	list := make([]hostfile.Host, len(a.nodes))
+	tasks, cpus := a.size(nodes), sum(a.cpus[:a.first(nodes)])
 	for i, name := range a.nodes {
 		list[i].Name = name
-		if ranks <= a.size(nodes) {
+		if ranks <= tasks {
 			list[i].Slots = a.tasks[i]
-		} else if ranks <= sum(a.cpus[:a.first(nodes)]) {
+		} else if ranks <= cpus {
 			list[i].Slots = a.cpus[i]
 		}
 	}
