@@ -5,7 +5,7 @@ import (
 	"math"
 	"os"
 	"runtime"
-	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -14,9 +14,20 @@ import (
 // maxCPUs is the most that Linux can be configured for. A smaller mask is refused on a kernel that needs it all.
 const maxCPUs = 8192
 
-var ownCgroups = sync.OnceValue(func() cgroups {
-	return findCgroups(readText("/proc/self/cgroup"), readText("/proc/self/mountinfo"))
-})
+var foundCgroups atomic.Pointer[cgroups]
+
+// ownCgroups remembers only what it could read: a process may be out of descriptors for a while.
+func ownCgroups() cgroups {
+	if found := foundCgroups.Load(); found != nil {
+		return *found
+	}
+	membership, mountinfo := readText("/proc/self/cgroup"), readText("/proc/self/mountinfo")
+	found := findCgroups(membership, mountinfo)
+	if membership != "" && mountinfo != "" {
+		foundCgroups.Store(&found)
+	}
+	return found
+}
 
 // CPUs returns the CPUs that this process may run on, in order. There is always at least one.
 func CPUs() []int {

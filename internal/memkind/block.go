@@ -160,5 +160,6 @@ func (b *block) giveBack() error {
 	if b.origin == imported {
 		return b.owner.driver.Unimport(b.memory)
 	}
+	defer disown(b.memory)
 	return b.owner.driver.Free(b.memory, b.origin == pinned)
 }

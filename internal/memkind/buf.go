@@ -44,6 +44,11 @@ func (k *Kind) Alloc(bytes int, pin bool) (Buf, error) {
 	if err != nil {
 		return Buf{}, err
 	}
+	if k == Host && memory.State == nil { // it is in Go's heap, which takes memory only when that is touched
+		if err := shm.Commit(unsafe.Slice((*byte)(memory.Host), bytes)); err != nil {
+			return Buf{}, err
+		}
+	}
 	b := &block{kind: k, owner: k, memory: memory, asked: bytes}
 	if pin {
 		b.kind, b.origin = Host, pinned

@@ -15,7 +15,6 @@
 package memkind
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -110,7 +109,7 @@ func (k *Kind) Driver() (Driver, error) {
 	return k.driver, nil
 }
 
-// Sync waits for all work on the device, and reports a stream that has failed.
+// Sync waits for all work on the device, and reports the streams that have failed.
 func (k *Kind) Sync() error {
 	if err := k.enter(); err != nil {
 		return err
@@ -121,9 +120,9 @@ func (k *Kind) Sync() error {
 	k.mu.Unlock()
 	var err error
 	for _, s := range streams {
-		err = cmp.Or(err, s.syncUnlessClosed())
+		err = errors.Join(err, s.syncUnlessClosed())
 	}
-	return cmp.Or(k.driver.Sync(), err)
+	return errors.Join(k.driver.Sync(), err)
 }
 
 // A User is something outside this package that keeps state for a kind until one of the two closes.

@@ -86,7 +86,7 @@ func (s *Segment) cover(k *Kind, span Span) {
 }
 
 // Host returns the first byte's address: nil on a device, and never for host memory. Destroy does not change it.
-// Memory from Host.NewSegment can be touched without a fault for as long as the Segment is reachable.
+// Memory from Host.NewSegment can be touched without a fault for as long as its region's Lease is reachable.
 func (s *Segment) Host() unsafe.Pointer { return s.host }
 
 // Wrapped reports whether the memory is the program's own.
@@ -124,7 +124,15 @@ func (s *Segment) release() error {
 	b.awaitUses()
 	k.mu.Unlock()
 	defer k.dropSegment()
+	defer disown(s.made)
 	return errors.Join(s.unexport(), k.driver.DestroySegment(s.made, s.wrapped), s.under.unwrap())
+}
+
+// disown keeps a closed segment or freed buffer that the program still refers to from holding on to its addresses.
+func disown(m Memory) {
+	if region, ok := m.State.(*shm.Region); ok {
+		region.Disown()
+	}
 }
 
 // wrap keeps the block, which may be nil, from being given back until unwrap.

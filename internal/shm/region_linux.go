@@ -4,7 +4,8 @@
 // Invariants:
 //   - A region's file can neither shrink nor grow, so no peer can make an access raise SIGBUS.
 //   - Create has taken all of a region's memory when it returns. Running short is an error there, not a signal later.
-//   - A region's addresses stay readable and writable while the *Region is reachable, even after Close.
+//   - A region's addresses stay readable and writable while the *Region or its *Lease is reachable, even after Close.
+//     Then they are unmapped, and nothing else is mapped there.
 //   - Only Close gives a region back. One that is dropped without it stays mapped, since slices may point into it.
 package shm
 
@@ -39,6 +40,7 @@ type Region struct {
 	size   int
 	fd     atomic.Int32
 	closed atomic.Bool
+	lease  atomic.Pointer[Lease]
 }
 
 // pages is a range of addresses: whole pages, at least one.
@@ -56,15 +58,16 @@ func create(name string, size int, memory gauge) (*Region, error) {
 	if err := checkSize(size); err != nil {
 		return nil, err
 	}
-	step, err := memory.admit(size, 0)
-	if err != nil {
-		return nil, err
+	if size >= hugePage { // so that a hopeless size is told as such, and not as a lack of addresses
+		if _, _, err := memory.admit(size, 0); err != nil {
+			return nil, err
+		}
 	}
 	r, err := newRegion(name, size)
 	if err != nil {
 		return nil, err
 	}
-	if err := r.commit(step, memory); err != nil {
+	if err := r.commit(memory); err != nil {
 		r.unmap()
 		_ = unix.Close(r.FD())
 		return nil, err
@@ -151,38 +154,30 @@ func mapFile(fd, size int) (*Region, error) {
 	r := &Region{size: size}
 	r.length = raw.RoundUp(max(size, 1), pageSize)
 	r.fd.Store(-1)
+	flags := unix.MAP_SHARED
+	if size == 0 {
+		fd, flags = -1, anonymous
+	}
+	closedRegions.makeRoom()
 	var err error
-	switch {
-	case size == 0:
-		r.base, err = unix.MmapPtr(-1, 0, nil, uintptr(r.length), readWrite, anonymous)
-	case size < hugePage:
-		r.base, err = unix.MmapPtr(fd, 0, nil, uintptr(r.length), readWrite, unix.MAP_SHARED)
-	default:
-		r.base, err = mapAligned(fd, r.length)
+	if r.base, err = mapFresh(fd, r.length, flags); errors.Is(err, unix.ENOMEM) && closedRegions.empty() {
+		r.base, err = mapFresh(fd, r.length, flags)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("mapping %d bytes of shared memory: %w", size, explain("mmap", err))
 	}
+	r.lease.Store(&Lease{r.pages})
 	return r, nil
 }
 
-// mapAligned maps a file at a multiple of hugePage, by reserving more addresses than it needs and trimming them.
-func mapAligned(fd, length int) (unsafe.Pointer, error) {
-	reserved, err := unix.MmapPtr(-1, 0, nil, uintptr(length+hugePage), unix.PROT_NONE, anonymous)
-	if err != nil {
-		return nil, err
+// Lease returns what keeps the addresses mapped, or nil after Disown.
+func (r *Region) Lease() *Lease { return r.lease.Load() }
+
+// Disown is for a closed region that the program may keep reachable for long. From now on only its Lease counts.
+func (r *Region) Disown() {
+	if r.closed.Load() {
+		r.lease.Store(nil)
 	}
-	skip := int(-uintptr(reserved) % hugePage)
-	base, err := unix.MmapPtr(fd, 0, unsafe.Add(reserved, skip), uintptr(length), readWrite, unix.MAP_SHARED|unix.MAP_FIXED)
-	if err != nil {
-		pages{reserved, length + hugePage}.unmap()
-		return nil, err
-	}
-	if skip > 0 {
-		pages{reserved, skip}.unmap()
-	}
-	pages{unsafe.Add(base, length), hugePage - skip}.unmap()
-	return base, nil
 }
 
 // Base returns the address of the first byte. It is never nil, and Close does not change it.
@@ -203,25 +198,30 @@ func (r *Region) CloseFD() {
 }
 
 // Close lets go of the shared memory, which the host gets back once every process has done so. Loads and stores that
-// race with Close or follow it reach private pages. It may be repeated.
+// race with Close or follow it reach blank pages. It may be repeated.
 func (r *Region) Close() {
+	lease := r.Lease()
 	if r.closed.Swap(true) {
 		return
 	}
 	r.CloseFD()
 	// A failed MAP_FIXED may leave a hole for others to map into. Such a range is not ours to unmap any more.
 	if r.cover() == nil {
-		closedRegions.add(r)
+		closedRegions.add(lease)
 	}
 }
 
 // cover replaces the pages, in one step, with ones that take no memory until they are touched.
 func (p pages) cover() error {
-	_, err := unix.MmapPtr(-1, 0, p.base, uintptr(p.length), readWrite, anonymous|unix.MAP_FIXED)
+	flags := anonymous
+	if _, limited := limitOn(unix.RLIMIT_DATA); limited { // which counts private pages, and is fatal to Go's heap
+		flags = flags&^unix.MAP_PRIVATE | unix.MAP_SHARED
+	}
+	_, err := unix.MmapPtr(-1, 0, p.base, uintptr(p.length), readWrite, flags|unix.MAP_FIXED)
 	if err == nil {
 		return nil
 	}
-	// Strict overcommit and RLIMIT_DATA charge for all of a private mapping, but not for a sparse file.
+	// Strict overcommit charges for all of an anonymous mapping, but not for a sparse file.
 	fd, err := newFile("closed", p.length)
 	if err != nil {
 		return err
@@ -247,6 +247,9 @@ func explain(call string, err error) error {
 		hint = " (raise ulimit -f)"
 	case errors.Is(err, unix.ENOMEM) && call == "mmap":
 		hint = " (out of addresses or mappings: raise ulimit -v or vm.max_map_count)"
+	}
+	if errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENOSPC) {
+		err = errNoMemory
 	}
 	return fmt.Errorf("%s: %w%s", call, err, hint)
 }
