@@ -3,6 +3,8 @@ package gex
 import (
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 
 	"github.com/gogex/gogex/internal/elem"
@@ -16,8 +18,20 @@ import (
 // A heap's segments double in size between these, so that few are needed and little is wasted.
 const minArena, maxArena = 1 << 20, 256 << 20
 
-// Heap hands out zeroed pieces of this rank's segments, and grows as needed. Only its owner frees. A pointer to a
-// freed piece is not detected while its segment lasts.
+// A freed piece's place rests for as long as it can, since a stale pointer to it can be told from a good one only until
+// it is given out again.
+const (
+	// A heap grows rather than reuse the places freed last: up to so many, of so many bytes, and always the very last.
+	minResting, minRestingBytes = 1 << 10, 16 << 20
+	// maxResting bounds the records of places that rest.
+	maxResting = 1 << 16
+	// maxIdleBytes bounds the segments that are kept with no piece in them, but for the last to fall idle.
+	maxIdleBytes = 4 * minRestingBytes
+)
+
+// Heap hands out zeroed pieces of this rank's segments, and grows as needed. Only its owner frees. A freed piece's
+// place is given out again as late as memory allows. Until then a second Free is an error, and a transfer to the piece
+// touches no other.
 type Heap struct {
 	client *Client
 	kind   *mk.Kind
@@ -26,12 +40,13 @@ type Heap struct {
 	pieces extent.Allocator
 	arenas map[uint32]*arena // by segment number; nil once closed
 	bytes  int               // in all of them
-	spare  *arena            // the last to fall idle, kept so that a piece freed and made again costs no segment
+	idle   []*arena          // oldest first; kept so that a piece freed and made again costs no segment
 }
 
 type arena struct {
 	*Segment[byte]
-	used int // no byte from here on has been handed out, so they are still zero
+	used   int // no byte from here on has been handed out, so they are still zero
+	pieces int // that are live
 }
 
 // NewHeap returns an empty heap of the given kind.
@@ -81,28 +96,48 @@ func (h *Heap) allocate(bytes int) (rma.Addr, error) {
 	if bytes >= 4*raw.CacheLine {
 		align = raw.CacheLine
 	}
-	number, offset, ok := h.pieces.Alloc(bytes, align)
-	if !ok {
-		if err := h.grow(bytes); err != nil {
-			return rma.Addr{}, err
-		}
-		number, offset, _ = h.pieces.Alloc(bytes, align)
+	number, offset, err := h.place(bytes, align)
+	if err != nil {
+		return rma.Addr{}, err
 	}
 	a := h.arenas[number]
-	if a == h.spare {
-		h.spare = nil
-	}
 	if offset < a.used {
 		if err := memkind.Zero(a.memory.Buf().Slice(offset, min(offset+bytes, a.used))); err != nil {
-			h.pieces.Free(number, offset)
+			h.pieces.Retire(number, offset)
 			return rma.Addr{}, err
 		}
+	}
+	if a.pieces++; a.pieces == 1 {
+		h.idle = slices.DeleteFunc(h.idle, func(other *arena) bool { return other == a })
 	}
 	a.used = max(a.used, offset+bytes)
 	return a.At(offset).addr, nil
 }
 
+// place finds room: where there is some, or where pieces have rested long, or in a new segment, or wherever it can.
+func (h *Heap) place(bytes, align int) (number uint32, offset int, err error) {
+	for {
+		number, offset, ok := h.pieces.Alloc(bytes, align)
+		resting, restingBytes := h.pieces.Retired()
+		switch {
+		case ok:
+			return number, offset, nil
+		case resting > minResting || resting > 1 && restingBytes > minRestingBytes || resting > 0 && err != nil:
+			h.pieces.Reclaim()
+		case err != nil:
+			return 0, 0, err
+		default:
+			err = h.grow(bytes)
+		}
+	}
+}
+
 func (h *Heap) grow(bytes int) error {
+	if bytes > maxIdleBytes { // or the heap would hold two such pieces for a program that has one at a time
+		if err := closeAll(h.dropIdle(0)); err != nil {
+			return err
+		}
+	}
 	size := max(bytes, min(max(h.bytes, minArena), maxArena))
 	s, err := newSegment[byte](h.client, h.kind, size)
 	if err != nil && size > max(bytes, minArena) {
@@ -120,14 +155,14 @@ func (h *Heap) grow(bytes int) error {
 
 func (h *Heap) free(a rma.Addr) error {
 	surplus, err := h.release(a)
-	if surplus != nil {
-		return surplus.Close() // outside the lock, as it waits for the network
+	if err != nil {
+		return err
 	}
-	return err
+	return closeAll(surplus) // outside the lock, as it waits for the network
 }
 
-// release frees a piece, and returns a segment that is no longer needed.
-func (h *Heap) release(a rma.Addr) (surplus *arena, err error) {
+// release frees a piece, and returns the segments that are no longer needed.
+func (h *Heap) release(a rma.Addr) (surplus []*arena, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if err := h.usable(); err != nil {
@@ -137,17 +172,35 @@ func (h *Heap) release(a rma.Addr) (surplus *arena, err error) {
 	if a.Segment.Rank() != h.client.Rank() {
 		return nil, fmt.Errorf("%w: only its owner frees a piece", ErrBounds)
 	}
-	if _, ok := h.pieces.Free(number, int(a.Offset)); !ok {
+	from := h.arenas[number]
+	if from == nil || !from.id.Is(a.Segment) || !h.pieces.Retire(number, int(a.Offset)) {
 		return nil, fmt.Errorf("%w: no piece of this heap starts there, or it is already free", ErrBounds)
 	}
-	if h.pieces.Idle(number) {
-		if surplus, h.spare = h.spare, h.arenas[number]; surplus != nil {
-			h.pieces.Remove(surplus.id.Number())
-			delete(h.arenas, surplus.id.Number())
-			h.bytes -= surplus.memory.Len()
-		}
+	if resting, _ := h.pieces.Retired(); resting > maxResting {
+		h.pieces.Reclaim()
 	}
+	if from.pieces--; from.pieces > 0 {
+		return nil, nil
+	}
+	surplus = h.dropIdle(max(maxIdleBytes-from.memory.Len(), 0))
+	h.idle = append(h.idle, from)
 	return surplus, nil
+}
+
+// dropIdle takes the oldest idle segments out of the heap, until the rest have no more than so many bytes.
+func (h *Heap) dropIdle(keep int) (dropped []*arena) {
+	for _, a := range h.idle {
+		keep -= a.memory.Len()
+	}
+	for keep < 0 {
+		a := h.idle[0]
+		h.idle, dropped = slices.Delete(h.idle, 0, 1), append(dropped, a)
+		h.pieces.Remove(a.id.Number())
+		delete(h.arenas, a.id.Number())
+		h.bytes -= a.memory.Len()
+		keep += a.memory.Len()
+	}
+	return dropped
 }
 
 // Close frees every piece, and closes the heap's segments. It may be repeated.
@@ -157,9 +210,12 @@ func (h *Heap) Close() error {
 	}
 	h.mu.Lock()
 	arenas := h.arenas
-	h.arenas, h.spare, h.pieces = nil, nil, extent.Allocator{}
+	h.arenas, h.idle, h.pieces = nil, nil, extent.Allocator{}
 	h.mu.Unlock()
-	var err error
+	return closeAll(slices.Collect(maps.Values(arenas)))
+}
+
+func closeAll(arenas []*arena) (err error) {
 	for _, a := range arenas {
 		err = errors.Join(err, a.Close())
 	}

@@ -37,9 +37,9 @@ func (m *metered) put(dst rma.Addr, src []byte, signal *rma.Signal) error {
 	return m.node.Put(dst, src, signal)
 }
 
-func (m *metered) putNB(dst rma.Addr, src []byte, signal *rma.Signal) Event {
+func (m *metered) putNB(dst rma.Addr, src []byte, signal *rma.Signal) engine.Event {
 	defer m.End(m.begin(engine.Puts, "PutNB", dst, len(src), signal))
-	return Event(m.node.PutNB(dst, src, signal))
+	return m.node.PutNB(dst, src, signal)
 }
 
 func (m *metered) get(dst []byte, src rma.Addr) error {
@@ -47,9 +47,9 @@ func (m *metered) get(dst []byte, src rma.Addr) error {
 	return m.node.Get(dst, src)
 }
 
-func (m *metered) getNB(dst []byte, src rma.Addr) Event {
+func (m *metered) getNB(dst []byte, src rma.Addr) engine.Event {
 	defer m.End(m.begin(engine.Gets, "GetNB", src, len(dst), nil))
-	return Event(m.node.GetNB(dst, src))
+	return m.node.GetNB(dst, src)
 }
 
 func (m *metered) copy(dst, src rma.Addr, bytes int, signal *rma.Signal) error {
@@ -57,9 +57,9 @@ func (m *metered) copy(dst, src rma.Addr, bytes int, signal *rma.Signal) error {
 	return m.node.Copy(dst, src, bytes, signal)
 }
 
-func (m *metered) copyNB(dst, src rma.Addr, bytes int, signal *rma.Signal) Event {
+func (m *metered) copyNB(dst, src rma.Addr, bytes int, signal *rma.Signal) engine.Event {
 	defer m.End(m.begin(engine.Copies, "CopyNB", dst, bytes, signal))
-	return Event(m.node.CopyNB(dst, src, bytes, signal))
+	return m.node.CopyNB(dst, src, bytes, signal)
 }
 
 func (m *metered) atomic(a rma.Addr, x rma.Atomic) (uint64, error) {

@@ -12,7 +12,8 @@ import (
 )
 
 // Ptr points to an element of global memory. It names its rank and segment, holds no Go pointer, is comparable, and
-// means the same on every rank of its job, so it can be stored in a segment or sent in a message. The zero Ptr is nil.
+// means the same on every rank of its job, so it can be stored in a segment or sent in a message. In any other job it
+// gives an error. The zero Ptr is nil.
 type Ptr[T any] struct {
 	_    [0]*T // first, so that only Cast converts
 	addr rma.Addr
@@ -79,9 +80,13 @@ var packings = [...]struct{ rank, segment, offset uint }{{12, 10, 40}, {10, 22, 
 
 // Pack returns p as one word, for CompareAndSwap, if it fits. Nil is 0. A pointer fits if its rank, its segment's
 // number on that rank and its offset in bytes are below 2¹², 2¹⁰ and 2⁴⁰; or 2¹⁰, 2²² and 2³⁰; or 2²⁰, 2¹⁰ and 2³².
+// The word has no room for the job, so a pointer does not fit if Unpack would give it to another job.
 func (p Ptr[T]) Pack() (w uint64, ok bool) {
 	if p.IsNil() {
 		return 0, true
+	}
+	if !p.addr.Segment.Packable() {
+		return 0, false
 	}
 	rank, segment, offset := uint64(p.addr.Segment.Rank()), uint64(p.addr.Segment.Number()), uint64(p.addr.Offset)
 	for i, f := range packings {
@@ -92,12 +97,13 @@ func (p Ptr[T]) Pack() (w uint64, ok bool) {
 	return 0, false
 }
 
-// Unpack undoes Pack.
+// Unpack undoes Pack. While a process is in a job with other processes and also has one from InitAll, it cannot know
+// which is meant: the result then works in either, and is not == to the original.
 func Unpack[T any](w uint64) (Ptr[T], error) {
 	var p Ptr[T]
 	if w>>62 != 0 {
 		f, fields := packings[w>>62-1], w&(1<<62-1)
-		segment := rma.NewSegmentID(int(fields>>f.offset>>f.segment), uint32(fields>>f.offset&(1<<f.segment-1)))
+		segment := rma.UnpackedID(int(fields>>f.offset>>f.segment), uint32(fields>>f.offset&(1<<f.segment-1)))
 		if segment.Number() != 0 {
 			p.addr = rma.Addr{Segment: segment, Offset: int64(fields & (1<<f.offset - 1))}
 		}
@@ -146,7 +152,7 @@ func Field[F, T any](p Ptr[T], field func(*T) *F) (Ptr[F], error) {
 }
 
 // Direct returns the n elements at p as a slice, if this rank can load and store them: they are host memory, and its
-// own or in a neighbour's segment that is not wrapped. The slice is invalid once the segment is closed.
+// own or in a neighbour's segment that is not wrapped. Once the segment is closed, using the slice has no effect or faults.
 func Direct[T any](c *Client, p Ptr[T], n int) ([]T, bool) {
 	info := elem.Of[T]()
 	bytes, err := info.Bytes(n)

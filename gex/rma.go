@@ -26,9 +26,9 @@ func Put[T any](c *Client, dst Ptr[T], src []T) error {
 		}
 	}
 	if c.metered != nil {
-		return c.metered.put(dst.addr, raw.Bytes(src), nil)
+		return rma.InElements(c.metered.put(dst.addr, raw.Bytes(src), nil), sizeOf[T]())
 	}
-	return c.node.Put(dst.addr, raw.Bytes(src), nil)
+	return rma.InElements(c.node.Put(dst.addr, raw.Bytes(src), nil), sizeOf[T]())
 }
 
 // PutNB starts a Put.
@@ -41,9 +41,9 @@ func PutNB[T any](c *Client, dst Ptr[T], src []T) Event {
 		}
 	}
 	if c.metered != nil {
-		return c.metered.putNB(dst.addr, raw.Bytes(src), nil)
+		return started[T](c.metered.putNB(dst.addr, raw.Bytes(src), nil))
 	}
-	return Event(c.node.PutNB(dst.addr, raw.Bytes(src), nil))
+	return started[T](c.node.PutNB(dst.addr, raw.Bytes(src), nil))
 }
 
 // PutNBI adds a Put to a batch.
@@ -56,6 +56,7 @@ func PutNBI[T any](b *Batch, dst Ptr[T], src []T) {
 		}
 	}
 	b.meter.Count(engine.Puts, int(bytes))
+	b.batch.Elem = sizeOf[T]()
 	b.batch.Put(dst.addr, raw.Bytes(src))
 }
 
@@ -69,9 +70,9 @@ func PutVal[T any](c *Client, dst Ptr[T], v T) error {
 	}
 	value := v // so that v itself stays in a register
 	if c.metered != nil {
-		return c.metered.put(dst.addr, raw.BytesOf(&value), nil)
+		return rma.InElements(c.metered.put(dst.addr, raw.BytesOf(&value), nil), sizeOf[T]())
 	}
-	return c.node.Put(dst.addr, raw.BytesOf(&value), nil)
+	return rma.InElements(c.node.Put(dst.addr, raw.BytesOf(&value), nil), sizeOf[T]())
 }
 
 // PutValNBI adds a PutVal to a batch.
@@ -84,6 +85,7 @@ func PutValNBI[T any](b *Batch, dst Ptr[T], v T) {
 	}
 	value := v
 	b.meter.Count(engine.Puts, int(unsafe.Sizeof(v)))
+	b.batch.Elem = sizeOf[T]()
 	b.batch.PutCopy(dst.addr, raw.BytesOf(&value))
 }
 
@@ -97,17 +99,17 @@ func Get[T any](c *Client, dst []T, src Ptr[T]) error {
 		}
 	}
 	if c.metered != nil {
-		return c.metered.get(raw.Bytes(dst), src.addr)
+		return rma.InElements(c.metered.get(raw.Bytes(dst), src.addr), sizeOf[T]())
 	}
-	return c.node.Get(raw.Bytes(dst), src.addr)
+	return rma.InElements(c.node.Get(raw.Bytes(dst), src.addr), sizeOf[T]())
 }
 
 // GetNB starts a Get.
 func GetNB[T any](c *Client, dst []T, src Ptr[T]) Event {
 	if c.metered != nil {
-		return c.metered.getNB(raw.Bytes(dst), src.addr)
+		return started[T](c.metered.getNB(raw.Bytes(dst), src.addr))
 	}
-	return Event(c.node.GetNB(raw.Bytes(dst), src.addr))
+	return started[T](c.node.GetNB(raw.Bytes(dst), src.addr))
 }
 
 // GetNBI adds a Get to a batch.
@@ -120,6 +122,7 @@ func GetNBI[T any](b *Batch, dst []T, src Ptr[T]) {
 		}
 	}
 	b.meter.Count(engine.Gets, int(bytes))
+	b.batch.Elem = sizeOf[T]()
 	b.batch.Get(raw.Bytes(dst), src.addr)
 }
 
@@ -133,10 +136,10 @@ func GetVal[T any](c *Client, src Ptr[T]) (T, error) {
 	}
 	var v T
 	if c.metered != nil {
-		err := c.metered.get(raw.BytesOf(&v), src.addr)
+		err := rma.InElements(c.metered.get(raw.BytesOf(&v), src.addr), sizeOf[T]())
 		return v, err
 	}
-	err := c.node.Get(raw.BytesOf(&v), src.addr)
+	err := rma.InElements(c.node.Get(raw.BytesOf(&v), src.addr), sizeOf[T]())
 	return v, err
 }
 
@@ -147,9 +150,9 @@ func Copy[T any](c *Client, dst, src Ptr[T], n int) error {
 		return err
 	}
 	if c.metered != nil {
-		return c.metered.copy(dst.addr, src.addr, bytes, nil)
+		return rma.InElements(c.metered.copy(dst.addr, src.addr, bytes, nil), sizeOf[T]())
 	}
-	return c.node.Copy(dst.addr, src.addr, bytes, nil)
+	return rma.InElements(c.node.Copy(dst.addr, src.addr, bytes, nil), sizeOf[T]())
 }
 
 // CopyNB starts a Copy.
@@ -159,9 +162,9 @@ func CopyNB[T any](c *Client, dst, src Ptr[T], n int) Event {
 		return Event(engine.Failed(err))
 	}
 	if c.metered != nil {
-		return c.metered.copyNB(dst.addr, src.addr, bytes, nil)
+		return started[T](c.metered.copyNB(dst.addr, src.addr, bytes, nil))
 	}
-	return Event(c.node.CopyNB(dst.addr, src.addr, bytes, nil))
+	return started[T](c.node.CopyNB(dst.addr, src.addr, bytes, nil))
 }
 
 // CopyNBI adds a Copy to a batch.
@@ -172,8 +175,12 @@ func CopyNBI[T any](b *Batch, dst, src Ptr[T], n int) {
 		return
 	}
 	b.meter.Count(engine.Copies, bytes)
+	b.batch.Elem = sizeOf[T]()
 	b.batch.Copy(dst.addr, src.addr, bytes)
 }
+
+// started returns the Event of a transfer of T.
+func started[T any](event engine.Event) Event { return Event(rma.EventInElements(event, sizeOf[T]())) }
 
 func copyLength[T any](n int) (bytes int, err error) {
 	size := int(sizeOf[T]())

@@ -26,17 +26,17 @@ func (s Signal) untyped() *rma.Signal {
 // PutSignal is a Put followed by a signal. With no data, dst may be nil.
 func PutSignal[T any](c *Client, dst Ptr[T], src []T, s Signal) error {
 	if c.metered != nil {
-		return c.metered.put(dst.addr, raw.Bytes(src), s.untyped())
+		return rma.InElements(c.metered.put(dst.addr, raw.Bytes(src), s.untyped()), sizeOf[T]())
 	}
-	return c.node.Put(dst.addr, raw.Bytes(src), s.untyped())
+	return rma.InElements(c.node.Put(dst.addr, raw.Bytes(src), s.untyped()), sizeOf[T]())
 }
 
 // PutSignalNB starts a PutSignal.
 func PutSignalNB[T any](c *Client, dst Ptr[T], src []T, s Signal) Event {
 	if c.metered != nil {
-		return c.metered.putNB(dst.addr, raw.Bytes(src), s.untyped())
+		return started[T](c.metered.putNB(dst.addr, raw.Bytes(src), s.untyped()))
 	}
-	return Event(c.node.PutNB(dst.addr, raw.Bytes(src), s.untyped()))
+	return started[T](c.node.PutNB(dst.addr, raw.Bytes(src), s.untyped()))
 }
 
 // CopySignal is a Copy followed by a signal.
@@ -46,9 +46,9 @@ func CopySignal[T any](c *Client, dst, src Ptr[T], n int, s Signal) error {
 		return err
 	}
 	if c.metered != nil {
-		return c.metered.copy(dst.addr, src.addr, bytes, s.untyped())
+		return rma.InElements(c.metered.copy(dst.addr, src.addr, bytes, s.untyped()), sizeOf[T]())
 	}
-	return c.node.Copy(dst.addr, src.addr, bytes, s.untyped())
+	return rma.InElements(c.node.Copy(dst.addr, src.addr, bytes, s.untyped()), sizeOf[T]())
 }
 
 // CopySignalNB starts a CopySignal.
@@ -58,9 +58,9 @@ func CopySignalNB[T any](c *Client, dst, src Ptr[T], n int, s Signal) Event {
 		return Event(engine.Failed(err))
 	}
 	if c.metered != nil {
-		return c.metered.copyNB(dst.addr, src.addr, bytes, s.untyped())
+		return started[T](c.metered.copyNB(dst.addr, src.addr, bytes, s.untyped()))
 	}
-	return Event(c.node.CopyNB(dst.addr, src.addr, bytes, s.untyped()))
+	return started[T](c.node.CopyNB(dst.addr, src.addr, bytes, s.untyped()))
 }
 
 // SignalNBI adds to a batch a signal that follows the batch's earlier writes to the signal's rank. If the batch

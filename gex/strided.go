@@ -17,6 +17,7 @@ func (b *Batch) shape(s *rma.Shape, dims []Dim, size uintptr, what engine.Measur
 	for _, d := range dims {
 		converted = append(converted, rma.Dim(d))
 	}
+	b.batch.Elem = size
 	err := s.Init(converted, max(int(size), 1))
 	b.batch.Fail(err)
 	if err == nil && b.meter != nil {

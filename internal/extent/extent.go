@@ -1,7 +1,7 @@
 // Package extent hands out ranges of offsets in arenas. It never touches the arenas, so they may be device memory and
 // a stray store cannot corrupt it.
 //
-// An arena is tiled by a list of extents in address order, each live or free, and no two free ones are neighbours.
+// An arena is tiled by a list of extents in address order, each live, retired or free, and no two free ones are neighbours.
 // Free extents are also kept in bins by size, sixteen to each power of two, with a bitmap of the bins in use. Alloc
 // looks only at the newest extent of each bin, smallest bin first, so every call takes a bounded number of steps.
 // The price is that it may miss a free extent that is less than a sixteenth larger than the size plus its alignment.
@@ -10,6 +10,7 @@ package extent
 import (
 	"fmt"
 	"math/bits"
+	"slices"
 )
 
 // MaxAlign is the largest alignment. Offsets are aligned within their arena, whose base should be aligned to this.
@@ -29,7 +30,6 @@ type extent struct {
 	newer, older  index // in the bin, if free. older also links spare records
 	arena         uint32
 	free          bool
-	empty         bool // live, and asked for with size 0
 }
 
 type place struct {
@@ -45,6 +45,9 @@ type Allocator struct {
 	live    map[place]index
 	bins    [binCount]index // the newest extent in each
 	inUse   [binCount / 64]uint64
+
+	retired      []index // oldest first
+	retiredBytes int
 }
 
 // Grow adds an arena of size bytes. The next Alloc of at most size bytes succeeds, whatever its alignment.
@@ -84,21 +87,37 @@ func (a *Allocator) Alloc(size, align int) (arena uint32, offset int, ok bool) {
 			a.bin(a.split(i, need))
 		}
 		e := &a.extents[i]
-		e.empty = size == 0
 		a.live[place{e.arena, e.offset}] = i
 		return e.arena, e.offset, true
 	}
 	return 0, 0, false
 }
 
-// Free takes back a piece and returns the size that Alloc was given. It does nothing and returns false unless a live
-// piece starts there.
-func (a *Allocator) Free(arena uint32, offset int) (size int, ok bool) {
+// Retire ends a piece, but keeps its place from Alloc until Reclaim has come to it. It does nothing and returns false
+// unless a live piece starts there.
+func (a *Allocator) Retire(arena uint32, offset int) bool {
 	i, ok := a.live[place{arena, offset}]
-	if !ok {
-		return 0, false
+	if ok {
+		delete(a.live, place{arena, offset})
+		a.retired = append(a.retired, i)
+		a.retiredBytes += a.extents[i].size
 	}
-	delete(a.live, place{arena, offset})
+	return ok
+}
+
+// Retired returns how many pieces await Reclaim, and their bytes.
+func (a *Allocator) Retired() (pieces, bytes int) { return len(a.retired), a.retiredBytes }
+
+// Reclaim frees the place of the piece that was retired first. There must be one.
+func (a *Allocator) Reclaim() {
+	i := a.retired[0]
+	a.retired = a.retired[1:]
+	a.free(i)
+}
+
+// free is for a retired extent.
+func (a *Allocator) free(i index) {
+	a.retiredBytes -= a.extents[i].size
 	e := a.extents[i]
 	if a.extents[e.after].free {
 		a.unbin(e.after)
@@ -110,24 +129,21 @@ func (a *Allocator) Free(arena uint32, offset int) (size int, ok bool) {
 		a.absorbNext(i)
 	}
 	a.bin(i)
-	if e.empty {
-		return 0, true
-	}
-	return e.size, true
 }
 
-// Idle reports whether the arena exists and has no live piece.
-func (a *Allocator) Idle(arena uint32) bool {
-	i := a.first[arena]
-	return i != 0 && a.extents[i].free && a.extents[i].after == 0
-}
-
-// Remove forgets an arena. It panics unless the arena is idle.
+// Remove forgets an arena, with its retired pieces. It panics if it has a live one, or does not exist.
 func (a *Allocator) Remove(arena uint32) {
-	if !a.Idle(arena) {
+	a.retired = slices.DeleteFunc(a.retired, func(i index) bool {
+		inside := a.extents[i].arena == arena
+		if inside {
+			a.free(i)
+		}
+		return inside
+	})
+	i := a.first[arena]
+	if i == 0 || !a.extents[i].free || a.extents[i].after != 0 {
 		panic(fmt.Sprintf("extent: arena %d is not idle", arena))
 	}
-	i := a.first[arena]
 	a.unbin(i)
 	a.discard(i)
 	delete(a.first, arena)

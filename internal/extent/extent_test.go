@@ -22,11 +22,13 @@ type model struct {
 	a      Allocator
 	arenas map[uint32]int
 	pieces []piece
+	// retired still have their places, oldest first.
+	retired []piece
 }
 
 // largestGap fails unless the arena's pieces lie apart and within it.
 func (m *model) largestGap(t *rapid.T, arena uint32) (largest int) {
-	pieces := slices.DeleteFunc(slices.Clone(m.pieces), func(p piece) bool { return p.arena != arena })
+	pieces := slices.DeleteFunc(slices.Concat(m.pieces, m.retired), func(p piece) bool { return p.arena != arena })
 	slices.SortFunc(pieces, func(p, q piece) int { return p.offset - q.offset })
 	end := 0
 	for _, p := range append(pieces, piece{place: place{arena, m.arenas[arena]}}) {
@@ -58,20 +60,26 @@ func (m *model) alloc(t *rapid.T, size int) bool {
 
 func (m *model) free(t *rapid.T, at place) {
 	i := slices.IndexFunc(m.pieces, func(p piece) bool { return p.place == at })
-	size, ok := m.a.Free(at.arena, at.offset)
-	if ok != (i >= 0) || ok && size != m.pieces[i].size {
-		t.Fatalf("freeing %v gave %d, %v among %v", at, size, ok, m.pieces)
+	ok := m.a.Retire(at.arena, at.offset)
+	if ok != (i >= 0) {
+		t.Fatalf("retiring %v gave %v among %v", at, ok, m.pieces)
 	}
 	if ok {
+		m.retired = append(m.retired, m.pieces[i])
 		m.pieces = slices.Delete(m.pieces, i, i+1)
 	}
 }
 
 func (m *model) check(t *rapid.T) {
-	for arena, size := range m.arenas {
-		if idle := m.largestGap(t, arena) == size; m.a.Idle(arena) != idle {
-			t.Fatalf("Idle(%d) should be %v", arena, idle)
-		}
+	for arena := range m.arenas {
+		m.largestGap(t, arena)
+	}
+	want := 0
+	for _, p := range m.retired {
+		want += p.end() - p.offset
+	}
+	if pieces, bytes := m.a.Retired(); pieces != len(m.retired) || bytes != want {
+		t.Fatalf("Retired gave %d, %d for %v", pieces, bytes, m.retired)
 	}
 }
 
@@ -100,8 +108,16 @@ func TestAgainstModel(t *testing.T) {
 					m.free(t, p.place)
 				}
 			},
+			"reclaim": func(*rapid.T) {
+				if len(m.retired) > 0 {
+					m.a.Reclaim()
+					m.retired = m.retired[1:]
+				}
+			},
 			"remove": func(t *rapid.T) {
-				if arena := rapid.Uint32Range(0, 3).Draw(t, "arena"); m.a.Idle(arena) {
+				arena := rapid.Uint32Range(0, 3).Draw(t, "arena")
+				if inside := func(p piece) bool { return p.arena == arena }; m.arenas[arena] != 0 && !slices.ContainsFunc(m.pieces, inside) {
+					m.retired = slices.DeleteFunc(m.retired, inside)
 					m.a.Remove(arena)
 					delete(m.arenas, arena)
 				}
@@ -173,7 +189,8 @@ func churn(tb testing.TB, a *Allocator, n int) func() {
 	}
 	return func() {
 		i := random.IntN(n)
-		a.Free(0, offsets[i])
+		a.Retire(0, offsets[i])
+		a.Reclaim()
 		offsets[i] = alloc()
 	}
 }

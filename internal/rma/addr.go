@@ -7,17 +7,40 @@ import (
 	"github.com/gogex/gogex/internal/errs"
 )
 
-// SegmentID names a segment in the job: its number on its rank in the high half, the rank in the low. Numbers start
-// at one and are never reused.
+// SegmentID names a segment: by its job's tag, its rank, and its number there, which starts at one. A high rank
+// leaves less room for the tag.
+//
+//	63      32  31  30     24 23    12 11     0
+//	| number  | 1 |        tag        |  rank  |
+//	| number  | 0 |   tag    |      rank       |
 type SegmentID uint64
 
-// NewSegmentID packs an id.
-func NewSegmentID(rank int, number uint32) SegmentID {
-	return SegmentID(number)<<32 | SegmentID(uint32(rank))
+const (
+	lowRankBits, rankBits = 12, 24
+	tagBits               = 31 - lowRankBits
+	hasLowRank            = 1 << 31
+)
+
+func (t tag) segmentID(rank int, number uint32) SegmentID {
+	id := SegmentID(number)<<32 | SegmentID(rank)
+	switch {
+	case t == 0:
+		return id
+	case rank < 1<<lowRankBits:
+		return id | hasLowRank | SegmentID(t)<<lowRankBits
+	}
+	return id | SegmentID(1+t%(1<<(31-rankBits)-1))<<rankBits
 }
 
+func (id SegmentID) tagged() bool { return uint32(id)>>rankBits != 0 }
+
 // Rank returns the owner's rank in the job.
-func (id SegmentID) Rank() int { return int(uint32(id)) }
+func (id SegmentID) Rank() int {
+	if id&hasLowRank != 0 {
+		return int(id & (1<<lowRankBits - 1))
+	}
+	return int(id & (1<<rankBits - 1))
+}
 
 // Number returns the segment's number on its rank.
 func (id SegmentID) Number() uint32 { return uint32(id >> 32) }
@@ -59,12 +82,7 @@ func (a Addr) String() string {
 	return fmt.Sprintf("offset %d in %v", a.Offset, a.Segment)
 }
 
-// accessError adds the operation and its numbers to the cause of a failure.
-func accessError(operation string, a Addr, bytes int, cause error) error {
-	if cause == nil {
-		return nil
-	}
-	return fmt.Errorf("gex: %s of %d bytes at %v: %w", operation, bytes, a, cause)
-}
-
-var errSegmentClosed = fmt.Errorf("the segment is %w", errs.ErrClosed)
+var (
+	errSegmentClosed = fmt.Errorf("the segment is %w", errs.ErrClosed)
+	errOtherJob      = fmt.Errorf("the pointer is from another job, and to this one its segment is %w", errs.ErrClosed)
+)

@@ -228,7 +228,7 @@ func (n *Node) Atomic(a Addr, x Atomic) (uint64, error) {
 }
 
 func atomicError(a Addr, x Atomic, cause error) error {
-	return fmt.Errorf("gex: atomic operation on the %v (%d bytes) at %v: %w", x.Type, x.Type.Size(), a, cause)
+	return fmt.Errorf("gex: atomic operation on the %v (%d bytes) at %w", x.Type, x.Type.Size(), wordError(a, x.Type.Size(), cause))
 }
 
 // serveAtomic serves wire.Atomic: the segment's number and the operation's code, the offset, the value and the

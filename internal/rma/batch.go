@@ -14,6 +14,7 @@ import (
 type Batch struct {
 	Node   *Node
 	MadeAt uintptr // from runtime.Callers
+	Elem   uintptr // the size of the elements of the transfer that is being added
 
 	account   *account // made once there is something to send or to report
 	unflushed bool
@@ -179,7 +180,9 @@ func (b *Batch) Copy(dst, src Addr, bytes int) {
 
 // track adds an operation that is not in order with the batch's messages.
 func (b *Batch) track(event engine.Event) {
-	if event != (engine.Event{}) {
+	if _, err := event.Peek(); err != nil {
+		b.Fail(err)
+	} else if event != (engine.Event{}) {
 		b.copies = append(b.copies, event)
 		b.begin()
 		b.record(event)

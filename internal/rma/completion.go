@@ -16,7 +16,7 @@ func (b *Batch) Fail(err error) {
 	if err == nil || b.failed {
 		return
 	}
-	b.failed = true
+	b.failed, err = true, InElements(err, b.Elem)
 	if b.op != nil {
 		b.op.Fail(err)
 		return

@@ -163,7 +163,7 @@ func (n *Node) ownBuf(a Addr, bytes int) (memkind.Buf, error) {
 // revokeDevice drops the view of a device segment of the asker's, and answers once that is no longer imported.
 func (n *Node) revokeDevice(x *errand) {
 	n.mu.Lock()
-	v := n.forget(NewSegmentID(x.asker, x.at.Segment.Number()))
+	v := n.forget(n.tag.segmentID(x.asker, x.at.Segment.Number()))
 	n.mu.Unlock()
 	if v == nil {
 		n.sendOutcome(x, nil)

@@ -51,7 +51,10 @@ func (n *Node) learn(id SegmentID) (*View, error) {
 		return nil, fmt.Errorf("%w (it points to no segment)", errs.ErrBounds)
 	case id.Rank() >= n.Engine.Size:
 		return nil, fmt.Errorf("%w (the job has %d ranks)", errs.ErrBounds, n.Engine.Size)
+	case !n.tag.owns(id):
+		return nil, errOtherJob
 	}
+	id = n.tag.segmentID(id.Rank(), id.Number()) // in case it had no tag
 	if err := n.Engine.Err(id.Rank()); err != nil {
 		return nil, err
 	}
@@ -153,7 +156,7 @@ func (d description) err() error {
 
 // absence describes one of this rank's segments that is not in the table. The caller holds n.mu.
 func (n *Node) absence(number uint32) description {
-	if number > n.lastNumber {
+	if number > lastNumber(n.Engine.Rank) {
 		return neverMade
 	}
 	return wasClosed
@@ -164,7 +167,7 @@ func (n *Node) describe(peer int, number uint32) (description, *View) {
 	if n.Engine == nil {
 		return neverMade, nil
 	}
-	v := n.views[NewSegmentID(n.Engine.Rank, number)]
+	v := n.views[n.ownID(number)]
 	if v == nil || peer >= n.Engine.Size {
 		return n.absence(number), nil
 	}

@@ -11,7 +11,7 @@ import (
 // spacedViews returns views of the first 8 of every 16 bytes.
 func spacedViews(memory []byte) (views []*View) {
 	for at := 0; at < len(memory); at += 16 {
-		views = append(views, &View{id: NewSegmentID(0, uint32(1+at)), base: raw.Data(memory[at:]), size: 8})
+		views = append(views, &View{id: UnpackedID(0, uint32(1+at)), base: raw.Data(memory[at:]), size: 8})
 	}
 	return views
 }

@@ -45,7 +45,8 @@ func (n *Node) ReplyLong(m *wire.Message, dst Addr, handler wire.HandlerID, args
 	// A handler cannot wait for an answer to a message, so a distant segment that is new here is left to its owner
 	// to check.
 	v, err := n.known(dst.Segment), error(nil)
-	if rank := dst.Segment.Rank(); v == nil && (dst.Segment.Number() == 0 || rank == n.Engine.Rank || n.neighbours.Bell(rank) != nil) {
+	if rank := dst.Segment.Rank(); v == nil && (dst.Segment.Number() == 0 || !n.tag.owns(dst.Segment) ||
+		rank == n.Engine.Rank || n.neighbours.Bell(rank) != nil) {
 		v, err = n.learn(dst.Segment)
 	}
 	if v != nil {

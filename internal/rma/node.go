@@ -39,6 +39,8 @@ type Node struct {
 	recent [recentViews]atomic.Pointer[View]
 
 	Engine     *engine.Engine
+	tag        tag
+	own        SegmentID // with no number
 	race       race.Domain
 	neighbours Neighbours
 
@@ -52,12 +54,11 @@ type Node struct {
 	// adopting is shared while a segment is registered but not in the table, so that Close leaves none to outlive RDMA.
 	adopting sync.RWMutex
 
-	mu         sync.RWMutex
-	views      map[SegmentID]*View // of own segments, and of those learned
-	learning   map[SegmentID]*lookup
-	lastNumber uint32
-	closed     bool
-	byAddress  atomic.Pointer[addressTree] // own shared segments
+	mu        sync.RWMutex
+	views     map[SegmentID]*View // of own segments, and of those learned
+	learning  map[SegmentID]*lookup
+	closed    bool
+	byAddress atomic.Pointer[addressTree] // own shared segments
 
 	// PerKind holds an io.Closer for any *memkind.Kind that has had a segment. It is closed when the kind or the Node
 	// is, by which time those segments are gone.
@@ -72,21 +73,12 @@ type Node struct {
 	run      packetRun          // likewise
 }
 
-// retired is the highest segment number of any closed Node in this process. A new Node starts above it, so that a
-// pointer which outlives its job is stale in the next.
-var retired struct {
-	sync.Mutex
-	number uint32
-}
-
-// Init readies a zero Node, and makes e serve other ranks' accesses to it.
+// Init readies a Node, and makes e serve other ranks' accesses to it.
 func (n *Node) Init(e *engine.Engine, neighbours Neighbours) {
 	n.mu.Lock() // Offer may already be running
 	defer n.mu.Unlock()
 	n.Engine, n.race, n.neighbours = e, e.Race, neighbours
-	retired.Lock()
-	n.lastNumber = retired.number
-	retired.Unlock()
+	n.own = n.tag.segmentID(e.Rank, 0)
 	n.views = map[SegmentID]*View{}
 	n.learning = map[SegmentID]*lookup{}
 	n.resumed = map[int]*packetRun{}
@@ -112,9 +104,7 @@ func (n *Node) Init(e *engine.Engine, neighbours Neighbours) {
 func (n *Node) Close() (err error) {
 	n.mu.Lock()
 	n.closed = true
-	retired.Lock()
-	retired.number = max(retired.number, n.lastNumber)
-	retired.Unlock()
+	countLive(n.tag, -1)
 	var views []*View
 	for _, v := range n.views {
 		views = append(views, v)

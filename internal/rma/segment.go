@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"runtime"
 
 	"github.com/gogex/gogex/internal/conduit"
@@ -37,14 +36,14 @@ func (n *Node) adopt(memory *memkind.Segment, registration conduit.Registration)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	switch {
-	case n.closed:
+	if n.closed {
 		return 0, engine.ErrClientClosed
-	case n.lastNumber == math.MaxUint32-1:
-		return 0, fmt.Errorf("rank %d has made %d segments, which is the limit", n.Engine.Rank, n.lastNumber)
 	}
-	n.lastNumber++
-	id := NewSegmentID(n.Engine.Rank, n.lastNumber)
+	number, ok := nextNumber(n.Engine.Rank)
+	if !ok {
+		return 0, fmt.Errorf("rank %d has made %d segments, which is the limit", n.Engine.Rank, number)
+	}
+	id := n.ownID(number)
 	memory.ID = uint64(id)
 	v := &View{
 		mappedID: notMapped(id), id: id,
@@ -55,7 +54,7 @@ func (n *Node) adopt(memory *memkind.Segment, registration conduit.Registration)
 		processSegments.Store(d.offer.Key, memory)
 	}
 	if memory.Shared() != nil {
-		v.mappedID = v.id
+		v.mappedID, v.lease = v.id, memory.Shared().Lease()
 		n.byAddress.Store(n.byAddress.Load().with(v))
 	}
 	n.add(v)
@@ -104,7 +103,7 @@ func (n *Node) revoke(v *View, rank int) engine.Event {
 // serveRevoke serves wire.Revoke: the number of a host segment of the sender's.
 func (n *Node) serveRevoke(c *engine.Call) {
 	if c.Has(1) {
-		id := NewSegmentID(c.Peer, uint32(c.Args[0]))
+		id := n.tag.segmentID(c.Peer, uint32(c.Args[0]))
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		switch v := n.forget(id); {

@@ -33,7 +33,7 @@ func (n *Node) checkSignal(s Signal, dst Addr) (*View, error) {
 	default:
 		return v, nil
 	}
-	return nil, fmt.Errorf("signal at %v: %w", s.At, err)
+	return nil, fmt.Errorf("signal at %w", wordError(s.At, 8, err))
 }
 
 // Range is the values from Least to Most, or all the others if Outside is set.
@@ -48,7 +48,7 @@ func (r Range) has(v uint64) bool { return (v-r.Least <= r.Most-r.Least) != r.Ou
 func (n *Node) WaitUntil(ctx context.Context, a Addr, r Range) (value uint64, err error) {
 	value, err = n.waitUntil(ctx, a, r)
 	if err != nil {
-		return value, fmt.Errorf("gex: waiting on the word at %v: %w", a, err)
+		return value, fmt.Errorf("gex: waiting on the word at %w", wordError(a, 8, err))
 	}
 	n.acquire(a)
 	return value, nil

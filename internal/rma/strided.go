@@ -102,7 +102,9 @@ func (b *Batch) spans(operation string, a Addr, e extent) *View {
 // holds checks the local side of a strided transfer.
 func (b *Batch) holds(operation string, local []byte, e extent) bool {
 	if e.low < 0 || e.high > len(local) {
-		b.Fail(fmt.Errorf("gex: %s spans bytes %d to %d of a slice: %w (%d bytes)", operation, e.low, e.high, errs.ErrBounds, len(local)))
+		size := max(int(b.Elem), 1)
+		b.Fail(fmt.Errorf("gex: %s spans elements %d to %d of a slice: %w (it has %d)",
+			operation, e.low/size, e.high/size-1, errs.ErrBounds, len(local)/size))
 		return false
 	}
 	return true

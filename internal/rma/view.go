@@ -11,7 +11,6 @@ import (
 	"github.com/gogex/gogex/internal/bell"
 	"github.com/gogex/gogex/internal/conduit"
 	"github.com/gogex/gogex/internal/engine"
-	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/memkind"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/shm"
@@ -29,8 +28,9 @@ type View struct {
 
 	meter        *engine.Meter // may be nil
 	id           SegmentID
-	skew         uint64 // the first byte's address, modulo 8
-	region       *shm.Region
+	skew         uint64               // the first byte's address, modulo 8
+	region       *shm.Region          // of a neighbour's
+	lease        *shm.Lease           // on the owner
 	device       *device              // nil for host memory
 	window       *conduit.Window      // nil unless this rank reaches the segment by RDMA
 	registration conduit.Registration // on the owner, if others can
@@ -68,7 +68,7 @@ func (v *View) bytes(offset int64, n int) []byte {
 
 func (v *View) check(offset int64, bytes int) error {
 	if uint64(offset) > v.size || uint64(bytes) > v.size-uint64(offset) {
-		return fmt.Errorf("%w (%d bytes)", errs.ErrBounds, v.size)
+		return overrun(v.size)
 	}
 	return nil
 }
@@ -246,7 +246,9 @@ func (n *Node) owned(a Addr, bytes uint64) (*View, error) {
 	return v, nil
 }
 
+func (n *Node) ownID(number uint32) SegmentID { return n.own | SegmentID(number)<<32 }
+
 // ownAddr builds an address on this rank from a message's words.
 func (n *Node) ownAddr(number, offset uint64) Addr {
-	return Addr{NewSegmentID(n.Engine.Rank, uint32(number)), int64(offset)}
+	return Addr{n.ownID(uint32(number)), int64(offset)}
 }

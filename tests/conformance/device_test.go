@@ -214,6 +214,10 @@ func deviceHeap(r *rank) {
 		if round == 0 {
 			first = p
 		}
+		for tries := 0; p != first && tries < 100; tries++ {
+			ok(gex.Free(heap, p))
+			p = must(gex.New[byte](heap, n))
+		}
 		equal("the piece that is used again", p, first)
 		theirs, got := gather(r, p)[r.next], filled[byte](n, 1)
 		ok(gex.Get(r.c, got, theirs))

@@ -319,19 +319,19 @@ func heapModel(r *rank) {
 		ok(heap.Close())
 	})
 
-	// A heap grows for a large piece, and uses freed room again.
+	// A heap uses freed room again in the end, and grows for a large piece.
 	heap := r.c.NewHeap(mk.Host)
 	small := newPiece[byte](r, heap, 10, 1)
-	if r.me == 0 {
-		ok(newPiece[byte](r, heap, 9<<20, 2).free())
-	}
 	places := map[gex.Ptr[byte]]bool{}
-	for range 300 {
-		p := must(gex.New[byte](heap, 5000))
+	for range 6000 {
+		p := must(gex.New[byte](heap, 500))
 		places[p] = true
 		ok(gex.Free(heap, p))
 	}
-	assert(len(places) < 100, "300 pieces, each freed before the next, took %d places", len(places))
+	assert(len(places) < 3000, "6000 pieces, each freed before the next, took %d places", len(places))
+	if r.me == 0 {
+		ok(newPiece[byte](r, heap, 9<<20, 2).free())
+	}
 	allEqual("first piece", small.bytes, 1)
 	ok(heap.Close())
 }

@@ -10,11 +10,8 @@ import (
 
 	"github.com/gogex/gogex/am"
 	"github.com/gogex/gogex/gex"
-	"github.com/gogex/gogex/internal/testenv"
 	"github.com/gogex/gogex/mk"
 )
-
-func TestMain(m *testing.M) { testenv.Main(m) }
 
 func ok(err error) {
 	if err != nil {
