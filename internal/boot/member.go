@@ -114,8 +114,7 @@ func (r *member) receive(m *Message) {
 	case m.Kind == KindParted:
 		r.parted = true
 	case m.Kind == KindLost && m.Peer == r.id.Rank:
-		r.lose(m.Peer, m.reason())
-		r.loseAll(fmt.Errorf("the job has taken rank %d for dead: %w", m.Peer, m.reason()))
+		r.loseAll(m.reason(), fmt.Errorf("the job has taken rank %d for dead: %w", m.Peer, m.reason()))
 	case m.Kind == KindLost && m.Code == Expelled:
 		r.lose(m.Peer, Expulsion{m.reason()})
 	case m.Kind == KindLost:
@@ -146,22 +145,24 @@ func (r *member) inTurn(tell func()) {
 	}()
 }
 
-// disconnect counts every other rank as lost, since no word of their deaths can come any more.
+// disconnect counts every rank as lost, since no word of their deaths can come any more. This one is the first, or it
+// would go on alone.
 func (r *member) disconnect(cause error) {
 	r.mu.Lock()
 	defer r.unlockAndWake()
 	if r.ended == nil {
-		r.loseAll(cause)
+		r.loseAll(cause, cause)
 	}
 }
 
-// loseAll runs under mu.
-func (r *member) loseAll(cause error) {
+// loseAll loses this rank with its own cause, and then the rest. It runs under mu.
+func (r *member) loseAll(own, cause error) {
 	r.ended = cause
 	if r.session == 0 {
 		return
 	}
-	known := map[int]bool{r.id.Rank: true}
+	r.lose(r.id.Rank, own)
+	known := map[int]bool{}
 	for _, e := range r.lost {
 		known[e.Rank] = true
 	}

@@ -2,7 +2,8 @@
 //
 //	part | leave | fail | join | spin | exit | accuse RANK | abort CODE
 //
-// It prints "joined" and the session's secret, "lost RANK: CAUSE", and the name of each command that it has finished.
+// It prints "joined" and the session's secret, "lost RANK: CAUSE" and whether that is ENOSPC,
+// and the name of each command that it has finished.
 package main
 
 import (
@@ -14,6 +15,7 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/gogex/gogex/internal/boot"
@@ -33,7 +35,9 @@ func join() boot.Rendezvous {
 	check(err)
 	r, err := mesh.Join(context.Background(), values, mesh.Protocol{})
 	check(err)
-	r.Watch(func(rank int, cause error) { fmt.Printf("lost %d: %v\n", rank, cause) })
+	r.Watch(func(rank int, cause error) {
+		fmt.Printf("lost %d: %v; no space: %v\n", rank, cause, errors.Is(cause, syscall.ENOSPC))
+	})
 	fmt.Printf("joined %x\n", r.Identity().Secret)
 	return r
 }
@@ -50,7 +54,7 @@ func main() {
 		case "leave":
 			r.Leave(nil)
 		case "fail":
-			r.Leave(errors.New("disk on fire"))
+			r.Leave(fmt.Errorf("disk on fire: %w", syscall.ENOSPC))
 		case "join":
 			r = join()
 		case "accuse":
