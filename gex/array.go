@@ -8,7 +8,6 @@ import (
 
 	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/elem"
-	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/mk"
 )
@@ -16,43 +15,40 @@ import (
 // Array is one segment on each member of a team.
 type Array[T any] struct {
 	team   *Team
-	number int
+	handle *collective.Handle
 	own    *Segment[T]
 	parts  []arrayPart // by member
 	closed atomic.Bool
 }
 
-// arrayPart is what members tell one another. A segment of zero says that the member failed.
+// arrayPart is what members tell one another.
 type arrayPart struct {
 	segment rma.SegmentID
 	length  int
 }
 
 // Alloc is collective. It makes a segment of n zeroed elements on each member; kind and n may differ by member. If
-// it fails on one it fails on all, and the team stays whole. A lack of host memory is syscall.ENOMEM to errors.Is.
+// it fails on one it fails on all, and the team stays whole. A lack of memory is mk.ErrNoMemory to errors.Is.
 func Alloc[T any](ctx context.Context, t *Team, kind *mk.Kind, n int, _ ...SegmentOption) (*Array[T], error) {
 	if t == nil {
 		return nil, errNilTeam
 	}
-	a := &Array[T]{team: t, number: t.state().NextSerial(), parts: make([]arrayPart, t.Size())}
+	handle, err := t.state().Open(collective.Alloc)
+	if err != nil {
+		return nil, err
+	}
 	own, failure := newSegment[T](t.Client(), kind, n)
 	var part arrayPart
 	if failure == nil {
-		a.own, part = own, arrayPart{own.id, n}
+		part = arrayPart{own.id, n}
 	} else {
 		failure = fmt.Errorf("%d elements of %d bytes: %w", n, sizeOf[T](), failure)
 	}
-	call := collective.Call{Kind: collective.Alloc, Elem: elem.Of[T]()}
-	err := t.state().Run(ctx, &call, raw.Bytes(a.parts), raw.BytesOf(&part))
-	for member := 0; err == nil && member < len(a.parts); member++ {
-		if a.parts[member].segment == 0 {
-			err = t.state().ShareFailure(ctx, collective.Alloc, member, failure)
-		}
-	}
+	parts, err := collective.Exchange(ctx, t.state(), collective.Call{Kind: collective.Alloc, Elem: elem.Of[T]()}, part, failure)
 	if err == nil {
-		t.state().Hold()
-		return a, nil
+		return &Array[T]{team: t, handle: handle, own: own, parts: parts}, nil
 	}
+	handle.Release()
 	if own != nil {
 		err = errors.Join(err, own.Close())
 	}
@@ -74,24 +70,35 @@ func (a *Array[T]) Local() []T { return a.own.Local() }
 // Buf returns this member's memory.
 func (a *Array[T]) Buf() mk.Buf[T] { return a.own.Buf() }
 
-// Close is collective. It waits until every member has called it and its operations are complete, then closes the
-// segments.
+// Close is collective. It waits until every live member has called it and its operations are complete, even on a broken
+// team, then closes the segments.
 func (a *Array[T]) Close(ctx context.Context) error {
-	if a == nil || a.closed.Swap(true) {
+	if a == nil {
 		return nil
 	}
-	defer a.team.state().Release()
-	err := a.team.settle(ctx, collective.CloseArray, a.number)
-	if closeErr := a.own.Close(); closeErr != nil || err != nil {
-		return errors.Join(err, closeErr)
+	if err := a.team.mayClose(collective.CloseArray); err != nil || a.closed.Swap(true) {
+		return err
+	}
+	defer a.handle.Release()
+	err := errors.Join(a.team.settle(ctx, a.handle, collective.CloseArray), a.own.Close())
+	if !a.handle.Met() {
+		return err
 	}
 	// Once more, so that no member returns while another's segment is still open.
-	return a.team.state().Meet(ctx, collective.CloseArray, a.number)
+	return errors.Join(err, a.handle.Meet(ctx, collective.CloseArray))
+}
+
+// mayClose refuses a handler, before its Close has changed anything.
+func (t *Team) mayClose(kind collective.Kind) error {
+	if err := t.Client().engine.OutsideHandler(); err != nil {
+		return fmt.Errorf("gex: %v: %w", kind, err)
+	}
+	return nil
 }
 
 // settle is collective. It returns once all that the members started before it is complete.
-func (t *Team) settle(ctx context.Context, kind collective.Kind, number int) error {
+func (t *Team) settle(ctx context.Context, handle *collective.Handle, kind collective.Kind) error {
 	// Draining fails only if ctx has ended or the client is closed, and Meet deals with both.
 	_ = t.Client().node.Drain(ctx)
-	return t.state().Meet(ctx, kind, number)
+	return handle.Meet(ctx, kind)
 }

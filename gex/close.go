@@ -10,9 +10,14 @@ import (
 
 // Close is collective. It waits for all traffic to drain and for every live rank to call it, then closes all that
 // was made on the client. If ctx ends first it frees everything all the same, and the other ranks get a *PeerError.
+//
+// It also returns a failure that the program never came for: that of a collective or ccl call which nobody waited on.
 func (c *Client) Close(ctx context.Context) error {
 	if c == nil {
 		return nil
+	}
+	if err := c.world.mayClose(collective.CloseClient); err != nil {
+		return err
 	}
 	if c.closing.Swap(true) {
 		<-c.closed
@@ -24,17 +29,13 @@ func (c *Client) Close(ctx context.Context) error {
 	if err != nil {
 		err = fmt.Errorf("gex: Client.Close: draining: %w", err)
 	} else {
-		stopTelling = c.teams.Part(ctx, c.world.state())
-		err = c.world.state().Meet(ctx, collective.CloseClient, 0)
-		err = errors.Join(err, c.teams.Verify(ctx, c.world.state()))
+		stopTelling, err = c.teams.Leave(ctx, c.world.state())
 	}
 	c.teams.Close()
 	err = errors.Join(err, c.node.Unimport())
 
 	// Parting works on a broken team too, and afterwards nobody needs an answer from this rank.
-	parting := c.engine.BeginWait()
-	left := c.rendezvous.Part(ctx)
-	parting.End()
+	left := c.engine.AwaitFunc(ctx, c.rendezvous.Part)
 	stopTelling()
 	if left != nil {
 		if err == nil && !c.world.state().Reported() {

@@ -12,7 +12,6 @@ import (
 	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/group"
-	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/trace"
 	"github.com/gogex/gogex/internal/wire"
 )
@@ -27,7 +26,7 @@ type Handler struct {
 
 	team   *Team
 	name   string
-	number int
+	handle *collective.Handle
 }
 
 const (
@@ -37,7 +36,7 @@ const (
 	handlerClosed
 )
 
-// handlerCard is what members tell one another. An id of zero says that the member failed.
+// handlerCard is what members tell one another.
 type handlerCard struct {
 	nameHash uint64
 	id       wire.HandlerID
@@ -54,7 +53,11 @@ func (t *Team) Register(ctx context.Context, name string, fn func(h *Handler, m 
 	if t == nil {
 		return nil, errNilTeam
 	}
-	h := &Handler{engine: t.Client().engine, members: t.state().Members(), team: t, name: name, number: t.state().NextSerial()}
+	handle, err := t.state().Open(collective.Register)
+	if err != nil {
+		return nil, err
+	}
+	h := &Handler{engine: t.Client().engine, members: t.state().Members(), team: t, name: name, handle: handle}
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(name)) // never fails
 	card := handlerCard{nameHash: hash.Sum64()}
@@ -63,13 +66,16 @@ func (t *Team) Register(ctx context.Context, name string, fn func(h *Handler, m 
 	if fn != nil {
 		card.id, failure = h.engine.AddHandler(h.members, h.runner(fn))
 	}
-	if err := h.introduce(ctx, &card, failure); err != nil {
+	if failure == nil {
+		h.engine.NameHandler(card.id, name)
+	}
+	if err := h.introduce(ctx, card, failure); err != nil {
 		if failure == nil {
 			h.engine.RemoveHandler(card.id)
 		}
+		handle.Release()
 		return nil, err
 	}
-	t.state().Hold()
 	return h, nil
 }
 
@@ -86,18 +92,15 @@ func (h *Handler) runner(fn func(h *Handler, m *am.Message)) func(*wire.Message)
 }
 
 // introduce learns the other members' ids, and returns once all know all.
-func (h *Handler) introduce(ctx context.Context, own *handlerCard, failure error) error {
-	state, cards := h.team.state(), make([]handlerCard, h.members.Size())
-	call := collective.Call{Kind: collective.Register}
-	if err := state.Run(ctx, &call, raw.Bytes(cards), raw.BytesOf(own)); err != nil {
+func (h *Handler) introduce(ctx context.Context, own handlerCard, failure error) error {
+	state, call := h.team.state(), collective.Call{Kind: collective.Register}
+	cards, err := collective.Exchange(ctx, state, call, own, failure)
+	if err != nil {
 		return err
 	}
 	for member, card := range cards {
-		if card.id == 0 {
-			return state.ShareFailure(ctx, collective.Register, member, failure)
-		}
 		if card.nameHash != cards[0].nameHash {
-			return state.Refuse(call, collective.Mismatch(0, cards[0].call(), member, card.call()))
+			return state.Fail(call, state.Mismatch(0, cards[0].call(), member, card.call()))
 		}
 		h.ids = append(h.ids, card.id)
 	}
@@ -105,13 +108,17 @@ func (h *Handler) introduce(ctx context.Context, own *handlerCard, failure error
 	return h.team.Barrier(ctx)
 }
 
-// Close is collective. It returns once every member's earlier requests and their replies have run.
+// Close is collective. It returns once every live member's earlier requests and their replies have run, even on a broken
+// team.
 func (h *Handler) Close(ctx context.Context) error {
-	if h == nil || !h.state.CompareAndSwap(handlerOpen, handlerClosing) {
+	if h == nil {
 		return nil
 	}
-	defer h.team.state().Release()
-	err := h.team.settle(ctx, collective.CloseHandler, h.number)
+	if err := h.team.mayClose(collective.CloseHandler); err != nil || !h.state.CompareAndSwap(handlerOpen, handlerClosing) {
+		return err
+	}
+	defer h.handle.Release()
+	err := h.team.settle(ctx, h.handle, collective.CloseHandler)
 	h.state.Store(handlerClosed)
 	h.engine.RemoveHandler(h.ids[h.team.Rank()])
 	return err
@@ -202,7 +209,8 @@ func (h *Handler) ReplyLong(m *am.Message, dst Ptr[byte], payload []byte, args .
 }
 
 func (h *Handler) mayRequest(rank, payload, args int) bool {
-	return h.state.Load() == handlerOpen && h.members.Has(rank) && payload <= am.MaxMedium && args <= am.MaxArgs
+	return h.state.Load() == handlerOpen && h.members.Has(rank) && payload <= am.MaxMedium && args <= am.MaxArgs &&
+		h.engine.OutsideHandler() == nil
 }
 
 func (h *Handler) checkReply(m *wire.Message, payload, args int) (rank int, err error) {
@@ -229,6 +237,8 @@ func (h *Handler) refusal(operation string, rank, payload, args int) error {
 		err = fmt.Errorf("a payload of %d bytes is %w (am.MaxMedium is %d; RequestLong has no limit)", payload, ErrBounds, am.MaxMedium)
 	case args > am.MaxArgs:
 		err = fmt.Errorf("%d arguments are %w (am.MaxArgs is %d)", args, ErrBounds, am.MaxArgs)
+	case operation != "reply" && h.engine.OutsideHandler() != nil:
+		err = engine.ErrInHandler
 	default:
 		err = fmt.Errorf("the handler is %w", ErrClosed)
 	}
@@ -236,5 +246,5 @@ func (h *Handler) refusal(operation string, rank, payload, args int) error {
 }
 
 func (h *Handler) failure(operation string, rank int, cause error) error {
-	return fmt.Errorf("gex: %s for handler %q to rank %d: %w", operation, h.name, rank, cause)
+	return fmt.Errorf("gex: %s for handler %q to %s: %w", operation, h.name, h.members.Name(rank), cause)
 }

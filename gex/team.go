@@ -59,7 +59,7 @@ func (t *Team) Split(ctx context.Context, color, key int) (*Team, error) {
 	if t == nil {
 		return nil, errNilTeam
 	}
-	part, err := t.state().Split(ctx, color, key)
+	part, err := t.state().Split(ctx, collective.Split, color, key)
 	return (*Team)(part), err
 }
 

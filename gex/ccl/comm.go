@@ -7,6 +7,7 @@
 //
 // Results have the bits that package coll gives. dst may be src or, where their lengths differ, the shorter may be this
 // rank's block of the longer. Members that differ in collective, type, length, operation or root get gex.ErrMismatch.
+// A call that is refused keeps its place in its order, where it matches only another that was refused.
 //
 // A failure after a call has returned breaks the Comm on every member. It releases their streams, and shows in
 // [mk.Stream.Sync] and [Comm.Err]. Those streams stay failed, so go on with new ones. A call on a stream that is
@@ -25,6 +26,7 @@ import (
 	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/comm"
 	"github.com/gogex/gogex/internal/memkind"
+	"github.com/gogex/gogex/internal/stall"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -52,7 +54,7 @@ func NewComm(ctx context.Context, t *gex.Team, kind *mk.Kind, _ ...Option) (*Com
 	if t == nil {
 		return nil, failure("NewComm", errors.New("the team is nil"))
 	}
-	c, err := comm.New(ctx, (*collective.Team)(t), (*memkind.Kind)(kind), nil)
+	c, err := comm.New(ctx, (*collective.Team)(t), (*memkind.Kind)(kind), nil, stall.Caller())
 	return (*Comm)(c), failure("NewComm", err)
 }
 
@@ -73,9 +75,10 @@ func InitAll(ctx context.Context, kinds ...*mk.Kind) ([]*Comm, error) {
 	closeAll := func(ctx context.Context) error {
 		return atOnce(len(clients), func(rank int) error { return clients[rank].Close(ctx) })
 	}
+	site := stall.Caller()
 	comms, family := make([]*Comm, len(kinds)), comm.NewFamily(len(kinds), closeAll)
 	err = atOnce(len(kinds), func(rank int) error {
-		c, err := comm.New(ctx, (*collective.Team)(clients[rank].World()), (*memkind.Kind)(kinds[rank]), family)
+		c, err := comm.New(ctx, (*collective.Team)(clients[rank].World()), (*memkind.Kind)(kinds[rank]), family, site)
 		comms[rank] = (*Comm)(c)
 		return err
 	})

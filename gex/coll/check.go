@@ -63,18 +63,22 @@ func offsets(t *gex.Team, info *elem.Info, name string, counts []int, buffer str
 	return starts, nil
 }
 
-func refusal(call *collective.Call, cause error) error {
+// refusal keeps the call's place in the team's order.
+func refusal(t *gex.Team, call *collective.Call, cause error) error {
+	if t != nil {
+		(*collective.Team)(t).Refuse(call.Kind)
+	}
 	return fmt.Errorf("gex: %v: %w", call.Kind, cause)
 }
 
-func refused(call *collective.Call, cause error) gex.Event {
-	return gex.Event(engine.Failed(refusal(call, cause)))
+func refused(t *gex.Team, call *collective.Call, cause error) gex.Event {
+	return gex.Event(engine.Failed(refusal(t, call, cause)))
 }
 
 func run(ctx context.Context, t *gex.Team, call *collective.Call, dst, src []byte) error {
 	dst, src, err := check(t, call, dst, src)
 	if err != nil {
-		return refusal(call, err)
+		return refusal(t, call, err)
 	}
 	return (*collective.Team)(t).Run(ctx, call, dst, src)
 }
@@ -82,7 +86,7 @@ func run(ctx context.Context, t *gex.Team, call *collective.Call, dst, src []byt
 func start(t *gex.Team, call *collective.Call, dst, src []byte) gex.Event {
 	dst, src, err := check(t, call, dst, src)
 	if err != nil {
-		return refused(call, err)
+		return refused(t, call, err)
 	}
 	return gex.Event((*collective.Team)(t).Start(*call, dst, src))
 }

@@ -2,9 +2,11 @@
 //
 // Buffers. dst may be src, or where their lengths differ the shorter may be this rank's block of the longer; any
 // other overlap is an error. A buffer that a rank does not need is untouched and may be nil. Length 0 is allowed.
-// Slices that lie in a segment on every member move without staging. A call with bad arguments returns an error
-// without taking part: this member's next call is then matched with the one that the others are in, so repeat it
-// with good arguments, or end the job.
+// Slices that lie in a segment on every member move without staging.
+//
+// Refusals. A call with bad arguments returns an error at once, changes no buffer, and keeps its place in the team's
+// order. If every member's call in that place was refused, and all are the same collective, the team stays whole.
+// Otherwise it is a mismatch like any other.
 //
 // One answer. A reduction over ranks [lo, hi) is reduce(lo, mid) op reduce(mid, hi), where mid-lo is the largest
 // power of two strictly below hi-lo. So teams of equal size give the same bits, NaN payloads aside, on every rank

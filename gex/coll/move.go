@@ -64,7 +64,7 @@ func ScatterNB[T any](t *gex.Team, dst, src []T, root int) gex.Event {
 func AllGatherV[T any](ctx context.Context, t *gex.Team, dst, src []T, counts []int) error {
 	call, err := allGatherV(t, elem.Of[T](), len(dst), len(src), counts)
 	if err != nil {
-		return refusal(call, err)
+		return refusal(t, call, err)
 	}
 	return run(ctx, t, call, raw.Bytes(dst), raw.Bytes(src))
 }
@@ -73,7 +73,7 @@ func AllGatherV[T any](ctx context.Context, t *gex.Team, dst, src []T, counts []
 func AllGatherVNB[T any](t *gex.Team, dst, src []T, counts []int) gex.Event {
 	call, err := allGatherV(t, elem.Of[T](), len(dst), len(src), counts)
 	if err != nil {
-		return refused(call, err)
+		return refused(t, call, err)
 	}
 	return start(t, call, raw.Bytes(dst), raw.Bytes(src))
 }
@@ -83,7 +83,7 @@ func AllGatherVNB[T any](t *gex.Team, dst, src []T, counts []int) gex.Event {
 func AllToAllV[T any](ctx context.Context, t *gex.Team, dst []T, dstCounts []int, src []T, srcCounts []int) error {
 	call, err := allToAllV(t, elem.Of[T](), len(dst), dstCounts, len(src), srcCounts)
 	if err != nil {
-		return refusal(call, err)
+		return refusal(t, call, err)
 	}
 	return run(ctx, t, call, raw.Bytes(dst), raw.Bytes(src))
 }
@@ -92,7 +92,7 @@ func AllToAllV[T any](ctx context.Context, t *gex.Team, dst []T, dstCounts []int
 func AllToAllVNB[T any](t *gex.Team, dst []T, dstCounts []int, src []T, srcCounts []int) gex.Event {
 	call, err := allToAllV(t, elem.Of[T](), len(dst), dstCounts, len(src), srcCounts)
 	if err != nil {
-		return refused(call, err)
+		return refused(t, call, err)
 	}
 	return start(t, call, raw.Bytes(dst), raw.Bytes(src))
 }

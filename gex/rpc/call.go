@@ -91,8 +91,9 @@ func (n *endpoint) admit(ctx context.Context, c *call) error {
 		return err
 	}
 	urgent := onServingGoroutine()
+	var cause error
 	if !urgent {
-		n.engine.AwaitClosed(ctx, c.turn, n.members.JobRank(c.member))
+		cause = n.engine.AwaitClosed(ctx, c.turn, n.members.JobRank(c.member))
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -103,7 +104,7 @@ func (n *endpoint) admit(ctx context.Context, c *call) error {
 	w.waiting.Remove(c.place)
 	if !urgent {
 		delete(n.calls, c.id)
-		return fmt.Errorf("%w while waiting behind %d calls in flight", ctx.Err(), w.calls)
+		return fmt.Errorf("%w while waiting behind %d calls in flight", cause, w.calls)
 	}
 	n.launch(c, w)
 	return nil

@@ -3,6 +3,7 @@ package rpc
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"hash/fnv"
 	"sync"
@@ -12,7 +13,6 @@ import (
 	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/group"
-	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/wire"
 )
 
@@ -24,7 +24,7 @@ type endpoint struct {
 	engine   *engine.Engine
 	members  *group.Group
 	name     string
-	number   int // among what the team has made
+	handle   *collective.Handle
 	maxSize  int
 	serve    func(ctx context.Context, from int, request []byte) ([]byte, error)
 	closing  atomic.Bool
@@ -49,13 +49,13 @@ func newEndpoint(team *collective.Team, name string, maxSize int,
 	serve func(context.Context, int, []byte) ([]byte, error),
 ) *endpoint {
 	return &endpoint{
-		team: team, engine: team.Engine(), members: team.Members(), name: name, number: team.NextSerial(),
+		team: team, engine: team.Engine(), members: team.Members(), name: name,
 		maxSize: maxSize, serve: serve, calls: map[uint64]*call{}, windows: map[route]*window{},
 		served: map[callName]context.CancelCauseFunc{}, partial: map[int][]byte{}, idle: make(chan struct{}),
 	}
 }
 
-// card is what members tell one another. A handler of zero says that the member failed.
+// card is what members tell one another.
 type card struct {
 	hash    uint64 // of the name and the types
 	maxSize int
@@ -70,6 +70,10 @@ func (c *card) describe() string {
 
 // open is collective. It returns once every member knows the others' handlers. failure is this member's, if any.
 func (n *endpoint) open(ctx context.Context, summary, outline string, failure error) error {
+	var err error
+	if n.handle, err = n.team.Open(collective.RegisterFunc); err != nil {
+		return err
+	}
 	hash := fnv.New64a()
 	fmt.Fprintf(hash, "%s %s", summary, outline)
 	own := card{hash: hash.Sum64(), maxSize: n.maxSize}
@@ -77,11 +81,12 @@ func (n *endpoint) open(ctx context.Context, summary, outline string, failure er
 	if failure == nil {
 		own.handler, failure = n.engine.AddHandler(n.members, n.receive)
 	}
-	handlers, err := n.introduce(ctx, &own, failure)
+	handlers, err := n.introduce(ctx, own, failure)
 	if err != nil {
 		if failure == nil {
 			n.engine.RemoveHandler(own.handler)
 		}
+		n.handle.Release()
 		return err
 	}
 	n.mu.Lock()
@@ -89,26 +94,27 @@ func (n *endpoint) open(ctx context.Context, summary, outline string, failure er
 	n.mu.Unlock()
 	n.unlisten = n.engine.OnFailure(n.peerFailed)
 	if err := n.team.Run(ctx, &collective.Call{Kind: collective.Barrier}, nil, nil); err != nil {
-		n.retire() // others may have passed the barrier, so the handler stays, to refuse their calls
+		n.retire()
+		n.release() // others may have passed the barrier
 		return err
 	}
-	n.team.Hold()
 	return nil
 }
 
-func (n *endpoint) introduce(ctx context.Context, own *card, failure error) ([]wire.HandlerID, error) {
-	cards, call := make([]card, n.members.Size()), collective.Call{Kind: collective.RegisterFunc}
-	if err := n.team.Run(ctx, &call, raw.Bytes(cards), raw.BytesOf(own)); err != nil {
+func (n *endpoint) introduce(ctx context.Context, own card, failure error) ([]wire.HandlerID, error) {
+	if failure != nil {
+		failure = fmt.Errorf("%q: %w", n.name, failure)
+	}
+	call := collective.Call{Kind: collective.RegisterFunc}
+	cards, err := collective.Exchange(ctx, n.team, call, own, failure)
+	if err != nil {
 		return nil, err
 	}
 	handlers := make([]wire.HandlerID, len(cards))
 	for member := range cards {
 		c, first := &cards[member], &cards[0]
-		if c.handler == 0 {
-			return nil, n.team.ShareFailure(ctx, call.Kind, member, fmt.Errorf("%q: %w", n.name, failure))
-		}
 		if c.hash != first.hash || c.maxSize != first.maxSize {
-			return nil, n.team.Refuse(call, collective.Mismatch(0, first.describe(), member, c.describe()))
+			return nil, n.team.Fail(call, n.team.Mismatch(0, first.describe(), member, c.describe()))
 		}
 		handlers[member] = c.handler
 	}
@@ -117,34 +123,43 @@ func (n *endpoint) introduce(ctx context.Context, own *card, failure error) ([]w
 
 // close meets twice: to learn that no member needs the function, and then that no message for it is on its way.
 func (n *endpoint) close(ctx context.Context) error {
+	if err := n.engine.OutsideHandler(); err != nil {
+		return fmt.Errorf("gex: Func.Close of %q: %w", n.name, err)
+	}
 	if n.closing.Swap(true) {
 		return nil
 	}
-	defer n.team.Release()
-	err := n.team.Meet(ctx, collective.CloseFunc, n.number)
-	n.retire()
-	if err == nil {
+	err := n.handle.Meet(ctx, collective.CloseFunc)
+	if n.retire(); n.handle.Met() {
 		_ = n.engine.Flush(ctx) // it fails only if ctx has ended or the client is closed, and Meet deals with both
-		err = n.team.Meet(ctx, collective.CloseFunc, n.number)
+		err = errors.Join(err, n.handle.Meet(ctx, collective.CloseFunc))
 	}
-	// On a broken team others may still call. The handler then stays, to refuse them.
-	if err == nil && n.team.Err() == nil {
-		n.engine.RemoveHandler(n.handlers[n.team.Rank()])
-	}
+	n.release()
 	if onServingGoroutine() {
 		return err
 	}
-	n.engine.AwaitClosed(ctx, n.idle)
+	cause := n.engine.AwaitClosed(ctx, n.idle)
 	select {
 	case <-n.idle:
 	default:
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		if err == nil && n.running > 0 {
-			err = fmt.Errorf("gex: Func.Close of %q: %d calls still run on this rank: %w", n.name, n.running, ctx.Err())
+			err = fmt.Errorf("gex: Func.Close of %q: %d calls still run on this rank: %w", n.name, n.running, cause)
 		}
 	}
 	return err
+}
+
+// release removes the handler once no member can call. Until then it stays, to refuse them.
+func (n *endpoint) release() {
+	met := n.handle.Met()
+	n.handle.ReleaseThen(func() {
+		if !met {
+			_ = n.engine.Flush(context.Background()) // for refusals on their way here; it fails only if the client is closed
+		}
+		n.engine.RemoveHandler(n.handlers[n.team.Rank()])
+	})
 }
 
 // retire ends every call to or from this member, and tells the other end. Nothing is posted after it.
@@ -210,5 +225,5 @@ func (n *endpoint) unreachable(member int) error {
 }
 
 func (n *endpoint) failure(member int, cause error) error {
-	return fmt.Errorf("gex: rpc call of %q on rank %d: %w", n.name, member, cause)
+	return fmt.Errorf("gex: rpc call of %q on %s: %w", n.name, n.members.Name(member), cause)
 }

@@ -119,6 +119,7 @@ func loseRank(die func(*gex.Client), last func(victim int)) program {
 			return nil
 		}
 		survivors, victim := must(c.World().Subteam(ctx, "survivors", []int{0, 1})), 0
+		held := make(chan error, 1)
 		if await(ctx, entered); c.Rank() == 0 {
 			victim = must(pid.Call(ctx, 2, 0))
 			for _, err := range []error{second(fatal.Call(ctx, 2, 0)), await(ctx, ended), second(pid.Call(ctx, 2, 0))} {
@@ -126,13 +127,16 @@ func loseRank(die func(*gex.Client), last func(victim int)) program {
 				check(ok && dead.Rank == 2, "got %v, want the death of rank 2", err)
 			}
 			must(pid.Call(ctx, 1, 0))
-			checkError(second(hold.Call(ctx, 1, 0)), gex.ErrClosed, "Func is closed")
+			go func() { held <- second(hold.Call(ctx, 1, 0)) }()
 		}
 		for c.Rank() == 1 && second(pid.Call(ctx, 2, 0)) == nil { // silence shows only to a rank that asks
 			time.Sleep(10 * time.Millisecond)
 		}
 		_ = hold.Close(ctx) // it may report the death
 		check(ctx.Err() == nil, "Close waited for the dead rank")
+		if c.Rank() == 0 {
+			checkError(await(ctx, held), gex.ErrClosed, "Func is closed")
+		}
 		fmt.Println("passed")
 		must(0, survivors.Barrier(ctx))
 		if c.Rank() == 0 {

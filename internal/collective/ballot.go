@@ -1,17 +1,21 @@
 package collective
 
 import (
+	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/wire"
 )
 
-// voteID is the arguments of wire.TeamBallot: a team's key, the count of its Shrinks, and that of the Shrink's votes.
-type voteID struct{ team, call, round uint64 }
+// voteID is the arguments of wire.TeamBallot: an agreement's scope, the count of its calls, and that of the call's votes.
+type voteID struct{ scope, call, round uint64 }
 
 // A ballot is the payload.
 type ballot struct {
@@ -21,10 +25,10 @@ type ballot struct {
 
 // The sorts of ballot. The first two want an answer, and a later one replaces an earlier from the same member.
 const (
-	asking   = iota + 1 // from a chair
-	cast                // to a chair, with the member's failure
-	withdrew            // the member's Shrink has ended without this vote
-	absent              // it has closed the team or its client
+	asking   = iota + 1 // from a coordinator
+	cast                // to a coordinator, with the member's failure
+	withdrew            // the member's call has ended without this vote
+	absent              // it has closed the agreement or its client
 	decided
 )
 
@@ -57,9 +61,19 @@ func (all *decisions) find(id voteID) (decision, bool) {
 	return d, ok
 }
 
-// shrinks is a member's progress through its team's Shrinks, and the ballots of votes that it has yet to finish.
-type shrinks struct {
-	turn sync.Mutex // held throughout a Shrink
+// An agreement is one member's progress through a series of calls that the same members make in the same order, each of
+// which holds votes. It keeps the ballots of those that it has yet to finish.
+type agreement struct {
+	job     *Job
+	scope   uint64 // the same on every member, and unique in the job
+	name    string // of the program's call, for a stall report
+	members *group.Group
+	rank    int
+
+	turn    sync.Mutex    // held throughout a call
+	changes atomic.Uint64 // of ballots
+	retired atomic.Bool   // it will begin no more calls
+	closed  atomic.Pointer[error]
 
 	mu          sync.Mutex
 	call, round uint64 // the latest to begin
@@ -69,77 +83,131 @@ type shrinks struct {
 	awaited     time.Time // since when there have been any
 }
 
-func (s *shrinks) begin() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.call, s.round, s.settled = s.call+1, 0, 0
+// A scope is a team's key with one of these.
+const (
+	shrinkScope = iota << 62
+	makingScope
+	huddleScope
+)
+
+// newAgreement adds one, before any member votes in it.
+func (j *Job) newAgreement(scope uint64, name string, members *group.Group) *agreement {
+	a := &agreement{job: j, scope: scope, name: name, members: members}
+	a.rank, _ = members.RankOf(j.engine.Rank)
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.agreements[scope] = a
+	return a
 }
 
-func (s *shrinks) next(team uint64) voteID {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.round++
-	return voteID{team, s.call, s.round}
+// begin begins a call.
+func (a *agreement) begin() (end func()) {
+	a.turn.Lock()
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.call, a.round, a.settled = a.call+1, 0, 0
+	return func() {
+		defer a.turn.Unlock()
+		a.mu.Lock()
+		a.ended = a.call
+		a.mu.Unlock()
+		a.abstain()
+	}
 }
 
-func (s *shrinks) ballotOf(id voteID, member int) ballot {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.ballots[id][member]
+func (a *agreement) next() voteID {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.round++
+	return voteID{a.scope, a.call, a.round}
+}
+
+func (a *agreement) retire() {
+	a.retired.Store(true)
+	a.abstain()
+}
+
+// close ends a running vote too.
+func (a *agreement) close(reason error) {
+	a.closed.Store(&reason)
+	a.job.mu.Lock()
+	delete(a.job.agreements, a.scope)
+	a.job.mu.Unlock()
+	a.retire()
+	a.job.engine.Ring()
+}
+
+func (a *agreement) ballotOf(id voteID, member int) ballot {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.ballots[id][member]
 }
 
 // settle drops a vote's ballots, and returns the members that want an answer.
-func (s *shrinks) settle(id voteID) (asked []int) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for member, b := range s.ballots[id] {
+func (a *agreement) settle(id voteID) (asked []int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for member, b := range a.ballots[id] {
 		if b.Sort <= cast {
 			asked = append(asked, member)
 		}
 	}
-	s.settled = id.round
-	delete(s.ballots, id)
+	a.settled = id.round
+	delete(a.ballots, id)
 	return asked
 }
 
 // excuse returns the sort with which this member answers a vote that it will take no further part in, or else 0. The
-// caller holds t.shrinks.mu.
-func (t *Team) excuse(id voteID) int {
-	switch s := &t.shrinks; {
-	case id.call <= s.ended || id.call == s.call && id.round <= s.settled:
+// caller holds a.mu.
+func (a *agreement) excuse(id voteID) int {
+	switch {
+	case id.call <= a.ended || id.call == a.call && id.round <= a.settled:
 		return withdrew
-	case id.call > s.call && (t.closed.Load() != nil || t.retired.Load() || t.job.closing.Load()):
+	case id.call > a.call && (a.retired.Load() || a.job.closing.Load()):
 		return absent
 	}
 	return 0
 }
 
-func (t *Team) endShrink() {
-	t.shrinks.mu.Lock()
-	t.shrinks.ended = t.shrinks.call
-	t.shrinks.mu.Unlock()
-	t.abstain()
-}
-
 // abstain answers the votes that this member will take no further part in.
-func (t *Team) abstain() {
-	s := &t.shrinks
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for id, ballots := range s.ballots {
-		if sort := t.excuse(id); sort != 0 {
+func (a *agreement) abstain() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for id, ballots := range a.ballots {
+		if sort := a.excuse(id); sort != 0 {
 			for member, b := range ballots {
-				t.job.answerBallot(t.members.JobRank(member), id, b, sort)
+				a.job.answerBallot(a.members.JobRank(member), id, b, sort)
 			}
-			delete(s.ballots, id)
+			delete(a.ballots, id)
 		}
 	}
+}
+
+// summon tells a rank, if it is a member and a call is running, that this one waits for it there.
+func (a *agreement) summon(jobRank int) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if _, member := a.members.RankOf(jobRank); member && a.call > a.ended && a.settled == 0 {
+		a.job.sendBallot(jobRank, voteID{a.scope, a.call, 1}, ballot{Sort: asking})
+	}
+}
+
+// summoners returns the ranks in the job that wait for this one in a call that it has not begun, and since when.
+func (a *agreement) summoners() (ranks []int, since time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if a.call == a.ended {
+		for _, ballots := range a.ballots {
+			ranks = append(ranks, a.members.JobRanks(slices.Collect(maps.Keys(ballots)))...)
+		}
+	}
+	return ranks, a.awaited
 }
 
 func (j *Job) sendBallot(to int, id voteID, b ballot) {
 	r := engine.Request{Handler: wire.TeamBallot}
 	r.Payload, _ = msgpack.Marshal(&b) // it cannot fail for this type
-	r.SetArgs(0, id.team, id.call, id.round)
+	r.SetArgs(0, id.scope, id.call, id.round)
 	j.engine.Post(to, &r)
 }
 
@@ -165,26 +233,33 @@ func (j *Job) serveBallot(c *engine.Call) {
 		return
 	}
 	id := voteID{c.Args[0], c.Args[1], c.Args[2]}
-	t, from := j.addressee(c, 0)
-	if t == nil {
+	j.mu.RLock()
+	a := j.agreements[id.scope]
+	j.mu.RUnlock()
+	if a == nil {
 		j.answerBallot(c.Peer, id, b, absent)
 		return
 	}
-	s := &t.shrinks
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if sort := t.excuse(id); sort != 0 {
+	from, member := a.members.RankOf(c.Peer)
+	if !member {
+		c.Reject()
+		return
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if sort := a.excuse(id); sort != 0 {
 		j.answerBallot(c.Peer, id, b, sort)
 		return
 	}
-	if len(s.ballots) == 0 {
-		s.ballots, s.awaited = map[voteID]map[int]ballot{}, time.Now()
+	if len(a.ballots) == 0 {
+		a.ballots, a.awaited = map[voteID]map[int]ballot{}, time.Now()
 	}
-	if s.ballots[id] == nil {
-		s.ballots[id] = map[int]ballot{}
+	if a.ballots[id] == nil {
+		a.ballots[id] = map[int]ballot{}
 	}
-	if b.Sort > s.ballots[id][from].Sort {
-		s.ballots[id][from] = b
+	if b.Sort > a.ballots[id][from].Sort {
+		a.ballots[id][from] = b
 	}
+	a.changes.Add(1)
 	j.engine.Ring()
 }

@@ -297,8 +297,8 @@ func (b *board) disagreement(other int) error {
 	me := b.rank
 	for step := b.synced + 1; step <= b.step; step++ {
 		if mine, theirs := b.entry(me, step).signature, b.entry(other, step).signature; mine != theirs {
-			return mismatch(0, me, mine, other, theirs)
+			return b.team.mismatch(0, me, mine, other, theirs)
 		}
 	}
-	return fmt.Errorf("%w: ranks %d and %d have made different calls", errs.ErrMismatch, me, other)
+	return fmt.Errorf("%w: %s have made different calls", errs.ErrMismatch, b.team.members.Name(me, other))
 }

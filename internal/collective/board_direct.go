@@ -89,11 +89,13 @@ func (b *board) reach(pattern pattern, bytes int) error {
 }
 
 func (b *board) reachOne(a rma.Addr, bytes int) (unsafe.Pointer, error) {
-	p, view, err := b.team.job.node.Reach(a, bytes)
+	p, view, err := b.team.job.node.Pin(a, bytes)
 	if err == nil && p == nil {
 		err = errors.New("could not map " + a.Segment.String() + "; its rank may be out of file descriptors")
 	}
-	b.views = append(b.views, view)
+	if view != nil {
+		b.views = append(b.views, view)
+	}
 	return p, err
 }
 
@@ -123,6 +125,9 @@ func (b *board) touchOthers(pattern pattern, dst, src []byte) error {
 // letGo leaves the others' buffers, and reports whether the work there was cut short.
 func (b *board) letGo(err error) error {
 	b.desks[b.rank].touching.Store(0)
+	for _, view := range b.views {
+		view.Unpin()
+	}
 	clear(b.views)
 	b.views = b.views[:0]
 	if err == nil && b.halted() {

@@ -61,7 +61,7 @@ func (b *board) finishAlone(ctx context.Context, call Call, stamp uint64, dst []
 	t.ctx, t.call = ctx, call
 	err := b.awaitQuick(stamp)
 	if returned = true; err != nil {
-		return t.Refuse(call, err)
+		return t.Fail(call, err)
 	}
 	b.reduceWords(dst)
 	return nil

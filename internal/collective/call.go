@@ -34,6 +34,8 @@ const (
 	Alloc
 	Register
 	RegisterFunc
+	NewComm
+	Refused // any other, whose arguments were bad
 	CloseArray
 	CloseHandler
 	CloseFunc
@@ -74,6 +76,8 @@ var kinds = [...]struct {
 	Alloc:         {"Alloc", collect},
 	Register:      {"Register", collect},
 	RegisterFunc:  {"rpc.Register", collect},
+	NewComm:       {"NewComm", collect},
+	Refused:       {"a refused call", meet},
 	CloseArray:    {"Array.Close", meet},
 	CloseHandler:  {"Handler.Close", meet},
 	CloseFunc:     {"Func.Close", meet},
@@ -100,6 +104,9 @@ type Call struct {
 	Elem  *elem.Info
 	Extra *Extra
 }
+
+// Refusal returns what stands in the order for a call whose arguments are bad.
+func Refusal(kind Kind) Call { return Call{Kind: Refused, Count: int(kind)} }
 
 // Extra is the arguments that few kinds have.
 type Extra struct {
@@ -151,18 +158,23 @@ func (s signature) describe(withHash bool) string {
 		return fmt.Sprintf("%v(%d of %s, %v)", kind, s.count, name, op)
 	case Alloc, AllToAllV:
 		return fmt.Sprintf("%v(%s)", kind, name)
+	case Refused:
+		return DescribeRefused(Kind(s.count).String())
 	case CloseArray, CloseHandler, CloseFunc:
 		return fmt.Sprintf("%v(the team's number %d)", kind, s.count)
 	}
 	return kind.String()
 }
 
+// DescribeRefused is how a mismatch shows a call that was refused.
+func DescribeRefused(call string) string { return call + "(refused for bad arguments)" }
+
 // Mismatch returns the error for two members that made different calls.
-func Mismatch(memberA int, callA string, memberB int, callB string) error {
+func (t *Team) Mismatch(memberA int, callA string, memberB int, callB string) error {
 	if memberA > memberB {
-		return Mismatch(memberB, callB, memberA, callA)
+		return t.Mismatch(memberB, callB, memberA, callA)
 	}
-	return fmt.Errorf("%w: rank %d called %s and rank %d called %s", errs.ErrMismatch, memberA, callA, memberB, callB)
+	return fmt.Errorf("%w: %s called %s and %s called %s", errs.ErrMismatch, t.members.Name(memberA), callA, t.members.Name(memberB), callB)
 }
 
 // disagreement is a mismatch, with the number of the call if that is known.
@@ -173,7 +185,7 @@ type disagreement struct {
 
 func (d *disagreement) Unwrap() error { return d.error }
 
-func mismatch(call uint64, memberA int, a signature, memberB int, b signature) error {
+func (t *Team) mismatch(call uint64, memberA int, a signature, memberB int, b signature) error {
 	alike := a.describe(false) == b.describe(false)
-	return &disagreement{Mismatch(memberA, a.describe(alike), memberB, b.describe(alike)), call}
+	return &disagreement{t.Mismatch(memberA, a.describe(alike), memberB, b.describe(alike)), call}
 }

@@ -1,16 +1,9 @@
 package collective
 
-import (
-	"cmp"
-	"slices"
-)
-
 // EachTeam gives a survey every open team, by key: its first member's rank in the job, and the number of the latest
 // call that this rank has begun on it.
 func (j *Job) EachTeam(visit func(key uint64, first int, number uint64)) {
-	teams := j.openTeams()
-	slices.SortFunc(teams, func(a, b *Team) int { return cmp.Compare(a.key, b.key) })
-	for _, t := range teams {
+	for _, t := range j.teamsInOrder() {
 		visit(t.key, t.members.JobRank(0), t.number.Load())
 	}
 }

@@ -133,7 +133,7 @@ func (t *Team) allToAllV(dst, src []byte) error {
 	}
 	for member, notice := range notices {
 		if size, expected := t.call.Elem.Size, len(s.in.of(member)); notice.bytes != expected {
-			return Mismatch(member, fmt.Sprintf("%v(sending %d to rank %d)", AllToAllV, notice.bytes/size, t.rank),
+			return t.Mismatch(member, fmt.Sprintf("%v(sending %d to rank %d)", AllToAllV, notice.bytes/size, t.rank),
 				t.rank, fmt.Sprintf("%v(expecting %d from rank %d)", AllToAllV, expected/size, member))
 		}
 		s.starts[member], s.longest = notice.start, max(s.longest, notice.longest)

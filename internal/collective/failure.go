@@ -63,11 +63,27 @@ func (t *Team) announce(from uint64, cause error) {
 	encoded := wire.EncodeError(cause)
 	for member := range t.members.Size() {
 		if member != t.rank {
-			r := engine.Request{Handler: wire.TeamBroken, Payload: encoded}
-			r.SetArgs(0, t.key, from)
-			t.job.engine.Post(t.members.JobRank(member), &r)
+			t.sendBroken(member, from, encoded)
 		}
 	}
+}
+
+func (t *Team) sendBroken(member int, from uint64, cause []byte) {
+	r := engine.Request{Handler: wire.TeamBroken, Payload: cause}
+	r.SetArgs(0, t.key, from)
+	t.job.engine.Post(t.members.JobRank(member), &r)
+}
+
+// repeatBreakage goes ahead of word that this member has left, which would otherwise be taken for the cause.
+func (t *Team) repeatBreakage(member int) {
+	if b := t.broken.Load(); b != nil {
+		t.sendBroken(member, b.from, wire.EncodeError(errors.Unwrap(b.err)))
+	}
+}
+
+// tellsOfBreakage reports whether a call's error is the one that broke the team.
+func (t *Team) tellsOfBreakage(err error) bool {
+	return err != nil && t.broken.Load() != nil && !errors.Is(err, errTeamClosed)
 }
 
 // serveBroken serves wire.TeamBroken: the team's key and the first call to fail. The payload is the cause.
@@ -87,30 +103,41 @@ type abandoned struct{ error }
 func (a abandoned) Unwrap() error { return a.error }
 
 func (t *Team) cancelled(kind Kind, cause error) error {
-	reason := fmt.Errorf("rank %d gave up %v: %s", t.rank, kind, cause.Error())
-	if kind == CloseClient { // it is about to leave the job
+	reason := fmt.Errorf("%s gave up %v: %s", t.Self(), kind, cause.Error())
+	if errors.Is(cause, errs.ErrDeadlock) { // which is everyone's
+		reason = cause
+	} else if kind == CloseClient { // it is about to leave the job
 		reason = &errs.PeerError{Rank: t.job.engine.Rank, Err: reason}
 	}
 	t.breakAll(reason)
-	t.reported.Store(true)
 	return abandoned{cause}
 }
 
-// Refuse returns a call's error, and makes sure that no member goes on waiting for this one.
-func (t *Team) Refuse(call Call, err error) error {
+// Fail breaks the team, and returns the error of a call for the program.
+func (t *Team) Fail(call Call, err error) error {
+	if err = t.fail(call, err); t.tellsOfBreakage(err) {
+		t.reported.Store(true)
+	}
+	return err
+}
+
+// fail returns a call's error, and makes sure that no member goes on waiting for this one.
+func (t *Team) fail(call Call, err error) error {
 	if !errors.As(err, new(abandoned)) && t.closed.Load() == nil {
 		var dead *errs.PeerError
 		t.breakAll(err)
 		broken := t.Err()
 		// The others may not have heard of a death that this member found by its own timeout.
-		if errors.As(broken, &dead) && !t.reported.Load() {
+		if errors.As(broken, &dead) && !t.mourned.Swap(true) {
 			t.announce(0, dead)
 		}
 		if dead != nil && dead.Rank < t.job.engine.Size {
 			t.job.engine.Acknowledge(dead.Rank)
 		}
 		err = broken
-		t.reported.Store(true)
+	}
+	if call.Kind == Refused {
+		call.Kind = Kind(call.Count)
 	}
 	if call.Elem != nil && errors.Is(err, errs.ErrMismatch) { // only a hash of the name travels
 		return fmt.Errorf("gex: %v of %s: %w", call.Kind, call.Elem.Name, err)

@@ -7,11 +7,10 @@ import (
 	"slices"
 
 	"github.com/gogex/gogex/internal/bell"
-	"github.com/gogex/gogex/internal/elem"
+	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/shm"
-	"github.com/gogex/gogex/internal/wire"
 )
 
 // Neighbours is how the members of a team that share a host find one another and share memory.
@@ -75,7 +74,6 @@ func (j *Job) form(owner any, key uint64, members *group.Group, agree func(error
 		t.shut(errTeamClosed)
 		return nil, err
 	}
-	t.formed.Store(true)
 	for member := range members.Size() { // one may have died before the team could be told
 		if err := j.engine.Err(members.JobRank(member)); err != nil {
 			t.markBroken(0, err)
@@ -85,18 +83,21 @@ func (j *Job) form(owner any, key uint64, members *group.Group, agree func(error
 }
 
 // Split is collective. It returns the team of the members that gave this color, ordered by key and then by rank, or nil
-// for a negative color.
-func (t *Team) Split(ctx context.Context, color, key int) (*Team, error) {
+// for a negative color. kind is the program's call.
+func (t *Team) Split(ctx context.Context, kind Kind, color, key int) (*Team, error) {
 	type card struct {
 		color, key, member int
 		teamKey            uint64
 	}
 	own, cards := card{color, key, t.rank, t.job.newKey()}, make([]card, t.members.Size())
-	if err := t.Run(ctx, &Call{Kind: Split}, raw.Bytes(cards), raw.BytesOf(&own)); err != nil {
+	if err := t.Run(ctx, &Call{Kind: kind}, raw.Bytes(cards), raw.BytesOf(&own)); err != nil {
 		return nil, err
 	}
 	// All have arrived, so the rest waits only for the network. Giving up in it could leave others with half a team.
-	agree := func(failure error) error { return t.agree(context.WithoutCancel(ctx), failure) }
+	agree := func(failure error) error {
+		_, err := Exchange(context.WithoutCancel(ctx), t, Call{Kind: kind, Count: 1}, struct{}{}, failure)
+		return err
+	}
 	if color < 0 {
 		if err := agree(nil); err != nil {
 			return nil, err
@@ -112,33 +113,28 @@ func (t *Team) Split(ctx context.Context, color, key int) (*Team, error) {
 	return t.job.form(t.owner, cards[0].teamKey, group.Of(ranks), agree)
 }
 
-// agree is collective. It returns a failure on every member if there is one on any.
-func (t *Team) agree(ctx context.Context, failure error) error {
-	own, failed := failure != nil, make([]bool, t.members.Size())
-	if err := t.Run(ctx, &Call{Kind: Split, Count: 1}, raw.Bytes(failed), raw.BytesOf(&own)); err != nil {
-		return err
+// Exchange is the collective step of making something. It returns every member's card, which holds no pointer, or else
+// on every member the lowest one's failure. The team then stays whole.
+//
+// An all-gather keeps the call's place in the order, and is all that it costs when nobody has failed.
+func Exchange[Card any](ctx context.Context, t *Team, call Call, card Card, failure error) ([]Card, error) {
+	type entry struct {
+		card   Card
+		failed bool
 	}
-	if member := slices.Index(failed, true); member >= 0 {
-		return t.ShareFailure(ctx, Split, member, failure)
+	if err := t.job.engine.OutsideHandler(); err != nil {
+		return nil, fmt.Errorf("gex: %v: %w", call.Kind, err)
 	}
-	return nil
-}
-
-// ShareFailure is collective. It returns, on every member, the failure of the one named.
-func (t *Team) ShareFailure(ctx context.Context, kind Kind, member int, failure error) error {
-	report := new(struct {
-		length int
-		data   [wire.MaxError]byte
-	})
-	if t.rank == member {
-		report.length = copy(report.data[:], wire.EncodeError(failure))
+	defer t.makings.begin()()
+	own, entries := entry{card, failure != nil}, make([]entry, t.members.Size())
+	if err := t.Run(ctx, &call, raw.Bytes(entries), raw.BytesOf(&own)); err != nil {
+		return nil, err
 	}
-	call := Call{Kind: Broadcast, Root: member, Count: len(raw.BytesOf(report)), Elem: elem.Of[byte]()}
-	if err := t.Run(ctx, &call, raw.BytesOf(report), nil); err != nil {
-		return err
+	cards := make([]Card, len(entries))
+	for member, e := range entries {
+		if cards[member] = e.card; e.failed {
+			return nil, fmt.Errorf("gex: %v: %w", call.Kind, cmp.Or(t.makings.unanimous(failure), engine.ErrMalformed))
+		}
 	}
-	if t.rank != member {
-		failure = wire.DecodeError(report.data[:report.length])
-	}
-	return fmt.Errorf("gex: %v failed on rank %d: %w", kind, member, failure)
+	return cards, nil
 }

@@ -3,6 +3,7 @@ package collective
 import (
 	"context"
 	"errors"
+	"fmt"
 
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
@@ -18,12 +19,35 @@ type Guest struct {
 	Note func(from int, args []uint64, payload []byte) bool
 	// Doing names the program's call, of which the team's is a step.
 	Doing func() string
+	// The client is closing. Leave ends the program's calls and never waits. Once every member has done that, Settle waits
+	// for those that were made, and Idle reports whether they have ended.
+	Leave  func()
+	Settle func(ctx context.Context) error
+	Idle   func() bool
+
+	Name string // tells it from the other guests
+}
+
+// label adds the guest's name, if there is one, to that of a call.
+func (t *Team) label(call string) string {
+	if g := t.guest.Load(); g != nil {
+		return call + " on " + g.Name
+	}
+	return call
+}
+
+// labelAmongSeveral is label once the rank has made more than one guest.
+func (t *Team) labelAmongSeveral(call string) string {
+	if t.job.guests.Load() > 1 {
+		return t.label(call)
+	}
+	return call
 }
 
 // doing names the running call for a stall report.
 func (t *Team) doing() string {
 	if g := t.guest.Load(); g != nil {
-		return g.Doing()
+		return t.labelAmongSeveral(g.Doing())
 	}
 	return t.signature.describe(false)
 }
@@ -37,8 +61,8 @@ func (c *Call) Signature() Signature { return c.signature() }
 func (s signature) String() string { return s.describe(false) }
 
 // Disagreement is Mismatch for two signatures.
-func Disagreement(memberA int, a Signature, memberB int, b Signature) error {
-	return mismatch(0, memberA, a, memberB, b)
+func (t *Team) Disagreement(memberA int, a Signature, memberB int, b Signature) error {
+	return t.mismatch(0, memberA, a, memberB, b)
 }
 
 // Node returns the rank's table of segments.
@@ -47,8 +71,16 @@ func (t *Team) Node() *rma.Node { return t.job.node }
 // NoDirect reports whether the rank's settings forbid kernels to read other ranks' memory.
 func (t *Team) NoDirect() bool { return t.job.NoDirect }
 
-// SetGuest sets who handles the team's notes, before any member sends one.
-func (t *Team) SetGuest(g Guest) { t.guest.Store(&g) }
+// SetGuest sets who handles the team's notes, before any member sends one. Guests of one name are numbered.
+func (t *Team) SetGuest(g Guest) {
+	t.job.mu.Lock()
+	defer t.job.mu.Unlock()
+	if t.job.sites[g.Name]++; t.job.sites[g.Name] > 1 {
+		g.Name = fmt.Sprintf("%s #%d", g.Name, t.job.sites[g.Name])
+	}
+	t.job.guests.Add(1)
+	t.guest.Store(&g)
+}
 
 // Tell sends a member a note. Those from one goroutine arrive in order, and are dropped if the team has closed.
 func (t *Team) Tell(member int, payload []byte, args ...uint64) error {
@@ -74,7 +106,8 @@ func (t *Team) Break(cause error) {
 		from++
 	}
 	// The others may not have heard of a death that this member found by its own timeout.
-	death := !t.reported.Swap(true) && errors.As(cause, new(*errs.PeerError))
+	death := errors.As(cause, new(*errs.PeerError)) && !t.mourned.Swap(true)
+	t.reported.Store(true)
 	if t.closed.Load() == nil && (t.markBroken(from, cause) || death) {
 		t.announce(from, cause)
 	}
@@ -102,7 +135,7 @@ func (t *Team) Await(ctx context.Context, what func() string, member int, done f
 			return err
 		}
 		if wait := w.Listed(); wait != nil && what != nil {
-			wait.Describe(engine.About{Call: what(), Late: []int{t.members.JobRank(member)}})
+			wait.Describe(engine.About{Call: t.labelAmongSeveral(what()), Late: []int{t.members.JobRank(member)}})
 		}
 	}
 	return nil

@@ -1,9 +1,7 @@
 package collective
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"sync"
@@ -11,78 +9,76 @@ import (
 
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/wire"
 )
 
-// A huddle is the meeting of ranks that have no team yet. In each round every one sends a note to the lowest, which
-// answers all. A rank that gives up withdraws, so the huddle can be tried again. If its first note has been taken by
-// then, the second round ends with errWithdrawn and the others start afresh.
+// A huddle is how ranks that have no team yet find one another. Each sends a join to the lowest, which answers all with
+// a fresh key, under which they then hold an agreement. A rank that gives up withdraws its join. If that has been taken
+// by then, the agreement finds the rank absent and the others start afresh.
 type huddle struct {
 	job     *Job
 	id      uint64 // the same on all
-	name    string
+	call    string
 	ranks   []int  // in the job, sorted
 	attempt uint64 // this rank's
-	joined  []note // on the lowest rank: the others' first notes
-	// disorder is the lowest rank's finding that orders differ. It stands once nobody has withdrawn.
-	disorder error
+
+	// The lowest rank's answer. The others' handlers set it, under huddles.mu.
+	key       uint64
+	agreement *agreement
+	refusal   error
+
+	disorder error // the lowest rank's finding that orders differ
 }
 
-var errWithdrawn = errors.New("a member withdrew")
-
-// withdrawn is the word of a note whose error is errWithdrawn.
-const withdrawn = 1
-
-// A note is one wire.TeamHuddle. Its arguments are the huddle's id, the sort, the attempt of whichever end is not the
-// lowest rank, a word, and one more than the code of the error that is the payload, or 0.
-type note struct {
-	from    int
-	attempt uint64
-	word    uint64
-	err     error
+// A join is a rank's wish to take part.
+type join struct {
+	from           int
+	attempt, order uint64
 }
 
-// The sorts of note.
+// The sorts of wire.TeamHuddle. Its arguments are the huddle's id, the sort, the attempt of whichever end is not the
+// lowest rank, and a word.
 const (
-	joinNote = iota
-	laterNote
-	withdrawalNote
+	joinNote       = iota // the word is a digest of the members' order
+	answerNote            // the word is the key, or else the payload is an error
+	withdrawalNote        // of a join
 )
 
-// huddles is the notes that have come.
 type huddles struct {
 	changes atomic.Uint64 // of anything that a huddle waits for
 
-	mu       sync.Mutex
-	joins    map[uint64][]note // by huddle, until the lowest rank takes them
-	attempts map[uint64][]note // later ones, for the attempts in which this rank is taking part
+	mu      sync.Mutex
+	joins   map[uint64][]join  // by huddle, until the lowest rank takes them
+	waiting map[uint64]*huddle // by attempt: this rank's that have no answer yet
 }
 
 func (j *Job) serveHuddle(c *engine.Call) {
-	if !c.Has(5) {
+	if !c.Has(4) {
 		return
 	}
-	id, sort, n := c.Args[0], c.Args[1], note{from: c.Peer, attempt: c.Args[2], word: c.Args[3]}
-	if c.Args[4] != 0 {
-		if n.err = wire.DecodeError(c.Payload); n.word == withdrawn {
-			n.err = errWithdrawn
-		}
-	}
+	id, attempt, word := c.Args[0], c.Args[2], c.Args[3]
 	all := &j.huddles
 	all.mu.Lock()
-	if notes, live := all.attempts[n.attempt]; live {
-		all.attempts[n.attempt] = append(notes, n)
-	} else if sort == joinNote {
-		all.joins[id] = append(all.joins[id], n)
-	} else if sort == withdrawalNote {
-		all.dropJoins(id, func(join note) bool { return join.attempt == n.attempt })
+	switch c.Args[1] {
+	case joinNote:
+		all.joins[id] = append(all.joins[id], join{c.Peer, attempt, word})
+	case withdrawalNote:
+		all.dropJoins(id, func(other join) bool { return other.attempt == attempt })
+	case answerNote:
+		if h := all.waiting[attempt]; h != nil {
+			delete(all.waiting, attempt)
+			if h.refusal = wire.DecodeError(c.Payload); h.refusal == nil {
+				h.convene(word) // here, as the first ballot is right behind
+			}
+		}
 	}
 	all.mu.Unlock()
 	j.stirHuddles()
 }
 
 // dropJoins is called with all.mu held.
-func (all *huddles) dropJoins(id uint64, drop func(note) bool) {
+func (all *huddles) dropJoins(id uint64, drop func(join) bool) {
 	if all.joins[id] = slices.DeleteFunc(all.joins[id], drop); len(all.joins[id]) == 0 {
 		delete(all.joins, id)
 	}
@@ -93,146 +89,98 @@ func (j *Job) stirHuddles() {
 	j.engine.Ring()
 }
 
-func (h *huddle) leads() bool { return h.ranks[0] == h.job.engine.Rank }
+func (h *huddle) convene(key uint64) {
+	h.key, h.agreement = key, h.job.newAgreement(key|huddleScope, h.call, group.Of(h.ranks))
+}
 
 func (h *huddle) send(to int, sort, attempt, word uint64, err error) {
-	r := engine.Request{Handler: wire.TeamHuddle}
-	r.SetArgs(0, h.id, sort, attempt, word, 0)
-	if err != nil {
-		r.Args[4], r.Payload = 1, wire.EncodeError(err)
-	}
-	if errors.Is(err, errWithdrawn) {
-		r.Args[3] = withdrawn
-	}
+	r := engine.Request{Handler: wire.TeamHuddle, Payload: wire.EncodeError(err)}
+	r.SetArgs(0, h.id, sort, attempt, word)
 	h.job.engine.Post(to, &r)
 }
 
-// join is the first round. It returns the team's key.
-func (h *huddle) join(ctx context.Context, order uint64) (key uint64, err error) {
-	all := &h.job.huddles
-	if !h.leads() {
-		all.mu.Lock()
-		all.attempts[h.attempt] = nil
-		all.mu.Unlock()
-		h.send(h.ranks[0], joinNote, h.attempt, order, nil)
-		return h.answer(ctx)
+// join returns once h has its key and its agreement.
+func (h *huddle) join(ctx context.Context, order uint64) error {
+	all, lowest := &h.job.huddles, h.ranks[0]
+	if lowest == h.job.engine.Rank {
+		return h.lead(ctx, order)
 	}
-	if err := h.await(ctx, h.takeJoins); err != nil {
-		return 0, err
-	}
-	for _, join := range h.joined {
-		if join.word != order {
-			h.disorder = fmt.Errorf("%w: ranks %d and %d of the job list the members in different orders",
-				errs.ErrMismatch, h.ranks[0], join.from)
+	all.mu.Lock()
+	all.waiting[h.attempt] = h
+	all.mu.Unlock()
+	h.send(lowest, joinNote, h.attempt, order, nil)
+	err := h.await(ctx, func() []int {
+		if all.waiting[h.attempt] != nil {
+			return h.ranks[:1]
 		}
-	}
-	key = h.job.newKey()
-	h.answerAll(key, nil)
-	return key, nil
-}
-
-// takeJoins takes the oldest join of every other rank, or returns those that have none.
-func (h *huddle) takeJoins() (late []int) {
-	all, oldest := &h.job.huddles, map[int]note{}
-	for _, join := range slices.Backward(all.joins[h.id]) {
-		oldest[join.from] = join
-	}
-	for _, rank := range h.ranks[1:] {
-		if _, ok := oldest[rank]; !ok {
-			late = append(late, rank)
-		}
-	}
-	if late == nil {
-		all.dropJoins(h.id, func(join note) bool { return oldest[join.from].attempt == join.attempt })
-		for _, join := range oldest {
-			h.joined, all.attempts[join.attempt] = append(h.joined, join), nil
-		}
-	}
-	return late
-}
-
-// agree is a later round. All have arrived, so it waits only for the network.
-func (h *huddle) agree(failure error) error {
-	if failure != nil {
-		failure = fmt.Errorf("on rank %d of the job: %w", h.job.engine.Rank, failure)
-	}
-	if !h.leads() {
-		h.send(h.ranks[0], laterNote, h.attempt, 0, failure)
-		_, err := h.answer(context.Background())
+		return nil
+	})
+	if err != nil {
+		h.send(lowest, withdrawalNote, h.attempt, 0, nil)
 		return err
 	}
-	for _, join := range h.joined {
-		n, err := h.next(context.Background(), join.from, join.attempt)
-		if failure = cmp.Or(failure, err, n.err); failure != nil {
-			break
+	return h.refusal
+}
+
+// lead takes the oldest join of every other rank, and answers them.
+func (h *huddle) lead(ctx context.Context, order uint64) error {
+	all := &h.job.huddles
+	var oldest map[int]join
+	err := h.await(ctx, func() []int {
+		oldest = map[int]join{}
+		for _, other := range slices.Backward(all.joins[h.id]) {
+			oldest[other.from] = other
 		}
+		return slices.DeleteFunc(slices.Clone(h.ranks[1:]), func(rank int) bool { _, ok := oldest[rank]; return ok })
+	})
+	if err == nil {
+		h.convene(h.job.newKey())
+	} else if ctx.Err() != nil {
+		return err // the others go on waiting, as this rank may try again
 	}
-	failure = cmp.Or(failure, h.disorder)
-	h.answerAll(0, failure)
-	return failure
-}
-
-func (h *huddle) answerAll(word uint64, err error) {
-	for _, join := range h.joined {
-		h.send(join.from, laterNote, join.attempt, word, err)
-	}
-}
-
-// answer waits for the lowest rank's note, or else withdraws.
-func (h *huddle) answer(ctx context.Context) (word uint64, err error) {
-	n, err := h.next(ctx, h.ranks[0], h.attempt)
-	if err != nil {
-		cause := errWithdrawn
-		if ctx.Err() == nil { // waiting for this rank to come back would be in vain
-			cause = fmt.Errorf("rank %d of the job gave up: %s", h.job.engine.Rank, err.Error())
+	all.mu.Lock()
+	all.dropJoins(h.id, func(other join) bool { return oldest[other.from] == other })
+	all.mu.Unlock()
+	for _, other := range oldest {
+		if h.send(other.from, answerNote, other.attempt, h.key, err); other.order != order {
+			h.disorder = fmt.Errorf("%w: ranks %d and %d list the members in different orders", errs.ErrMismatch, h.ranks[0], other.from)
 		}
-		h.send(h.ranks[0], withdrawalNote, h.attempt, 0, cause)
-		return 0, err
-	}
-	return n.word, cmp.Or(h.deadUnless(n.err == nil), n.err)
-}
-
-// deadUnless returns a member's death, which has lost its type if another has passed it on.
-func (h *huddle) deadUnless(fine bool) (err error) {
-	for i := 0; !fine && err == nil && i < len(h.ranks); i++ {
-		err = h.job.engine.Err(h.ranks[i])
 	}
 	return err
 }
 
-func (h *huddle) next(ctx context.Context, from int, attempt uint64) (n note, err error) {
-	attempts := h.job.huddles.attempts
-	err = h.await(ctx, func() []int {
-		if len(attempts[attempt]) == 0 {
-			return []int{from}
-		}
-		n, attempts[attempt] = attempts[attempt][0], attempts[attempt][1:]
-		return nil
-	})
-	return n, err
-}
-
-// await waits until try, which runs under the notes' lock after each change, finds nobody late.
+// await waits until try, which runs under the huddles' lock after each change, finds nobody late.
 func (h *huddle) await(ctx context.Context, try func() (late []int)) error {
 	j := h.job
 	w := j.engine.MemoryWaiter(ctx, 0)
 	defer w.End()
 	var late []int
+	look := func() []int {
+		j.huddles.mu.Lock()
+		defer j.huddles.mu.Unlock()
+		late = try()
+		return late
+	}
 	for seen := j.huddles.changes.Load() - 1; ; {
 		if now := j.huddles.changes.Load(); now != seen || j.engine.Stopped() {
-			seen = now
-			j.huddles.mu.Lock()
-			late = try()
-			j.huddles.mu.Unlock()
-			if err := h.deadUnless(late == nil); late == nil || err != nil {
-				return err
+			if seen = now; len(look()) == 0 {
+				return nil
+			}
+			for _, rank := range h.ranks {
+				if err := j.engine.Err(rank); err != nil {
+					return err
+				}
 			}
 		}
+		if rank, ok := j.client.deserter(noCalls, look); ok {
+			return fmt.Errorf("%w: rank %d has %w", errs.ErrDeadlock, rank, errs.ErrSkipped)
+		}
 		if err := w.Pause(); err != nil {
-			return fmt.Errorf("%w while rank %d of the job %s", err, j.engine.Rank, waitsFor(late))
+			return whileWaiting(err, j.client.members, j.engine.Rank, late)
 		}
 		if wait := w.Listed(); wait != nil {
-			wait.Describe(engine.About{Call: fmt.Sprintf("Subteam(%q)", h.name), Late: late})
+			wait.Describe(engine.About{Call: h.call, Late: late})
+			j.client.watch(noCalls, late)
 		}
 	}
 }
@@ -240,9 +188,9 @@ func (h *huddle) await(ctx context.Context, try func() (late []int)) error {
 func (h *huddle) end() {
 	all := &h.job.huddles
 	all.mu.Lock()
-	defer all.mu.Unlock()
-	delete(all.attempts, h.attempt)
-	for _, join := range h.joined {
-		delete(all.attempts, join.attempt)
+	delete(all.waiting, h.attempt)
+	all.mu.Unlock()
+	if h.agreement != nil {
+		h.agreement.close(errTeamClosed)
 	}
 }

@@ -8,20 +8,19 @@
 // Algorithms are plain blocking code. A blocking call runs on its caller's goroutine, and a non-blocking one on a
 // goroutine that the team starts; either way a team runs one at a time.
 //
+// What must work on a broken team, or without one, goes by messages of its own: an agreement that survives deaths
+// (agreement.go), and word of the members that have left (leave.go).
+//
 // Invariants: no member uses data before it has seen that its sender made the same call; a call returns only when
 // no other rank can touch its buffers; reductions follow the one order of simd.Reducer.
 package collective
 
 import (
-	"cmp"
-	"context"
-	"errors"
-	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/engine"
-	"github.com/gogex/gogex/internal/errs"
+	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/internal/wire"
 )
@@ -34,23 +33,33 @@ type Job struct {
 	engine     *engine.Engine
 	neighbours Neighbours
 	keys       atomic.Uint64
+	guests     atomic.Int64 // that have been made
 	huddles    huddles
 	decisions  decisions
-	closing    atomic.Bool // this rank will call Shrink no more
-	unverified atomic.Bool // it is closing without the meetings of Verify
+	closing    atomic.Bool // this rank will make no more calls
+	client     *presence   // this rank's, in the job
 
-	mu      sync.RWMutex
-	teams   map[uint64]*Team // by key
-	leaving map[uint64]*Team // those open since Part: closed or not, they are links in their rings
+	mu         sync.RWMutex
+	teams      map[uint64]*Team      // by key
+	agreements map[uint64]*agreement // by scope
+	presences  map[presenceID]*presence
+	sites      map[string]int // how many guests each line of the program has made
+
+	reporting sync.Mutex
+	reports   []func() error
 }
 
 // NewJob makes node's engine serve teams. It is called before the engine starts.
 func NewJob(node *rma.Node, neighbours Neighbours) *Job {
-	j := &Job{node: node, engine: node.Engine, neighbours: neighbours, teams: map[uint64]*Team{}, leaving: map[uint64]*Team{}}
-	j.huddles.joins, j.huddles.attempts = map[uint64][]note{}, map[uint64][]note{}
+	j := &Job{
+		node: node, engine: node.Engine, neighbours: neighbours,
+		teams: map[uint64]*Team{}, agreements: map[uint64]*agreement{}, presences: map[presenceID]*presence{}, sites: map[string]int{},
+	}
+	j.huddles.joins, j.huddles.waiting = map[uint64][]join{}, map[uint64]*huddle{}
+	j.client = j.add(&presence{members: group.First(j.engine.Size)})
 	j.engine.Serve(wire.TeamHuddle, j.serveHuddle)
 	j.engine.Serve(wire.TeamBallot, j.serveBallot)
-	j.engine.Serve(wire.TeamParted, j.serveParted)
+	j.engine.Serve(wire.TeamLeave, j.serveLeave)
 	j.engine.Serve(wire.TeamParcel, j.serveParcel)
 	j.engine.Serve(wire.TeamData, j.serveData)
 	j.engine.Serve(wire.TeamAudit, j.serveAudit)
@@ -66,11 +75,6 @@ func (j *Job) addressee(c *engine.Call, index int) (t *Team, from int) {
 	j.mu.RLock()
 	t = j.teams[c.Args[index]]
 	j.mu.RUnlock()
-	return admit(c, t)
-}
-
-// admit returns t and the sender's rank in it, or nil if there is no team or the sender is no member.
-func admit(c *engine.Call, t *Team) (_ *Team, from int) {
 	if t == nil {
 		return nil, 0
 	}
@@ -94,45 +98,12 @@ func (j *Job) openTeams() []*Team {
 
 func (j *Job) peerFailed(jobRank int, err error) {
 	j.stirHuddles()
+	for _, p := range j.allPresences() {
+		p.endIfLast()
+	}
 	for _, t := range j.openTeams() {
 		if _, member := t.members.RankOf(jobRank); member {
 			t.markBroken(0, err)
 		}
-	}
-}
-
-// Verify is collective, and follows a meeting of the world. It meets on every other team, and returns a mismatch that
-// no call has reported.
-func (j *Job) Verify(ctx context.Context, world *Team) (mismatch error) {
-	teams := slices.DeleteFunc(j.openTeams(), func(t *Team) bool { return t == world })
-	slices.SortFunc(teams, func(a, b *Team) int { return cmp.Compare(a.key, b.key) })
-	// A call that is still pending is ended. All hear first of that, and of one that has just failed, or it would pass
-	// for a mismatch.
-	for _, t := range teams {
-		if t.calls.Load() != 0 {
-			t.breakAll(t.leftPending(engine.ErrClientClosed)) // shut would not, if the call has just succeeded
-			t.shut(engine.ErrClientClosed)
-		}
-		if t.broken.Load() != nil {
-			_ = j.engine.Flush(ctx) // it fails only if ctx has ended, which the meeting reports
-		}
-	}
-	if err := world.Meet(ctx, CloseClient, 0); err != nil || world.broken.Load() != nil {
-		j.unverified.Store(true)
-		return err
-	}
-	for _, t := range teams {
-		if err := t.Meet(ctx, CloseClient, 0); mismatch == nil && errors.Is(err, errs.ErrMismatch) {
-			mismatch = err
-		}
-	}
-	return mismatch
-}
-
-// Close ends every team's collectives with the error of a closed client, and waits until they have let go of
-// their buffers.
-func (j *Job) Close() {
-	for _, t := range j.openTeams() {
-		t.shut(engine.ErrClientClosed)
 	}
 }

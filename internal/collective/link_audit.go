@@ -51,7 +51,7 @@ func (l *link) compare(member int, r record) error {
 	a := &l.audit
 	for ; len(r.calls) > 0 && r.first <= a.calls; r.first, r.calls = r.first+1, r.calls[1:] {
 		if mine := a.log[r.first%uint64(len(a.log))]; r.first+uint64(len(a.log)) > a.calls && mine != r.calls[0] {
-			return mismatch(r.first, l.team.rank, mine, member, r.calls[0])
+			return l.team.mismatch(r.first, l.team.rank, mine, member, r.calls[0])
 		}
 	}
 	if len(r.calls) == 0 {

@@ -25,24 +25,34 @@ func (t *Team) Shrink(ctx context.Context) (*Team, error) {
 // shrink agrees on who is left, and forms their team. Each step of that is agreed on too, and starts it afresh if
 // another member has gone.
 func (t *Team) shrink(ctx context.Context) (*Team, error) {
-	if t.retired.Load() {
-		return nil, errTeamClosed
+	if err := t.usable(); err != nil {
+		return nil, err
 	}
-	if err := t.closed.Load(); err != nil {
-		return nil, *err
+	a := t.shrinks
+	defer a.begin()()
+	for _, p := range t.job.allPresences() { // a member that is closing an array first would wait for this one for ever
+		if p.id.number != 0 {
+			for _, rank := range p.askers() {
+				a.summon(rank)
+			}
+		}
 	}
-	t.shrinks.turn.Lock()
-	defer t.shrinks.turn.Unlock()
-	t.shrinks.begin()
-	defer t.endShrink()
-	left, err := t.vote(ctx, nil)
+
+	left, err := a.vote(ctx, nil)
+	if err == nil {
+		err = a.failure(left, nil)
+	}
 	// All have arrived, so the rest waits only for the network.
 	agree := func(failure error) error {
-		next, err := t.vote(context.Background(), failure)
-		if len(next.Dead)+len(next.Absent) > len(left.Dead)+len(left.Absent) && !next.Withdrawn {
-			left, err = next, errFewer
+		next, err := a.vote(context.Background(), failure)
+		if err != nil {
+			return err
 		}
-		return err
+		if len(next.Dead)+len(next.Absent) > len(left.Dead)+len(left.Absent) && len(next.Withdrawn) == 0 {
+			left = next
+			return errFewer
+		}
+		return a.failure(next, failure)
 	}
 	for err == nil {
 		var live *Team
@@ -79,11 +89,7 @@ func (j *Job) summons(waited time.Duration) error {
 		return nil
 	}
 	for _, t := range j.openTeams() {
-		s := &t.shrinks
-		s.mu.Lock()
-		overdue := len(s.ballots) > 0 && s.call == s.ended && time.Since(s.awaited) >= j.engine.PeerTimeout
-		s.mu.Unlock()
-		if !overdue {
+		if ranks, since := t.shrinks.summoners(); len(ranks) == 0 || time.Since(since) < j.engine.PeerTimeout {
 			continue
 		}
 		if dead, ok := errors.AsType[*errs.PeerError](t.Broken()); ok {
@@ -91,6 +97,15 @@ func (j *Job) summons(waited time.Duration) error {
 		}
 	}
 	return nil
+}
+
+// summoners returns the ranks that wait for this one in a Shrink that it has not begun.
+func (j *Job) summoners() (all []int) {
+	for _, t := range j.openTeams() {
+		ranks, _ := t.shrinks.summoners()
+		all = append(all, ranks...)
+	}
+	return all
 }
 
 func (t *Team) without(d decision) *group.Group {

@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/binary"
@@ -27,44 +28,42 @@ func (t *Team) Subteam(ctx context.Context, name string, members []int) (*Team, 
 
 func (t *Team) subteam(ctx context.Context, name string, members []int) (*Team, error) {
 	ranks, err := t.jobRanks(members)
-	if err == nil {
-		err = ctx.Err()
-	}
-	if err != nil {
+	if err = cmp.Or(err, ctx.Err()); err != nil {
 		return nil, err
 	}
 	sorted := slices.Sorted(slices.Values(ranks))
-	h := &huddle{job: t.job, id: digest(t.key, name, sorted), name: name, ranks: sorted, attempt: rand.Uint64()}
+	h := &huddle{
+		job: t.job, id: digest(t.key, name, sorted), call: fmt.Sprintf("Subteam(%q)", name), ranks: sorted, attempt: rand.Uint64(),
+	}
 	defer h.end()
-	key, err := h.join(ctx, digest(t.key, name, ranks))
-	if err != nil {
+	if err := h.join(ctx, digest(t.key, name, ranks)); err != nil {
 		return nil, err
 	}
-	return t.job.form(t.owner, key, group.Of(ranks), h.agree)
+	defer h.agreement.begin()()
+	return t.job.form(t.owner, h.key, group.Of(ranks), func(failure error) error {
+		return h.agreement.unanimous(cmp.Or(failure, h.disorder))
+	})
 }
 
 // jobRanks checks the members of a subteam.
 func (t *Team) jobRanks(members []int) ([]int, error) {
-	if t.retired.Load() {
-		return nil, errTeamClosed
+	if err := t.usable(); err != nil {
+		return nil, err
 	}
-	if err := t.closed.Load(); err != nil {
-		return nil, *err
-	}
-	ranks, seen := make([]int, len(members)), make(map[int]bool, len(members))
-	for i, member := range members {
+	seen := make(map[int]bool, len(members))
+	for _, member := range members {
 		switch {
 		case !t.members.Has(member):
 			return nil, fmt.Errorf("rank %d is %w (the team has %d ranks)", member, errs.ErrBounds, t.members.Size())
 		case seen[member]:
-			return nil, fmt.Errorf("rank %d is repeated", member)
+			return nil, fmt.Errorf("%s is repeated", t.members.Name(member))
 		}
-		ranks[i], seen[member] = t.members.JobRank(member), true
+		seen[member] = true
 	}
 	if !seen[t.rank] {
-		return nil, fmt.Errorf("the ranks leave out the caller, rank %d", t.rank)
+		return nil, fmt.Errorf("the ranks leave out the caller, %s", t.Self())
 	}
-	return ranks, nil
+	return t.members.JobRanks(members), nil
 }
 
 func digest(parent uint64, name string, ranks []int) uint64 {

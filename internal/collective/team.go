@@ -26,19 +26,21 @@ type Team struct {
 	key     uint64 // the same on every member, and unique in the job
 	members *group.Group
 	rank    int
-	region  *shm.Region  // of its boards, unless the job has set that aside
-	made    atomic.Int64 // arrays and handlers
-	formed  atomic.Bool  // every member has added it, so none will drop what is sent on it
+	region  *shm.Region   // of its boards, unless the job has set that aside
+	made    atomic.Uint64 // handles
 
-	number   atomic.Uint64 // of the latest call to start running, from one
-	broken   atomic.Pointer[breakage]
-	parted   [partings]atomic.Pointer[breakage] // the first call that a member, having closed its client, will not make
-	reported atomic.Bool                        // a call has returned broken
-	closed   atomic.Pointer[error]
-	retired  atomic.Bool // Close has been called, but there may be holds
-	holds    atomic.Int64
-	guest    atomic.Pointer[Guest]
-	shrinks  shrinks
+	presence         *presence
+	shrinks, makings *agreement
+
+	number       atomic.Uint64 // of the latest call to start running, from one
+	broken       atomic.Pointer[breakage]
+	reported     atomic.Bool // a call has returned broken to the program
+	failedQueued atomic.Bool // a queued call has ended with it, which the program may never wait for
+	mourned      atomic.Bool // this member has told the others of a death
+	closed       atomic.Pointer[error]
+	retired      atomic.Bool // Close has been called, but there may be holds
+	holds        atomic.Int64
+	guest        atomic.Pointer[Guest]
 
 	calls atomic.Int32 // running or queued; whoever raises it from zero runs them
 	mu    sync.Mutex
@@ -65,14 +67,14 @@ type queuedCall struct {
 
 // NewTeam adds a team, before any member sends on it. owner is for the layer above.
 func (j *Job) NewTeam(owner any, key uint64, members *group.Group, place Placement) *Team {
-	t := j.newTeam(owner, key, members, place, nil)
-	t.formed.Store(true)
-	return t
+	return j.newTeam(owner, key, members, place, nil)
 }
 
 func (j *Job) newTeam(owner any, key uint64, members *group.Group, place Placement, region *shm.Region) *Team {
 	t := &Team{job: j, owner: owner, key: key, members: members, region: region}
 	t.rank, _ = members.RankOf(j.engine.Rank)
+	t.presence = j.add(&presence{id: presenceID{team: key}, members: members, preface: t.repeatBreakage})
+	t.shrinks, t.makings = j.newAgreement(key|shrinkScope, "Shrink", members), j.newAgreement(key|makingScope, "", members)
 	t.arrange(place)
 	t.quick = t.board != nil && j.engine.Meter == nil
 	j.mu.Lock()
@@ -93,8 +95,8 @@ func (t *Team) Members() *group.Group { return t.members }
 // Rank returns this member's rank.
 func (t *Team) Rank() int { return t.rank }
 
-// NextSerial returns the next in the sequence by which members name what they have made together.
-func (t *Team) NextSerial() int { return int(t.made.Add(1)) }
+// Self names this member for a message.
+func (t *Team) Self() string { return t.members.Name(t.rank) }
 
 // Run does a collective whose arguments have been checked. Neither buffer escapes.
 func (t *Team) Run(ctx context.Context, call *Call, dst, src []byte) error {
@@ -107,10 +109,13 @@ func (t *Team) Run(ctx context.Context, call *Call, dst, src []byte) error {
 // claimQuick takes the team if it has a board and nothing stands in the way of a call.
 func (t *Team) claimQuick(ctx context.Context) bool {
 	return t.quick && ctx.Err() == nil && t.broken.Load() == nil && t.closed.Load() == nil && !t.retired.Load() &&
-		t.calls.CompareAndSwap(0, 1)
+		t.job.engine.OutsideHandler() == nil && t.calls.CompareAndSwap(0, 1)
 }
 
 func (t *Team) run(ctx context.Context, call Call, dst, src []byte) error {
+	if err := t.job.engine.OutsideHandler(); err != nil {
+		return fmt.Errorf("gex: %v: %w", call.Kind, err)
+	}
 	out, outLoan := raw.Detach(dst)
 	in, inLoan := raw.Detach(src)
 	var err error
@@ -121,6 +126,9 @@ func (t *Team) run(ctx context.Context, call Call, dst, src []byte) error {
 	}
 	inLoan.Return(nil)
 	outLoan.Return(dst)
+	if t.tellsOfBreakage(err) {
+		t.reported.Store(true)
+	}
 	return err
 }
 
@@ -171,8 +179,15 @@ func (t *Team) runQueued(ctx context.Context, call Call, dst, src []byte) error 
 
 // Start begins a collective whose arguments have been checked.
 func (t *Team) Start(call Call, dst, src []byte) engine.Event {
+	if err := t.job.engine.OutsideHandler(); err != nil {
+		return engine.Failed(fmt.Errorf("gex: %v: %w", call.Kind, err))
+	}
 	return t.enqueue(context.Background(), call, dst, src)
 }
+
+// Refuse takes the place of a call whose arguments are bad, and does not wait. Otherwise this member's next call would
+// be matched with the one that the others are in. The team stays whole only if every member's call was refused.
+func (t *Team) Refuse(kind Kind) { t.Start(Refusal(kind), nil, nil) }
 
 func (t *Team) enqueue(ctx context.Context, call Call, dst, src []byte) engine.Event {
 	op := t.job.engine.NewOp()
@@ -195,6 +210,10 @@ func (t *Team) work() {
 		t.queue = t.queue[1:]
 		t.mu.Unlock()
 		err := t.execute(q.ctx, q.call, q.dst, q.src)
+		if t.tellsOfBreakage(err) {
+			t.failedQueued.Store(true)
+			q.op.NoteSeen(&t.reported) // or else Close reports it
+		}
 		more = t.endCall()
 		q.op.Done(err)
 	}
@@ -206,7 +225,7 @@ func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 	}
 	if m := t.job.engine.Meter; m != nil {
 		m.Count(engine.Collectives, max(len(dst), len(src)))
-		defer m.End(m.Begin(trace.Collective, call.Kind.String(), trace.NoPeer, max(len(dst), len(src))))
+		defer m.End(m.Begin(trace.Collective, t.label(call.Kind.String()), trace.NoPeer, max(len(dst), len(src))))
 	}
 	raw.StoreRelease(&t.number, t.number.Load()+1)
 	err := t.Err()
@@ -227,7 +246,7 @@ func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 		}
 	}
 	if err != nil {
-		return t.Refuse(call, err)
+		return t.fail(call, err)
 	}
 	return nil
 }

@@ -22,6 +22,9 @@ func (c *Comm) Check() error {
 }
 
 func (c *Comm) checkStream(s *memkind.Stream) error {
+	if err := c.node.Engine.OutsideHandler(); err != nil {
+		return err
+	}
 	c.mu.Lock()
 	closed := c.closed
 	c.mu.Unlock()

@@ -13,20 +13,19 @@ import (
 // Close is collective, unless the Comm has a Family. It waits for the calls that have been made, or leaves that to a
 // later Close in the Family. It may be repeated.
 func (c *Comm) Close(ctx context.Context) (err error) {
+	if err := c.node.Engine.OutsideHandler(); err != nil {
+		return err
+	}
 	c.closer.Lock()
 	defer c.closer.Unlock()
 	c.mu.Lock()
-	again, known := c.closed, c.failure
-	c.closed = true
+	again, known := c.freeing, c.failure
+	c.freeing = true
 	c.mu.Unlock()
 	if again {
 		return nil
 	}
-	if known == nil {
-		if err := c.announceClose(); err != nil {
-			c.team.Break(err) // for settle to report
-		}
-	}
+	c.leave()
 	if c.family == nil {
 		return errors.Join(c.finish(ctx, known), c.free(ctx))
 	}
@@ -51,10 +50,10 @@ func (c *Comm) finish(ctx context.Context, known error) (err error) {
 	case err == nil:
 		err = c.lostSends()
 	case errors.Is(err, ctx.Err()):
-		_ = c.fail(fmt.Errorf("rank %d gave up its pending calls (%s), so it is %w", c.rank, err.Error(), errs.ErrClosed))
+		_ = c.report(fmt.Errorf("%s gave up its pending calls (%s), so it is %w", c.team.Self(), err.Error(), errs.ErrClosed))
 	default:
 		// An Abort, or the closing of this member's client, is for any pending call to report.
-		if err = c.fail(err); errors.Is(err, errs.ErrClosed) && !errors.Is(err, errs.ErrSkipped) {
+		if err = c.report(err); errors.Is(err, errs.ErrClosed) && !errors.Is(err, errs.ErrSkipped) {
 			err = nil
 		}
 	}
@@ -68,6 +67,7 @@ func (c *Comm) finish(ctx context.Context, known error) (err error) {
 }
 
 func (c *Comm) free(ctx context.Context) error {
+	c.handle.Release()
 	if c.family == nil {
 		_ = c.team.Close(ctx) // settle has done that, unless the team is broken
 		return c.space.leave()
@@ -75,24 +75,43 @@ func (c *Comm) free(ctx context.Context) error {
 	c.mu.Lock()
 	failed := c.failure != nil
 	c.mu.Unlock()
-	return errors.Join(c.space.leave(), c.family.leave(ctx, failed))
+	return errors.Join(c.space.leave(), c.family.leave(ctx, failed && c.unheard() == nil))
 }
 
-// announceClose tells every member how many calls this one has made.
-func (c *Comm) announceClose() error {
-	for member := range c.size {
+// leave ends the program's calls, and tells every member how many this one has made. It may be repeated.
+func (c *Comm) leave() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	again := c.closed
+	c.closed = true
+	for member := 0; member < c.size && !again && c.failure == nil; member++ {
 		var sends, recvs uint64
-		c.mu.Lock()
 		if p := c.pairs[member]; p != nil {
 			sends, recvs = p.sends.issued, p.recvs.issued
 		}
-		collectives := c.collectives.issued
-		c.mu.Unlock()
-		if err := c.team.Tell(member, nil, noteClosing, collectives, sends, recvs); err != nil {
-			return err
-		}
+		c.handle.Announce(member, c.collectives.issued, sends, recvs)
 	}
-	return nil
+}
+
+// hearOfClose takes a member's numbers of collectives, of Sends to this member and of Recvs from it.
+func (c *Comm) hearOfClose(from int, counts []uint64) (wellFormed bool) {
+	if len(counts) != 3 {
+		return false
+	}
+	var stranded error
+	c.mu.Lock()
+	if p := c.pairWith(from); p != nil {
+		if counts[0] < c.collectives.limit {
+			c.collectives.limit, c.collectives.closer = counts[0], from
+		}
+		p.recvs.limit, p.sends.limit = counts[1], counts[2]
+		stranded = c.stranded()
+	}
+	c.mu.Unlock()
+	if stranded != nil {
+		c.team.Break(stranded)
+	}
+	return true
 }
 
 // settle waits for this member's calls to end and, outside a Family, for the others to close.
@@ -108,11 +127,14 @@ func (c *Comm) settle(ctx context.Context) error {
 			return err
 		}
 	}
-	c.team.Hold() // the meeting may overtake the notes that say how many Recvs the others made
-	defer c.team.Release()
 	if err := c.team.Close(ctx); err != nil {
 		return err
 	}
+	return c.awaitCounts(ctx)
+}
+
+// awaitCounts waits to hear how many Recvs were made by the members to which Sends have passed.
+func (c *Comm) awaitCounts(ctx context.Context) error {
 	for member := range c.size {
 		if err := c.await(ctx, c.doing, member, func() bool {
 			p := c.pairs[member]
@@ -140,7 +162,7 @@ func (c *Comm) lostSends() error {
 			matched = p.sends.issued - c.ledger.unmatchedSends(route{c.rank, member})
 		}
 		if p.passed > matched {
-			return fmt.Errorf("%d of rank %d's Sends went unreceived: %w", p.passed-matched, c.rank, unmatched{member})
+			return fmt.Errorf("%d of %s's Sends went unreceived: %w", p.passed-matched, c.team.Self(), unmatched{c.team.Members().Name(member)})
 		}
 	}
 	return nil

@@ -17,13 +17,13 @@ import (
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/elem"
 	"github.com/gogex/gogex/internal/memkind"
-	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/rma"
 	"github.com/gogex/gogex/internal/simd"
 )
@@ -31,6 +31,7 @@ import (
 // Comm is one member's state. Its fields are unexported because ccl.Comm is defined over it.
 type Comm struct {
 	team       *collective.Team
+	handle     *collective.Handle
 	node       *rma.Node
 	kind       *memkind.Kind
 	rank, size int
@@ -47,12 +48,15 @@ type Comm struct {
 
 	closer sync.Mutex // held throughout Close
 
-	mu          sync.Mutex // listen takes it, so no holder polls
-	idle        sync.Cond  // signalled when running falls to 0
-	closed      bool
-	failure     error // set once the program has been told, or is about to be
-	pending     int   // calls that have a ticket and have not ended
-	running     int   // those whose turn has come
+	mu          sync.Mutex                // listen takes it, so no holder polls
+	idle        sync.Cond                 // signalled when running falls to 0
+	closed      bool                      // it takes no more calls
+	freeing     bool                      // Close has been called
+	failure     error                     // set once the program has been told, or a call has failed with it
+	told        bool                      // a call has returned failure itself, and not through a stream
+	failedOn    map[*memkind.Stream]error // the first failure of a call on each, and under nil that of a stand-in
+	pending     int                       // calls that have a ticket and have not ended
+	running     int                       // those whose turn has come
 	collectives order
 	current     *request // the collective that is running
 	pairs       map[int]*pair
@@ -72,14 +76,14 @@ func (a abilities) and(b abilities) abilities {
 
 // An introduction is what members tell one another as a Comm is made.
 type introduction struct {
-	staging        rma.Addr
-	can            abilities
-	onHost, failed bool
+	staging rma.Addr
+	can     abilities
+	onHost  bool
 }
 
-// New is collective. If it fails on one member it fails on all.
-func New(ctx context.Context, parent *collective.Team, kind *memkind.Kind, family *Family) (*Comm, error) {
-	team, err := parent.Split(ctx, 0, parent.Rank())
+// New is collective. If it fails on one member it fails on all. site is the line of the program that makes it.
+func New(ctx context.Context, parent *collective.Team, kind *memkind.Kind, family *Family, site string) (*Comm, error) {
+	team, err := parent.Split(ctx, collective.NewComm, 0, parent.Rank())
 	if err != nil {
 		return nil, err
 	}
@@ -91,8 +95,15 @@ func New(ctx context.Context, parent *collective.Team, kind *memkind.Kind, famil
 	if c.ledger = newLedger(0); family != nil {
 		c.ledger = family.ledger
 	}
-	team.SetGuest(collective.Guest{Note: c.listen, Doing: c.doing})
+	if c.handle, err = team.Open(collective.NewComm); err != nil {
+		return nil, err
+	}
+	c.handle.OnCounts(c.hearOfClose)
+	team.SetGuest(collective.Guest{
+		Note: c.listen, Doing: c.doing, Leave: c.leave, Settle: c.settleWithClient, Idle: c.isIdle, Name: strings.TrimSpace("Comm " + site),
+	})
 	if err := c.introduce(ctx); err != nil {
+		c.handle.Release()
 		_ = team.Close(ctx) // the failure to start is the one to report
 		return nil, errors.Join(err, c.space.leave())
 	}
@@ -100,10 +111,7 @@ func New(ctx context.Context, parent *collective.Team, kind *memkind.Kind, famil
 }
 
 func (c *Comm) introduce(ctx context.Context) error {
-	own, all := introduction{onHost: c.kind == memkind.Host}, make([]introduction, c.size)
-	exchange := func() error {
-		return c.team.Run(ctx, &collective.Call{Kind: collective.Alloc}, raw.Bytes(all), raw.BytesOf(&own))
-	}
+	own, call := introduction{onHost: c.kind == memkind.Host}, collective.Call{Kind: collective.NewComm}
 	var failure error
 	if !own.onHost {
 		if c.space, failure = takeWorkspace(c.node, c.kind); failure == nil {
@@ -111,12 +119,9 @@ func (c *Comm) introduce(ctx context.Context) error {
 			own.can = abilities{staged: c.size <= maxSlots, kernels: c.kind.HasKernels(), direct: !c.team.NoDirect()}
 		}
 	}
-	own.failed = failure != nil
-	if err := exchange(); err != nil {
+	all, err := collective.Exchange(ctx, c.team, call, own, failure)
+	if err != nil {
 		return err
-	}
-	if member := slices.IndexFunc(all, func(i introduction) bool { return i.failed }); member >= 0 {
-		return c.team.ShareFailure(ctx, collective.Alloc, member, failure)
 	}
 	c.onHost = !slices.ContainsFunc(all, func(i introduction) bool { return !i.onHost })
 	if slices.ContainsFunc(all, func(i introduction) bool { return !i.can.staged }) {
@@ -129,7 +134,7 @@ func (c *Comm) introduce(ctx context.Context) error {
 		buf, here := c.node.Buf(member.staging, workspaceBytes)
 		own.can.mapped = here && c.kind.Reaches(buf) && own.can.mapped
 	}
-	if err := exchange(); err != nil {
+	if all, err = collective.Exchange(ctx, c.team, call, own, nil); err != nil {
 		return err
 	}
 	c.shared = own.can
@@ -168,6 +173,7 @@ func (c *Comm) Collective(s *memkind.Stream, kind collective.Kind, info *elem.In
 ) error {
 	r := &request{Call: collective.Call{Kind: kind, Elem: info, Op: op, Root: root}, dst: dst, src: src}
 	if err := cmp.Or(c.checkStream(s), c.checkCollective(r)); err != nil {
+		c.refuseCollective(kind)
 		return err
 	}
 	return c.enqueueCollective(s, r)
@@ -182,19 +188,23 @@ func (c *Comm) enqueueCollective(s *memkind.Stream, r *request) error {
 		}
 		return c.ledger.enterCollective(c.rank, s)
 	}
-	return c.enqueue(s, uses, &c.collectives, r.String, enter, func(turn memkind.Turn, _ uint64) error {
-		if err := c.setCurrent(r); err != nil {
-			return err
-		}
-		err := c.perform(turn, r)
-		_ = c.setCurrent(nil) // never fails
+	run := func(turn memkind.Turn, _ uint64) error { return c.runCollective(turn, r) }
+	return c.enqueue(s, uses, &c.collectives, r.String, enter, run, func() { c.refuseCollective(r.Kind) })
+}
+
+func (c *Comm) runCollective(turn memkind.Turn, r *request) error {
+	if err := c.setCurrent(r); err != nil {
 		return err
-	})
+	}
+	err := c.perform(turn, r)
+	_ = c.setCurrent(nil) // never fails
+	return err
 }
 
 // Barrier returns once every member's stream has reached it.
 func (c *Comm) Barrier(ctx context.Context, s *memkind.Stream) error {
 	if err := c.checkStream(s); err != nil {
+		c.refuseCollective(collective.Barrier)
 		return err
 	}
 	if err := c.enqueueCollective(s, &request{Call: collective.Call{Kind: collective.Barrier}}); err != nil {
@@ -202,7 +212,7 @@ func (c *Comm) Barrier(ctx context.Context, s *memkind.Stream) error {
 	}
 	err := s.Sync(ctx)
 	if err != nil && errors.Is(err, ctx.Err()) {
-		_ = c.fail(fmt.Errorf("rank %d gave up Barrier: %s", c.rank, err.Error())) // the others' contexts are fine
+		_ = c.report(fmt.Errorf("%s gave up Barrier: %s", c.team.Self(), err.Error())) // the others' contexts are fine
 	}
 	return err
 }

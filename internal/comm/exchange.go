@@ -168,6 +168,12 @@ func (x *exchange) reduceInShares(at, n int) error {
 func (x *exchange) reduce(dst, own memkind.Buf, source func(member int) rma.Addr) error {
 	n, sources, fetching := dst.Len(), make([]memkind.Buf, x.size), 0
 	for member := range sources {
+		if member != x.rank && x.path != General {
+			// Its owner may fail and close it meanwhile. An error shows again as the piece is fetched.
+			if _, view, _ := x.node.Pin(source(member), n); view != nil {
+				defer view.Unpin()
+			}
+		}
 		if member == x.rank {
 			sources[member] = own
 		} else if sources[member] = x.mapped(source(member), n); sources[member].Len() == 0 {

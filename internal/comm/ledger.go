@@ -44,7 +44,7 @@ func (l *ledger) enterMessage(r route, h half) error {
 	switch backlog := l.backlogs[r]; {
 	case len(backlog) == 0 || backlog[0].send == h.send:
 		l.backlogs[r] = append(backlog, h)
-	case backlog[0].waits && backlog[0].stream == h.stream:
+	case backlog[0].waits && backlog[0].stream == h.stream && h.stream != nil:
 		return fmt.Errorf("its match is ahead of it on the same stream, and would wait for it forever, as a Recv or "+
 			"a Send of over %d KiB does: use another stream", eagerBytes>>10)
 	case len(backlog) == 1:
@@ -60,7 +60,7 @@ func (l *ledger) enterCollective(rank int, s *memkind.Stream) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	ticket := l.collectives[rank]
-	if ahead, found := l.latest[s]; found && ahead.ticket >= ticket {
+	if ahead, found := l.latest[s]; found && ahead.ticket >= ticket && s != nil {
 		return fmt.Errorf("rank %d's call is ahead of it on the same stream, and would wait for it forever: give "+
 			"each member its own stream", ahead.rank)
 	}

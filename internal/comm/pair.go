@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 
+	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/elem"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/rma"
@@ -11,10 +12,8 @@ import (
 
 // The notes between members. The first argument says which.
 const (
-	// noteClosing: the sender's numbers of collectives, of Sends to this member and of Recvs from it.
-	noteClosing = iota
 	// noteTaken: the cost of all the pieces that the sender has finished with.
-	noteTaken
+	noteTaken = iota
 	// notePiece: the message's length and type, flags, and the segment, offset and length of data to fetch. Without
 	// those the payload is the data.
 	notePiece
@@ -38,7 +37,7 @@ type pair struct {
 	sends, recvs order
 
 	sent, heard uint64 // costs: of pieces sent, and of those that the peer has taken
-	passed      uint64 // Sends that have ended well
+	passed      uint64 // one more than the ticket of the last Send that ended well
 
 	inbox                []piece
 	arrived, taken, told uint64 // costs: of pieces received, of those finished with, and as the peer last heard it
@@ -51,8 +50,11 @@ func labelOf(info *elem.Info, bytes int) label {
 	return label{uint64(bytes / info.Size), info.Word()}
 }
 
-func (l label) describe(withHash bool) string {
-	return fmt.Sprintf("%d of %s", l.count, elem.NameOf(l.elem, withHash))
+func (l label) describe(verb string, peer int, withHash bool) string {
+	if l == refusedLabel {
+		return collective.DescribeRefused(verb)
+	}
+	return fmt.Sprintf("%s(%d of %s, peer %d)", verb, l.count, elem.NameOf(l.elem, withHash), peer)
 }
 
 // A piece is the next part of a message. It may be empty.
@@ -74,26 +76,16 @@ func (c *Comm) pairWith(member int) *pair {
 }
 
 func (c *Comm) listen(from int, args []uint64, payload []byte) (wellFormed bool) {
-	var stranded error
 	c.mu.Lock()
 	switch p := c.pairWith(from); {
 	case p == nil:
 		wellFormed = true
-	case len(args) == 4 && args[0] == noteClosing:
-		if args[1] < c.collectives.limit {
-			c.collectives.limit, c.collectives.closer = args[1], from
-		}
-		p.recvs.limit, p.sends.limit = args[2], args[3]
-		stranded, wellFormed = c.stranded(), true
 	case len(args) == 2 && args[0] == noteTaken:
 		p.heard, wellFormed = args[1], true
 	case len(args) == 7 && args[0] == notePiece:
 		wellFormed = p.receive(args[1:], payload)
 	}
 	c.mu.Unlock()
-	if stranded != nil {
-		c.team.Break(stranded)
-	}
 	c.node.Engine.Ring()
 	return wellFormed
 }

@@ -80,7 +80,7 @@ func (c *Comm) compare(ctx context.Context, own card) ([]card, error) {
 	}
 	for member, other := range cards {
 		if other.call != own.call {
-			return nil, collective.Disagreement(c.rank, own.call, member, other.call)
+			return nil, c.team.Disagreement(c.rank, own.call, member, other.call)
 		}
 	}
 	return cards, nil

@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 
-	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/internal/elem"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/memkind"
@@ -33,15 +32,11 @@ const eagerBytes = wire.MaxPayload
 
 // Send enqueues the sending of a buffer.
 func (c *Comm) Send(s *memkind.Stream, info *elem.Info, src memkind.Buf, peer int) error {
-	m, err := c.newMessage("Send", s, info, "src", src, peer)
-	if err != nil {
-		return err
-	}
-	return m.start(s, src, &m.pair.sends, func() error {
+	return c.startMessage("Send", s, info, "src", src, peer, func(m *message) error {
 		err := m.send()
 		if err == nil {
 			m.mu.Lock()
-			m.pair.passed++
+			m.pair.passed = m.ticket + 1
 			m.mu.Unlock()
 		}
 		return err
@@ -50,48 +45,53 @@ func (c *Comm) Send(s *memkind.Stream, info *elem.Info, src memkind.Buf, peer in
 
 // Recv enqueues the receiving of a buffer.
 func (c *Comm) Recv(s *memkind.Stream, info *elem.Info, dst memkind.Buf, peer int) error {
-	m, err := c.newMessage("Recv", s, info, "dst", dst, peer)
+	return c.startMessage("Recv", s, info, "dst", dst, peer, (*message).recv)
+}
+
+func (c *Comm) startMessage(verb string, s *memkind.Stream, info *elem.Info, name string, buf memkind.Buf, peer int,
+	run func(*message) error,
+) error {
+	refuse := func() { c.refuseMessage(verb, peer) }
+	if err := cmp.Or(c.checkStream(s), info.Err, c.checkRank("peer", peer), c.checkBuffer(name, buf)); err != nil {
+		refuse()
+		return err
+	}
+	m, err := c.newMessage(verb, labelOf(info, buf.Len()), buf, peer)
 	if err != nil {
 		return err
 	}
-	return m.start(s, dst, &m.pair.recvs, m.recv)
+	return m.enqueue(s, []memkind.Buf{buf}, m.order, m.String, func() error { return m.enter(s) },
+		func(_ memkind.Turn, ticket uint64) error {
+			m.ticket = ticket
+			return run(m)
+		}, refuse)
 }
 
-func (c *Comm) newMessage(verb string, s *memkind.Stream, info *elem.Info, name string, buf memkind.Buf, peer int,
-) (*message, error) {
-	if err := cmp.Or(c.checkStream(s), info.Err, c.checkRank("peer", peer), c.checkBuffer(name, buf)); err != nil {
-		return nil, err
-	}
+func (c *Comm) newMessage(verb string, l label, buf memkind.Buf, peer int) (*message, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.closed {
 		return nil, errClosed
 	}
-	return &message{
-		Comm: c, verb: verb, peer: peer, pair: c.pairWith(peer), label: labelOf(info, buf.Len()), buf: buf.Kept(),
-	}, nil
-}
-
-func (m *message) start(s *memkind.Stream, buf memkind.Buf, o *order, run func() error) error {
-	m.order = o
-	enter := func() error {
-		switch {
-		case m.family == nil && m.peer != m.rank:
-			return nil
-		case o == &m.pair.sends:
-			return m.ledger.enterMessage(route{m.rank, m.peer}, half{stream: s, send: true, waits: buf.Len() > eagerBytes})
-		}
-		return m.ledger.enterMessage(route{m.peer, m.rank}, half{stream: s, waits: true})
+	m := &message{Comm: c, verb: verb, peer: peer, pair: c.pairWith(peer), label: l, buf: buf.Kept()}
+	if m.order = &m.pair.recvs; verb == "Send" {
+		m.order = &m.pair.sends
 	}
-	return m.enqueue(s, []memkind.Buf{buf}, o, m.String, enter, func(_ memkind.Turn, ticket uint64) error {
-		m.ticket = ticket
-		return run()
-	})
+	return m, nil
 }
 
-func (m *message) String() string {
-	return fmt.Sprintf("%s(%s, peer %d)", m.verb, m.label.describe(false), m.peer)
+// enter records the message in the ledger, if its other half is in sight.
+func (m *message) enter(s *memkind.Stream) error {
+	switch {
+	case m.family == nil && m.peer != m.rank:
+		return nil
+	case m.order == &m.pair.sends:
+		return m.ledger.enterMessage(route{m.rank, m.peer}, half{stream: s, send: true, waits: m.buf.Len() > eagerBytes})
+	}
+	return m.ledger.enterMessage(route{m.peer, m.rank}, half{stream: s, waits: true})
 }
+
+func (m *message) String() string { return m.label.describe(m.verb, m.peer, false) }
 
 // awaitPeer is await, but gives up if the peer has closed without the other end of the message.
 func (m *message) awaitPeer(done func() bool) error {
@@ -101,7 +101,7 @@ func (m *message) awaitPeer(done func() bool) error {
 		return abandoned || done()
 	})
 	if abandoned {
-		return unmatched{m.peer}
+		return unmatched{m.team.Members().Name(m.peer)}
 	}
 	return err
 }
@@ -223,11 +223,10 @@ func (m *message) take(in piece, at int) (err error) {
 	cost := uint64(pieceCost)
 	switch left := m.buf.Len() - at; {
 	case in.label != m.label:
-		alike := in.label.describe(false) == m.label.describe(false)
-		return collective.Mismatch(m.peer, fmt.Sprintf("Send(%s, peer %d)", in.label.describe(alike), m.rank),
-			m.rank, fmt.Sprintf("Recv(%s, peer %d)", m.label.describe(alike), m.peer))
+		alike := in.label.describe("", 0, false) == m.label.describe("", 0, false)
+		return m.team.Mismatch(m.peer, in.label.describe("Send", m.rank, alike), m.rank, m.label.describe("Recv", m.peer, alike))
 	case in.bytes > left || in.flags&lastPiece != 0 && in.bytes != left:
-		return fmt.Errorf("%w: rank %d sent a piece of %d bytes with %d to go", errs.ErrMismatch, m.peer, in.bytes, left)
+		return fmt.Errorf("%w: %s sent a piece of %d bytes with %d to go", errs.ErrMismatch, m.team.Members().Name(m.peer), in.bytes, left)
 	case in.source.Segment != 0:
 		err = m.node.GetBuf(part(m.buf, at, in.bytes), in.source)
 	default:

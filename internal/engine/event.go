@@ -14,6 +14,7 @@ type Op struct {
 	err     atomic.Pointer[error]
 	gate    Gate
 	then    func(error)
+	seen    *atomic.Bool
 }
 
 var ops = sync.Pool{New: func() any { return new(Op) }}
@@ -37,6 +38,9 @@ func (op *Op) Fail(err error) {
 	first := err // only this copy goes to the heap
 	op.err.CompareAndSwap(nil, &first)
 }
+
+// NoteSeen has seen set once an Event has given the failure with which the caller is about to end the operation.
+func (op *Op) NoteSeen(seen *atomic.Bool) { op.seen = seen }
 
 // Failing reports whether an error has been recorded. The caller holds a part.
 func (op *Op) Failing() bool { return op.err.Load() != nil }
@@ -110,6 +114,9 @@ func (v Event) pending() bool { return v.op != nil && v.op.state.Load() == v.sta
 // outcome is for an Event that is not pending.
 func (v Event) outcome() error {
 	if v.op != nil && v.op.state.Load() == v.state+1 {
+		if v.op.seen != nil {
+			v.op.seen.Store(true)
+		}
 		return *v.op.err.Load()
 	}
 	return nil
@@ -132,6 +139,9 @@ func (v Event) Wait(ctx context.Context) error { return v.WaitFor(ctx, Everyone)
 // WaitFor is Wait for an event that one rank holds up, or that Everyone may.
 func (v Event) WaitFor(ctx context.Context, rank int) error {
 	if v.pending() {
+		if err := v.engine.OutsideHandler(); err != nil {
+			return err
+		}
 		w := v.waiter(ctx)
 		defer w.End()
 		for v.pending() {
@@ -172,6 +182,9 @@ func WaitAny(ctx context.Context, n int, event func(int) Event) (int, error) {
 	first := event(0)
 	if !first.pending() {
 		return 0, first.outcome()
+	}
+	if err := first.engine.OutsideHandler(); err != nil {
+		return -1, err
 	}
 	w := first.waiter(ctx)
 	defer w.End()

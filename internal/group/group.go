@@ -1,7 +1,12 @@
 // Package group maps between ranks in a team and ranks in the job. A Group never changes.
 package group
 
-import "fmt"
+import (
+	"fmt"
+	"slices"
+
+	"github.com/gogex/gogex/internal/errs"
+)
 
 // Group is an ordered set of job ranks.
 type Group struct {
@@ -44,6 +49,28 @@ func (g *Group) JobRank(member int) int {
 		return member
 	}
 	return g.ranks[member]
+}
+
+// JobRanks is JobRank for each of some members.
+func (g *Group) JobRanks(members []int) []int {
+	ranks := make([]int, len(members))
+	for i, member := range members {
+		ranks[i] = g.JobRank(member)
+	}
+	return ranks
+}
+
+// Name names members for a message by their ranks in the job, which are what logs and launchers show. Their ranks in
+// the team follow if they differ: "rank 2 (team rank 0)".
+func (g *Group) Name(members ...int) string {
+	if slices.ContainsFunc(members, func(member int) bool { return !g.Has(member) }) {
+		return errs.Ranks(members)
+	}
+	ranks := g.JobRanks(members)
+	if slices.Equal(ranks, members) {
+		return errs.Ranks(ranks)
+	}
+	return fmt.Sprintf("%s (team %s)", errs.Ranks(ranks), errs.Ranks(members))
 }
 
 // RankOf returns the member that has the given rank in the job.

@@ -1,11 +1,11 @@
 package wire
 
 var handlerNames = [FirstUserHandler]string{
-	Answer: "answer", Ping: "ping", Deadlock: "deadlock probe", Describe: "describe segment", Revoke: "revoke segment",
+	Answer: "answer", Ping: "ping", Describe: "describe segment", Revoke: "revoke segment",
 	Put: "put", Get: "get", Move: "move", Atomic: "atomic", Long: "long message", Packet: "batch",
 	Errand: "device errand", Outcome: "device outcome",
 	TeamParcel: "collective parcel", TeamData: "collective data", TeamAudit: "team audit", TeamBroken: "team broken",
-	TeamParted: "team parted", TeamHuddle: "team huddle", TeamNote: "team note", TeamBallot: "team ballot",
+	TeamLeave: "team leave", TeamHuddle: "team huddle", TeamNote: "team note", TeamBallot: "team ballot",
 }
 
 // String returns what a trace calls a message for the handler.

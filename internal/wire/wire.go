@@ -46,7 +46,6 @@ type HandlerID uint32
 const (
 	Answer HandlerID = iota
 	Ping
-	Deadlock
 	Describe
 	Revoke
 	Put
@@ -61,7 +60,7 @@ const (
 	TeamData
 	TeamAudit
 	TeamBroken
-	TeamParted
+	TeamLeave
 	TeamHuddle
 	TeamNote
 	TeamBallot

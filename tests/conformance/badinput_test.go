@@ -540,27 +540,25 @@ func badFrees(r *rank) {
 	ok(errors.Join(heap.Close(), other.Close()))
 }
 
-// badCollectiveArguments makes its mistakes on one rank alone, which must not count as taking part.
+// badCollectiveArguments has every rank make the same mistakes, which leaves the team whole.
 func badCollectiveArguments(r *rank) {
-	if r.me == r.n-1 {
-		buf := filled(20*r.n+20, 1)
-		for _, root := range []int{-1, r.n} {
-			r.refused(coll.Broadcast(r.ctx, r.world, buf, root), nil, "root", root)
-			r.refused(coll.Reduce(r.ctx, r.world, buf, buf, gex.Sum, root), nil, "root", root)
-			r.refused(r.wait(coll.BroadcastNB(r.world, buf, root)), nil, "root", root)
-		}
-		r.refused(coll.AllReduce(r.ctx, r.world, buf[:13], buf[20:37], gex.Sum), nil, 13, 17)
-		r.refused(r.wait(coll.AllReduceNB(r.world, buf[:17], buf[20:33], gex.Sum)), nil, 13, 17)
-		r.refused(coll.Reduce(r.ctx, r.world, nil, buf[:17], gex.Sum, r.me), nil, 17)
-		r.refused(coll.AllGather(r.ctx, r.world, buf[:13*r.n+1], filled(13, 2)), nil, 13*r.n+1, 13)
-		r.refused(coll.AllReduce(r.ctx, r.world, buf[:10], buf[1:11], gex.Sum), nil, "overlap")
-		r.refused(coll.Reduce(r.ctx, r.world, buf[9:19], buf[:10], gex.Sum, r.me), nil, "overlap")
-		r.refused(coll.AllGather(r.ctx, r.world, buf[:10*r.n], buf[1:11]), nil, "overlap")
-		if r.n > 1 {
-			r.refused(coll.AllGather(r.ctx, r.world, buf[:10*r.n], buf[:10]), nil, "overlap") // another rank's block
-		}
-		allEqual("buffer", buf, 1)
+	buf := filled(20*r.n+20, 1)
+	for _, root := range []int{-1, r.n} {
+		r.refused(coll.Broadcast(r.ctx, r.world, buf, root), nil, "root", root)
+		r.refused(coll.Reduce(r.ctx, r.world, buf, buf, gex.Sum, root), nil, "root", root)
+		r.refused(r.wait(coll.BroadcastNB(r.world, buf, root)), nil, "root", root)
 	}
+	r.refused(coll.AllReduce(r.ctx, r.world, buf[:13], buf[20:37], gex.Sum), nil, 13, 17)
+	r.refused(r.wait(coll.AllReduceNB(r.world, buf[:17], buf[20:33], gex.Sum)), nil, 13, 17)
+	r.refused(coll.Reduce(r.ctx, r.world, nil, buf[:17], gex.Sum, r.me), nil, 17)
+	r.refused(coll.AllGather(r.ctx, r.world, buf[:13*r.n+1], filled(13, 2)), nil, 13*r.n+1, 13)
+	r.refused(coll.AllReduce(r.ctx, r.world, buf[:10], buf[1:11], gex.Sum), nil, "overlap")
+	r.refused(coll.Reduce(r.ctx, r.world, buf[9:19], buf[:10], gex.Sum, r.me), nil, "overlap")
+	r.refused(coll.AllGather(r.ctx, r.world, buf[:10*r.n], buf[1:11]), nil, "overlap")
+	if r.n > 1 {
+		r.refused(coll.AllGather(r.ctx, r.world, buf[:10*r.n], buf[10*r.next:][:10]), nil, "overlap") // another rank's block
+	}
+	allEqual("buffer", buf, 1)
 	sum := []int{1}
 	ok(coll.AllReduce(r.ctx, r.world, sum, sum, gex.Sum))
 	equal("the next reduction", sum[0], r.n)

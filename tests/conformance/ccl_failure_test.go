@@ -56,7 +56,7 @@ func cclBadInput(r *rank) {
 	r.refused(ccl.Broadcast(c, mk.Of([]string{""}), 0, s), nil, "Go pointers")
 	r.refused(ccl.Send(c, mk.Of([]struct{}{{}}), 0, s), nil, "size 0")
 
-	// None of that took a place in the order. Any type moves, and the zero Buf serves where none is needed.
+	// All were refused alike, so the communicator is whole. Any type moves, and the zero Buf serves where none is needed.
 	type odd struct{ a, b, c byte }
 	const several = 800 << 10 // a round ends within an element
 	odds := holding(m, filled(several, odd{1, 2, byte(r.me)}))

@@ -136,15 +136,13 @@ func mismatchesOnTeams(r *rank) {
 	r.together(len(checks), func(g int) { checks[g]() })
 }
 
-// badBlocks makes its mistakes on one rank alone, which must not count as taking part.
+// badBlocks has every rank make the same mistakes, which leaves the team whole.
 func badBlocks(r *rank) {
-	if r.me == r.n-1 {
-		buf := filled(40*r.n+40, 1)
-		badRootsAndLengths(r, buf)
-		badCounts(r, buf)
-		badOverlaps(r, buf)
-		allEqual("buffer", buf, 1)
-	}
+	buf := filled(40*r.n+40, 1)
+	badRootsAndLengths(r, buf)
+	badCounts(r, buf)
+	badOverlaps(r, buf)
+	allEqual("buffer", buf, 1)
 	sum := []int{1}
 	ok(coll.Scan(r.ctx, r.world, sum, sum, gex.Sum))
 	equal("the next reduction", sum[0], r.me+1)
@@ -173,7 +171,7 @@ func badRootsAndLengths(r *rank, buf []int) {
 	r.refused(r.wait(coll.AllToAllVNB(nil, buf, []int{len(buf)}, buf, []int{len(buf)})), nil, "nil")
 	if r.n > 1 {
 		r.refused(coll.AllToAll(ctx, t, long, long), gex.ErrBounds, len(long), r.n)
-		r.refused(coll.ExScan(ctx, t, nil, block, gex.Sum), gex.ErrBounds, "dst", 13)
+		refuseExScan(r, nil, block, gex.ErrBounds, "dst", 13)
 	}
 }
 
@@ -201,7 +199,7 @@ func badOverlaps(r *rank, buf []int) {
 	whole, shifted := buf[:10*r.n], buf[1:][:10*r.n]
 	misplaced := [][]int{buf[1:11], buf[10*r.n-1:][:10]}
 	if r.n > 1 {
-		misplaced = append(misplaced, buf[:10]) // another rank's block
+		misplaced = append(misplaced, buf[10*r.next:][:10]) // another rank's block
 	}
 	for _, block := range misplaced {
 		r.refused(coll.Gather(ctx, t, whole, block, r.me), nil, "overlap")
@@ -213,7 +211,13 @@ func badOverlaps(r *rank, buf []int) {
 	r.refused(coll.AllToAllV(ctx, t, shifted, counts, whole, counts), nil, "overlap")
 	r.refused(coll.Scan(ctx, t, whole, shifted, gex.Sum), nil, "overlap")
 	r.refused(coll.AllReduceFunc(ctx, t, shifted, whole, scramble), nil, "overlap")
-	if r.me > 0 {
-		r.refused(coll.ExScan(ctx, t, whole, shifted, gex.Sum), nil, "overlap")
+	refuseExScan(r, whole, shifted, nil, "overlap")
+}
+
+// refuseExScan gives rank 0, which needs no dst, a bad operation in its place.
+func refuseExScan(r *rank, dst, src []int, target error, mentions ...any) {
+	if r.me == 0 {
+		target, mentions = errors.ErrUnsupported, nil
 	}
+	r.refused(coll.ExScan(r.ctx, r.world, dst, src, either(r.me == 0, gex.Set, gex.Sum)), target, mentions...)
 }

@@ -171,7 +171,7 @@ func serve(args []string) {
 		send(report{me, reportFail, fmt.Sprintf("still running after %v", opts.Deadline)})
 	})
 	configureRapid(opts.Seed + uint64(me+1))
-	cases := slices.Concat(suite(), everySizeCases, resourceCases, networkCases, deviceCases, allCCLCases)
+	cases := slices.Concat(suite(), everySizeCases, resourceCases, networkCases, deviceCases, allCCLCases, refusalCases, leavingCases)
 	names := bufio.NewScanner(os.Stdin)
 	c := must(gex.Init(ctx, gex.Config{}))
 	for {

@@ -10,7 +10,6 @@ import (
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/group"
-	"github.com/gogex/gogex/internal/wire"
 )
 
 func (s *simulation) runFor(d time.Duration) {
@@ -27,15 +26,13 @@ func TestOnlyMembersAreHeardOnATeamThatClosedWhileLeaving(t *testing.T) {
 		defer s.close(t)
 		job := s.worlds[0].job
 		team := job.NewTeam(nil, key, group.First(2), Placement{})
-		job.leavingTeams()
+		job.closing.Store(true)
 		team.shut(errTeamClosed)
 
 		heard := func(sender int) bool {
-			r := engine.Request{Handler: wire.TeamParted}
-			r.SetArgs(0, key, 1, uint64(sender), uint64(withoutMeeting))
-			s.worlds[sender].job.engine.Post(0, &r)
-			s.runFor(partAfter)
-			return team.parted[withoutMeeting].Load() != nil
+			s.worlds[sender].job.sendLeave(0, presenceID{team: key}, noMeetings, 0)
+			s.runFor(idleEvery)
+			return team.presence.heard.Load()
 		}
 		if heard, err := heard(stranger), job.engine.Err(stranger); heard || !errors.Is(err, engine.ErrMalformed) {
 			t.Errorf("a stranger: heard %v, error %v; want it refused", heard, err)
@@ -52,7 +49,7 @@ func TestAMemberThatIsSlowToAddATeamHearsOfAClosingRank(t *testing.T) {
 		const key = 2
 		s := simulate(2)
 		defer s.close(t)
-		ctx, cancel := context.WithTimeout(t.Context(), 8*partAfter)
+		ctx, cancel := context.WithTimeout(t.Context(), 16*idleEvery)
 		defer cancel()
 		// Each rank passes form's two agreements at these times, so rank 0 adds the team several ticks before rank 1.
 		form := func(rank int, passes ...time.Duration) (*Team, error) {
@@ -65,18 +62,23 @@ func TestAMemberThatIsSlowToAddATeamHearsOfAClosingRank(t *testing.T) {
 		}
 		closing, slow := make(chan error, 1), make(chan error, 1)
 		go func() {
-			_, err := form(0, 0, 4*partAfter)
+			_, err := form(0, 0, 4*idleEvery)
 			closing <- err
 		}()
 		go func() {
-			team, err := form(1, 3*partAfter, 4*partAfter)
+			team, err := form(1, 3*idleEvery, 4*idleEvery)
 			if err == nil {
 				err = barrier(ctx, team)
 			}
 			slow <- err
 		}()
-		defer s.worlds[0].job.Part(ctx, s.worlds[0])()
-		s.runFor(10 * partAfter)
+		left := make(chan func())
+		go func() {
+			stop, _ := s.worlds[0].job.Leave(ctx, s.worlds[0]) // rank 1 never meets it
+			left <- stop
+		}()
+		defer func() { (<-left)() }()
+		s.runFor(18 * idleEvery)
 		if err := <-closing; err != nil {
 			t.Error(err)
 		}

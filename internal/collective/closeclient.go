@@ -1,0 +1,137 @@
+package collective
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/errs"
+)
+
+// idleEvery is how often a closing rank looks for teams whose calls have ended, which spares the calls a check.
+const idleEvery = 50 * time.Millisecond
+
+// Leave is the collective part of closing a client that has drained. Until stop is called, the rank tells those that
+// wait for it that it will make no more calls. It says nothing once ctx has ended, since they then hear that it has left
+// the job.
+func (j *Job) Leave(ctx context.Context, world *Team) (stop func(), err error) {
+	j.closing.Store(true)
+	teams := j.teamsInOrder()
+	for _, t := range teams {
+		t.shrinks.abstain()
+		if g := t.guest.Load(); g != nil {
+			g.Leave()
+		}
+	}
+	telling, cancel := context.WithCancel(ctx)
+	var teller sync.WaitGroup
+	teller.Go(func() {
+		tick := time.NewTicker(idleEvery)
+		defer tick.Stop()
+		for {
+			select {
+			case <-telling.Done():
+			case <-tick.C:
+			}
+			if telling.Err() != nil {
+				return
+			}
+			j.tellIdle(world)
+		}
+	})
+
+	err = world.meet(ctx, CloseClient)
+	for _, t := range teams {
+		if g := t.guest.Load(); g != nil {
+			err = errors.Join(err, g.Settle(ctx))
+		}
+	}
+	err = errors.Join(err, j.verify(ctx, world), j.unheard())
+	return func() { cancel(); teller.Wait() }, err
+}
+
+// tellIdle leaves all that this rank has finished with. Another goroutine may still be making a team, so it is repeated.
+func (j *Job) tellIdle(world *Team) {
+	for _, p := range j.allPresences() {
+		j.mu.RLock()
+		t := j.teams[p.id.team]
+		j.mu.RUnlock()
+		switch {
+		case p.id.number != 0 || t == nil:
+			p.reach(gone)
+		case t != world && t.idle(): // on the world, a member in another call meets this one and finds the mismatch
+			p.reach(noCalls)
+		}
+	}
+}
+
+func (t *Team) idle() bool {
+	g := t.guest.Load()
+	return (g == nil || g.Idle()) && t.calls.Load() == 0
+}
+
+func (j *Job) teamsInOrder() []*Team {
+	return slices.SortedFunc(slices.Values(j.openTeams()), func(a, b *Team) int { return cmp.Compare(a.key, b.key) })
+}
+
+// verify follows a meeting of the world. It meets on every other team, and returns a mismatch that no call has reported.
+func (j *Job) verify(ctx context.Context, world *Team) (mismatch error) {
+	teams := slices.DeleteFunc(j.teamsInOrder(), func(t *Team) bool { return t == world })
+	// A call that is still pending is ended. All hear first of that, and of one that has just failed, or it would pass
+	// for a mismatch.
+	for _, t := range teams {
+		if t.calls.Load() != 0 {
+			t.breakAll(t.leftPending(engine.ErrClientClosed)) // shut would not, if the call has just succeeded
+			t.shut(engine.ErrClientClosed)
+		}
+		if t.broken.Load() != nil {
+			_ = j.engine.Flush(ctx) // it fails only if ctx has ended, which the meeting reports
+		}
+	}
+	if err := world.meet(ctx, CloseClient); err != nil || world.broken.Load() != nil {
+		return err
+	}
+	for _, t := range teams {
+		err := t.meet(ctx, CloseClient)
+		theirs := errors.Is(err, errs.ErrSkipped) && !t.failedQueued.Load() // the member that waited in vain reports it
+		if mismatch == nil && errors.Is(err, errs.ErrMismatch) && !theirs {
+			mismatch = err
+		}
+	}
+	return mismatch
+}
+
+// ReportAtClose has Client.Close return what failure then returns: an error that the program has not come for. Once
+// failure has returned nil it is dropped.
+func (t *Team) ReportAtClose(failure func() error) {
+	j := t.job
+	j.reporting.Lock()
+	defer j.reporting.Unlock()
+	if len(j.reports) == cap(j.reports) {
+		j.reports = slices.DeleteFunc(j.reports, func(failure func() error) bool { return failure() == nil })
+	}
+	j.reports = append(j.reports, failure)
+}
+
+func (j *Job) unheard() error {
+	j.reporting.Lock()
+	defer j.reporting.Unlock()
+	for _, failure := range j.reports {
+		if err := failure(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Close ends every team's collectives with the error of a closed client, and waits until they have let go of
+// their buffers.
+func (j *Job) Close() {
+	for _, t := range j.openTeams() {
+		t.shut(engine.ErrClientClosed)
+	}
+}
