@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/stall"
 	"github.com/gogex/gogex/internal/survey"
@@ -18,6 +19,8 @@ import (
 // and the others' only after its head start.
 const (
 	headStart = time.Second
+	// spread lets the verdict reach every rank before what follows from it does.
+	spread = 50 * time.Millisecond
 	// turn is long enough for a launcher to end the job once a rank has exited.
 	turn = 700 * time.Millisecond
 	// maxText keeps a verdict within a note.
@@ -77,7 +80,7 @@ func (d *Detector) enforce(v *verdict) {
 	now := time.Now()
 	if v.Untold {
 		for _, w := range waits {
-			if g := stall.GoroutineAt(w.Stack); !g.Closing && !shrinks(g) {
+			if g := stall.GoroutineAt(w.Stack); mayFail(w) && !g.Closing && !shrinks(g) {
 				if err := w.Untold(true); err != nil {
 					w.Fail(err, now)
 				}
@@ -85,6 +88,7 @@ func (d *Detector) enforce(v *verdict) {
 		}
 		return
 	}
+	now = now.Add(spread)
 	if v.release = now; v.Unwinding {
 		v.release = now.Add(headStart)
 	}
@@ -98,7 +102,9 @@ func (d *Detector) enforce(v *verdict) {
 		defer d.engine.Hasten(false)
 	}
 	for _, w := range waits {
-		w.Fail(err, at)
+		if mayFail(w) {
+			w.Fail(err, at)
+		}
 	}
 	// Meanwhile the other ranks stay as they are, so it is no use to wait for them.
 	for unwinding && d.sleep(5*time.Millisecond) && time.Until(v.release) > headStart/10 {
@@ -109,6 +115,10 @@ func (d *Detector) enforce(v *verdict) {
 		}
 	}
 }
+
+// mayFail spares the runtime's own waits for an operation, which may be using the caller's buffers. Such a one ends when the
+// wait that holds it up does.
+func mayFail(w *engine.Wait) bool { return w.OnOthers || stall.GoroutineAt(w.Stack).Direct }
 
 // Yield is called by a rank that is about to exit with err. If that is only a deadlock, the ranks take turns, so that one
 // with an error of its own exits first, and else the text is printed once. A rank that another has beaten to it gets that

@@ -29,6 +29,7 @@ type Goroutine struct {
 	// returned nil.
 	Closing, Finished bool
 	Handling          bool // it runs a handler
+	Direct            bool // a public package has called the engine, with no layer between
 }
 
 var runsHandler = module + "internal/engine.(*Engine).runMarked"
@@ -56,6 +57,9 @@ func GoroutineAt(stack []uintptr) Goroutine { return goroutineOf(framesOf(stack)
 func goroutineOf(frames []frame) Goroutine {
 	g := Goroutine{Place: placeOf(frames)}
 	g.Handling = slices.ContainsFunc(frames, func(f frame) bool { return f.function == runsHandler })
+	if i := slices.IndexFunc(frames, func(f frame) bool { return !f.under(module + "internal/engine/") }); i >= 0 {
+		g.Direct = frames[i].under(module + "gex/")
+	}
 	for i, f := range frames {
 		if f.inProgram() {
 			break
