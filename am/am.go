@@ -2,9 +2,11 @@
 // gex.Team.Register.
 //
 // A client's handlers run one at a time and exactly once. Requests that one goroutine sends to one rank, or that
-// one Batch does, run in that order. A request's handler may reply once; it makes no other communication call and
-// does not block. A handler may run on any goroutine, inside any gex call, so it may take a lock only if no holder
-// of that lock calls gex.
+// one Batch does, run in that order. A request's handler may reply once. Any other call that communicates or waits gives
+// it an error, and is for a goroutine that it starts.
+//
+// A handler does not block. It may run on any goroutine, inside any gex call, so it may take a lock only if no holder
+// of that lock calls gex. One that has not returned after GEX_PEER_TIMEOUT ends its rank, and is named with its line.
 package am
 
 import "github.com/gogex/gogex/internal/wire"

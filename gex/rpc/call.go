@@ -59,7 +59,7 @@ func (n *endpoint) call(ctx context.Context, member int, request []byte) ([]byte
 	if nesting >= maxNesting {
 		return nil, fmt.Errorf("%w: calls are nested more than %d deep", gex.ErrBounds, maxNesting)
 	}
-	if err := ctx.Err(); err != nil {
+	if err := cmp.Or(n.engine.OutsideHandler(), ctx.Err()); err != nil {
 		return nil, err
 	}
 	c := &call{route: route{member, nesting}, size: len(request), op: n.engine.NewOp()}

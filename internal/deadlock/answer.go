@@ -103,9 +103,7 @@ func shrinks(g stall.Goroutine) bool { return g.Place.Call == "gex.Team.Shrink" 
 func (d *Detector) describe(a *answer, others []stall.Goroutine) {
 	var places []survey.Place
 	for _, g := range others {
-		// gextest's own goroutine waits for the ranks, and go test's for that.
-		if g.Place.Site != "" && g.Place.Call != "gextest.Run" && g.Place.Call != "testing.T.Run" && g.Place.Call != "testing.M.Run" &&
-			len(places) < survey.MaxPlaces && !slices.Contains(places, g.Place) {
+		if g.Place.Site != "" && len(places) < survey.MaxPlaces && !slices.Contains(places, g.Place) {
 			places = append(places, g.Place)
 		}
 	}

@@ -17,7 +17,7 @@ const (
 	OnChannels               // channels, which a timer or a signal may feed
 	InEngine                 // it is parked in a wait, whose entry says. One that is not yet listed is about to wake
 	OnOthers                 // only another goroutine
-	Servant                  // it is gogex's, and acts only on a message or a death
+	Servant                  // it is gogex's or go test's, and acts only on what the program does, or on a death
 )
 
 // A Goroutine is one of this process's, or a wait's.
@@ -91,13 +91,13 @@ func stanceOf(state string, frames []frame) Stance {
 	}
 	switch state {
 	case "chan receive", "select":
-		// The timers in go test's and gextest's waits only end a test that hangs. Those of gogex's own goroutines repeat
-		// themselves. A select that the program has called may have its context.
-		if top.under(module + "internal/engine/") {
+		switch {
+		case top.inProgram():
+		case top.under("testing/", module+"gex/gextest/"): // their timers only end a test that hangs
+			return Servant
+		case top.under(module + "internal/engine/"):
 			return InEngine
-		}
-		ours := top.under(module) && !top.inProgram()
-		if top.under("testing/") || ours && (state != "select" || !program || top.under(module+"gex/gextest/")) {
+		case top.under(module) && (state != "select" || !program): // a select that the program calls may have its context
 			return OnOthers
 		}
 		return OnChannels
