@@ -108,6 +108,11 @@ func (e *Engine) AwaitClosed(ctx context.Context, done <-chan struct{}, late ...
 // AwaitFunc lists a call that waits for other ranks outside the engine. In a deadlock it ends the call's context, and
 // returns that error.
 func (e *Engine) AwaitFunc(ctx context.Context, wait func(context.Context) error) error {
+	return e.AwaitListed(ctx, func(ctx context.Context, _ *Wait) error { return wait(ctx) })
+}
+
+// AwaitListed is AwaitFunc for a call that describes its wait.
+func (e *Engine) AwaitListed(ctx context.Context, wait func(context.Context, *Wait) error) error {
 	w := e.rest(ctx, &Wait{OnOthers: true})
 	defer w.End()
 	ctx, cancel := context.WithCancel(ctx)
@@ -122,7 +127,7 @@ func (e *Engine) AwaitFunc(ctx context.Context, wait func(context.Context) error
 			outcome <- nil
 		}
 	}()
-	err := wait(ctx)
+	err := wait(ctx, w)
 	if err != nil && ctx.Err() != nil {
 		return cmp.Or(<-outcome, err)
 	}
