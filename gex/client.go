@@ -154,6 +154,7 @@ func start(ctx context.Context, rendezvous boot.Rendezvous, values settings.Valu
 	f.Engine.Guard = guard
 	c.engine = engine.New(f.Engine)
 	judge := verdict.New(c.engine, rendezvous, f)
+	c.node.Join(c.identity)
 	c.node.Init(c.engine, f)
 	c.node.RDMA, c.node.Unregistered = f.RDMA(), f.Unregistered
 	c.teams = collective.NewJob(&c.node, f)
