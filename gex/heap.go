@@ -78,20 +78,27 @@ func Free[T any](h *Heap, p Ptr[T]) error {
 	return nil
 }
 
-// usable is called with h.mu held.
-func (h *Heap) usable() error {
-	if h.arenas == nil {
-		return fmt.Errorf("the heap is %w", ErrClosed)
+// lock takes h.mu if the caller can use the heap.
+func (h *Heap) lock() error {
+	if err := h.client.engine.OutsideHandler(); err != nil {
+		return err
 	}
-	return h.client.engine.Err(h.client.Rank())
+	h.mu.Lock()
+	err := h.client.engine.Err(h.client.Rank())
+	if h.arenas == nil {
+		err = fmt.Errorf("the heap is %w", ErrClosed)
+	}
+	if err != nil {
+		h.mu.Unlock()
+	}
+	return err
 }
 
 func (h *Heap) allocate(bytes int) (rma.Addr, error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if err := h.usable(); err != nil {
+	if err := h.lock(); err != nil {
 		return rma.Addr{}, err
 	}
+	defer h.mu.Unlock()
 	align := 16
 	if bytes >= 4*raw.CacheLine {
 		align = raw.CacheLine
@@ -163,11 +170,10 @@ func (h *Heap) free(a rma.Addr) error {
 
 // release frees a piece, and returns the segments that are no longer needed.
 func (h *Heap) release(a rma.Addr) (surplus []*arena, err error) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if err := h.usable(); err != nil {
+	if err := h.lock(); err != nil {
 		return nil, err
 	}
+	defer h.mu.Unlock()
 	number := a.Segment.Number()
 	if a.Segment.Rank() != h.client.Rank() {
 		return nil, fmt.Errorf("%w: only its owner frees a piece", ErrBounds)
@@ -207,6 +213,9 @@ func (h *Heap) dropIdle(keep int) (dropped []*arena) {
 func (h *Heap) Close() error {
 	if h == nil {
 		return nil
+	}
+	if err := h.client.engine.OutsideHandler(); err != nil {
+		return fmt.Errorf("gex: closing a heap: %w", err)
 	}
 	h.mu.Lock()
 	arenas := h.arenas

@@ -1,6 +1,7 @@
 package gex
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
@@ -38,7 +39,7 @@ func NewSegment[T any](c *Client, kind *mk.Kind, n int, _ ...SegmentOption) (*Se
 
 func newSegment[T any](c *Client, kind *mk.Kind, n int) (*Segment[T], error) {
 	bytes, err := elem.Of[T]().Bytes(n)
-	if err != nil {
+	if err = cmp.Or(c.engine.OutsideHandler(), err); err != nil {
 		return nil, err
 	}
 	if kind == nil {
@@ -55,7 +56,7 @@ func newSegment[T any](c *Client, kind *mk.Kind, n int) (*Segment[T], error) {
 // memory on the host, so they reach it by messages.
 func WrapSegment[T any](c *Client, buf mk.Buf[T], _ ...SegmentOption) (s *Segment[T], err error) {
 	var memory *memkind.Segment
-	if err = elem.Of[T]().Err; err == nil {
+	if err = cmp.Or(c.engine.OutsideHandler(), elem.Of[T]().Err); err == nil {
 		memory, err = memkind.WrapSegment(memkind.Typed[T](buf).Raw())
 	}
 	if err == nil {
@@ -87,14 +88,18 @@ func (s *Segment[T]) Local() []T { return s.Buf().Local() }
 func (s *Segment[T]) Buf() mk.Buf[T] { return mk.Buf[T](memkind.As[T](s.memory.Buf())) }
 
 // Close revokes the segment on every rank and frees it. An operation on it either takes place first or gives
-// ErrClosed. Its slices are invalid afterwards.
+// ErrClosed. From then on, using one of its slices has no effect or faults.
 func (s *Segment[T]) Close() error {
 	if s == nil {
 		return nil
 	}
-	s.closing.Lock()
-	defer s.closing.Unlock()
-	if err := s.client.node.CloseSegment(s.id); err != nil {
+	err := s.client.engine.OutsideHandler()
+	if err == nil {
+		s.closing.Lock()
+		defer s.closing.Unlock()
+		err = s.client.node.CloseSegment(s.id)
+	}
+	if err != nil {
 		return fmt.Errorf("gex: closing %v: %w", s.id, err)
 	}
 	return nil

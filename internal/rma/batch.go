@@ -35,6 +35,20 @@ type target struct {
 // maxCopies is how many copies a batch has in flight.
 const maxCopies = 64
 
+// refused fails the batch if its caller is a handler.
+func (b *Batch) refused() bool {
+	err := b.outsideHandler()
+	b.Fail(err)
+	return err != nil
+}
+
+func (b *Batch) outsideHandler() error {
+	if err := b.Node.Engine.OutsideHandler(); err != nil {
+		return fmt.Errorf("gex: using a batch: %w", err)
+	}
+	return nil
+}
+
 func (b *Batch) target(rank int) *target {
 	if b.targets == nil {
 		b.targets = make([]target, b.Node.Engine.Size)
@@ -117,7 +131,7 @@ func (b *Batch) PutCopy(dst Addr, src []byte) {
 func (b *Batch) packWord(kind, detail uint64, a Addr, word uint64) bool {
 	v, rank := b.Node.recent[slot(a.Segment)].Load(), a.Segment.Rank()
 	if v == nil || v.id != a.Segment || v.base != nil || v.device != nil ||
-		v.size < 8 || uint64(a.Offset) > v.size-8 || rank >= len(b.targets) {
+		v.size < 8 || uint64(a.Offset) > v.size-8 || rank >= len(b.targets) || v.handling.Load() != 0 {
 		return false
 	}
 	p := b.targets[rank].open
@@ -250,6 +264,9 @@ func (b *Batch) Signal(s Signal) {
 
 // Request adds a request for a user's handler, and keeps neither slice.
 func (b *Batch) Request(rank int, handler wire.HandlerID, args []uint64, payload []byte) {
+	if b.refused() {
+		return
+	}
 	b.applyHeld()
 	if len(payload) > maxPacked {
 		b.send(rank)

@@ -70,6 +70,12 @@ func (b *Batch) events() []engine.Event {
 
 // Flush sends what is packed.
 func (b *Batch) Flush() {
+	if !b.refused() {
+		b.flush()
+	}
+}
+
+func (b *Batch) flush() {
 	if !b.unflushed {
 		return
 	}
@@ -87,7 +93,10 @@ func (b *Batch) Flush() {
 
 // Wait flushes, waits for all so far, and leaves b as new. If ctx ends first, b keeps its operations and its error.
 func (b *Batch) Wait(ctx context.Context) (first error) {
-	b.Flush()
+	if err := b.outsideHandler(); err != nil {
+		return err
+	}
+	b.flush()
 	for _, event := range b.events() {
 		if err := event.Wait(ctx); err != nil {
 			done, outcome := event.Peek()
@@ -103,7 +112,10 @@ func (b *Batch) Wait(ctx context.Context) (first error) {
 
 // Event flushes, returns an Event for all so far, and leaves b as new.
 func (b *Batch) Event() engine.Event {
-	b.Flush()
+	if err := b.outsideHandler(); err != nil {
+		return engine.Failed(err)
+	}
+	b.flush()
 	defer b.reset()
 	switch events := b.events(); len(events) {
 	case 0:

@@ -44,14 +44,7 @@ func (n *Node) RequestLong(dst Addr, handler wire.HandlerID, args []uint64, payl
 func (n *Node) ReplyLong(m *wire.Message, dst Addr, handler wire.HandlerID, args []uint64, payload []byte) error {
 	// A handler cannot wait for an answer to a message, so a distant segment that is new here is left to its owner
 	// to check.
-	v, err := n.known(dst.Segment), error(nil)
-	if rank := dst.Segment.Rank(); v == nil && (dst.Segment.Number() == 0 || !n.tag.owns(dst.Segment) ||
-		rank == n.Engine.Rank || n.neighbours.Bell(rank) != nil) {
-		v, err = n.learn(dst.Segment)
-	}
-	if v != nil {
-		err = v.check(dst.Offset, len(payload))
-	}
+	v, err := n.resolveHere(dst, len(payload))
 	if err != nil {
 		return accessError("long reply", dst, len(payload), err)
 	}

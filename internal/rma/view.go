@@ -24,6 +24,7 @@ type View struct {
 	size     uint64
 	base     unsafe.Pointer // nil if this process cannot reach the memory
 	bell     *bell.Bell     // the owner's, where base is not nil
+	handling *atomic.Uint64 // the engine's Mark
 	closed   atomic.Bool    // set before pins is read or the memory goes, and read after pins is raised
 
 	meter        *engine.Meter // may be nil
@@ -50,7 +51,8 @@ func slot(id SegmentID) uint32 { return (uint32(id>>32)*2531 + uint32(id)) % rec
 // On nil, or if the view is Closed after the access, the caller takes the general path, which explains why.
 func (n *Node) Mapped(a Addr, bytes uintptr) *View {
 	v := n.recent[slot(a.Segment)].Load()
-	if v == nil || v.mappedID != a.Segment || uint64(a.Offset) > v.size || uint64(bytes) > v.size-uint64(a.Offset) {
+	if v == nil || v.mappedID != a.Segment || uint64(a.Offset) > v.size || uint64(bytes) > v.size-uint64(a.Offset) ||
+		v.handling.Load() != 0 {
 		return nil
 	}
 	return v
@@ -162,7 +164,7 @@ func (n *Node) known(id SegmentID) *View {
 
 // add and remove are called with n.mu held.
 func (n *Node) add(v *View) {
-	n.views[v.id] = v
+	n.views[v.id], v.handling = v, n.Engine.Mark()
 	if v.meter = n.Engine.Meter; v.meter == nil {
 		n.recent[slot(v.id)].Store(v)
 	}
@@ -186,17 +188,36 @@ func (n *Node) resolve(a Addr, bytes int) (*View, error) {
 	return v, v.check(a.Offset, bytes)
 }
 
+// view is the way of every transfer and atomic, which a handler may not make.
 func (n *Node) view(id SegmentID) (*View, error) {
+	if err := n.Engine.OutsideHandler(); err != nil {
+		return nil, err
+	}
 	if v := n.known(id); v != nil {
 		return v, nil
 	}
 	return n.learn(id)
 }
 
+// resolveHere is resolve for the bytes' address, which a handler may have too. It gives no view if that would wait for
+// a distant rank, whose memory is not here anyway.
+func (n *Node) resolveHere(a Addr, bytes int) (v *View, err error) {
+	if v = n.known(a.Segment); v == nil {
+		rank := a.Segment.Rank()
+		if a.Segment.Number() != 0 && n.tag.owns(a.Segment) && rank != n.Engine.Rank && n.neighbours.Bell(rank) == nil {
+			return nil, nil
+		}
+		if v, err = n.learn(a.Segment); err != nil {
+			return nil, err
+		}
+	}
+	return v, v.check(a.Offset, bytes)
+}
+
 // Reach returns the bytes at a if this process can load and store them, with the view that keeps them mapped.
 func (n *Node) Reach(a Addr, bytes int) (unsafe.Pointer, *View, error) {
-	v, err := n.resolve(a, bytes)
-	if err != nil || v.base == nil {
+	v, err := n.resolveHere(a, bytes)
+	if err != nil || v == nil || v.base == nil {
 		return nil, nil, accessError("access", a, bytes, err)
 	}
 	if bytes == 0 {
@@ -216,14 +237,16 @@ func (n *Node) Pin(a Addr, bytes int) (unsafe.Pointer, *View, error) {
 
 // Buf returns the bytes at a as a buffer of their kind, if this process has them.
 func (n *Node) Buf(a Addr, bytes int) (memkind.Buf, bool) {
-	v, err := n.resolve(a, bytes)
+	v, err := n.resolveHere(a, bytes)
 	switch {
-	case err == nil && v.device != nil:
+	case err != nil || v == nil:
+		return memkind.Buf{}, false
+	case v.device != nil:
 		p := place{addr: a, view: v}
 		n.reach(&p, bytes)
 		p.leave()
 		return p.buf, p.here
-	case err != nil || v.base == nil:
+	case v.base == nil:
 		return memkind.Buf{}, false
 	case v.memory != nil:
 		return v.memory.Buf().Slice(int(a.Offset), int(a.Offset)+bytes), true
