@@ -24,11 +24,11 @@ func TestAbortFailsOnlyItsTest(t *testing.T) {
 	// The ranks wait as programs that expect Abort to end them may: with no context that ends.
 	wait := func(c *gex.Client) error { return c.World().Barrier(context.Background()) }
 	for name, on1 := range map[string]func(c *gex.Client, h *gex.Handler) error{
-		"its goroutine": func(c *gex.Client, _ *gex.Handler) error { abort(c); return nil },
+		"its goroutine": func(c *gex.Client, _ *gex.Handler) error { abort(c); return wait(c) },
 		"with a deferred Close": func(c *gex.Client, h *gex.Handler) error {
 			defer func() { _ = h.Close(context.Background()) }()
 			abort(c)
-			return nil
+			return wait(c)
 		},
 		"another goroutine": func(c *gex.Client, _ *gex.Handler) error {
 			go abort(c)
@@ -42,7 +42,7 @@ func TestAbortFailsOnlyItsTest(t *testing.T) {
 			}
 			return err
 		},
-		"a handler in the background": func(_ *gex.Client, h *gex.Handler) error { return nil },
+		"a handler in the background": func(_ *gex.Client, _ *gex.Handler) error { return errors.New("rank 1 must not poll") },
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := &recorder{TB: t}

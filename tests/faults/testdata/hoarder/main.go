@@ -68,7 +68,8 @@ func main() {
 			if c.Rank() == 0 {
 				owner = 1
 			}
-			cell, got := words.At(owner, c.Rank()), int64(0)
+			cell := words.At(owner, c.Rank())
+			var got int64
 			if err = gex.PutVal(c, cell, 7); err == nil {
 				if got, err = gex.GetVal(c, cell); err == nil && got != 7 {
 					panic("wrong: the put is lost")
