@@ -45,6 +45,7 @@ func same(a, b engine.Ledger) bool {
 func (d *Detector) answer(p probe, chair int) *answer {
 	d.answering.Lock()
 	defer d.answering.Unlock()
+	defer func() { d.usage = usageNow() }()
 	busy := &answer{Wave: p.Wave}
 	before := d.ledger
 	ledger, idle := d.engine.Ledger()
@@ -56,12 +57,12 @@ func (d *Detector) answer(p probe, chair int) *answer {
 	a := &answer{Wave: p.Wave, Still: true, Ledger: ledger}
 	var others []stall.Goroutine
 	if !d.identity.SharedProcess || chair == d.engine.Rank {
-		if time.Now().Before(d.restUntil) || !p.Confirm && computing() {
+		if time.Now().Before(d.restUntil) || !p.Confirm && computing(d.usage) {
 			return busy
 		}
-		began, still := time.Now(), false
+		began, still := usageNow(), false
 		if others, a.Mark, still = process.look(d, p.Confirm); !still {
-			d.restUntil = time.Now().Add(min(10*time.Since(began), maxRest))
+			d.restUntil = time.Now().Add(min(10*(usageNow().used-began.used), maxRest))
 			return busy
 		}
 		waits = d.engine.Waits()

@@ -41,20 +41,29 @@ func (d *Detector) handlerStuck(run engine.Run) {
 	}
 	d.stuck.Store(true)
 	d.rendezvous.Accuse(d.engine.Rank, cause)
-	if !d.sleep(lastWords) || !run.Lasts() {
-		return
+	for d.sleep(lastWords) && run.Lasts() {
+		switch words := fmt.Sprintf("gex: rank %d: %v", d.engine.Rank, cause); {
+		case !d.identity.SharedProcess:
+			fmt.Fprintln(os.Stderr, words)
+			os.Exit(1)
+		case d.hopeless():
+			d.rendezvous.Abort(1, words)
+		}
 	}
-	if !d.identity.SharedProcess {
-		fmt.Fprintf(os.Stderr, "gex: rank %d: %v\n", d.engine.Rank, cause)
-		os.Exit(1)
+}
+
+// hopeless is for a job in one process, whose other ranks have had an error that names the handler. It reports whether all
+// are stuck, or else the others have closed and the program waits for those that are.
+func (d *Detector) hopeless() bool {
+	open := slices.DeleteFunc(process.list(), func(other *Detector) bool { return other.identity.Secret != d.identity.Secret })
+	if slices.ContainsFunc(open, func(other *Detector) bool { return !other.stuck.Load() }) {
+		return false
 	}
-	// In one process, any rank that is not stuck has had an error that names the handler.
-	stuck := slices.DeleteFunc(process.list(), func(other *Detector) bool {
-		return other.identity.Secret != d.identity.Secret || !other.stuck.Load()
-	})
-	if len(stuck) == d.identity.Size {
-		d.rendezvous.Abort(1, fmt.Sprintf("gex: rank %d: %v", d.engine.Rank, cause))
+	if len(open) == d.identity.Size {
+		return true
 	}
+	_, still := asleep(nil)
+	return still
 }
 
 // goroutineOf finds the goroutine of a run, or failing that another that is in a handler.

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gogex/gogex/internal/engine"
 	"github.com/gogex/gogex/internal/peek"
 	"github.com/gogex/gogex/internal/stall"
@@ -77,7 +79,7 @@ func mix(n uint64) uint64 {
 // listed wait, and a mark that stays the same while that lasts.
 func (r *ranks) look(asker *Detector, recheck bool) (others []stall.Goroutine, mark uint64, still bool) {
 	waits, mark, still := r.waits(asker)
-	if !still || foreignThreads() > excused.Load() {
+	if !still {
 		return nil, 0, false
 	}
 	deadline := time.After(recheckTime)
@@ -86,27 +88,52 @@ func (r *ranks) look(asker *Detector, recheck bool) (others []stall.Goroutine, m
 			return nil, 0, false
 		}
 	}
-	all, whole := stall.Census()
-	for _, g := range all {
-		switch w := waits[g.ID]; {
-		case g.Stance == stall.Servant || w != nil && (w.Paced() || g.Stance != stall.Active):
-		case g.Stance == stall.Active || g.Stance == stall.InEngine:
-			return nil, 0, false
-		default:
-			others = append(others, g)
-		}
-	}
-	view := peek.Look()
-	unknown := func(g stall.Goroutine) bool { return g.Stance == stall.OnChannels && !view.OnGoroutines(g.ID) }
-	if !whole || slices.ContainsFunc(others, unknown) || slices.ContainsFunc(view.Calls, func(c peek.Call) bool { return c.Due < horizon }) {
+	if others, still = asleep(waits); !still {
 		return nil, 0, false
 	}
 	_, after, still := r.waits(asker)
 	return others, mark, still && after == mark
 }
 
+// asleep reports whether nothing can act but for some waits, which it takes by goroutine. It returns the other goroutines.
+func asleep(waits map[uint64]*engine.Wait) (others []stall.Goroutine, still bool) {
+	if foreignThreads() > excused.Load() {
+		return nil, false
+	}
+	all, whole := stall.Census()
+	for _, g := range all {
+		switch w := waits[g.ID]; {
+		case g.Stance == stall.Servant || w != nil && (w.Paced() || g.Stance != stall.Active):
+		case g.Stance == stall.Active || g.Stance == stall.InEngine:
+			return nil, false
+		default:
+			others = append(others, g)
+		}
+	}
+	view := peek.Look()
+	unknown := func(g stall.Goroutine) bool { return g.Stance == stall.OnChannels && !view.OnGoroutines(g.ID) }
+	soon := func(c peek.Call) bool { return c.Due < horizon }
+	return others, whole && !slices.ContainsFunc(others, unknown) && !slices.ContainsFunc(view.Calls, soon)
+}
+
+// usage is how much CPU time the process had used at some moment.
+type usage struct {
+	at   time.Time
+	used time.Duration
+}
+
+func usageNow() usage {
+	var used unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // every Linux has it
+	return usage{time.Now(), time.Duration(used.Nano())}
+}
+
 // computing reports whether another goroutine seems to run all the time. Unlike a census it does not stop that one.
-func computing() bool {
+func computing(since usage) bool {
+	// On a crowded host, a goroutine that has next to nothing to do may be runnable for long.
+	if now := usageNow(); now.used-since.used < now.at.Sub(since.at)/20 {
+		return false
+	}
 	for range 4 {
 		if metric("/sched/goroutines/running:goroutines")+metric("/sched/goroutines/runnable:goroutines") <= 1 {
 			return false
