@@ -15,6 +15,7 @@ import (
 
 const (
 	deadlockHeading = `deadlock: no rank can go on`
+	onlyByClose     = "GEX_PEER_TIMEOUT=1h"
 	ownError        = `the input is bad`
 )
 
@@ -36,7 +37,8 @@ func (j *job) promptly(n int) {
 	within(j.t, "the end", j.endedAt.Sub(j.await("^up", n).at), 5*time.Second)
 }
 
-// eachLayout runs a test on 2 and 16 ranks, on one host and three, and without gexrun.
+// eachLayout runs a test on 2 and 16 ranks, on one host and three, and without gexrun. The tests that
+// call it hold a promise of time, so they run beside no other.
 func eachLayout(t *testing.T, test func(t *testing.T, n int, run func(args ...string) *job)) {
 	const byHand = `for r in 0 1 2 3; do RANK=$r "$@" & pids="$pids $!"; done; for p in $pids; do wait $p || s=$?; done; exit $s`
 	for _, l := range []struct {
@@ -67,7 +69,6 @@ func eachLayout(t *testing.T, test func(t *testing.T, n int, run func(args ...st
 }
 
 func TestDeadlockNamesTheRankThatLeft(t *testing.T) {
-	t.Parallel()
 	eachLayout(t, func(t *testing.T, n int, run func(...string) *job) {
 		run("leave").finish(1, fmt.Sprintf(`%s, and rank %d has left$`, deadlockHeading, n-1),
 			`^  ranks? 0\S* ha\w+ waited \S+ in gex.WaitUntil`+at(t, "until"),
@@ -76,7 +77,6 @@ func TestDeadlockNamesTheRankThatLeft(t *testing.T) {
 }
 
 func TestDeferredCloseHidesNoError(t *testing.T) {
-	t.Parallel()
 	eachLayout(t, func(t *testing.T, n int, run func(...string) *job) {
 		j := run("defer").finish(1, fmt.Sprintf(`^rank %d: %s$`, n-1, ownError))
 		j.count(deadlockHeading, 0)
@@ -104,16 +104,15 @@ func TestDeadlocks(t *testing.T) {
 	} {
 		t.Run(args, func(t *testing.T) {
 			t.Parallel()
-			launch(t, append([]string{"-n", "3", deadlocked(t)}, strings.Fields(args)...)...).finish(want.status, want.once...).promptly(3)
+			launch(t, append([]string{onlyByClose, "-n", "3", deadlocked(t)}, strings.Fields(args)...)...).finish(want.status, want.once...)
 		})
 	}
 }
 
 func TestDeadlockInOneProcess(t *testing.T) {
 	t.Parallel()
-	j := start(t, command(t, deadlocked(t), "leave", "InitAll")).finish(0)
+	j := start(t, command(t, deadlocked(t), "leave", "InitAll"), onlyByClose).finish(0)
 	j.count(`^[01] returns gex: waiting on the word.*`+deadlockHeading+`, and rank 2 has left`, 2)
-	j.promptly(3)
 }
 
 func TestDeadlockWithNoCloseTakesThePeerTimeoutAndRanksMayGoOn(t *testing.T) {
@@ -142,12 +141,10 @@ func (j *job) waitedFor(least time.Duration) bool {
 
 func TestDeadlockLeavesOutTheDeadOnceTheyHaveBeenReported(t *testing.T) {
 	t.Parallel()
-	j := launch(t, "-keep-going", "-n", "3", deadlocked(t), "death")
+	j := launch(t, onlyByClose, "-keep-going", "-n", "3", deadlocked(t), "death")
 	j.await(`^first: .*rank 2 failed`, 1)
 	j.await(`^second: .*`+deadlockHeading+`, and rank 0 has left`, 1)
-	if j.wait(); j.waitedFor(30 * time.Second) {
-		t.Errorf("it took GEX_PEER_TIMEOUT:\n%s", j)
-	}
+	j.wait()
 }
 
 func TestNoDeadlockWhileSomethingCouldAct(t *testing.T) {
