@@ -30,16 +30,18 @@
 //
 // Errors. Bad arguments, stale pointers and dead peers give errors, and change no memory. At and Add cannot fail:
 // the transfer reports [ErrBounds]. A bad rank given to At, Len or JobRank panics, as an index does. A collective
-// with bad arguments returns without taking part. Data races and broken handler rules are not detected. A Client,
+// with bad arguments returns at once and keeps its place in the order, so the team stays whole only if every member's
+// was refused. A wait that can never end gives [ErrDeadlock]. Data races are the program's, as in all Go. A Client,
 // Batch, Heap, Segment, Array or Handler comes from its constructor: using a nil or zero one panics, as any nil
-// pointer does, except that closing a nil one does nothing.
+// pointer does, except that closing a nil one does nothing. Errors name a rank by its number in the job.
 //
 // Element types hold no Go pointers. Constructors and collectives check that, so transfers need not.
 //
 // Broken teams. A mismatch, a cancelled collective or a member's death breaks a team: its later collectives fail,
 // and members may have had different outcomes from the last one. [Team.Shrink], [Team.Subteam] and every Close
-// still work. Close skips dead peers, always frees what is local, ends pending events with [ErrClosed], may be repeated,
-// and returns only errors that no earlier call has. Closing a client closes all that was made on it.
+// still work. The Close of an array or a handler waits for every live member even then. Close skips dead peers, always
+// frees what is local, ends pending events with [ErrClosed], may be repeated, and returns only errors that no earlier call
+// has. Closing a client closes all that was made on it.
 //
 // Room to grow. [Signal], [Dim], [Count] and [PeerError] never gain a field. Other structs may, so their literals need
 // keys. Constructors end in a list of options, also those that have none yet.

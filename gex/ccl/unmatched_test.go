@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -78,18 +77,12 @@ func TestCloseReportsALostSend(t *testing.T) {
 }
 
 func TestAStallNamesTheProgramsCall(t *testing.T) {
-	t.Setenv("GEX_STALL_WARN", "20ms")
-	log, stderr := must(os.Create(filepath.Join(t.TempDir(), "stderr"))), os.Stderr
-	os.Stderr = log
-	t.Cleanup(func() {
-		os.Stderr = stderr
-		check(log.Close())
-	})
+	log := logStalls(t)
 	kind := must(mk.Open("emu:1"))
 	r := newRig(t, must(mk.Open("emu:0")), kind)
 	r.ok(errors.Join(r.sum(0), ccl.Recv(r.comms[1], r.bufs[1], 1, r.streams[1])))
 	for _, want := range []string{"in AllReduce(1 of float32, Sum)", "not arrived: rank 1", "in Recv(1 of float32, peer 1), for rank 1"} {
-		for !strings.Contains(string(must(os.ReadFile(log.Name()))), want) {
+		for !strings.Contains(string(must(os.ReadFile(log))), want) {
 			if time.Sleep(time.Millisecond); r.ctx.Err() != nil {
 				t.Fatalf("no warning mentions %q", want)
 			}

@@ -92,8 +92,8 @@ func Register[Req, Resp any](ctx context.Context, t *gex.Team, name string,
 // its turn if too many calls to that member are in flight.
 //
 // An error or a panic in the function comes back as an error with the same text, in which errors.Is still finds gex's
-// and context's sentinels, and errors.As a *gex.PeerError. If ctx ends first the function may still run, with a context
-// that has ended too.
+// and context's sentinels, and errors.As a *gex.PeerError or *mk.DriverError. If ctx ends first the function may still
+// run, with a context that has ended too.
 func (f *Func[Req, Resp]) Call(ctx context.Context, rank int, req Req) (Resp, error) {
 	var none, resp Resp
 	if f == nil || f.endpoint == nil {
@@ -116,8 +116,8 @@ func (f *Func[Req, Resp]) Call(ctx context.Context, rank int, req Req) (Resp, er
 	return resp, nil
 }
 
-// Close is collective. This member goes on serving, and may go on calling, until every member has called it. Calls
-// still in flight then end with gex.ErrClosed, and their functions' contexts are cancelled. Close waits for those
+// Close is collective. This member goes on serving, and may go on calling, until every live member has called it.
+// Calls still in flight then end with gex.ErrClosed, and their functions' contexts are cancelled. Close waits for those
 // functions to return, unless it is itself called by a served function.
 func (f *Func[Req, Resp]) Close(ctx context.Context) error {
 	if f == nil || f.endpoint == nil {

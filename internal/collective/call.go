@@ -35,6 +35,7 @@ const (
 	Register
 	RegisterFunc
 	NewComm
+	NewCache
 	Refused // any other, whose arguments were bad
 	CloseArray
 	CloseHandler
@@ -77,6 +78,7 @@ var kinds = [...]struct {
 	Register:      {"Register", collect},
 	RegisterFunc:  {"rpc.Register", collect},
 	NewComm:       {"NewComm", collect},
+	NewCache:      {"clique.NewCache", collect},
 	Refused:       {"a refused call", meet},
 	CloseArray:    {"Array.Close", meet},
 	CloseHandler:  {"Handler.Close", meet},

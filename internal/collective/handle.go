@@ -85,7 +85,8 @@ func (h *Handle) awaitLive(ctx context.Context, kind Kind) error {
 		}
 		switch {
 		case w.Parking() && !slices.ContainsFunc(late, h.notShrinking()):
-			return nil
+			// With the cause, which sends a program that recovers from deaths to Shrink too.
+			return fmt.Errorf("gex: %v: %w: %s called Shrink first, after: %w", kind, errs.ErrMismatch, t.members.Name(late...), t.Broken())
 		case err != nil:
 			return fmt.Errorf("gex: %v: %w", kind, whileWaiting(err, t.members, t.rank, late))
 		}

@@ -106,7 +106,7 @@ func closeGivesWayToShrink(r *rank) {
 			time.Sleep(moment)
 		}
 		if r.me == first {
-			ok(a.Close(r.ctx))
+			r.refused(a.Close(r.ctx), gex.ErrMismatch, "called Shrink first")
 		}
 		equal("the survivors", must(r.world.Shrink(r.ctx)).Size(), r.n)
 		ok(a.Close(r.ctx))

@@ -22,6 +22,7 @@ var refusalCases = []testCase{
 	{"ccl-refusal-keeps-its-place", cclOneRefusal, peers},
 	{"ccl-refused-message-keeps-its-place", cclRefusedMessage, peers},
 	{"ccl-refused-message-to-itself", cclRefusedToItself, anyJob},
+	{"constructors-do-not-pair", constructorsDoNotPair, peers},
 	{"errors-name-the-job-rank", errorsNameTheJobRank, peers},
 }
 
@@ -149,6 +150,16 @@ func cclRefusedToItself(r *rank) {
 	r.refused(m.comm.Barrier(r.ctx, m.s), gex.ErrMismatch)
 	r.refused(errors.Join(m.s.Sync(r.ctx), m.comm.Err()), gex.ErrMismatch)
 	equal("what the Recv took", contents(in)[0], 0)
+}
+
+func constructorsDoNotPair(r *rank) {
+	r.within(must(r.world.Split(r.ctx, 0, 0)), func(m *rank) {
+		if r.me == 0 {
+			r.refused(errOf(m.world.Split(r.ctx, 0, 0)), gex.ErrMismatch, "Split", "NewComm")
+		} else {
+			r.refused(errOf(ccl.NewComm(r.ctx, m.world, mk.Host)), gex.ErrMismatch, "Split", "NewComm")
+		}
+	})
 }
 
 // errorsNameTheJobRank has the job's last rank, which is a team's first, be at fault.

@@ -1,0 +1,19 @@
+package observe
+
+import (
+	"path/filepath"
+	"testing"
+
+	"github.com/gogex/gogex/internal/testenv"
+)
+
+func TestATraceNamesEachCommByItsLine(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "trace.json")
+	run(t, 0, gexrun(t), "-n", "2", "-trace", path, testenv.Build(t, "tests/observe/testdata/comms"))
+	l := load(t, path, 2)
+	for _, name := range []string{"Barrier on Comm main.go:15", "Barrier on Comm main.go:16"} {
+		if got := len(l.find(1, "collective", name)); got != 1 {
+			t.Errorf("%d spans are named %q; want 1", got, name)
+		}
+	}
+}
