@@ -92,7 +92,7 @@ func WrapStream(k *mk.Kind, commandQueue uintptr) (*mk.Stream, error) {
 
 // WrapBuffer returns the first n elements of the program's own cl_mem, which must be of the kind's context, with no
 // flag that limits reading or writing. The program keeps the buffer alive while the result is in use, and does not free
-// the result. Wrap a buffer once and slice that: package mk cannot tell that two wrappings overlap.
+// the result. A copy between overlapping parts of two wrappings is an error.
 func WrapBuffer[T any](k *mk.Kind, buffer uintptr, n int) (mk.Buf[T], error) {
 	if _, err := mk.DeviceOf(k, className); err != nil {
 		return mk.Buf[T]{}, err

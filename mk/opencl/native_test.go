@@ -163,3 +163,13 @@ func TestConstantsMatchTheHeader(t *testing.T) {
 		t.Errorf("%v\n%s", err, out)
 	}
 }
+
+func TestOverlappingWrappingsOfOneBufferAreRefused(t *testing.T) {
+	context, id := ownContext(t)
+	buffer := own(t, &cl.createBuffer, &cl.releaseBuffer, context, clMemReadWrite, 16, 0)
+	k := must(WrapContext(context, id))
+	s, a, b := must(k.NewStream()), must(WrapBuffer[int32](k, buffer, 4)), must(WrapBuffer[int32](k, buffer, 4))
+	wantText(t, mk.ReduceAsync(s, a.Slice(1, 4), mk.Sum, b.Slice(0, 3)), "overlaps source 0")
+	wantText(t, mk.Copy(a.Slice(1, 4), b.Slice(0, 3)), "CL_MEM_COPY_OVERLAP")
+	check(t, errors.Join(mk.ReduceAsync(s, a, mk.Sum, b), k.Close()))
+}

@@ -105,6 +105,13 @@ func (p *program) newKernel(t mk.NumberType) (kernel, error) {
 func (k kernel) release() error { return cl.releaseKernel.call(k.handle) }
 
 func reduce(a mk.ReduceArgs) error {
+	// Package mk cannot tell that two wrappings are of one buffer.
+	for i, source := range a.Sources {
+		apart := max(source.Offset-a.Dst.Offset, a.Dst.Offset-source.Offset)
+		if bufferOf(source.Memory) == bufferOf(a.Dst.Memory) && apart > 0 && apart < a.Dst.Bytes {
+			return fmt.Errorf("the destination overlaps source %d without being it", i)
+		}
+	}
 	s := streamOf(a.Stream)
 	k, ok := s.kernels[a.Type]
 	if !ok {
