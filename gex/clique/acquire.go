@@ -13,18 +13,19 @@ import (
 	"github.com/gogex/gogex/internal/engine"
 )
 
-// A request that waits asks the arbiter why, soon and then now and again, so that a stall report can say.
-const (
-	firstInquiry = 100 * time.Millisecond
-	nextInquiry  = time.Second
-)
+// inquireAfter is how long a request waits before it asks the arbiter why.
+const inquireAfter = 100 * time.Millisecond
 
 // A call is a member's side of a request.
 type call struct {
 	number uint64
 	keys   map[string]Key // by id
 	plan   chan []step    // at most one
-	awaits chan string    // likewise
+	awaits chan message   // the latest of the arbiter's answers to an inquiry
+
+	// answered ends with pending, or before that once there is a plan.
+	answered context.Context
+	planned  context.CancelFunc
 
 	// pending ends with the arbiter's last word as its cause: errGranted, a withdrawal or a failure.
 	pending context.Context
@@ -42,8 +43,13 @@ func (r *call) hear(m message) {
 	switch m.Verb {
 	case build:
 		r.plan <- m.Plan
+		r.planned()
 	case stalled:
-		r.awaits <- m.Awaits
+		select {
+		case <-r.awaits:
+		default:
+		}
+		r.awaits <- m
 	case granted:
 		r.end(errGranted)
 	case withdrawn:
@@ -80,9 +86,13 @@ func (c *Cache) acquire(ctx context.Context, run string, keys []Key) (*Set, erro
 	if c == nil {
 		return nil, errors.New("the cache is nil")
 	}
+	if err := c.engine().OutsideHandler(); err != nil {
+		c.forfeit(run, keys, c.wasRefused(err))
+		return nil, err
+	}
 	byID, err := distinct(keys, c.team.Rank(), c.team.Size())
 	if err != nil {
-		c.forfeit(run, keys, fmt.Errorf("%w: %s was refused: %w", gex.ErrMismatch, c.callName(), err))
+		c.forfeit(run, keys, c.wasRefused(err))
 		return nil, err
 	}
 	if err := ctx.Err(); err != nil {
@@ -101,18 +111,28 @@ func (c *Cache) acquire(ctx context.Context, run string, keys []Key) (*Set, erro
 		Verb: ask, Request: r.number, Run: run, Keys: slices.Collect(maps.Values(byID)),
 		Broken: brokenAmong(c.entriesOf(byID)),
 	})
-	plan := c.await(ctx, run, r)
-	if plan != nil {
+	// Only the arbiter can tell whether a withdrawal comes in time.
+	impatience := c.await(ctx, run, r)
+	if impatience != nil {
+		c.courier.post(message{Verb: withdraw, Request: r.number, Err: c.gaveUp(impatience)})
+		c.awaitArbiter(r.answered)
+	}
+	var plan []step
+	if len(r.plan) > 0 {
+		plan = <-r.plan
 		c.courier.post(message{Verb: made, Request: r.number, Err: c.build(r, plan)})
 	}
-	c.engine().AwaitClosed(context.Background(), r.pending.Done())
+	c.awaitArbiter(r.pending)
 
 	outcome := context.Cause(r.pending)
 	if errors.Is(outcome, errGranted) {
 		return c.newSet(run, r), nil
 	}
 	if awaits, ok := errors.AsType[withdrawal](outcome); ok {
-		return nil, fmt.Errorf("%w while %s", ctx.Err(), string(awaits))
+		if errors.Is(impatience, gex.ErrDeadlock) { // whose text is a report that has this
+			return nil, impatience
+		}
+		return nil, fmt.Errorf("%w while %s", impatience, string(awaits))
 	}
 	c.discard(r.pending, plan)
 	if c.served.Err() != nil {
@@ -132,9 +152,13 @@ func (c *Cache) forfeit(run string, keys []Key, cause error) {
 	}
 }
 
-func (c *Cache) callName() string { return fmt.Sprintf("rank %d's Acquire", c.team.Rank()) }
+func (c *Cache) wasRefused(cause error) error {
+	return fmt.Errorf("%w: the Acquire of %s was refused: %w", gex.ErrMismatch, c.state().Self(), cause)
+}
 
-func (c *Cache) gaveUp(cause error) error { return fmt.Errorf("%s gave up: %w", c.callName(), cause) }
+func (c *Cache) gaveUp(cause error) error {
+	return fmt.Errorf("the Acquire of %s gave up: %w", c.state().Self(), cause)
+}
 
 func (c *Cache) begin(keys map[string]Key) (*call, error) {
 	c.mu.Lock()
@@ -146,8 +170,9 @@ func (c *Cache) begin(keys map[string]Key) (*call, error) {
 		return nil, err
 	}
 	c.numbered++
-	r := &call{number: c.numbered, keys: keys, plan: make(chan []step, 1), awaits: make(chan string, 1)}
+	r := &call{number: c.numbered, keys: keys, plan: make(chan []step, 1), awaits: make(chan message, 1)}
 	r.pending, r.end = context.WithCancelCause(c.served)
+	r.answered, r.planned = context.WithCancel(r.pending)
 	c.calls[r.number] = r
 	c.acquiring.Add(1)
 	return r, nil
@@ -161,51 +186,47 @@ func (c *Cache) finish(r *call) {
 	c.acquiring.Done()
 }
 
-// await waits for a plan, or else for the arbiter's last word. Only the arbiter can tell whether a cancellation came in
-// time.
-func (c *Cache) await(ctx context.Context, run string, r *call) []step {
-	timer, inquiring := time.NewTimer(firstInquiry), false
-	var wait *engine.Wait
-	describe := func(awaits string) {
-		if wait == nil {
-			wait = c.engine().BeginWait()
-		}
-		wait.Describe(engine.About{Call: fmt.Sprintf("run %q: %s", run, awaits)})
+// await returns nil once the arbiter has answered, or else why this rank waits no longer.
+func (c *Cache) await(ctx context.Context, run string, r *call) error {
+	timer := time.NewTimer(inquireAfter)
+	defer timer.Stop()
+	select {
+	case <-r.answered.Done():
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-timer.C:
 	}
-	defer func() {
-		if timer.Stop(); wait != nil {
-			wait.End()
-		}
-	}()
-	for cancelled := ctx.Done(); ; {
-		select {
-		case plan := <-r.plan:
-			return plan
-		case <-r.pending.Done():
-			if len(r.plan) > 0 {
-				return <-r.plan
+	c.courier.post(message{Verb: inquire, Request: r.number})
+	return c.engine().AwaitListed(ctx, func(ctx context.Context, wait *engine.Wait) error {
+		for m := (message{Awaits: "the arbiter has not answered", Ranks: []int{arbiterRank}}); ; {
+			about := engine.About{Call: fmt.Sprintf("run %q: %s", run, m.Awaits)}
+			for _, rank := range m.Ranks {
+				about.Late = append(about.Late, c.state().Members().JobRank(rank))
 			}
-			return nil
-		case <-cancelled:
-			cancelled = nil
-			c.courier.post(message{Verb: withdraw, Request: r.number, Err: c.gaveUp(ctx.Err())})
-		case <-timer.C:
-			if inquiring {
-				describe("the arbiter has not answered")
-				break
+			wait.Describe(about)
+			select {
+			case <-r.answered.Done():
+				return nil
+			case <-ctx.Done():
+				return ctx.Err()
+			case m = <-r.awaits:
 			}
-			inquiring = true
-			c.courier.post(message{Verb: inquire, Request: r.number})
-			timer.Reset(nextInquiry)
-		case awaits := <-r.awaits:
-			inquiring = false
-			describe(awaits)
-			timer.Reset(nextInquiry)
 		}
+	})
+}
+
+// awaitArbiter outlasts a deadlock, in which the other members' waits fail, so that the arbiter then answers.
+func (c *Cache) awaitArbiter(answer context.Context) {
+	arbiter := c.state().Members().JobRank(arbiterRank)
+	for answer.Err() == nil {
+		_ = c.engine().AwaitClosed(context.Background(), answer.Done(), arbiter)
 	}
 }
 
-func (c *Cache) engine() *engine.Engine { return (*collective.Team)(c.team).Engine() }
+func (c *Cache) state() *collective.Team { return (*collective.Team)(c.team) }
+
+func (c *Cache) engine() *engine.Engine { return c.state().Engine() }
 
 // abortUnheld is for an arbiter that was lost in the middle of a request. It may have granted that to other members,
 // whose collectives would then wait for this one.

@@ -1,15 +1,17 @@
 package clique
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"time"
+
+	jobgroup "github.com/gogex/gogex/internal/group"
 )
 
 // arbiter decides who holds each clique. It is given messages and the time, and returns the messages to send.
 type arbiter struct {
 	size     int
+	name     func(members ...int) string
 	now      time.Duration
 	gone     map[int]error
 	cliques  map[string]*clique // those that are made, or that a request names
@@ -18,9 +20,12 @@ type arbiter struct {
 	refusals []*refusal // oldest first
 	failures uint64     // how many refusals there have been
 	ready    []*group   // not yet granted, oldest first
-	building int        // groups whose communicators are being made
 	serial   uint64     // of the latest communicator
 	out      []envelope
+
+	inquirers map[*request]string // those that wait, with what they were last told
+	changed   bool                // since then
+	informed  time.Duration       // when that was
 }
 
 type clique struct {
@@ -60,16 +65,17 @@ func (q queues) first(rank int) *request {
 	return q[rank][0]
 }
 
-func newArbiter(size int) *arbiter {
+func newArbiter(team *jobgroup.Group) *arbiter {
 	return &arbiter{
-		size: size, gone: map[int]error{}, cliques: map[string]*clique{}, requests: map[requestID]*request{},
-		runs: map[string]queues{},
+		size: team.Size(), name: team.Name,
+		gone: map[int]error{}, cliques: map[string]*clique{}, requests: map[requestID]*request{},
+		runs: map[string]queues{}, inquirers: map[*request]string{},
 	}
 }
 
 // handle takes a message from a member.
 func (a *arbiter) handle(now time.Duration, from int, m message) []envelope {
-	a.now = now
+	a.now, a.changed = now, a.changed || m.Verb != inquire
 	a.markBroken(m.Broken)
 	r := a.requests[requestID{from, m.Request}]
 	switch {
@@ -77,13 +83,17 @@ func (a *arbiter) handle(now time.Duration, from int, m message) []envelope {
 		a.ask(from, m)
 	case m.Verb == leave:
 		a.leave(from, m.Err)
+	case m.Verb == lost && len(m.Ranks) == 1:
+		a.leave(m.Ranks[0], m.Err)
 	case r == nil: // the message crossed a refusal
 	case m.Verb == withdraw && !r.holding:
-		a.tell(r, message{Verb: withdrawn, Awaits: a.awaits(r)})
+		awaits, _ := a.awaits(r)
+		a.tell(r, message{Verb: withdrawn, Awaits: awaits})
+		delete(a.inquirers, r)
 		r.void = m.Err
 		a.match(r.run, r.rank)
-	case m.Verb == inquire:
-		a.tell(r, message{Verb: stalled, Awaits: a.awaits(r)})
+	case m.Verb == inquire && !r.holding:
+		a.inform(r)
 	case m.Verb == made && r.holding:
 		a.built(r, m.Err)
 	case m.Verb == release && r.holding:
@@ -96,6 +106,7 @@ func (a *arbiter) handle(now time.Duration, from int, m message) []envelope {
 func (a *arbiter) advance(now time.Duration) []envelope {
 	a.now = now
 	a.schedule()
+	a.informAll()
 	out := a.out
 	a.out = nil
 	return out
@@ -136,6 +147,7 @@ func (a *arbiter) ask(from int, m message) {
 
 // dequeue makes way for the rank's next request under the same name.
 func (a *arbiter) dequeue(r *request) {
+	delete(a.inquirers, r)
 	q := a.runs[r.run]
 	if q[r.rank] = slices.DeleteFunc(q[r.rank], func(other *request) bool { return other == r }); len(q[r.rank]) == 0 {
 		delete(q, r.rank)
@@ -190,47 +202,18 @@ func (a *arbiter) leave(rank int, cause error) {
 	}
 }
 
-// busy reports whether anyone waits for the arbiter.
-func (a *arbiter) busy() bool { return len(a.runs) > 0 || a.building > 0 || a.closing() }
-
-func (a *arbiter) closing() bool { return a.gone[arbiterRank] != nil && len(a.gone) < a.size }
-
-// awaited returns the ranks whose deaths would end a wait.
-func (a *arbiter) awaited() map[int]bool {
-	ranks, seen := map[int]bool{}, map[*clique]bool{}
-	for _, r := range a.requests {
-		if r.holding && len(r.group.building) == 0 {
-			continue
-		}
-		for _, c := range r.cliques {
-			for i := 0; !seen[c] && i < len(c.Ranks); i++ {
-				ranks[c.Ranks[i]] = true
-			}
-			seen[c] = true
-		}
+// resign returns the last word to the members, unless they have had it.
+func (a *arbiter) resign(cause error) (out []envelope) {
+	if len(a.gone) == a.size {
+		return nil
 	}
-	for rank := 0; a.closing() && rank < a.size; rank++ {
-		ranks[rank] = true
+	for member := range a.size {
+		out = append(out, envelope{member, message{Verb: over, Err: cause}})
 	}
-	maps.DeleteFunc(ranks, func(rank int, _ bool) bool { return a.gone[rank] != nil })
-	return ranks
+	return out
 }
 
-// awaits says what a request waits for.
-func (a *arbiter) awaits(r *request) string {
-	switch {
-	case r.holding:
-		return "its communicators are being made"
-	case a.runs[r.run].first(r.rank) != r:
-		return "it waits behind an earlier Acquire with the same run name"
-	case r.group == nil:
-		late := a.runs[r.run].explore(r).missing[0]
-		return fmt.Sprintf("it waits for rank %d to ask for %s", late.rank, late.clique.id)
-	}
-	for _, c := range r.group.cliques {
-		if c.holders > 0 {
-			return fmt.Sprintf("%s is held by run %q", c.id, c.holder)
-		}
-	}
-	return "it waits behind earlier runs"
+// needsTime reports whether advance may do something later, with no further message.
+func (a *arbiter) needsTime() bool {
+	return a.changed && len(a.inquirers) > 0 || slices.ContainsFunc(a.ready, a.isPatient)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -13,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/gogex/gogex/gex"
+	jobgroup "github.com/gogex/gogex/internal/group"
 )
 
 // A script drives an arbiter. Its members follow every plan at once, unless manual is set.
@@ -26,7 +26,7 @@ type script struct {
 }
 
 func newScript(t rapid.TB, size int) *script {
-	return &script{arbiter: newArbiter(size), t: t, last: map[requestID]message{}, plans: map[int][]step{}}
+	return &script{arbiter: newArbiter(jobgroup.First(size)), t: t, last: map[requestID]message{}, plans: map[int][]step{}}
 }
 
 func ring(ranks ...int) Key { return Key{Ranks: ranks} }
@@ -34,7 +34,7 @@ func ring(ranks ...int) Key { return Key{Ranks: ranks} }
 func (s *script) take(out []envelope) {
 	for _, e := range out {
 		id := requestID{e.rank, e.Request}
-		if before, ok := s.last[id]; ok && before.Verb != build {
+		if before, ok := s.last[id]; ok && before.Verb != build && before.Verb != stalled {
 			s.t.Fatalf("request %v got verb %d after its last word", id, e.Verb)
 		}
 		s.last[id] = e.message
@@ -104,7 +104,7 @@ func (s *script) wantErr(cause error, ids ...requestID) {
 
 func (s *script) wantIdle() {
 	s.t.Helper()
-	if s.busy() || len(s.requests)+len(s.ready)+len(s.refusals) > 0 {
+	if s.needsTime() || len(s.runs)+len(s.inquirers)+len(s.requests)+len(s.ready)+len(s.refusals) > 0 {
 		s.t.Fatalf("the arbiter still has %+v", *s.arbiter)
 	}
 	for _, c := range s.cliques {
@@ -225,10 +225,7 @@ func TestDeathSpreadsOnceToAllItConnects(t *testing.T) {
 	held := s.askAll("held", ring(1, 4), ring(1, 2))
 	s.say(release, held[:2]...)
 	early := []requestID{s.ask(0, "r", ring(0, 4), ring(0, 2)), s.ask(1, "r", ring(1, 4), ring(1, 2))}
-	if got := slices.Sorted(maps.Keys(s.awaited())); !slices.Equal(got, []int{0, 1, 2, 4}) {
-		t.Errorf("the arbiter watches %v", got)
-	}
-	s.from(4, message{Verb: leave, Err: death})
+	s.from(1, message{Verb: lost, Ranks: []int{4}, Err: death})
 	s.wantErr(death, append(early, s.ask(2, "r", ring(0, 2), ring(1, 2), ring(2, 3)), s.ask(3, "r", ring(2, 3)))...)
 	s.wantIdle()
 	s.want(granted, s.askAll("r", ring(0, 2), ring(1, 2))...)
@@ -295,6 +292,22 @@ func TestWithdrawalSaysWhatWasAwaited(t *testing.T) {
 		}
 	}
 	s.wantErr(context.Canceled, held[1])
+}
+
+func TestInquirerIsToldOnlyOfChanges(t *testing.T) {
+	s, all := newScript(t, 3), ring(0, 1, 2)
+	id := s.ask(0, "r", all)
+	s.say(inquire, id)
+	for late := 1; late < 3; late++ {
+		if s.pass(informEvery); !slices.Equal(s.last[id].Ranks, []int{late}) {
+			t.Errorf("got %+v; want it to watch rank %d", s.last[id], late)
+		}
+		if s.needsTime() || len(s.advance(s.now+informEvery)) > 0 {
+			t.Error("the arbiter is not still")
+		}
+		s.ask(late, "r", all)
+	}
+	s.want(granted, id)
 }
 
 func TestWithdrawalKeepsItsPlaceBehindAnEarlierRequest(t *testing.T) {

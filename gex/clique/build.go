@@ -13,7 +13,7 @@ func (c *Cache) build(r *call, plan []step) error {
 	c.discard(r.pending, plan)
 	for _, s := range plan {
 		if err := c.make(r.pending, r.keys[s.Clique], s); err != nil {
-			return fmt.Errorf("rank %d could not make %s: %w", c.team.Rank(), s.Clique, err)
+			return fmt.Errorf("%s could not make %s: %w", c.state().Self(), s.Clique, err)
 		}
 	}
 	return nil
@@ -58,7 +58,7 @@ func (c *Cache) discard(ctx context.Context, plan []step) {
 		c.mu.Unlock()
 		if e != nil {
 			e.comm.Abort()
-			_ = e.close(ctx) // it can only repeat that the communicator is broken
+			_, _ = e.comm.Close(ctx), e.team.Close(ctx) // they can only repeat that the communicator is broken
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package clique
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
+	"github.com/gogex/gogex/internal/collective"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -26,6 +28,7 @@ type Cache struct {
 	served    context.Context
 	endServed context.CancelCauseFunc
 	acquiring sync.WaitGroup
+	gone      chan struct{} // closed as the first Close returns
 
 	mu       sync.Mutex
 	closed   bool
@@ -44,10 +47,6 @@ type entry struct {
 	held   bool // by a Set on this rank; under Cache.mu
 }
 
-func (e *entry) close(ctx context.Context) error {
-	return errors.Join(e.comm.Close(ctx), e.team.Close(ctx))
-}
-
 // Option is an option of [NewCache]. There are none at present.
 type Option func(*options)
 
@@ -64,7 +63,8 @@ func NewCache(ctx context.Context, t *gex.Team, kind *mk.Kind, _ ...Option) (*Ca
 	if kind == nil {
 		color = -1
 	}
-	team, err := t.Split(ctx, color, 0)
+	part, err := (*collective.Team)(t).Split(ctx, collective.NewCache, color, 0)
+	team := (*gex.Team)(part)
 	switch {
 	case err != nil:
 		return nil, fmt.Errorf("clique: NewCache: %w", err)
@@ -75,10 +75,12 @@ func NewCache(ctx context.Context, t *gex.Team, kind *mk.Kind, _ ...Option) (*Ca
 	}
 	c := &Cache{
 		team: team, kind: kind, entries: map[string]*entry{}, calls: map[uint64]*call{}, reported: map[int]bool{},
+		gone: make(chan struct{}),
 	}
 	c.served, c.endServed = context.WithCancelCause(context.Background())
 	c.courier = newCourier(team, c)
 	if c.handler, err = team.Register(ctx, "clique", c.courier.receive); err != nil {
+		c.courier.unlisten()
 		return nil, errors.Join(fmt.Errorf("clique: NewCache: %w", err), team.Close(ctx))
 	}
 	c.courier.start(c.handler)
@@ -86,20 +88,44 @@ func NewCache(ctx context.Context, t *gex.Team, kind *mk.Kind, _ ...Option) (*Ca
 }
 
 // Close is collective, and closes every communicator, held or not. Requests that need this rank, its own too, get
-// gex.ErrClosed; the other ranks go on among themselves until they close. It may be repeated.
+// gex.ErrClosed; the other ranks go on among themselves until they close. A second call waits for the first.
 func (c *Cache) Close(ctx context.Context) error {
 	if c == nil {
 		return nil
+	}
+	if err := c.engine().OutsideHandler(); err != nil {
+		return fmt.Errorf("clique: Close: %w", err)
 	}
 	c.mu.Lock()
 	again := c.closed
 	c.closed = true
 	c.mu.Unlock()
+	var err error
 	if again {
-		return nil
+		err = c.engine().AwaitClosed(ctx, c.gone)
+	} else {
+		defer close(c.gone)
+		err = c.close(ctx)
+	}
+	if err != nil {
+		return fmt.Errorf("clique: Close: %w", err)
+	}
+	return nil
+}
+
+func (c *Cache) close(outer context.Context) error {
+	// After a deadlock no further step waits, and that is all there is to say.
+	ctx, giveUp := context.WithCancelCause(outer)
+	defer giveUp(nil)
+	step := func(err error) error {
+		if errors.Is(err, gex.ErrDeadlock) {
+			giveUp(err)
+		}
+		return err
 	}
 	defer context.AfterFunc(ctx, func() { c.fail(errCacheClosed) })()
-	c.courier.post(message{Verb: leave, Err: fmt.Errorf("the cache of rank %d is %w", c.team.Rank(), gex.ErrClosed)})
+	farewell := fmt.Errorf("the cache of %s is %w", c.state().Self(), gex.ErrClosed)
+	c.courier.post(message{Verb: leave, Err: farewell})
 	c.acquiring.Wait()
 
 	c.mu.Lock()
@@ -110,16 +136,17 @@ func (c *Cache) Close(ctx context.Context) error {
 	failures := make([]error, len(entries))
 	var closing sync.WaitGroup
 	for i, e := range entries {
-		closing.Go(func() { failures[i] = e.close(ctx) })
+		closing.Go(func() { failures[i] = errors.Join(step(e.comm.Close(ctx)), step(e.team.Close(ctx))) })
 	}
 	closing.Wait()
 
-	<-c.served.Done()
-	failures = slices.Concat(failures, []error{c.handler.Close(ctx), c.team.Close(ctx)})
-	if err := errors.Join(slices.DeleteFunc(failures, c.report)...); err != nil {
-		return fmt.Errorf("clique: Close: %w", err)
+	_ = step(c.engine().AwaitClosed(ctx, c.served.Done())) // the handler's Close reports a context that has ended
+	c.courier.stop(farewell)
+	failures = append(failures, step(c.handler.Close(ctx)), step(c.team.Close(ctx)))
+	if cause := context.Cause(ctx); errors.Is(cause, gex.ErrDeadlock) {
+		return cause
 	}
-	return nil
+	return errors.Join(slices.DeleteFunc(failures, c.report)...)
 }
 
 // report notes the death, if any, that an error tells of, and returns whether that has been reported before.
@@ -136,7 +163,7 @@ func (c *Cache) report(err error) (before bool) {
 
 func (c *Cache) hear(m message) {
 	if m.Verb == over {
-		c.fail(errCacheClosed)
+		c.fail(cmp.Or(m.Err, errCacheClosed))
 		return
 	}
 	c.mu.Lock()
@@ -145,12 +172,6 @@ func (c *Cache) hear(m message) {
 	if call != nil {
 		call.hear(m)
 	}
-}
-
-func (c *Cache) waiting() bool {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	return (len(c.calls) > 0 || c.closed) && c.served.Err() == nil
 }
 
 func (c *Cache) fail(cause error) { c.endServed(cause) }

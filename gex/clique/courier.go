@@ -8,28 +8,31 @@ import (
 
 	"github.com/gogex/gogex/am"
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/collective"
+	"github.com/gogex/gogex/internal/engine"
 )
 
 const (
 	arbiterRank = 0
-	// tick is how often, while anything waits, the arbiter is told the time and awaited ranks are pinged.
+	// tick is how often the arbiter is told the time, while it needs that.
 	tick = firstPatience
 )
 
 // A listener is the member's side of the protocol. Its methods do not block.
 type listener interface {
 	hear(m message)
-	waiting() bool
 	fail(cause error) // the arbiter will say no more
 }
 
 // A courier carries one rank's messages, and on arbiterRank runs the arbiter. Handlers may not send, so they queue
-// chores, for a goroutine that exists only while there are any. An idle cache has no goroutine and no timer.
+// chores, for a goroutine that exists only while there are any. A cache in which nothing
+// changes has no timer and sends nothing, so that a deadlock can be found.
 //
-// A message is one or more active messages, whose argument is 1 on the last. A ping has no argument.
+// A message is one or more active messages, whose argument is 1 on the last.
 type courier struct {
-	team     *gex.Team
+	team     *collective.Team
 	listener listener
+	unlisten func()         // ends the calls of peerFailed
 	partial  map[int][]byte // the handler's own: by source
 
 	mu      sync.Mutex // the handler takes it, so no holder calls gex
@@ -40,7 +43,6 @@ type courier struct {
 	handler *gex.Handler
 	arbiter *arbiter // nil on other ranks
 	batch   *gex.Batch
-	latest  map[int]gex.Event // by rank: the last send
 	born    time.Time
 	ticking bool
 }
@@ -48,12 +50,13 @@ type courier struct {
 // newCourier returns one that only queues, until start.
 func newCourier(team *gex.Team, l listener) *courier {
 	p := &courier{
-		team: team, listener: l, partial: map[int][]byte{}, working: true,
-		batch: team.Client().NewBatch(), latest: map[int]gex.Event{}, born: time.Now(),
+		team: (*collective.Team)(team), listener: l, partial: map[int][]byte{}, working: true,
+		batch: team.Client().NewBatch(), born: time.Now(),
 	}
 	if team.Rank() == arbiterRank {
-		p.arbiter = newArbiter(team.Size())
+		p.arbiter = newArbiter(p.team.Members())
 	}
+	p.unlisten = p.team.Engine().OnFailure(p.peerFailed)
 	return p
 }
 
@@ -84,9 +87,9 @@ func (p *courier) work() {
 		for _, chore := range chores {
 			chore()
 		}
-		if !p.ticking && (p.listener.waiting() || p.arbiter != nil && p.arbiter.busy()) {
+		if !p.ticking && p.arbiter != nil && p.arbiter.needsTime() {
 			p.ticking = true
-			time.AfterFunc(tick, func() { p.queue(p.watch) })
+			time.AfterFunc(tick, func() { p.queue(p.tellTime) })
 		}
 	}
 }
@@ -109,8 +112,15 @@ func (p *courier) send(envelopes ...envelope) {
 			p.handler.RequestNBI(p.batch, e.rank, data[:am.MaxMedium], 0)
 		}
 		p.handler.RequestNBI(p.batch, e.rank, data, 1)
-		p.latest[e.rank] = p.batch.Event()
-		p.latest[e.rank].Done() // nobody here will poll for what follows, so this hands progress to the background
+		go p.confirm(e.rank, p.batch.Event())
+	}
+}
+
+// confirm gives up on a rank that a message does not reach. Its wait hands progress to the background.
+func (p *courier) confirm(rank int, sent gex.Event) {
+	<-sent.Done()
+	if _, err := sent.Test(); err != nil {
+		p.queue(func() { p.lose(rank, err) })
 	}
 }
 
@@ -143,25 +153,16 @@ func (p *courier) deliver(from int, m message) {
 	}
 }
 
-// watch runs at each tick. The runtime finds a silent rank dead only while it owes an answer, hence the pings.
-func (p *courier) watch() {
+func (p *courier) tellTime() {
 	p.ticking = false
-	awaited := map[int]bool{}
-	if p.arbiter != nil {
-		p.send(p.arbiter.advance(time.Since(p.born))...)
-		awaited = p.arbiter.awaited()
-	}
-	if p.listener.waiting() {
-		awaited[arbiterRank] = true
-	}
-	for rank := range awaited {
-		if done, err := p.latest[rank].Test(); done && err == nil {
-			p.handler.RequestNBI(p.batch, rank, nil)
-			p.latest[rank] = p.batch.Event()
-		}
-		if done, err := p.latest[rank].Test(); done && err != nil {
-			p.lose(rank, err)
-		}
+	p.send(p.arbiter.advance(time.Since(p.born))...)
+}
+
+func (p *courier) peerFailed(jobRank int, err error) {
+	if jobRank == engine.Everyone {
+		p.listener.fail(err)
+	} else if rank, ok := p.team.Members().RankOf(jobRank); ok {
+		p.queue(func() { p.lose(rank, err) })
 	}
 }
 
@@ -171,9 +172,26 @@ func (p *courier) lose(rank int, cause error) {
 		cause = dead
 	}
 	if rank == arbiterRank {
-		p.listener.fail(fmt.Errorf("the arbiter, on rank %d, is gone: %w", rank, cause))
+		p.listener.fail(p.arbiterGone(cause))
 	}
-	if p.arbiter != nil {
-		p.deliver(rank, message{Verb: leave, Err: cause})
+	if rank != arbiterRank || p.arbiter != nil { // it may not be watching that rank itself
+		p.send(envelope{arbiterRank, message{Verb: lost, Ranks: []int{rank}, Err: cause}})
 	}
+}
+
+func (p *courier) arbiterGone(cause error) error {
+	return fmt.Errorf("the arbiter, on %s, is gone: %w", p.team.Members().Name(arbiterRank), cause)
+}
+
+// stop returns once all that was posted has been sent. An arbiter tells the members that it leaves behind.
+func (p *courier) stop(cause error) {
+	p.unlisten()
+	stopped := make(chan struct{})
+	p.queue(func() {
+		defer close(stopped)
+		if p.arbiter != nil {
+			p.send(p.arbiter.resign(p.arbiterGone(cause))...)
+		}
+	})
+	<-stopped
 }

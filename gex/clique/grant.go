@@ -68,6 +68,11 @@ func (a *arbiter) outlasts(c *clique, g *group) bool {
 	return c.holders > 0 && a.now-c.since > g.patience
 }
 
+// isPatient reports whether a group's reservation will lapse if a holder stays.
+func (a *arbiter) isPatient(g *group) bool {
+	return slices.ContainsFunc(g.cliques, func(c *clique) bool { return c.holders > 0 && !a.outlasts(c, g) })
+}
+
 func (a *arbiter) letGo(r *request) {
 	for _, g := range a.ready {
 		frees := func(c *clique) bool { return c.holders == 1 && a.outlasts(c, g) && slices.Contains(g.cliques, c) }
@@ -98,8 +103,6 @@ func (a *arbiter) grant(g *group) {
 	}
 	if len(g.building) == 0 {
 		a.announce(g, nil)
-	} else {
-		a.building++
 	}
 	a.match(run, ranks...)
 }
@@ -156,7 +159,6 @@ func (a *arbiter) conclude(g *group, err error) {
 		return
 	}
 	g.building = nil
-	a.building--
 	for c, serial := range g.serials {
 		if err == nil {
 			c.serial = serial

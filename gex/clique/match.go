@@ -54,7 +54,7 @@ func (q queues) explore(from *request) reach {
 // disagreement returns an error, and the ranks that it is for, if the request that x starts from can never be granted.
 // A member whose request lacks a clique may only be behind, in an earlier run of the same name. It disagrees if that
 // request waits in turn for this one.
-func (x reach) disagreement() ([]int, error) {
+func (a *arbiter) disagreement(x reach) ([]int, error) {
 	start := x.requests[0].rank
 	waiters, waiting, seen := []int{start}, map[int]bool{start: true}, map[*clique]bool{}
 	for i := 0; i < len(waiters); i++ {
@@ -69,8 +69,8 @@ func (x reach) disagreement() ([]int, error) {
 	}
 	for _, s := range x.missing {
 		if waiting[s.rank] {
-			return waiters, fmt.Errorf("%w: rank %d asks for %s, and rank %d does not",
-				gex.ErrMismatch, x.askers[s.clique][0], s.clique.id, s.rank)
+			return waiters, fmt.Errorf("%w: %s asks for %s, and %s does not",
+				gex.ErrMismatch, a.name(x.askers[s.clique][0]), s.clique.id, a.name(s.rank))
 		}
 	}
 	return nil, nil
@@ -92,7 +92,7 @@ func (a *arbiter) match(run string, ranks ...int) {
 			x := a.runs[run].explore(r)
 			if len(x.missing) == 0 {
 				a.assemble(x.requests, x.cliques)
-			} else if waiters, err := x.disagreement(); err != nil {
+			} else if waiters, err := a.disagreement(x); err != nil {
 				f, failed = a.newRefusal(run, err), waiters
 			}
 		}

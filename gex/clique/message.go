@@ -17,18 +17,19 @@ const (
 	// To the arbiter.
 	ask      verb = iota // Run, Keys, Broken; with Err, it has failed already and gets no answer
 	withdraw             // Err, for the other members. It is too late once the request has been granted
-	inquire              // what the request waits for
+	inquire              // what the request waits for, now and whenever that changes
 	made                 // Err, if the plan failed
 	release              // Broken
-	leave                // Err: the sender has closed its cache, or is dead
+	leave                // Err: the sender has closed its cache
+	lost                 // Ranks, Err: the sender has found that one dead
 
 	// To a member.
 	build // Plan
 	granted
 	refused   // Err
 	withdrawn // Awaits
-	stalled   // Awaits
-	over      // every member has left
+	stalled   // Awaits, Ranks
+	over      // every member has left; or with Err, the arbiter does so without them
 )
 
 type message struct {
@@ -39,6 +40,7 @@ type message struct {
 	Broken  []uint64 `msgpack:",omitempty"` // serials of communicators
 	Plan    []step   `msgpack:",omitempty"`
 	Awaits  string   `msgpack:",omitempty"`
+	Ranks   []int    `msgpack:",omitempty"`
 	Err     error    `msgpack:"-"`
 	Fault   []byte   `msgpack:",omitempty"` // Err, in transit
 }

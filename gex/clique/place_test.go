@@ -46,7 +46,7 @@ func TestFailedAcquireKeepsItsPlace(t *testing.T) {
 					if r.Rank() == 1 {
 						refused(c.fail(r), c.own)
 					} else {
-						refused(errOf(r.tryFor(100*moment, "step", all)), c.others, "rank 1's Acquire")
+						refused(errOf(r.tryFor(100*moment, "step", all)), c.others, "the Acquire of rank 1")
 					}
 				}
 				if r.Rank() != 2 {
@@ -56,4 +56,29 @@ func TestFailedAcquireKeepsItsPlace(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestErrorsNameRanksOfTheJob(t *testing.T) {
+	onRanks(t, 2, func(r *rank) {
+		reversed := must(r.World().Split(r.ctx, 0, -r.Rank()))
+		cache := must(clique.NewCache(r.ctx, reversed, mk.Host))
+		keys := []clique.Key{ring(0, 1), ring(0, 1, 2)}
+		if _, err := cache.Acquire(r.ctx, "r", keys[r.Rank()]); r.Rank() == 0 {
+			refused(err, gex.ErrMismatch, "rank 1 (team rank 0)")
+		}
+		check(cache.Close(r.ctx))
+		check(reversed.Close(r.ctx))
+	})
+}
+
+func TestNewCacheIsNotMatchedWithASplit(t *testing.T) {
+	onRanks(t, 2, func(r *rank) {
+		team := must(r.World().Split(r.ctx, 0, 0))
+		if r.Rank() == 0 {
+			refused(errOf(team.Split(r.ctx, 0, 0)), gex.ErrMismatch, "clique.NewCache")
+		} else {
+			refused(errOf(clique.NewCache(r.ctx, team, mk.Host)), gex.ErrMismatch, "Split")
+		}
+		_ = team.Close(r.ctx) // it is broken
+	})
 }

@@ -59,11 +59,6 @@ type About struct {
 	Team, Number uint64
 }
 
-// BeginWait lists a wait that no Waiter paces, until its End. It is never taken for part of a deadlock.
-func (e *Engine) BeginWait() *Wait {
-	return e.rest(context.Background(), &Wait{certain: true})
-}
-
 // rest lists a wait from its start. The rank serves requests in the background meanwhile.
 func (e *Engine) rest(ctx context.Context, w *Wait) *Wait {
 	e.handOver()
