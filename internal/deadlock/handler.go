@@ -62,7 +62,7 @@ func (d *Detector) hopeless() bool {
 	if len(open) == d.identity.Size {
 		return true
 	}
-	_, still := asleep(nil)
+	_, still := asleep(nil, true)
 	return still
 }
 

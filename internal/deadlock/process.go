@@ -88,7 +88,7 @@ func (r *ranks) look(asker *Detector, recheck bool) (others []stall.Goroutine, m
 			return nil, 0, false
 		}
 	}
-	if others, still = asleep(waits); !still {
+	if others, still = asleep(waits, false); !still {
 		return nil, 0, false
 	}
 	_, after, still := r.waits(asker)
@@ -96,16 +96,18 @@ func (r *ranks) look(asker *Detector, recheck bool) (others []stall.Goroutine, m
 }
 
 // asleep reports whether nothing can act but for some waits, which it takes by goroutine. It returns the other goroutines.
-func asleep(waits map[uint64]*engine.Wait) (others []stall.Goroutine, still bool) {
+// locked says that the progress lock is held for good.
+func asleep(waits map[uint64]*engine.Wait, locked bool) (others []stall.Goroutine, still bool) {
 	if foreignThreads() > excused.Load() {
 		return nil, false
 	}
 	all, whole := stall.Census()
 	for _, g := range all {
 		switch w := waits[g.ID]; {
-		case g.Stance == stall.Servant || w != nil && (w.Paced() || g.Stance != stall.Active):
-		case g.Stance == stall.Active || g.Stance == stall.InEngine:
+		case g.Stance == stall.Servant || w != nil && w.Paced() || g.Stance == stall.AtLock && locked:
+		case g.Stance == stall.Active || g.Stance == stall.AtLock || g.Stance == stall.InEngine && w == nil:
 			return nil, false
+		case w != nil:
 		default:
 			others = append(others, g)
 		}

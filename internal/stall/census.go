@@ -16,6 +16,7 @@ const (
 	Active     Stance = iota // time, the system, a driver, or nothing at all
 	OnChannels               // channels, which a timer or a signal may feed
 	InEngine                 // it is parked in a wait, whose entry says. One that is not yet listed is about to wake
+	AtLock                   // it tries again and again for an engine's progress lock
 	OnOthers                 // only another goroutine
 	Servant                  // it is gogex's or go test's, and acts only on what the program does, or on a death
 )
@@ -32,7 +33,10 @@ type Goroutine struct {
 	Direct            bool // a public package has called the engine, with no layer between
 }
 
-var runsHandler = module + "internal/engine.(*Engine).runMarked"
+var (
+	runsHandler = module + "internal/engine.(*Engine).runMarked"
+	takesLock   = module + "internal/engine.(*Engine).lock"
+)
 
 // Census returns all goroutines but the caller's, or false if there are too many. It stops the world for a moment.
 func Census() (all []Goroutine, whole bool) {
@@ -88,6 +92,9 @@ func stanceOf(state string, frames []frame) Stance {
 	program, top, bottom := slices.ContainsFunc(own, frame.inProgram), own[0], own[len(own)-1]
 	if !program && bottom.under(servants...) && !strings.HasPrefix(bottom.function, "os/signal.NotifyContext") {
 		return Servant
+	}
+	if slices.ContainsFunc(own[:min(len(own), 3)], func(f frame) bool { return f.function == takesLock }) {
+		return AtLock
 	}
 	switch state {
 	case "chan receive", "select":

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
+	"runtime/metrics"
 	"sync"
 	"syscall"
 	"time"
@@ -41,6 +42,16 @@ func after(command string, output *os.File) {
 	must(0, cmd.Start())
 }
 
+// worldStops counts the times that the process has been stopped other than to collect garbage.
+func worldStops() (n uint64) {
+	sample := []metrics.Sample{{Name: "/sched/pauses/total/other:seconds"}}
+	metrics.Read(sample)
+	for _, count := range sample[0].Value.Float64Histogram().Counts {
+		n += count
+	}
+	return n
+}
+
 func (r rank) linger(ctx context.Context) {
 	timed, cancel := context.WithTimeout(ctx, delay)
 	if variant != "deadline" && variant != "inherited" && variant != "timed-wait" {
@@ -51,7 +62,11 @@ func (r rank) linger(ctx context.Context) {
 	case "sleep":
 		time.Sleep(delay)
 	case "compute":
+		before := worldStops()
 		for began := time.Now(); time.Since(began) < delay; {
+		}
+		if worldStops() != before {
+			panic("a rank that computes has been stopped for a look at its goroutines")
 		}
 	case "timer":
 		<-time.After(delay)
