@@ -86,8 +86,7 @@ func (c *Cache) acquire(ctx context.Context, run string, keys []Key) (*Set, erro
 	if c == nil {
 		return nil, errors.New("the cache is nil")
 	}
-	if err := c.engine().OutsideHandler(); err != nil {
-		c.forfeit(run, keys, c.wasRefused(err))
+	if err := c.engine().OutsideHandler(); err != nil { // a handler's call has no place in the order
 		return nil, err
 	}
 	byID, err := distinct(keys, c.team.Rank(), c.team.Size())

@@ -142,7 +142,7 @@ func (c *Cache) close(outer context.Context) error {
 
 	_ = step(c.engine().AwaitClosed(ctx, c.served.Done())) // the handler's Close reports a context that has ended
 	c.courier.stop(farewell)
-	failures = append(failures, step(c.handler.Close(ctx)), step(c.team.Close(ctx)))
+	failures = slices.Concat(failures, []error{step(c.handler.Close(ctx)), step(c.team.Close(ctx))})
 	if cause := context.Cause(ctx); errors.Is(cause, gex.ErrDeadlock) {
 		return cause
 	}
