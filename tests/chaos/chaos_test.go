@@ -134,16 +134,10 @@ func (j *job) judge() {
 			j.problem("rank %d is not in its own team %v", n.Rank, n.Team)
 		}
 	}
-	// With no launcher to choose a side, each may go on.
-	sides := j.plain && slices.ContainsFunc(j.told(struck), func(n note) bool { return isPartition(j.faults[n.Fault].harm) })
-	keeps := func(a, b int) bool { return slices.Contains(teams[a][len(teams[a])-1], b) }
 	survivors := j.told(finished)
 	for i, first := range survivors {
 		for _, second := range survivors[:i] {
 			a, b := first.Rank, second.Rank
-			if sides && (!keeps(a, b) || !keeps(b, a)) {
-				continue
-			}
 			// One that has finished is left out of the Shrinks of those that have yet to.
 			if n := min(len(teams[a]), len(teams[b])); !slices.EqualFunc(teams[a][:n], teams[b][:n], slices.Equal) {
 				j.problem("rank %d shrank to %v, and rank %d to %v", a, teams[a], b, teams[b])
