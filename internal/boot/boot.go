@@ -33,6 +33,12 @@ type Expulsion struct{ error }
 // Unwrap returns the accuser's reason.
 func (e Expulsion) Unwrap() error { return e.error }
 
+// Suspicion is the cause with which a rank is lost if it may be going on elsewhere, so that no team may go on without it.
+type Suspicion struct{ error }
+
+// Unwrap returns the accuser's reason.
+func (s Suspicion) Unwrap() error { return s.error }
+
 // Topic tells apart the notes that ranks send one another through their launcher.
 type Topic int
 

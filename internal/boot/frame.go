@@ -55,8 +55,11 @@ const (
 // FromRank reports whether a rank may send a message of this kind.
 func (k Kind) FromRank() bool { return k < KindParted || (k >= KindAccuse && k <= KindEcho) }
 
-// Expelled marks the news of a rank that did not leave by itself.
-const Expelled = 1
+// The Codes of the news of a rank that did not leave by itself.
+const (
+	Expelled  = 1 + iota // see [Expulsion]
+	Suspected            // see [Suspicion]
+)
 
 // Everyone in a message's Rank addresses all ranks.
 const Everyone = -1

@@ -117,6 +117,8 @@ func (r *member) receive(m *Message) {
 		r.loseAll(m.reason(), fmt.Errorf("the job has taken rank %d for dead: %w", m.Peer, m.reason()))
 	case m.Kind == KindLost && m.Code == Expelled:
 		r.lose(m.Peer, Expulsion{m.reason()})
+	case m.Kind == KindLost && m.Code == Suspected:
+		r.lose(m.Peer, Suspicion{m.reason()})
 	case m.Kind == KindLost:
 		r.lose(m.Peer, m.reason())
 	case m.Kind == KindTell && r.hear[Topic(m.Code)] != nil:

@@ -51,6 +51,11 @@ func New(e *engine.Engine, r boot.Rendezvous, neighbours Neighbours) *Judge {
 func (j *Judge) Start() {
 	j.rendezvous.Hear(boot.Challenge, j.challenged)
 	j.rendezvous.Watch(func(rank int, cause error) {
+		if errors.As(cause, new(boot.Suspicion)) {
+			j.charged.Store(rank, nil)
+			j.engine.Fail(rank, cause)
+			return
+		}
 		if errors.As(cause, new(boot.Expulsion)) {
 			j.neighbours.Kill(rank)
 		}

@@ -123,6 +123,17 @@ func TestOnlyOneSideOfAPartitionGoesOn(t *testing.T) {
 	}
 }
 
+// The ranks have two seconds after the news, which is time enough to shrink and finish.
+func TestNoSideGoesOnByDefault(t *testing.T) {
+	t.Parallel()
+	program, n := survivor(t), testnet.New(t, testnet.Options{})
+	j := &survivors{t, n, newHostsJob(t, n, "ab", hasty).startAll(2, program)}
+	expectAll(j.ranks, "team", patience)
+	j.isolate("a")
+	j.stop("rank 1 failed", 1, 0)
+	j.stop("rank 0 failed", 1, 1)
+}
+
 func TestOneRankOutlivesAnyCertainDeaths(t *testing.T) {
 	t.Parallel()
 	t.Run("killed at once", func(t *testing.T) {

@@ -39,6 +39,16 @@ func (s *session) suspect(news *boot.Message) *boot.Message {
 	return news
 }
 
+// forProgram keeps a job that holds no vote from going on without a rank that may be on another side.
+func (s *session) forProgram(news *boot.Message) *boot.Message {
+	if news.Code != boot.Expelled || s.n.values.KeepGoing || !s.far(news.Peer) {
+		return news
+	}
+	suspicion := *news
+	suspicion.Code = boot.Suspected
+	return &suspicion
+}
+
 func (s *session) far(rank int) bool { return s.n.roster.place(rank).Network != s.n.place.Network }
 
 // fresh returns what news adds to that of the same rank, or nil. The first cause is kept.

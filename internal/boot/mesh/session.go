@@ -237,7 +237,7 @@ func (s *session) record(m *boot.Message) {
 	case m.Peer == s.n.rank && s.hub == nil:
 		s.end()
 	case m.Kind == boot.KindLost && s.farewell == nil:
-		s.receive(m)
+		s.receive(s.forProgram(m))
 		s.n.condemn(fmt.Sprintf("rank %d failed: %s", m.Peer, m.Text))
 	}
 }
