@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/memkind"
@@ -61,8 +62,9 @@ func (c *Comm) settleWithClient(ctx context.Context) error {
 	if dealtWith {
 		return nil
 	}
-	patience, cancel := context.WithTimeout(ctx, c.node.Engine.PeerTimeout)
+	patience, cancel := context.WithCancel(ctx) // with a deadline, the wait could be in no deadlock
 	defer cancel()
+	defer time.AfterFunc(c.node.Engine.PeerTimeout, cancel).Stop()
 	err := c.await(patience, c.doing, c.rank, func() bool { return c.pending == 0 })
 	if err == nil {
 		if err = c.awaitCounts(patience); err == nil {
