@@ -60,7 +60,8 @@ func (d *Detector) answer(p probe, chair int) *answer {
 		if time.Now().Before(d.restUntil) || !p.Confirm && computing(d.usage) {
 			return busy
 		}
-		began, still := usageNow(), false
+		began := usageNow()
+		var still bool
 		if others, a.Mark, still = process.look(d, p.Confirm); !still {
 			d.restUntil = time.Now().Add(min(10*(usageNow().used-began.used), maxRest))
 			return busy

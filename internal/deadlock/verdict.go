@@ -154,7 +154,7 @@ func (d *Detector) Yield(err error) error {
 // onlyDeadlock reports whether err is a deadlock, with no other error joined to it.
 func onlyDeadlock(err error) bool {
 	for cause := err; cause != nil; cause = errors.Unwrap(cause) {
-		if joined, ok := cause.(interface{ Unwrap() []error }); ok { //nolint:errorlint // this very link
+		if joined, ok := cause.(interface{ Unwrap() []error }); ok {
 			return !slices.ContainsFunc(joined.Unwrap(), func(err error) bool { return !onlyDeadlock(err) })
 		}
 	}

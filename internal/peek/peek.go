@@ -38,7 +38,7 @@ type Call struct {
 
 // A View is what one search has found. The zero View has found nothing.
 type View struct {
-	Calls []Call // but for those that end contexts
+	Calls []Call // but for those that end a context with no children
 
 	selfContained map[uint64]bool   // by goroutine
 	numbers       map[uint64]uint64 // of goroutines, by address
@@ -167,8 +167,10 @@ func (s *search) call(timer uint64, now int64) (call Call, pending bool) {
 	if strings.HasPrefix(function.Name(), "context.WithDeadline") {
 		ctx := s.read(closure + word)
 		s.deadlines[s.read(ctx+s.contextDone)] = true
-		s.inherited = s.inherited || s.read(ctx+s.contextKin) != 0
-		return call, false
+		if s.read(ctx+s.contextKin) == 0 {
+			return call, false
+		}
+		s.inherited = true // and context.AfterFunc makes a child too
 	}
 	return Call{function.Name(), time.Duration(when - now)}, true
 }

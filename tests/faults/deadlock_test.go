@@ -150,7 +150,7 @@ func TestDeadlockLeavesOutTheDeadOnceTheyHaveBeenReported(t *testing.T) {
 func TestNoDeadlockWhileSomethingCouldAct(t *testing.T) {
 	t.Parallel()
 	jobs := map[string]*job{} // all at once, as they only wait
-	for _, variant := range strings.Fields("sleep compute timer ticker deadline inherited timed-wait after-func pipe socket signal device") {
+	for _, variant := range strings.Fields("sleep compute timer ticker deadline inherited timed-wait merged after-func pipe socket signal device") {
 		jobs[variant] = launch(t, "-n", "3", deadlocked(t), "late:"+variant)
 	}
 	jobs["timer, in one process"] = start(t, command(t, deadlocked(t), "late:timer", "InitAll"))

@@ -86,7 +86,7 @@ func TestARankThatSkipsACollectiveIsNamed(t *testing.T) {
 			run(t, "exit").finish(1, `^gexrun: rank 2 exited with status 0 without calling Close`)
 			for mode, want := range map[string]string{
 				"skip":        `rank 2 called Client.Close`,
-				"split-close": `Barrier: .*rank 1 has closed its client instead of making this call`, // its rank in that team
+				"split-close": `Barrier: .*rank 2 \(team rank 1\) has closed its client instead of making this call`,
 			} {
 				run(t, mode).finish(1).await(want, 1)
 			}

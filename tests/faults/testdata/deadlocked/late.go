@@ -54,7 +54,7 @@ func worldStops() (n uint64) {
 
 func (r rank) linger(ctx context.Context) {
 	timed, cancel := context.WithTimeout(ctx, delay)
-	if variant != "deadline" && variant != "inherited" && variant != "timed-wait" {
+	if variant != "deadline" && variant != "inherited" && variant != "timed-wait" && variant != "merged" {
 		cancel()
 	}
 	defer cancel()
@@ -83,6 +83,12 @@ func (r rank) linger(ctx context.Context) {
 		<-child.Done()
 	case "timed-wait":
 		if err := r.wait(timed); !errors.Is(err, context.DeadlineExceeded) {
+			panic(err)
+		}
+	case "merged":
+		merged, cancel := context.WithCancel(ctx)
+		defer context.AfterFunc(timed, cancel)()
+		if err := r.wait(merged); !errors.Is(err, context.Canceled) {
 			panic(err)
 		}
 	case "after-func":
