@@ -45,7 +45,6 @@ func same(a, b engine.Ledger) bool {
 func (d *Detector) answer(p probe, chair int) *answer {
 	d.answering.Lock()
 	defer d.answering.Unlock()
-	defer func() { d.usage = usageNow() }()
 	busy := &answer{Wave: p.Wave}
 	before := d.ledger
 	ledger, idle := d.engine.Ledger()
@@ -57,13 +56,13 @@ func (d *Detector) answer(p probe, chair int) *answer {
 	a := &answer{Wave: p.Wave, Still: true, Ledger: ledger}
 	var others []stall.Goroutine
 	if !d.identity.SharedProcess || chair == d.engine.Rank {
-		if time.Now().Before(d.restUntil) || !p.Confirm && computing(d.usage) {
+		if time.Now().Before(d.restUntil) || !p.Confirm && computing() {
 			return busy
 		}
-		began := usageNow()
+		began := cpuTime()
 		var still bool
 		if others, a.Mark, still = process.look(d, p.Confirm); !still {
-			d.restUntil = time.Now().Add(min(10*(usageNow().used-began.used), maxRest))
+			d.restUntil = time.Now().Add(min(10*(cpuTime()-began), maxRest))
 			return busy
 		}
 		waits = d.engine.Waits()

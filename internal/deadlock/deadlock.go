@@ -58,7 +58,6 @@ type Detector struct {
 
 	answering sync.Mutex     // held throughout an answer, and over these
 	ledger    engine.Ledger  // at the latest probe
-	usage     usage          // likewise
 	restUntil time.Time      // after a costly look
 	confirmed []*engine.Wait // in the latest second wave
 	unwinding bool           // likewise

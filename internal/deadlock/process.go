@@ -118,29 +118,26 @@ func asleep(waits map[uint64]*engine.Wait, locked bool) (others []stall.Goroutin
 	return others, whole && !slices.ContainsFunc(others, unknown) && !slices.ContainsFunc(view.Calls, soon)
 }
 
-// usage is how much CPU time the process had used at some moment.
-type usage struct {
-	at   time.Time
-	used time.Duration
-}
-
-func usageNow() usage {
+// cpuTime returns how much the process has used.
+func cpuTime() time.Duration {
 	var used unix.Timespec
 	_ = unix.ClockGettime(unix.CLOCK_PROCESS_CPUTIME_ID, &used) // every Linux has it
-	return usage{time.Now(), time.Duration(used.Nano())}
+	return time.Duration(used.Nano())
 }
 
-// computing reports whether another goroutine seems to run all the time. Unlike a census it does not stop that one.
-func computing(since usage) bool {
-	// On a crowded host, a goroutine that has next to nothing to do may be runnable for long.
-	if now := usageNow(); now.used-since.used < now.at.Sub(since.at)/20 {
-		return false
+// computing reports whether another goroutine seems to run all the time. Unlike a census it does not stop that one. It takes
+// its time, as on a crowded host one that has next to nothing to do may be runnable for long.
+func computing() bool {
+	alone := func() bool {
+		return metric("/sched/goroutines/running:goroutines")+metric("/sched/goroutines/runnable:goroutines") <= 1
 	}
-	for range 4 {
-		if metric("/sched/goroutines/running:goroutines")+metric("/sched/goroutines/runnable:goroutines") <= 1 {
+	for pause, was := time.Millisecond, alone(); pause < 14*time.Millisecond; pause += time.Millisecond {
+		time.Sleep(pause)
+		is := alone()
+		if was && is { // one count may miss a goroutine that is between two queues
 			return false
 		}
-		time.Sleep(time.Millisecond)
+		was = is
 	}
 	return true
 }

@@ -30,7 +30,7 @@ func marks(mark, goroutine uint64) bool { return mark>>markShift&^1 == goroutine
 var handling struct {
 	_       [raw.CacheLine]byte
 	first   atomic.Uint64 // the first engine's mark
-	further atomic.Uint64 // how many further engines there are
+	further uint64        // how many further engines there are. As an atomic.Uint64 it keeps OutsideHandler from being inlined
 	_       [raw.CacheLine]byte
 	buckets [256]struct {
 		atomic.Int32
@@ -48,7 +48,7 @@ func bucket(goroutine uint64) *atomic.Int32 {
 
 // OutsideHandler returns ErrInHandler if the calling goroutine is running a handler, of any engine.
 func (*Engine) OutsideHandler() error {
-	if handling.first.Load()|handling.further.Load() == 0 {
+	if handling.first.Load()|atomic.LoadUint64(&handling.further) == 0 {
 		return nil
 	}
 	return outsideHandler()
@@ -79,7 +79,7 @@ func (e *Engine) takeMark() {
 	}
 	e.mark = &e.ownMark
 	handling.engines.Store(e, nil)
-	handling.further.Add(1)
+	atomic.AddUint64(&handling.further, 1)
 }
 
 func (e *Engine) dropMark() {
@@ -88,7 +88,7 @@ func (e *Engine) dropMark() {
 	if e.mark == &handling.first {
 		handling.taken = false
 	} else if _, had := handling.engines.LoadAndDelete(e); had {
-		handling.further.Add(^uint64(0))
+		atomic.AddUint64(&handling.further, ^uint64(0))
 	}
 }
 
