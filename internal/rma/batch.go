@@ -171,6 +171,7 @@ func (b *Batch) Get(dst []byte, src Addr) {
 	case v.device != nil:
 		b.track(b.Node.GetNB(dst, src))
 	case len(dst) > maxPacked:
+		b.Node.lend(dst)
 		r := v.getRequest(dst, src.Offset)
 		b.post(src.Segment.Rank(), &r)
 	default:

@@ -88,7 +88,7 @@ func (n *Node) Locate(b []byte) Addr {
 	return Addr{v.id, int64(offset)}
 }
 
-// lend notes that b will be read after its call has returned. If it lies in a segment, CloseSegment then waits for that.
+// lend notes that b will be used after its call has returned. If it lies in a segment, CloseSegment then waits for that.
 func (n *Node) lend(b []byte) {
 	address := uintptr(raw.Data(b))
 	if v := n.byAddress.Load().floor(address); v != nil && uint64(address-uintptr(v.base)) < v.size && !v.lent.Load() {

@@ -117,7 +117,7 @@ func (n *Node) serveRevoke(c *engine.Call) {
 }
 
 // forgetRank drops the views of a dead rank's segments. Their memory stays mapped for as long as a transfer holds
-// one, since that transfer will report success and so must see the real data.
+// one, since one that has pinned it will report success and so must see the real data.
 func (n *Node) forgetRank(rank int, err error) {
 	n.failErrands(rank, err)
 	n.errands.mu.Lock()

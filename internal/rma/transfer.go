@@ -171,6 +171,7 @@ func (n *Node) GetNB(dst []byte, src Addr) engine.Event {
 	if err != nil || len(dst) == 0 || v.load(dst, src.Offset) {
 		return engine.Failed(accessError("get", src, len(dst), err))
 	}
+	n.lend(dst)
 	if v.device != nil {
 		return n.startRelay("get", slicePlace(dst), place{addr: src, view: v}, len(dst), nil)
 	}

@@ -36,7 +36,7 @@ type View struct {
 	registration conduit.Registration // on the owner, if others can
 	memory       *memkind.Segment     // on the owner
 	knowers      map[int]struct{}     // on the owner, under Node.mu: the ranks that have a view
-	lent         atomic.Bool          // on the owner: a slice of it has been the source of a non-blocking put
+	lent         atomic.Bool          // on the owner: a slice of it has been the buffer of a non-blocking transfer
 	pins         atomic.Int32         // lowering it publishes an access to the closer
 }
 

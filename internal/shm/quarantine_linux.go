@@ -1,6 +1,7 @@
 package shm
 
 import (
+	"maps"
 	"runtime"
 	"slices"
 	"sync"
@@ -27,18 +28,13 @@ type quarantine struct {
 	mu    sync.Mutex
 	held  []*Lease // oldest first
 	bytes int      // in those
-	left  []leaver
+	left  map[pages]weak.Pointer[Lease]
 
 	// What has left since the last collection.
 	leftRegions, leftBytes int
 }
 
-type leaver struct {
-	pages
-	lease weak.Pointer[Lease]
-}
-
-var closedRegions quarantine
+var closedRegions = quarantine{left: map[pages]weak.Pointer[Lease]{}}
 
 // limitOn returns a resource's limit in bytes, if it has one.
 func limitOn(resource int) (bytes int, limited bool) {
@@ -73,27 +69,24 @@ func (q *quarantine) shrink(bytes int) {
 		lease := q.held[0]
 		q.held[0], q.held = nil, q.held[1:]
 		q.bytes -= lease.length
-		q.left = append(q.left, leaver{lease.pages, weak.Make(lease)})
+		q.left[lease.pages] = weak.Make(lease)
+		runtime.AddCleanup(lease, q.release, lease.pages)
 		q.leftRegions++
 		q.leftBytes += lease.length
 	}
-	if len(q.left) > 0 && q.left[0].gone() { // the program's own collections have got that far
-		q.sweep()
-	}
 }
 
-func (l leaver) gone() bool { return l.lease.Value() == nil }
-
-// sweep unmaps what nobody holds. The caller holds q.mu.
-func (q *quarantine) sweep() {
-	q.left = slices.DeleteFunc(q.left, func(l leaver) bool {
-		gone := l.gone()
-		if gone {
-			l.unmap()
+// release unmaps pages that have left, unless they are still held or are gone already.
+func (q *quarantine) release(p pages) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if lease, left := q.left[p]; left && lease.Value() == nil {
+		p.unmap()
+		if delete(q.left, p); len(q.left) == 0 { // a map keeps its greatest size
+			q.left = map[pages]weak.Pointer[Lease]{}
 		}
-		return gone
-	})
-	q.leftRegions = min(q.leftRegions, len(q.left))
+		q.leftRegions, q.leftBytes = max(q.leftRegions-1, 0), max(q.leftBytes-p.length, 0)
+	}
 }
 
 // due reports whether to run the collector, which paces itself by the Go heap, where a region weighs next to nothing.
@@ -107,16 +100,16 @@ func (q *quarantine) collect(bytes int) {
 	q.collecting.Lock()
 	defer q.collecting.Unlock()
 	q.mu.Lock()
-	due := q.due(bytes)
-	if due {
-		q.leftRegions, q.leftBytes = 0, 0
+	if !q.due(bytes) {
+		q.mu.Unlock()
+		return
 	}
+	q.leftRegions, q.leftBytes = 0, 0
+	left := slices.Collect(maps.Keys(q.left))
 	q.mu.Unlock()
-	if due {
-		runtime.GC()
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		q.sweep()
+	runtime.GC()
+	for _, p := range left { // without waiting for their cleanups
+		q.release(p)
 	}
 }
 

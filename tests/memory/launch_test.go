@@ -36,7 +36,7 @@ type launch struct {
 	limits string // shell commands that each rank runs first
 }
 
-func (l launch) run(t *testing.T, program string, args ...string) string {
+func (l launch) run(t *testing.T, program string, args ...string) {
 	t.Helper()
 	gexrun := testenv.Build(t, "cmd/gexrun")
 	ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
@@ -48,5 +48,4 @@ func (l launch) run(t *testing.T, program string, args ...string) string {
 	if err != nil {
 		t.Errorf("%s with %+v: %v\n%s", program, l, err, out[:min(len(out), 1000)])
 	}
-	return string(out)
 }
