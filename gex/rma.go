@@ -41,9 +41,9 @@ func PutNB[T any](c *Client, dst Ptr[T], src []T) Event {
 		}
 	}
 	if c.metered != nil {
-		return started[T](c.metered.putNB(dst.addr, raw.Bytes(src), nil))
+		return started[T](c, c.metered.putNB(dst.addr, raw.Bytes(src), nil))
 	}
-	return started[T](c.node.PutNB(dst.addr, raw.Bytes(src), nil))
+	return started[T](c, c.node.PutNB(dst.addr, raw.Bytes(src), nil))
 }
 
 // PutNBI adds a Put to a batch.
@@ -107,9 +107,9 @@ func Get[T any](c *Client, dst []T, src Ptr[T]) error {
 // GetNB starts a Get.
 func GetNB[T any](c *Client, dst []T, src Ptr[T]) Event {
 	if c.metered != nil {
-		return started[T](c.metered.getNB(raw.Bytes(dst), src.addr))
+		return started[T](c, c.metered.getNB(raw.Bytes(dst), src.addr))
 	}
-	return started[T](c.node.GetNB(raw.Bytes(dst), src.addr))
+	return started[T](c, c.node.GetNB(raw.Bytes(dst), src.addr))
 }
 
 // GetNBI adds a Get to a batch.
@@ -159,12 +159,12 @@ func Copy[T any](c *Client, dst, src Ptr[T], n int) error {
 func CopyNB[T any](c *Client, dst, src Ptr[T], n int) Event {
 	bytes, err := copyLength[T](n)
 	if err != nil {
-		return Event(engine.Failed(err))
+		return Event(c.engine.Refused(err))
 	}
 	if c.metered != nil {
-		return started[T](c.metered.copyNB(dst.addr, src.addr, bytes, nil))
+		return started[T](c, c.metered.copyNB(dst.addr, src.addr, bytes, nil))
 	}
-	return started[T](c.node.CopyNB(dst.addr, src.addr, bytes, nil))
+	return started[T](c, c.node.CopyNB(dst.addr, src.addr, bytes, nil))
 }
 
 // CopyNBI adds a Copy to a batch.
@@ -180,7 +180,9 @@ func CopyNBI[T any](b *Batch, dst, src Ptr[T], n int) {
 }
 
 // started returns the Event of a transfer of T.
-func started[T any](event engine.Event) Event { return Event(rma.EventInElements(event, sizeOf[T]())) }
+func started[T any](c *Client, event engine.Event) Event {
+	return Event(c.node.Started(event, sizeOf[T]()))
+}
 
 func copyLength[T any](n int) (bytes int, err error) {
 	size := int(sizeOf[T]())

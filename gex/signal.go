@@ -34,9 +34,9 @@ func PutSignal[T any](c *Client, dst Ptr[T], src []T, s Signal) error {
 // PutSignalNB starts a PutSignal.
 func PutSignalNB[T any](c *Client, dst Ptr[T], src []T, s Signal) Event {
 	if c.metered != nil {
-		return started[T](c.metered.putNB(dst.addr, raw.Bytes(src), s.untyped()))
+		return started[T](c, c.metered.putNB(dst.addr, raw.Bytes(src), s.untyped()))
 	}
-	return started[T](c.node.PutNB(dst.addr, raw.Bytes(src), s.untyped()))
+	return started[T](c, c.node.PutNB(dst.addr, raw.Bytes(src), s.untyped()))
 }
 
 // CopySignal is a Copy followed by a signal.
@@ -55,12 +55,12 @@ func CopySignal[T any](c *Client, dst, src Ptr[T], n int, s Signal) error {
 func CopySignalNB[T any](c *Client, dst, src Ptr[T], n int, s Signal) Event {
 	bytes, err := copyLength[T](n)
 	if err != nil {
-		return Event(engine.Failed(err))
+		return Event(c.engine.Refused(err))
 	}
 	if c.metered != nil {
-		return started[T](c.metered.copyNB(dst.addr, src.addr, bytes, s.untyped()))
+		return started[T](c, c.metered.copyNB(dst.addr, src.addr, bytes, s.untyped()))
 	}
-	return started[T](c.node.CopyNB(dst.addr, src.addr, bytes, s.untyped()))
+	return started[T](c, c.node.CopyNB(dst.addr, src.addr, bytes, s.untyped()))
 }
 
 // SignalNBI adds to a batch a signal that follows the batch's earlier writes to the signal's rank. If the batch

@@ -72,7 +72,11 @@ func refusal(t *gex.Team, call *collective.Call, cause error) error {
 }
 
 func refused(t *gex.Team, call *collective.Call, cause error) gex.Event {
-	return gex.Event(engine.Failed(refusal(t, call, cause)))
+	err := refusal(t, call, cause)
+	if t == nil {
+		return gex.Event(engine.Failed(err))
+	}
+	return gex.Event((*collective.Team)(t).Engine().Refused(err))
 }
 
 func run(ctx context.Context, t *gex.Team, call *collective.Call, dst, src []byte) error {

@@ -50,7 +50,7 @@ func (j *Job) Leave(ctx context.Context, world *Team) (stop func(), err error) {
 			err = errors.Join(err, g.Settle(ctx))
 		}
 	}
-	err = errors.Join(err, j.verify(ctx, world), j.unheard())
+	err = errors.Join(err, j.verify(ctx, world))
 	return func() { cancel(); teller.Wait() }, err
 }
 
@@ -103,29 +103,6 @@ func (j *Job) verify(ctx context.Context, world *Team) (mismatch error) {
 		}
 	}
 	return mismatch
-}
-
-// ReportAtClose has Client.Close return what failure then returns: an error that the program has not come for. Once
-// failure has returned nil it is dropped.
-func (t *Team) ReportAtClose(failure func() error) {
-	j := t.job
-	j.reporting.Lock()
-	defer j.reporting.Unlock()
-	if len(j.reports) == cap(j.reports) {
-		j.reports = slices.DeleteFunc(j.reports, func(failure func() error) bool { return failure() == nil })
-	}
-	j.reports = append(j.reports, failure)
-}
-
-func (j *Job) unheard() error {
-	j.reporting.Lock()
-	defer j.reporting.Unlock()
-	for _, failure := range j.reports {
-		if err := failure(); err != nil {
-			return err
-		}
-	}
-	return nil
 }
 
 // Close ends every team's collectives with the error of a closed client, and waits until they have let go of

@@ -59,8 +59,11 @@ func (h *Handle) Meet(ctx context.Context, kind Kind) error {
 	if !t.silent() {
 		err := t.run(ctx, Call{Kind: kind, Count: int(h.id.number)}, nil, nil)
 		h.met = err == nil
-		// A member that is in another call would never come.
-		if err == nil || errors.Is(err, errs.ErrMismatch) || errors.Is(err, errs.ErrDeadlock) || errors.As(err, new(abandoned)) {
+		// A member that is in another call in place of this one may never come.
+		if b := t.broken.Load(); errors.Is(err, errs.ErrMismatch) && b != nil && b.from >= t.number.Load() {
+			return err
+		}
+		if err == nil || errors.Is(err, errs.ErrDeadlock) || errors.As(err, new(abandoned)) {
 			return err
 		}
 		return errors.Join(err, h.awaitLive(ctx, kind))

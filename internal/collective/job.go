@@ -44,9 +44,6 @@ type Job struct {
 	agreements map[uint64]*agreement // by scope
 	presences  map[presenceID]*presence
 	sites      map[string]int // how many guests each line of the program has made
-
-	reporting sync.Mutex
-	reports   []func() error
 }
 
 // NewJob makes node's engine serve teams. It is called before the engine starts.

@@ -52,8 +52,12 @@ func (c *Comm) finish(ctx context.Context, known error) (err error) {
 	case errors.Is(err, ctx.Err()):
 		_ = c.report(fmt.Errorf("%s gave up its pending calls (%s), so it is %w", c.team.Self(), err.Error(), errs.ErrClosed))
 	default:
+		fail := c.report
+		if c.family == nil { // a deferred Close drops its error, so the client's still reports a failed call
+			fail = c.fail
+		}
 		// An Abort, or the closing of this member's client, is for any pending call to report.
-		if err = c.report(err); errors.Is(err, errs.ErrClosed) && !errors.Is(err, errs.ErrSkipped) {
+		if err = fail(err); errors.Is(err, errs.ErrClosed) && !errors.Is(err, errs.ErrSkipped) {
 			err = nil
 		}
 	}

@@ -29,7 +29,7 @@ func (c *Comm) noteFailure(s *memkind.Stream, err error) {
 	}
 	c.mu.Unlock()
 	if first {
-		c.team.ReportAtClose(c.unheard)
+		c.node.Engine.ReportUnheard(c.unheard)
 	}
 }
 

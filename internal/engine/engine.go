@@ -78,6 +78,8 @@ type Engine struct {
 	stop      chan struct{}
 	running   sync.WaitGroup
 
+	unheard unheard
+
 	mu         sync.Mutex
 	contacted  []*peer
 	stalled    []*peer // those with a queue
@@ -208,7 +210,8 @@ func (e *Engine) Report(err error) {
 // Stopped reports whether Stop has begun.
 func (e *Engine) Stopped() bool { return e.stopped.Load() }
 
-// Stop ends every pending operation with ErrClientClosed, and returns the first error given to Report. No handler
+// Stop ends every pending operation with ErrClientClosed, and returns the first errors given to Report and
+// ReportUnheard. No handler
 // runs after it. The conduits are the caller's to close.
 func (e *Engine) Stop() error {
 	e.lock()
@@ -231,5 +234,5 @@ func (e *Engine) Stop() error {
 	e.running.Wait()
 	e.dropMark()
 	e.memory.Open()
-	return unreported
+	return errors.Join(unreported, e.unheard.first())
 }

@@ -1,14 +1,12 @@
 package rma
 
 import (
-	"errors"
 	"fmt"
 	"runtime"
 	"slices"
 	"sync"
 
 	"github.com/gogex/gogex/internal/engine"
-	"github.com/gogex/gogex/internal/errs"
 )
 
 // An account is what a batch has yet to send, or to tell its user. It outlives the batch, so that Close can report it.
@@ -63,14 +61,9 @@ func (a *account) unlist() bool {
 	defer a.mu.Unlock()
 	a.listed = a.unflushed || slices.ContainsFunc(a.events, func(event engine.Event) bool {
 		done, err := event.Peek()
-		return !done || isNews(err)
+		return !done || engine.IsNews(err)
 	})
 	return !a.listed
-}
-
-// isNews reports whether err is a failure that only its batch can report.
-func isNews(err error) bool {
-	return err != nil && !errors.Is(err, engine.ErrClientClosed) && !errors.As(err, new(*errs.PeerError))
 }
 
 // loss describes what a program that ends now has lost, if anything.
@@ -78,7 +71,7 @@ func (a *account) loss() error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for _, event := range a.events {
-		if _, err := event.Peek(); isNews(err) {
+		if _, err := event.Peek(); engine.IsNews(err) {
 			return fmt.Errorf("%s failed, and was never waited for: %w", a.name(), err)
 		}
 	}

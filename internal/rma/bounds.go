@@ -81,10 +81,10 @@ func inElements(err error, size int) error {
 	return fmt.Errorf("gex: %s of %s at %w", f.operation, elements(f.bytes/size), o.inElements(f.at, size))
 }
 
-// EventInElements is InElements for a transfer that has just been started. One that is out of bounds has failed already.
-func EventInElements(event engine.Event, size uintptr) engine.Event {
+// Started readies an event for the program. If the call was refused, its error counts in elements of that size.
+func (n *Node) Started(event engine.Event, size uintptr) engine.Event {
 	if _, err := event.Peek(); err != nil {
-		return engine.Failed(inElements(err, int(size)))
+		return n.Engine.Refused(inElements(err, int(size)))
 	}
 	return event
 }

@@ -18,6 +18,8 @@ import (
 
 var leavingCases = []testCase{
 	{"close-waits-after-a-timeout", closeWaitsAfterTimeout, peers | ownClient},
+	{"close-waits-after-a-refusal", closeWaitsAfterRefusal, peers | ownClient},
+	{"close-reports-a-dropped-refusal", droppedRefusal, ownClient},
 	{"close-waits-after-a-shrink", closeWaitsAfterShrink, peers | ownClient | oneProcess},
 	{"close-does-not-wait-for-a-closed-client", closeSkipsClosedClient, peers | ownClient},
 	{"close-gives-way-to-a-shrink", closeGivesWayToShrink, peers | ownClient},
@@ -69,6 +71,34 @@ func closeWaitsAfterTimeout(r *rank) {
 	closeAll := slowUse(r)
 	timeOutWorld(r)
 	closeAll()
+}
+
+func closeWaitsAfterRefusal(r *rank) {
+	a := must(gex.Alloc[int](r.ctx, r.world, mk.Host, 1))
+	a.Local()[0] = 7
+	r.readyToBreak()
+	r.refused(errOf(steps["AllReduce"](r, 1, r.me == 0)), nil)
+	if r.me == 1 {
+		time.Sleep(2 * moment)
+		equal("a late Get", must(gex.GetVal(r.c, a.At(0, 0))), 7)
+	}
+	if err := a.Close(r.ctx); r.me == 0 { // which has heard only of its own mistake
+		r.refused(err, gex.ErrMismatch)
+	}
+}
+
+func droppedRefusal(r *rank) {
+	word := must(gex.NewSegment[int](r.c, mk.Host, 1)).At(0)
+	r.refused(r.wait(gex.PutNB(r.c, word, make([]int, 3))), gex.ErrBounds)
+	if r.me == 0 {
+		gex.PutNB(r.c, word, make([]int, 17))
+	}
+	if event := coll.BroadcastNB(r.world, []int{0}, 17); r.me != 1 {
+		r.refused(r.wait(event), gex.ErrBounds)
+	}
+	if r.me < 2 {
+		r.refused(r.c.Close(r.ctx), gex.ErrBounds, "never waited for", 17)
+	}
 }
 
 func closeWaitsAfterShrink(r *rank) {
@@ -155,12 +185,10 @@ func unwaitedCCL(skip, closeComm bool) func(*rank) {
 		if r.me != 0 || !skip {
 			ok(ccl.AllReduce(m.comm, buf, buf, either(r.me == 0, gex.Min, gex.Max), m.s))
 		}
-		var err error
 		if closeComm {
-			time.Sleep(2 * moment) // by when the calls have failed
-			err = m.comm.Close(r.ctx)
+			_ = m.comm.Close(r.ctx) // as defer does
 		}
-		if err = errors.Join(err, r.c.Close(r.ctx)); r.me != 0 || !skip {
+		if err := r.c.Close(r.ctx); r.me != 0 || !skip {
 			r.refused(err, gex.ErrMismatch, "Max")
 		}
 	}
