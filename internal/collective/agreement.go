@@ -184,7 +184,9 @@ func (v *vote) tellAll(b ballot) {
 // publish gives a decision to those that wait for it from this member, now or later.
 func (v *vote) publish(d decision) {
 	b := ballot{Sort: decided, Decision: d}
-	v.job.decisions.add(v.id, d)
+	if v.scope < makingScope { // in the others, a coordinator's death ends what was being made
+		v.job.decisions.add(v.id, d)
+	}
 	asked := v.settle(v.id)
 	if v.coordinator == v.rank {
 		v.tellAll(b)

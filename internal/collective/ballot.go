@@ -1,8 +1,6 @@
 package collective
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -35,7 +33,7 @@ const (
 // maxDecisions is how many a rank keeps. A member could miss one only by staying in a vote for that many others.
 const maxDecisions = 1024
 
-// decisions is those of this rank's latest votes, which outlive their teams.
+// decisions is those of this rank's latest votes in Shrinks, which outlive their teams.
 type decisions struct {
 	mu    sync.Mutex
 	byID  map[voteID]decision
@@ -88,6 +86,7 @@ const (
 	shrinkScope = iota << 62
 	makingScope
 	huddleScope
+	closingScope // which has no key
 )
 
 // newAgreement adds one, before any member votes in it.
@@ -163,7 +162,7 @@ func (a *agreement) excuse(id voteID) int {
 	switch {
 	case id.call <= a.ended || id.call == a.call && id.round <= a.settled:
 		return withdrew
-	case id.call > a.call && (a.retired.Load() || a.job.closing.Load()):
+	case id.call > a.call && (a.retired.Load() || a.job.closing.Load() && a.scope != closingScope):
 		return absent
 	}
 	return 0
@@ -183,25 +182,31 @@ func (a *agreement) abstain() {
 	}
 }
 
-// summon tells a rank, if it is a member and a call is running, that this one waits for it there.
-func (a *agreement) summon(jobRank int) {
+// running returns the call that this member is in, if it waits there for the others' programs.
+func (a *agreement) running() (id voteID, ok bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if _, member := a.members.RankOf(jobRank); member && a.call > a.ended && a.settled == 0 {
-		a.job.sendBallot(jobRank, voteID{a.scope, a.call, 1}, ballot{Sort: asking})
-	}
+	return voteID{scope: a.scope, call: a.call}, a.call > a.ended && a.settled == 0
 }
 
-// summoners returns the ranks in the job that wait for this one in a call that it has not begun, and since when.
-func (a *agreement) summoners() (ranks []int, since time.Time) {
+// awaits reports whether this rank is a member of an agreement, and has yet to begin that call of it.
+func (j *Job) awaits(id voteID) bool {
+	j.mu.RLock()
+	a := j.agreements[id.scope]
+	j.mu.RUnlock()
+	if a == nil {
+		return false
+	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.call == a.ended {
-		for _, ballots := range a.ballots {
-			ranks = append(ranks, a.members.JobRanks(slices.Collect(maps.Keys(ballots)))...)
-		}
-	}
-	return ranks, a.awaited
+	return a.call < id.call && a.call == a.ended && !a.retired.Load()
+}
+
+// overdue reports whether others have waited so long for this member to begin a call.
+func (a *agreement) overdue(patience time.Duration) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.ballots) > 0 && a.call == a.ended && time.Since(a.awaited) >= patience
 }
 
 func (j *Job) sendBallot(to int, id voteID, b ballot) {

@@ -23,7 +23,7 @@ func (j *Job) Leave(ctx context.Context, world *Team) (stop func(), err error) {
 	teams := j.teamsInOrder()
 	for _, t := range teams {
 		t.shrinks.abstain()
-		if g := t.guest.Load(); g != nil {
+		if g := t.guest.Load(); g != nil && ctx.Err() == nil {
 			g.Leave()
 		}
 	}
@@ -44,14 +44,30 @@ func (j *Job) Leave(ctx context.Context, world *Team) (stop func(), err error) {
 		}
 	})
 
-	err = world.meet(ctx, CloseClient)
-	for _, t := range teams {
-		if g := t.guest.Load(); g != nil {
-			err = errors.Join(err, g.Settle(ctx))
+	met, err := j.meetAll(ctx, world)
+	if met {
+		for _, t := range teams {
+			if g := t.guest.Load(); g != nil {
+				err = errors.Join(err, g.Settle(ctx))
+			}
+		}
+		err = errors.Join(err, j.verify(ctx, world))
+	}
+	return func() { cancel(); teller.Wait() }, err
+}
+
+// meetAll reports whether every live rank has come, and returns an error of the world's that no call has. A vote stands in
+// for the barrier if the world is broken or closed.
+func (j *Job) meetAll(ctx context.Context, world *Team) (met bool, err error) {
+	defer j.closers.begin()()
+	if !world.silent() {
+		err = world.meet(ctx, CloseClient)
+		if err == nil || errors.Is(err, errs.ErrDeadlock) || ctx.Err() != nil {
+			return err == nil, err
 		}
 	}
-	err = errors.Join(err, j.verify(ctx, world))
-	return func() { cancel(); teller.Wait() }, err
+	_, failure := j.closers.vote(ctx, nil) // which the parting from the rendezvous meets again, and reports
+	return failure == nil, err
 }
 
 // tellIdle leaves all that this rank has finished with. Another goroutine may still be making a team, so it is repeated.
@@ -78,8 +94,8 @@ func (j *Job) teamsInOrder() []*Team {
 	return slices.SortedFunc(slices.Values(j.openTeams()), func(a, b *Team) int { return cmp.Compare(a.key, b.key) })
 }
 
-// verify follows a meeting of the world. It meets on every other team, and returns a mismatch that no call has reported.
-func (j *Job) verify(ctx context.Context, world *Team) (mismatch error) {
+// verify follows a meeting of all ranks. It meets on every other team, and returns a mismatch that no call has reported.
+func (j *Job) verify(ctx context.Context, world *Team) error {
 	teams := slices.DeleteFunc(j.teamsInOrder(), func(t *Team) bool { return t == world })
 	// A call that is still pending is ended. All hear first of that, and of one that has just failed, or it would pass
 	// for a mismatch.
@@ -92,9 +108,11 @@ func (j *Job) verify(ctx context.Context, world *Team) (mismatch error) {
 			_ = j.engine.Flush(ctx) // it fails only if ctx has ended, which the meeting reports
 		}
 	}
-	if err := world.meet(ctx, CloseClient); err != nil || world.broken.Load() != nil {
+	met, err := j.meetAll(ctx, world)
+	if !met {
 		return err
 	}
+	var mismatch error
 	for _, t := range teams {
 		err := t.meet(ctx, CloseClient)
 		theirs := errors.Is(err, errs.ErrSkipped) && !t.failedQueued.Load() // the member that waited in vain reports it
@@ -102,7 +120,7 @@ func (j *Job) verify(ctx context.Context, world *Team) (mismatch error) {
 			mismatch = err
 		}
 	}
-	return mismatch
+	return errors.Join(err, mismatch)
 }
 
 // Close ends every team's collectives with the error of a closed client, and waits until they have let go of

@@ -87,7 +87,7 @@ func (h *Handle) awaitLive(ctx context.Context, kind Kind) error {
 			return nil
 		}
 		switch {
-		case w.Parking() && !slices.ContainsFunc(late, h.notShrinking()):
+		case w.Parking() && !slices.ContainsFunc(late, h.mayCome):
 			// With the cause, which sends a program that recovers from deaths to Shrink too.
 			return fmt.Errorf("gex: %v: %w: %s called Shrink first, after: %w", kind, errs.ErrMismatch, t.members.Name(late...), t.Broken())
 		case err != nil:
@@ -99,12 +99,6 @@ func (h *Handle) awaitLive(ctx context.Context, kind Kind) error {
 	}
 }
 
-// notShrinking tells the members that may still come from those that wait for this one in a Shrink.
-func (h *Handle) notShrinking() func(member int) bool {
-	shrinking := h.job.summoners()
-	return func(member int) bool { return !slices.Contains(shrinking, h.members.JobRank(member)) }
-}
-
 // OnCounts sets who is given the counts that members Announce, before any does. It runs under the progress lock.
 func (h *Handle) OnCounts(take func(member int, counts []uint64) (wellFormed bool)) {
 	h.mu.Lock()
@@ -114,5 +108,5 @@ func (h *Handle) OnCounts(take func(member int, counts []uint64) (wellFormed boo
 
 // Announce tells a member, unasked, that this one is closing and how many calls it has made. It never waits.
 func (h *Handle) Announce(member int, counts ...uint64) {
-	h.job.sendLeave(h.members.JobRank(member), h.id, noCalls, 0, counts...)
+	h.job.sendLeave(h.members.JobRank(member), h.id, noCalls, 0, voteID{}, counts...)
 }

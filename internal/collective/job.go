@@ -38,6 +38,7 @@ type Job struct {
 	decisions  decisions
 	closing    atomic.Bool // this rank will make no more calls
 	client     *presence   // this rank's, in the job
+	closers    *agreement  // of all ranks, in Leave
 
 	mu         sync.RWMutex
 	teams      map[uint64]*Team      // by key
@@ -54,6 +55,7 @@ func NewJob(node *rma.Node, neighbours Neighbours) *Job {
 	}
 	j.huddles.joins, j.huddles.waiting = map[uint64][]join{}, map[uint64]*huddle{}
 	j.client = j.add(&presence{members: group.First(j.engine.Size)})
+	j.closers = j.newAgreement(closingScope, CloseClient.String(), j.client.members)
 	j.engine.Serve(wire.TeamHuddle, j.serveHuddle)
 	j.engine.Serve(wire.TeamBallot, j.serveBallot)
 	j.engine.Serve(wire.TeamLeave, j.serveLeave)

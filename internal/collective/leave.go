@@ -47,9 +47,10 @@ const (
 
 // other is what a presence knows of a member.
 type other struct {
-	stage  stage // that it has reached
-	asked  stage // of which this member has asked to hear
-	wanted stage // of which it has asked to hear, and has not yet
+	stage  stage  // that it has reached
+	asked  stage  // of which this member has asked to hear
+	wanted stage  // of which it has asked to hear, and has not yet
+	shrink voteID // a Shrink that it is in, having yet to reach what was asked
 }
 
 // The arguments of wire.TeamLeave. Any counts follow.
@@ -58,6 +59,8 @@ const (
 	leaveNumber
 	leaveStage
 	leaveWanted // 0 unless the sender asks
+	leaveScope  // with leaveCall, a Shrink that the sender is in; else 0
+	leaveCall
 	leaveArgs
 )
 
@@ -85,9 +88,9 @@ func (j *Job) allPresences() []*presence {
 	return slices.Collect(maps.Values(j.presences))
 }
 
-func (j *Job) sendLeave(to int, id presenceID, reached, wanted stage, counts ...uint64) {
+func (j *Job) sendLeave(to int, id presenceID, reached, wanted stage, shrink voteID, counts ...uint64) {
 	r := engine.Request{Handler: wire.TeamLeave}
-	r.SetArgs(0, id.team, id.number, uint64(reached), uint64(wanted))
+	r.SetArgs(0, id.team, id.number, uint64(reached), uint64(wanted), shrink.scope, shrink.call)
 	r.SetArgs(leaveArgs, counts...)
 	j.engine.Post(to, &r)
 }
@@ -109,7 +112,7 @@ func (p *presence) send(member int, wanted stage) {
 	if p.preface != nil && p.stage > 0 {
 		p.preface(member)
 	}
-	p.job.sendLeave(p.members.JobRank(member), p.id, p.stage, wanted)
+	p.job.sendLeave(p.members.JobRank(member), p.id, p.stage, wanted, voteID{})
 }
 
 // reach moves this member on to a stage, and tells those that have asked.
@@ -200,16 +203,28 @@ func (p *presence) deserter(s stage, late func() []int) (member int, ok bool) {
 	return 0, false
 }
 
-// askers returns the ranks in the job that wait for this member to leave.
-func (p *presence) askers() (ranks []int) {
+// summon tells the members that wait for this one to close something that it is in a Shrink, if it is.
+func (p *presence) summon(shrinks *agreement) {
+	id, running := shrinks.running()
+	if !running || p.id.number == 0 {
+		return
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for member, o := range p.others {
-		if o.wanted != 0 {
-			ranks = append(ranks, p.members.JobRank(member))
+		rank := p.members.JobRank(member)
+		if _, awaited := shrinks.members.RankOf(rank); awaited && o.wanted != 0 {
+			p.job.sendLeave(rank, p.id, p.stage, 0, id)
 		}
 	}
-	return ranks
+}
+
+// mayCome reports false for a member that waits for this one in a Shrink.
+func (p *presence) mayCome(member int) bool {
+	p.mu.Lock()
+	id := p.others[member].shrink
+	p.mu.Unlock()
+	return id.call == 0 || !p.job.awaits(id)
 }
 
 func (j *Job) serveLeave(c *engine.Call) {
@@ -223,7 +238,7 @@ func (j *Job) serveLeave(c *engine.Call) {
 	if p == nil {
 		// A team is forgotten only once it is closed on all or broken, and its members hear of that.
 		if wanted != 0 && id.number != 0 {
-			j.sendLeave(c.Peer, id, gone, 0)
+			j.sendLeave(c.Peer, id, gone, 0, voteID{})
 		}
 		return
 	}
@@ -235,19 +250,22 @@ func (j *Job) serveLeave(c *engine.Call) {
 	p.mu.Lock()
 	o, onCounts := p.others[member], p.onCounts
 	o.stage, o.wanted = max(o.stage, stage(c.Args[leaveStage])), max(o.wanted, wanted)
+	if call := c.Args[leaveCall]; call != 0 {
+		o.shrink = voteID{scope: c.Args[leaveScope], call: call}
+	}
 	p.update(member, o)
 	p.mu.Unlock()
 	if counts := c.Args[leaveArgs:]; len(counts) > 0 && (onCounts == nil || !onCounts(member, counts)) {
 		c.Reject()
 	}
-	if o.stage > 0 {
+	if o.stage > 0 || o.shrink.call != 0 {
 		p.heard.Store(true)
 		p.endIfLast()
 		j.engine.Ring()
 	}
 	if wanted != 0 && id.number != 0 {
 		for _, t := range j.openTeams() {
-			t.shrinks.summon(c.Peer)
+			p.summon(t.shrinks)
 		}
 	}
 }

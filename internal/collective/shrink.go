@@ -31,11 +31,7 @@ func (t *Team) shrink(ctx context.Context) (*Team, error) {
 	a := t.shrinks
 	defer a.begin()()
 	for _, p := range t.job.allPresences() { // a member that is closing an array first would wait for this one for ever
-		if p.id.number != 0 {
-			for _, rank := range p.askers() {
-				a.summon(rank)
-			}
-		}
+		p.summon(a)
 	}
 
 	left, err := a.vote(ctx, nil)
@@ -89,7 +85,7 @@ func (j *Job) summons(waited time.Duration) error {
 		return nil
 	}
 	for _, t := range j.openTeams() {
-		if ranks, since := t.shrinks.summoners(); len(ranks) == 0 || time.Since(since) < j.engine.PeerTimeout {
+		if !t.shrinks.overdue(j.engine.PeerTimeout) {
 			continue
 		}
 		if dead, ok := errors.AsType[*errs.PeerError](t.Broken()); ok {
@@ -97,15 +93,6 @@ func (j *Job) summons(waited time.Duration) error {
 		}
 	}
 	return nil
-}
-
-// summoners returns the ranks that wait for this one in a Shrink that it has not begun.
-func (j *Job) summoners() (all []int) {
-	for _, t := range j.openTeams() {
-		ranks, _ := t.shrinks.summoners()
-		all = append(all, ranks...)
-	}
-	return all
 }
 
 func (t *Team) without(d decision) *group.Group {

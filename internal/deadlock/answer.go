@@ -9,8 +9,14 @@ import (
 	"github.com/gogex/gogex/internal/survey"
 )
 
-// maxRest bounds the rest that a process takes after it has spent time to find itself busy.
-const maxRest = 2 * time.Second
+// restAfter returns the rest that a process takes after it has used so much CPU time to find itself busy. A long look is
+// that of a large heap, which would otherwise keep a waiting rank at work.
+func restAfter(look time.Duration) time.Duration {
+	if look > 50*time.Millisecond {
+		return min(100*look, time.Minute)
+	}
+	return 10 * look
+}
 
 // A probe asks whether a rank is still.
 type probe struct {
@@ -62,7 +68,7 @@ func (d *Detector) answer(p probe, chair int) *answer {
 		began := cpuTime()
 		var still bool
 		if others, a.Mark, still = process.look(d, p.Confirm); !still {
-			d.restUntil = time.Now().Add(min(10*(cpuTime()-began), maxRest))
+			d.restUntil = time.Now().Add(restAfter(cpuTime()-began))
 			return busy
 		}
 		waits = d.engine.Waits()

@@ -24,6 +24,7 @@ var leavingCases = []testCase{
 	{"close-does-not-wait-for-a-closed-client", closeSkipsClosedClient, peers | ownClient},
 	{"close-gives-way-to-a-shrink", closeGivesWayToShrink, peers | ownClient},
 	{"func-leaves-nothing-on-a-broken-team", funcLeavesNothing, peers | ownClient},
+	{"close-finds-a-mismatch-after-a-shrink", closeFindsMismatchAfterShrink, peers | ownClient},
 	{"close-reports-an-unwaited-collective", unwaitedCollective, peers | ownClient},
 	{"close-reports-ccl-calls-that-differ", unwaitedCCL(false, false), peers | ownClient},
 	{"close-reports-them-after-their-comm", unwaitedCCL(false, true), peers | ownClient},
@@ -166,6 +167,12 @@ func funcLeavesNothing(r *rank) {
 		assert(time.Now().Before(deadline), "a closed function is still held")
 		runtime.GC()
 	}
+}
+
+func closeFindsMismatchAfterShrink(r *rank) {
+	timeOutWorld(r)
+	err := coll.Broadcast(r.ctx, must(r.world.Shrink(r.ctx)), []int{r.me}, r.me)
+	r.refused(errors.Join(err, r.c.Close(r.ctx)), gex.ErrMismatch)
 }
 
 func unwaitedCollective(r *rank) {
