@@ -3,7 +3,7 @@
 //
 // A client's handlers run one at a time and exactly once. Requests that one goroutine sends to one rank, or that
 // one Batch does, run in that order. A request's handler may reply once. Any other call that communicates or waits gives
-// it an error, and is for a goroutine that it starts. Only the shortest accesses to mapped memory may just take place.
+// it an error, and is for a goroutine that it starts.
 //
 // A handler does not block. It may run on any goroutine, inside any gex call, so it may take a lock only if no holder
 // of that lock calls gex. One that has not returned after GEX_PEER_TIMEOUT ends its rank, and is named with its line.

@@ -68,7 +68,7 @@ func (d *Detector) answer(p probe, chair int) *answer {
 		began := cpuTime()
 		var still bool
 		if others, a.Mark, still = process.look(d, p.Confirm); !still {
-			d.restUntil = time.Now().Add(restAfter(cpuTime()-began))
+			d.restUntil = time.Now().Add(restAfter(cpuTime() - began))
 			return busy
 		}
 		waits = d.engine.Waits()

@@ -89,11 +89,14 @@ func Look() (v View) {
 			calls = append(calls, call)
 		}
 	}
+	if !sound {
+		return v
+	}
 	// With GODEBUG=asynctimerchan=1 a channel does not lead to its timer.
 	ticking := time.NewTimer(time.Hour)
 	defer ticking.Stop()
-	if !sound || s.read(address(ticking.C)+l.chanTimer) == 0 {
-		return v
+	if s.read(address(ticking.C)+l.chanTimer) == 0 {
+		return View{Calls: calls}
 	}
 	v = View{Calls: calls, selfContained: map[uint64]bool{}, numbers: map[uint64]uint64{}}
 	for _, g := range s.goroutines {

@@ -131,7 +131,7 @@ func (b *Batch) PutCopy(dst Addr, src []byte) {
 func (b *Batch) packWord(kind, detail uint64, a Addr, word uint64) bool {
 	v, rank := b.Node.recent[slot(a.Segment)].Load(), a.Segment.Rank()
 	if v == nil || v.id != a.Segment || v.base != nil || v.device != nil ||
-		v.size < 8 || uint64(a.Offset) > v.size-8 || rank >= len(b.targets) {
+		v.size < 8 || uint64(a.Offset) > v.size-8 || rank >= len(b.targets) || v.handling.Load() != 0 {
 		return false
 	}
 	p := b.targets[rank].open

@@ -24,6 +24,7 @@ type View struct {
 	size     uint64
 	base     unsafe.Pointer // nil if this process cannot reach the memory
 	bell     *bell.Bell     // the owner's, where base is not nil
+	handling *atomic.Uint64 // the engine's Mark
 	closed   atomic.Bool    // set before pins is read or the memory goes, and read after pins is raised
 
 	meter        *engine.Meter // may be nil
@@ -50,7 +51,8 @@ func slot(id SegmentID) uint32 { return (uint32(id>>32)*2531 + uint32(id)) % rec
 // On nil, or if the view is Closed after the access, the caller takes the general path, which explains why.
 func (n *Node) Mapped(a Addr, bytes uintptr) *View {
 	v := n.recent[slot(a.Segment)].Load()
-	if v == nil || v.mappedID != a.Segment || uint64(a.Offset) > v.size || uint64(bytes) > v.size-uint64(a.Offset) {
+	if v == nil || v.mappedID != a.Segment || uint64(a.Offset) > v.size || uint64(bytes) > v.size-uint64(a.Offset) ||
+		v.handling.Load() != 0 {
 		return nil
 	}
 	return v
@@ -162,7 +164,7 @@ func (n *Node) known(id SegmentID) *View {
 
 // add and remove are called with n.mu held.
 func (n *Node) add(v *View) {
-	n.views[v.id] = v
+	n.views[v.id], v.handling = v, n.Engine.Mark()
 	if v.meter = n.Engine.Meter; v.meter == nil {
 		n.recent[slot(v.id)].Store(v)
 	}
@@ -186,7 +188,7 @@ func (n *Node) resolve(a Addr, bytes int) (*View, error) {
 	return v, v.check(a.Offset, bytes)
 }
 
-// view refuses a handler. Mapped does not: nothing there can wait, and the test would add a sixth to a short put.
+// view is the way of every transfer and atomic, which a handler may not make.
 func (n *Node) view(id SegmentID) (*View, error) {
 	if err := n.Engine.OutsideHandler(); err != nil {
 		return nil, err

@@ -3,8 +3,6 @@ package faults
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/gogex/gogex/am"
@@ -139,9 +137,6 @@ func forbiddenCalls(ctx context.Context, c *gex.Client) map[string]func() any {
 	}
 }
 
-// shortest is the calls that may just take place on mapped memory, as the memory model says.
-var shortest = strings.Fields("Put PutVal PutNB PutNBI PutValNBI Get GetVal GetNB GetNBI Load FetchAdd UpdateNBI")
-
 func TestHandlersAreRefusedEveryCallThatCommunicatesOrWaits(t *testing.T) {
 	t.Parallel()
 	for _, conduit := range []string{"smp", "udp"} {
@@ -161,8 +156,7 @@ func TestHandlersAreRefusedEveryCallThatCommunicatesOrWaits(t *testing.T) {
 				if wait, ok := result.(func(context.Context) error); ok {
 					result = wait(ctx)
 				}
-				mapped := name == "Put to itself" || conduit == "smp" && slices.Contains(shortest, name)
-				if err, _ := result.(error); !errors.Is(err, engine.ErrInHandler) && (err != nil || !mapped) {
+				if err, _ := result.(error); !errors.Is(err, engine.ErrInHandler) {
 					t.Errorf("%s over %s gave %v", name, conduit, err)
 				}
 			}

@@ -10,11 +10,10 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-// The segment is wrapped, since a short access to mapped memory just takes place.
-func TestHandlerIsRefusedAccesses(t *testing.T) {
+func TestHandlerIsRefusedEveryAccess(t *testing.T) {
 	onEachPath(t, func(t *testing.T, j *job) {
 		c, ctx, buf := j.ranks[1], t.Context(), []uint64{1}
-		s, heap := must(gex.WrapSegment(c, mk.Of(make([]uint64, 2)))), c.NewHeap(mk.Host)
+		s, heap := segment[uint64](j, 2, 0), c.NewHeap(mk.Host)
 		p, piece := s.At(0), must(gex.New[int](heap, 1))
 		signal, one := gex.Signal{At: s.At(1), Op: gex.Set, Value: 1}, gex.Dim{Count: 1}
 		var errs []error
