@@ -11,7 +11,8 @@ import (
 // Close is collective. It waits for all traffic to drain and for every live rank to call it, then closes all that
 // was made on the client. If ctx ends first it frees everything all the same, and the other ranks get a *PeerError.
 //
-// It also returns a failure that the program never came for: that of a collective or ccl call which nobody waited on.
+// It also returns a failure that the program never came for: that of an NB or ccl call which nobody waited on, or of
+// a Batch that was never flushed.
 func (c *Client) Close(ctx context.Context) error {
 	if c == nil {
 		return nil

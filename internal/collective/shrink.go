@@ -56,6 +56,9 @@ func (t *Team) shrink(ctx context.Context) (*Team, error) {
 			for _, member := range left.Dead {
 				t.job.acknowledge(t.members.JobRank(member))
 			}
+			if len(left.Dead) > 0 {
+				t.job.node.AbandonBatches()
+			}
 			if t.Err() != nil {
 				t.reported.Store(true) // the program has dealt with it, so Close need not tell
 			}

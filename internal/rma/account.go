@@ -17,6 +17,7 @@ type account struct {
 	mu        sync.Mutex
 	listed    bool // among the Node's
 	unflushed bool
+	abandoned bool // it was unflushed when the program dealt with a death
 	events    []engine.Event
 }
 
@@ -31,6 +32,7 @@ func (a *account) update(unflushed bool, event engine.Event) (unlisted bool) {
 		a.events = append(a.events, event)
 	}
 	unlisted, a.listed, a.unflushed = !a.listed, true, unflushed
+	a.abandoned = false
 	a.mu.Unlock()
 	return unlisted
 }
@@ -59,7 +61,7 @@ func (a *account) clear() {
 func (a *account) unlist() bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	a.listed = a.unflushed || slices.ContainsFunc(a.events, func(event engine.Event) bool {
+	a.listed = a.unflushed && !a.abandoned || slices.ContainsFunc(a.events, func(event engine.Event) bool {
 		done, err := event.Peek()
 		return !done || engine.IsNews(err)
 	})
@@ -75,7 +77,7 @@ func (a *account) loss() error {
 			return fmt.Errorf("%s failed, and was never waited for: %w", a.name(), err)
 		}
 	}
-	if a.unflushed {
+	if a.unflushed && !a.abandoned {
 		return fmt.Errorf("%s was never flushed, so its last operations may not have taken place: call its Wait", a.name())
 	}
 	return nil
@@ -101,6 +103,18 @@ func (all *accounts) add(a *account) {
 		all.limit = 2*len(all.listed) + 32
 	}
 	all.listed = append(all.listed, a)
+}
+
+// AbandonBatches has Close overlook the batches that are unflushed now. A program that recovers from a death has left
+// the step that made them, and knows that its work is lost.
+func (n *Node) AbandonBatches() {
+	n.accounts.mu.Lock()
+	defer n.accounts.mu.Unlock()
+	for _, a := range n.accounts.listed {
+		a.mu.Lock()
+		a.abandoned = a.unflushed
+		a.mu.Unlock()
+	}
 }
 
 // audit reports the first batch that has lost something, and how many others have.

@@ -103,7 +103,7 @@ func droppedRefusal(r *rank) {
 }
 
 func closeWaitsAfterShrink(r *rank) {
-	closeAll := slowUse(r)
+	closeAll, word := slowUse(r), must(gex.NewSegment[uint64](r.c, mk.Host, 1)).At(0)
 	r.readyToBreak()
 	if r.me == r.n-1 {
 		time.Sleep(moment)
@@ -112,6 +112,7 @@ func closeWaitsAfterShrink(r *rank) {
 		r.refused(r.c.Close(ctx), context.Canceled)
 		return
 	}
+	gex.UpdateNBI(r.c.NewBatch(), word, gex.Sum, 1) // which the death makes it abandon, so Client.Close does not report it
 	r.refused(r.world.Barrier(r.ctx), nil)
 	must(r.world.Shrink(r.ctx))
 	ok(r.world.Close(r.ctx))
