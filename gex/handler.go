@@ -109,7 +109,7 @@ func (h *Handler) introduce(ctx context.Context, own handlerCard, failure error)
 }
 
 // Close is collective. It returns once every live member's earlier requests and their replies have run, even on a broken
-// team.
+// team. It gives ErrClosed if a request of this member's came too late, for one that had given up its own Close.
 func (h *Handler) Close(ctx context.Context) error {
 	if h == nil {
 		return nil
@@ -121,6 +121,9 @@ func (h *Handler) Close(ctx context.Context) error {
 	err := h.team.settle(ctx, h.handle, collective.CloseHandler)
 	h.state.Store(handlerClosed)
 	h.engine.RemoveHandler(h.ids[h.team.Rank()])
+	if dropped := h.engine.TakeDropped(h.members, h.ids); dropped != nil {
+		return errors.Join(err, fmt.Errorf("gex: closing handler %q: %w", h.name, dropped))
+	}
 	return err
 }
 

@@ -99,6 +99,7 @@ func New(config Config) *Engine {
 	e.names = map[uint16]string{}
 	e.takeMark()
 	e.services[wire.Answer] = e.answered
+	e.services[wire.Dropped] = e.serveDropped
 	e.services[wire.Ping] = pinged
 	return e
 }

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
@@ -18,6 +19,13 @@ const maxHandlers = 1 << 16
 type handlerTable struct {
 	slots  []userHandler
 	vacant []uint16
+	// dropped holds, for a peer's handler, why the first of this rank's requests that it dropped did not run.
+	dropped map[remoteHandler]error
+}
+
+type remoteHandler struct {
+	rank int
+	id   wire.HandlerID
 }
 
 type userHandler struct {
@@ -79,6 +87,40 @@ func (e *Engine) RunHandler(rank int, lane conduit.Lane, id wire.HandlerID, args
 		}
 	}
 	return fmt.Errorf("a message from rank %d reached rank %d after its handler was %w", rank, e.Rank, errs.ErrClosed)
+}
+
+// Drop reports a message whose handler could not run, and tells a request's sender in place of the handler's reply.
+func (e *Engine) Drop(rank int, lane conduit.Lane, id wire.HandlerID, cause error) {
+	e.Report(cause)
+	if lane == conduit.Request {
+		e.sendReply(e.peer(rank), wire.Dropped, 0, []uint64{uint64(id)}, wire.EncodeError(cause))
+	}
+}
+
+// serveDropped serves wire.Dropped: the handler's id on the sender. The payload is the cause.
+func (e *Engine) serveDropped(c *Call) {
+	if !c.Has(1) {
+		return
+	}
+	t, h := &e.handlers, remoteHandler{c.Peer, wire.HandlerID(c.Args[0])}
+	if t.dropped == nil {
+		t.dropped = map[remoteHandler]error{}
+	}
+	if t.dropped[h] == nil {
+		t.dropped[h] = wire.DecodeError(c.Payload)
+	}
+}
+
+// TakeDropped returns why a request for a handler did not run, if one did not. ids has the handler's id on each member.
+func (e *Engine) TakeDropped(members *group.Group, ids []wire.HandlerID) (first error) {
+	e.lock()
+	defer e.unlock()
+	for member, id := range ids {
+		h := remoteHandler{members.JobRank(member), id}
+		first = cmp.Or(first, e.handlers.dropped[h])
+		delete(e.handlers.dropped, h)
+	}
+	return first
 }
 
 // CheckReply returns why m cannot be replied to, or nil.

@@ -50,7 +50,7 @@ func (e *Engine) Deliver(rank int, lane conduit.Lane, message []byte) bool {
 	}
 	if header.Handler() >= wire.FirstUserHandler {
 		if err := e.RunHandler(rank, lane, header.Handler(), args, payload); err != nil {
-			e.Report(err)
+			e.Drop(rank, lane, header.Handler(), err)
 		}
 		p.traffic.Received.addAlone(len(payload))
 		return true

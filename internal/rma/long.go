@@ -77,7 +77,7 @@ func (n *Node) serveLong(c *engine.Call) {
 		c.Reject()
 		return
 	}
-	m := longMessage{c.Peer, c.Lane, wire.HandlerID(c.Args[argTarget] >> 32), dst, int(done + remaining)}
+	m := longMessage{c.Peer, c.Lane, wire.HandlerID(c.Args[argTarget] >> 32), dst, int(done + remaining), remaining == uint64(len(c.Payload))}
 	if v := n.known(dst.Segment); v != nil && v.device != nil {
 		n.serveLongOnDevice(c, m)
 		return
@@ -87,7 +87,7 @@ func (n *Node) serveLong(c *engine.Call) {
 		defer v.Unpin()
 		whole := v.bytes(dst.Offset, m.bytes)
 		Move(whole[done:][:len(c.Payload)], c.Payload)
-		if remaining == uint64(len(c.Payload)) {
+		if m.last {
 			err = n.Engine.RunHandler(m.peer, m.lane, m.handler, c.Args[longArgs:], whole)
 		}
 	}
@@ -100,6 +100,7 @@ type longMessage struct {
 	handler wire.HandlerID
 	dst     Addr
 	bytes   int
+	last    bool // this piece is the one that runs the handler
 }
 
 // serveLongOnDevice runs the handler with no payload, once that is on the device. A request's sender has put it there.
@@ -130,8 +131,8 @@ func (n *Node) serveLongOnDevice(c *engine.Call, m longMessage) {
 }
 
 func (n *Node) reportLong(m longMessage, err error) {
-	if err != nil {
+	if err != nil && m.last {
 		kind := map[conduit.Lane]string{conduit.Request: "request", conduit.Reply: "reply"}[m.lane]
-		n.Engine.Report(accessError(fmt.Sprintf("rank %d's long %s", m.peer, kind), m.dst, m.bytes, err))
+		n.Engine.Drop(m.peer, m.lane, m.handler, accessError(fmt.Sprintf("rank %d's long %s", m.peer, kind), m.dst, m.bytes, err))
 	}
 }

@@ -1,7 +1,7 @@
 package wire
 
 var handlerNames = [FirstUserHandler]string{
-	Answer: "answer", Ping: "ping", Describe: "describe segment", Revoke: "revoke segment",
+	Answer: "answer", Ping: "ping", Dropped: "dropped request", Describe: "describe segment", Revoke: "revoke segment",
 	Put: "put", Get: "get", Move: "move", Atomic: "atomic", Long: "long message", Packet: "batch",
 	Errand: "device errand", Outcome: "device outcome",
 	TeamParcel: "collective parcel", TeamData: "collective data", TeamAudit: "team audit", TeamBroken: "team broken",

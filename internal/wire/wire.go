@@ -46,6 +46,7 @@ type HandlerID uint32
 const (
 	Answer HandlerID = iota
 	Ping
+	Dropped
 	Describe
 	Revoke
 	Put
