@@ -33,12 +33,20 @@ func (d *Detector) preside() {
 		return
 	}
 	for busy, pause := d.engine.Rank, time.Duration(0); d.sleep(pause) && d.stillAlert(); {
-		if d.engine.Err(busy) == nil && d.ask(probe{}, busy).busy >= 0 {
+		if d.engine.Err(busy) == nil && d.isBusy(busy) {
 			pause = min(max(pause+pause/4, minPause), maxPause)
 			continue
 		}
 		busy, pause = d.round()
 	}
+}
+
+// isBusy asks one rank. The chair is often the one that works while others wait, so it spares itself the messages.
+func (d *Detector) isBusy(rank int) bool {
+	if rank == d.engine.Rank {
+		return !d.answer(probe{}, rank).Still
+	}
+	return d.ask(probe{}, rank).busy >= 0
 }
 
 func (d *Detector) stillAlert() bool {
