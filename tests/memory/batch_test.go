@@ -8,8 +8,12 @@ import (
 
 	"github.com/gogex/gogex/am"
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/race"
 	"github.com/gogex/gogex/mk"
 )
+
+// Under -race an update of mapped memory is done at once, so that the detector sees its order. None can be lost then.
+const updatesAreHeld = !race.Enabled
 
 var waysToFinish = map[string]func(*gex.Batch) func(context.Context) error{
 	"Wait":  func(b *gex.Batch) func(context.Context) error { return b.Wait },
@@ -112,7 +116,11 @@ func TestCloseReportsAForgottenBatch(t *testing.T) {
 				_ = b.Wait(t.Context())
 			}
 			errs := j.close()
-			refused(t, errs[0], test.target, test.mention, "batch_test.go:")
+			if updatesAreHeld || name != "update" && name != "after a wait" {
+				refused(t, errs[0], test.target, test.mention, "batch_test.go:")
+			} else {
+				ok(errs[0])
+			}
 			if errs[1] != nil {
 				t.Errorf("the other rank: %v", errs[1])
 			}
@@ -143,11 +151,14 @@ func TestBatchThatOutlivesItsTargetFails(t *testing.T) {
 		updates, requests := j.ranks[0].NewBatch(), j.ranks[0].NewBatch()
 		must(gex.GetVal(j.ranks[0], arrays[0].At(1, 0)))
 		gex.UpdateNBI(updates, arrays[0].At(1, 0), gex.Sum, 1)
+		landed := must(gex.GetVal(j.ranks[0], arrays[0].At(1, 0))) == 1
 		handlers[0].RequestNBI(requests, 1, nil)
 		ok(errors.Join(each(j, func(ctx context.Context, c *gex.Client) error {
 			return errors.Join(arrays[c.Rank()].Close(ctx), handlers[c.Rank()].Close(ctx))
 		})...))
-		refused(t, updates.Wait(t.Context()), gex.ErrClosed)
+		if err := updates.Wait(t.Context()); updatesAreHeld || !landed || err != nil {
+			refused(t, err, gex.ErrClosed)
+		}
 		refused(t, requests.Wait(t.Context()), gex.ErrClosed)
 	})
 }
