@@ -14,6 +14,10 @@ const minPause, maxPause = 150 * time.Millisecond, 500 * time.Millisecond
 // waveRest is the time between waves while the job is still, but may not yet be called deadlocked.
 const waveRest = 2 * time.Second
 
+// maxPatience bounds the wait for answers. That doubles whenever one is late, or else ranks whose large heaps share a few
+// CPUs would never be heard.
+const maxPatience = time.Minute
+
 // A wave is one question to some ranks, and their answers. It is under Detector.mu until done is closed.
 type wave struct {
 	number  uint64
@@ -32,6 +36,7 @@ func (d *Detector) preside() {
 	if already {
 		return
 	}
+	d.patience = survey.AnswerTime
 	for busy, pause := d.engine.Rank, time.Duration(0); d.sleep(pause) && d.stillAlert(); {
 		if d.engine.Err(busy) == nil && d.isBusy(busy) {
 			pause = min(max(pause+pause/4, minPause), maxPause)
@@ -130,11 +135,12 @@ func (d *Detector) ask(p probe, to int) *wave {
 	d.wave = w
 	d.mu.Unlock()
 	d.tell(to, note{Probe: &p})
-	timer := time.NewTimer(survey.AnswerTime)
+	timer := time.NewTimer(d.patience)
 	defer timer.Stop()
 	select {
 	case <-w.done:
 	case <-timer.C:
+		d.patience = min(2*d.patience, maxPatience)
 	case <-d.stop:
 	}
 	d.mu.Lock()

@@ -56,6 +56,8 @@ type Detector struct {
 	alertEvery time.Duration
 	deaths     int // at the latest alert
 
+	patience time.Duration // the chair's own
+
 	answering sync.Mutex     // held throughout an answer, and over these
 	ledger    engine.Ledger  // at the latest probe
 	restUntil time.Time      // after a costly look

@@ -16,12 +16,12 @@ func typelinks() (sections []unsafe.Pointer, offsets [][]int32)
 
 // layout is where the runtime keeps what a View reads: byte offsets in its structs.
 type layout struct {
-	gSelf, gID, gWaiting    uint64
-	sudogChan, sudogNext    uint64
-	chanTimer, chanElem     uint64
-	timerFunc, timerArg     uint64 // these four from the start of a time.Timer
-	timerWhen, timerMade    uint64
-	contextDone, contextKin uint64 // in a context with a deadline: its channel, and its children
+	gSelf, gID, gWaiting         uint64
+	sudogG, sudogChan, sudogNext uint64
+	chanTimer, chanElem          uint64
+	timerFunc, timerArg          uint64 // these four from the start of a time.Timer
+	timerWhen, timerMade         uint64
+	contextDone, contextKin      uint64 // in a context with a deadline: its channel, and its children
 
 	signal, empty uint64 // the addresses of the types os.Signal and struct{}
 }
@@ -55,7 +55,7 @@ var runtimeLayout = sync.OnceValue(func() *layout {
 	}
 	l := &layout{
 		gSelf: offset("g", "sched", "g"), gID: offset("g", "goid"), gWaiting: offset("g", "waiting"),
-		sudogChan: offset("sudog", "c", "maybeTraceablePtr", "vu"), sudogNext: offset("sudog", "waitlink"),
+		sudogG: offset("sudog", "g"), sudogChan: offset("sudog", "c", "maybeTraceablePtr", "vu"), sudogNext: offset("sudog", "waitlink"),
 		chanTimer: offset("hchan", "timer"), chanElem: offset("hchan", "elemtype"),
 		timerFunc: offset("timeTimer", "timer", "f"), timerArg: offset("timeTimer", "timer", "arg") + word,
 		timerWhen: offset("timeTimer", "timer", "when"), timerMade: offset("timeTimer", "init"),

@@ -26,8 +26,6 @@ const (
 	word = 8
 	// maxHeap is the largest heap that is searched.
 	maxHeap = 1 << 30
-	// maxCases is the most channels in one select.
-	maxCases = 1 << 16
 )
 
 // A Call is a pending time.AfterFunc.
@@ -183,14 +181,18 @@ func (s *search) call(timer uint64, now int64) (call Call, pending bool) {
 
 func (s *search) onGoroutines(g uint64) bool {
 	s.failed = false
-	cases := 0
+	cases := map[uint64]bool{}
 	for sudog := s.read(g + s.gWaiting); sudog != 0; sudog = s.read(sudog + s.sudogNext) {
+		if cases[sudog] || s.read(sudog+s.sudogG) != g { // g is some list of the program's that points to itself
+			return false
+		}
+		cases[sudog] = true
 		channel := s.read(sudog + s.sudogChan)
 		elem := s.read(channel + s.chanElem)
 		fed := s.read(channel+s.chanTimer) != 0 || elem == s.signal || s.deadlines[channel] || elem == s.empty && s.inherited
-		if cases++; fed || s.failed || cases > maxCases {
+		if fed || s.failed {
 			return false
 		}
 	}
-	return cases > 0 && !s.failed
+	return len(cases) > 0 && !s.failed
 }

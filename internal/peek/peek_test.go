@@ -2,7 +2,9 @@ package peek_test
 
 import (
 	"context"
+	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -74,5 +76,38 @@ func TestPendingCallsAreFound(t *testing.T) {
 	timer.Stop()
 	if calls := peek.Look().Calls; slices.ContainsFunc(calls, ours) {
 		t.Errorf("a stopped call is among %v", calls)
+	}
+}
+
+func reads(t *testing.T) (n int) {
+	t.Helper()
+	text, err := os.ReadFile("/proc/self/io")
+	if err != nil {
+		t.Skip(err)
+	}
+	_, count, _ := strings.Cut(string(text), "syscr:")
+	if _, err := fmt.Sscan(count, &n); err != nil {
+		t.Fatal(err)
+	}
+	return n
+}
+
+// A record that points to itself, as the root of a circular list does, looks like a goroutine.
+func TestCircularListsAreNotFollowed(t *testing.T) {
+	type ring [128]*ring
+	var rings [64]*ring
+	for i := range rings {
+		rings[i] = new(ring)
+		for j := range rings[i] {
+			rings[i][j] = rings[i]
+		}
+		rings[i][i] = new(ring) // in one of them, this looks like a channel
+	}
+	defer runtime.KeepAlive(&rings)
+	viewWith(t, blocked(t, make(chan error)))
+	before := reads(t)
+	peek.Look()
+	if n := reads(t) - before; n > 10_000 {
+		t.Errorf("one search made %d reads", n)
 	}
 }
