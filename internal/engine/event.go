@@ -127,6 +127,11 @@ func (v Event) Test() (bool, error) {
 	if v.pending() && !v.delegated {
 		v.engine.Poll()
 	}
+	return v.Peek()
+}
+
+// Peek is Test without the poll, so it runs no handler.
+func (v Event) Peek() (done bool, err error) {
 	if v.pending() {
 		return false, nil
 	}
