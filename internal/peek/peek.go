@@ -26,6 +26,8 @@ const (
 	word = 8
 	// maxHeap is the largest heap that is searched.
 	maxHeap = 1 << 30
+	// overdue is later than an idle process fires any timer. What seems to be one is its arguments, left on a stack.
+	overdue = time.Second
 )
 
 // A Call is a pending time.AfterFunc.
@@ -165,7 +167,7 @@ func (s *search) scan(start, end, fire uint64) {
 func (s *search) call(timer uint64, now int64) (call Call, pending bool) {
 	when, closure := int64(s.read(timer+s.timerWhen)), s.read(timer+s.timerArg)
 	function := runtime.FuncForPC(uintptr(s.read(closure)))
-	if when <= 0 || function == nil || s.read(timer+s.timerMade) != 1 { // stopped, or the arguments on a stack
+	if when <= 0 || when < now-int64(overdue) || function == nil || s.read(timer+s.timerMade) != 1 { // stopped, or no timer
 		return call, false
 	}
 	if strings.HasPrefix(function.Name(), "context.WithDeadline") {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"reflect"
 	"runtime"
 	"slices"
 	"strings"
@@ -109,5 +110,26 @@ func TestCircularListsAreNotFollowed(t *testing.T) {
 	peek.Look()
 	if n := reads(t) - before; n > 10_000 {
 		t.Errorf("one search made %d reads", n)
+	}
+}
+
+// The arguments that set a timer stay on a stack, where they can look like one.
+func TestRemainsOfATimerAreNoCall(t *testing.T) {
+	memory, err := os.Open("/proc/self/mem")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _ = memory.Close() }()
+	const due = 500 * time.Millisecond
+	timer, remains := time.AfterFunc(due, func() {}), make([]byte, 96)
+	if _, err := memory.ReadAt(remains, int64(reflect.ValueOf(timer).Pointer())); err != nil {
+		t.Fatal(err)
+	}
+	defer runtime.KeepAlive(remains)
+	time.Sleep(due + 1100*time.Millisecond)
+	for _, c := range peek.Look().Calls {
+		if strings.Contains(c.Function, t.Name()) {
+			t.Errorf("%v is taken for a pending call", c)
+		}
 	}
 }
