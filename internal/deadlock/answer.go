@@ -18,10 +18,11 @@ func restAfter(look time.Duration) time.Duration {
 	return 10 * look
 }
 
-// A probe asks whether a rank is still.
+// A probe asks whether a rank is still, or brings it a verdict.
 type probe struct {
 	Wave    uint64
 	Confirm bool // it is of the second wave
+	Verdict *verdict
 }
 
 // An answer says no more than its Wave unless the rank is Still.

@@ -78,7 +78,8 @@ func (d *Detector) round() (busy int, pause time.Duration) {
 		return second.busy, minPause
 	}
 	if second.repeats(first) {
-		d.tell(boot.Everyone, note{Verdict: d.judge(second)})
+		d.ask(probe{Verdict: d.judge(second)}, boot.Everyone)
+		d.tell(boot.Everyone, note{Proceed: true})
 	}
 	return d.engine.Rank, minPause
 }

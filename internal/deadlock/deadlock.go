@@ -39,7 +39,7 @@ type note struct {
 	Alert   bool
 	Probe   *probe
 	Answer  *answer
-	Verdict *verdict
+	Proceed bool // every rank has the verdict
 }
 
 // Detector is one rank's.
@@ -49,6 +49,7 @@ type Detector struct {
 	identity   boot.Identity
 	monitor    *stall.Monitor
 	stop       chan struct{} // closed as the engine stops
+	proceed    chan struct{} // holds a token once every rank has the verdict
 	stuck      atomic.Bool   // in a handler
 
 	// The watchdog's own.
@@ -76,7 +77,7 @@ type Detector struct {
 func Start(e *engine.Engine, r boot.Rendezvous, m *stall.Monitor) *Detector {
 	d := &Detector{
 		engine: e, rendezvous: r, identity: r.Identity(), monitor: m,
-		stop: make(chan struct{}), death: make(chan struct{}, 1), alertEvery: minAlertEvery,
+		stop: make(chan struct{}), proceed: make(chan struct{}, 1), death: make(chan struct{}, 1), alertEvery: minAlertEvery,
 	}
 	e.Waiting, e.Stuck = d.waiting, d.handlerStuck
 	e.OnFailure(d.failed)
@@ -94,8 +95,12 @@ func (d *Detector) failed(rank int, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.dead = append(d.dead, err)
+	offer(d.death)
+}
+
+func offer(token chan<- struct{}) {
 	select {
-	case d.death <- struct{}{}:
+	case token <- struct{}{}:
 	default:
 	}
 }
@@ -139,12 +144,14 @@ func (d *Detector) hear(from int, data []byte) {
 	case msgpack.Unmarshal(data, &n) != nil || d.engine.Stopped():
 	case n.Alert:
 		d.preside()
+	case n.Probe != nil && n.Probe.Verdict != nil:
+		d.enforce(n.Probe.Verdict, func() { d.tell(from, note{Answer: &answer{Wave: n.Probe.Wave, Still: true}}) })
 	case n.Probe != nil:
 		d.tell(from, note{Answer: d.answer(*n.Probe, from)})
 	case n.Answer != nil:
 		d.collect(from, n.Answer)
-	case n.Verdict != nil:
-		d.enforce(n.Verdict)
+	case n.Proceed:
+		offer(d.proceed)
 	}
 }
 

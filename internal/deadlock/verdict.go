@@ -19,8 +19,8 @@ import (
 // and the others' only after its head start.
 const (
 	headStart = time.Second
-	// spread lets the verdict reach every rank before what follows from it does.
-	spread = 50 * time.Millisecond
+	// holdFor is how long a rank keeps its failed waits for the chair's word to go on, which a death may lose.
+	holdFor = survey.AnswerTime
 	// turn is long enough for a launcher to end the job once a rank has exited.
 	turn = 700 * time.Millisecond
 	// maxText keeps a verdict within a note.
@@ -71,48 +71,72 @@ func (d *Detector) judge(w *wave) *verdict {
 	return v
 }
 
-// enforce fails the waits that the second wave found.
-func (d *Detector) enforce(v *verdict) {
+// enforce fails the waits that the second wave found, and calls held. They return only once every rank has done so, or else
+// what one rank does next could end another's wait first, and the two would disagree.
+func (d *Detector) enforce(v *verdict, held func()) {
 	d.answering.Lock()
 	waits, unwinding := d.confirmed, d.unwinding
 	d.confirmed = nil
 	d.answering.Unlock()
-	now := time.Now()
+	release := make(chan struct{})
 	if v.Untold {
+		close(release)
 		for _, w := range waits {
 			if g := stall.GoroutineAt(w.Stack); mayFail(w) && !g.Closing && !shrinks(g) {
 				if err := w.Untold(true); err != nil {
-					w.Fail(err, now)
+					w.Fail(err, release)
 				}
 			}
 		}
+		held()
 		return
 	}
-	now = now.Add(spread)
-	if v.release = now; v.Unwinding {
-		v.release = now.Add(headStart)
-	}
-	d.mu.Lock()
-	v.deaths, d.latest = len(d.dead), v
-	d.mu.Unlock()
-	err, at := fmt.Errorf("%w: %s", errs.ErrDeadlock, v.Text), v.release
-	if unwinding {
-		at = now
-		d.engine.Hasten(true)
-		defer d.engine.Hasten(false)
-	}
+	err := fmt.Errorf("%w: %s", errs.ErrDeadlock, v.Text)
 	for _, w := range waits {
 		if mayFail(w) {
-			w.Fail(err, at)
+			w.Fail(err, release)
 		}
 	}
+	d.mu.Lock()
+	v.deaths = len(d.dead)
+	d.mu.Unlock()
+	d.awaitProceed(held)
+	if v.release = time.Now(); v.Unwinding {
+		v.release = v.release.Add(headStart)
+	}
+	d.mu.Lock()
+	d.latest = v
+	d.mu.Unlock()
+	if !unwinding {
+		d.sleep(time.Until(v.release))
+		close(release)
+		return
+	}
+	d.engine.Hasten(true)
+	defer d.engine.Hasten(false)
+	close(release)
 	// Meanwhile the other ranks stay as they are, so it is no use to wait for them.
-	for unwinding && d.sleep(5*time.Millisecond) && time.Until(v.release) > headStart/10 {
+	for d.sleep(5*time.Millisecond) && time.Until(v.release) > headStart/10 {
 		for _, w := range d.engine.Waits() {
 			if g := stall.GoroutineAt(w.Stack); w.OnOthers && g.Closing && !g.Finished {
-				w.Fail(err, now)
+				w.Fail(err, release)
 			}
 		}
+	}
+}
+
+func (d *Detector) awaitProceed(held func()) {
+	select {
+	case <-d.proceed: // of an earlier verdict
+	default:
+	}
+	held()
+	timer := time.NewTimer(holdFor)
+	defer timer.Stop()
+	select {
+	case <-d.proceed:
+	case <-timer.C:
+	case <-d.stop:
 	}
 }
 

@@ -45,7 +45,7 @@ type Wait struct {
 	poke    chan struct{} // a receive from it makes the goroutine look at its condition; nil if it has none
 	failed  chan struct{} // closed by Fail, which publishes the two below
 	failure error
-	release time.Time
+	release <-chan struct{}
 	failing sync.Once
 }
 
@@ -168,10 +168,10 @@ func (w *Wait) Recheck(deadline <-chan time.Time) bool {
 	return true
 }
 
-// Fail makes the wait return err at the given time. Until then it heeds nothing but its context.
-func (w *Wait) Fail(err error, at time.Time) {
+// Fail makes the wait return err once release is closed. Until then it heeds nothing but its context.
+func (w *Wait) Fail(err error, release <-chan struct{}) {
 	w.failing.Do(func() {
-		w.failure, w.release = err, at
+		w.failure, w.release = err, release
 		close(w.failed)
 	})
 }
@@ -183,10 +183,8 @@ func (w *Wait) outcome(ctx context.Context) error {
 	default:
 		return nil
 	}
-	timer := time.NewTimer(time.Until(w.release))
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-w.release:
 	case <-w.engine.stop:
 	case <-ctx.Done():
 		return ctx.Err()
