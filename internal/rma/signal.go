@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync/atomic"
 
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/simd"
 )
 
@@ -79,7 +80,9 @@ func (n *Node) waitUntil(ctx context.Context, a Addr, r Range) (value uint64, er
 			return value, err
 		}
 		if err = n.Engine.Deserted(); err == nil {
-			err = w.Pause()
+			if err = w.Pause(); errors.Is(err, errs.ErrDeadlock) {
+				return value, err // with no last look: another rank may have gone on already, and all must agree
+			}
 		}
 		if err == nil && w.Listed() != nil {
 			err = n.Engine.Orphaned(w.Waited())
