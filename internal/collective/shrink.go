@@ -56,7 +56,7 @@ func (t *Team) shrink(ctx context.Context) (*Team, error) {
 			for _, member := range left.Dead {
 				t.job.acknowledge(t.members.JobRank(member))
 			}
-			if len(left.Dead) > 0 {
+			if len(left.Dead)+len(left.Absent) > 0 { // one that gives up its Close may count as either
 				t.job.node.AbandonBatches()
 			}
 			if t.Err() != nil {
