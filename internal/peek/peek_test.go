@@ -84,7 +84,7 @@ func reads(t *testing.T) (n int) {
 	t.Helper()
 	text, err := os.ReadFile("/proc/self/io")
 	if err != nil {
-		t.Skip(err)
+		t.Fatal(err)
 	}
 	_, count, _ := strings.Cut(string(text), "syscr:")
 	if _, err := fmt.Sscan(count, &n); err != nil {
