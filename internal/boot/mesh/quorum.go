@@ -17,8 +17,11 @@ import (
 // the ranks that have not gone for certain. Any two majorities share a rank, and each rank tells a new hub whom it has lost,
 // so no two sides can both uphold their verdicts. A hub that can no longer have a majority expels its own side.
 
-// provisional in the Seq of an expulsion says that it may yet be the other side that goes on.
-const provisional = 2
+// The Seq of an expulsion.
+const (
+	provisional = 2 // it may yet be the other side that goes on
+	outvoted    = 3 // the rank's side has no majority, and so neither have the others on its host
+)
 
 // autopsyTime is how long a rank that has reset its connection has to show whether it lives.
 const autopsyTime = 500 * time.Millisecond
@@ -165,12 +168,18 @@ func (s *session) count() bool {
 	return true
 }
 
-// giveUp expels the ranks of the hub's side. Any others hear only of the hub's going, as they may be a majority.
+// giveUp expels the ranks of the hub's side. Ranks on any other host hear only of the hub's going, as they may be a majority.
 func (s *session) giveUp(side []int, why string) {
 	for _, rank := range side {
 		if rank != s.n.rank && s.gone[rank] == nil {
-			s.hub.links[rank].send(expelled(rank, why))
+			s.hub.links[rank].send(outvote(rank, why))
 		}
 	}
-	s.drop(expelled(s.n.rank, why))
+	s.drop(outvote(s.n.rank, why))
+}
+
+func outvote(rank int, why string) *boot.Message {
+	news := expelled(rank, why)
+	news.Seq = outvoted
+	return news
 }

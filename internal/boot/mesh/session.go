@@ -173,6 +173,7 @@ func expelled(rank int, why string) *boot.Message {
 func (s *session) verdict(rank int, accusation *boot.Message) *boot.Message {
 	news := expelled(rank, accusation.Text)
 	if news.Data = accusation.Data; accusation.Code == boot.Expelled && stands(accusation) {
+		news.Seq = accusation.Seq
 		return news
 	}
 	return s.suspect(news)
@@ -236,6 +237,8 @@ func (s *session) record(m *boot.Message) {
 		s.end()
 	case m.Peer == s.n.rank && s.hub == nil:
 		s.end()
+	case m.Seq == outvoted && !s.far(m.Peer) && s.farewell == nil: // going on would kill that rank before it has said why it stops
+		s.record(outvote(s.n.rank, m.Text))
 	case m.Kind == boot.KindLost && s.farewell == nil:
 		s.receive(s.forProgram(m))
 		s.n.condemn(fmt.Sprintf("rank %d failed: %s", m.Peer, m.Text))

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -91,5 +92,37 @@ func TestNotesReachOneRankOrAll(t *testing.T) {
 	}
 	if slices.Sort(got); !slices.Equal(got, []string{"1 to 2: one", "2 to 0: all", "2 to 1: all", "2 to 2: all"}) {
 		t.Error(got)
+	}
+}
+
+// A rank that took its neighbour for expelled would kill it, and so keep it from saying why it stops.
+func TestOutvotedRankTakesItsNeighboursWithIt(t *testing.T) {
+	for hub, name := range []string{"attached", "not yet attached"} {
+		t.Run(name, func(t *testing.T) {
+			j, causes := newJob(t, 3), make(chan error, 3)
+			j.ranks[2].Watch(func(_ int, cause error) { causes <- cause })
+			j.nodes[2].mu.Lock() // so that it cannot follow a new hub
+			if hub == 1 {
+				j.ranks[0].Leave(nil)
+			}
+			for n, done := j.nodes[hub], false; !done; time.Sleep(time.Millisecond) {
+				n.mu.Lock()
+				if done = n.current.hub != nil; done {
+					n.current.giveUp([]int{hub}, "no majority")
+				}
+				n.mu.Unlock()
+			}
+			j.nodes[2].mu.Unlock()
+			for range cap(causes) {
+				select {
+				case cause := <-causes:
+					if errors.As(cause, new(boot.Expulsion)) || !strings.Contains(cause.Error(), "no majority") {
+						t.Fatalf("the neighbour heard a %T: %[1]v", cause)
+					}
+				case <-time.After(10 * time.Second):
+					t.Fatal("the neighbour goes on")
+				}
+			}
+		})
 	}
 }
