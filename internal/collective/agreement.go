@@ -93,7 +93,7 @@ func (v *vote) await(ctx context.Context, try func() (late []int)) error {
 	w := e.MemoryWaiter(ctx, 0)
 	defer w.End()
 	var late []int
-	for err, seen := ctx.Err(), v.changes.Load()-1; ; err = w.Pause() {
+	for err, seen := ctx.Err(), v.changes.Load()-1; ; {
 		if now := v.changes.Load(); now != seen || w.Parking() { // a verdict is no change, but it wakes the wait
 			seen, late = now, try()
 		}
@@ -105,7 +105,10 @@ func (v *vote) await(ctx context.Context, try func() (late []int)) error {
 			return nil
 		case v.closed.Load() != nil:
 			return *v.closed.Load()
-		case err != nil:
+		case err == nil:
+			err = w.Pause()
+		}
+		if err != nil {
 			return whileWaiting(err, v.members, v.rank, late)
 		}
 		if wait := w.Listed(); wait != nil {

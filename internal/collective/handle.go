@@ -81,16 +81,16 @@ func (h *Handle) awaitLive(ctx context.Context, kind Kind) error {
 	h.ask(h.meetings, late)
 	w := e.MemoryWaiter(ctx, 0)
 	defer w.End()
-	for err := error(nil); ; err = w.Pause() {
+	for {
 		if late = h.staying(h.meetings, late); len(late) == 0 {
 			h.met = true
 			return nil
 		}
-		switch {
-		case w.Parking() && !slices.ContainsFunc(late, h.mayCome):
+		if w.Parking() && !slices.ContainsFunc(late, h.mayCome) {
 			// With the cause, which sends a program that recovers from deaths to Shrink too.
 			return fmt.Errorf("gex: %v: %w: %s called Shrink first, after: %w", kind, errs.ErrMismatch, t.members.Name(late...), t.Broken())
-		case err != nil:
+		}
+		if err := w.Pause(); err != nil {
 			return fmt.Errorf("gex: %v: %w", kind, whileWaiting(err, t.members, t.rank, late))
 		}
 		if wait := w.Listed(); wait != nil {

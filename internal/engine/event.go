@@ -150,7 +150,7 @@ func (v Event) WaitFor(ctx context.Context, rank int) error {
 		w := v.waiter(ctx)
 		defer w.End()
 		for v.pending() {
-			if err := w.Pause(); err != nil && v.pending() {
+			if err := w.Pause(); err != nil {
 				return err
 			}
 			if rank != Everyone && w.Listed() != nil {
@@ -193,17 +193,16 @@ func WaitAny(ctx context.Context, n int, event func(int) Event) (int, error) {
 	}
 	w := first.waiter(ctx)
 	defer w.End()
-	var err error
 	for {
 		for i := range n {
 			if v := event(i); !v.pending() {
 				return i, v.outcome()
 			}
 		}
-		if err != nil {
+		if err := w.Pause(); err != nil {
 			return -1, err
 		}
-		if err = w.Pause(); w.Parking() {
+		if w.Parking() {
 			for i := 1; i < n; i++ {
 				v := event(i)
 				w.sleeper.enter(&v.op.gate)

@@ -35,10 +35,10 @@ func (w *Waiter) Pause() error {
 	w.spins++
 	if e.Poll() {
 		w.idleSince = 0
-		if w.spins%spinsPerLook != 0 {
+		if w.spins%spinsPerLook != 0 || w.ctx.Err() == nil {
 			return nil
 		}
-		return w.ctx.Err()
+		return w.cancelled()
 	}
 	if e.pacer.RanksPerCPU <= 1 && w.spins%spinsPerLook != 0 {
 		raw.Relax()
@@ -49,8 +49,8 @@ func (w *Waiter) Pause() error {
 
 // look decides whether to go on spinning, to yield or to park.
 func (w *Waiter) look() error {
-	if err := w.ctx.Err(); err != nil {
-		return err
+	if w.ctx.Err() != nil {
+		return w.cancelled()
 	}
 	now := clock()
 	if w.began == 0 {

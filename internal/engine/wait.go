@@ -18,6 +18,9 @@ import (
 //	}
 //
 // Parking takes two pauses, so that the caller looks at its condition between entering the gate and blocking.
+//
+// The caller returns an error of Pause without looking again. Pause has left it a last look after the context ended, and
+// none may follow a deadlock: a rank that has gone on could end the wait, and all ranks must agree.
 type Waiter struct {
 	// Alarm, if not zero, is a value of Waited past which the next Pause does not stay parked. Like a deadline, it
 	// keeps the wait out of a deadlock.
@@ -36,6 +39,7 @@ type Waiter struct {
 	began     time.Duration // on the clock; zero until the first look
 	idleSince time.Duration // zero after progress
 	counted   bool          // in spinners
+	overdue   bool          // the context has ended, and the caller has had its last look
 	sleeper   *sleeper      // set between the two pauses that park
 	listed    *Wait         // once it has lasted
 	span      trace.Span
@@ -104,7 +108,7 @@ func (w *Waiter) block() (err error) {
 	case <-poke:
 	case <-failed:
 	case <-w.ctx.Done():
-		err = w.ctx.Err()
+		err = w.cancelled()
 	}
 	s.alarm.Stop()
 	s.leave()
@@ -113,6 +117,15 @@ func (w *Waiter) block() (err error) {
 		return w.listed.outcome(w.ctx)
 	}
 	return err
+}
+
+// cancelled is for a context that has ended. It returns nil the first time, as what came before that end is no failure.
+func (w *Waiter) cancelled() error {
+	if !w.overdue {
+		w.overdue = true
+		return nil
+	}
+	return w.ctx.Err()
 }
 
 // Listed returns the wait's entry if it is parking and has lasted long enough to have one. It is the moment to

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"sync/atomic"
 
-	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/simd"
 )
 
@@ -80,8 +79,8 @@ func (n *Node) waitUntil(ctx context.Context, a Addr, r Range) (value uint64, er
 			return value, err
 		}
 		if err = n.Engine.Deserted(); err == nil {
-			if err = w.Pause(); errors.Is(err, errs.ErrDeadlock) {
-				return value, err // with no last look: another rank may have gone on already, and all must agree
+			if err := w.Pause(); err != nil {
+				return value, err
 			}
 		}
 		if err == nil && w.Listed() != nil {
