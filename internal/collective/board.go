@@ -239,7 +239,10 @@ func (b *board) await(from int, stamp uint64) error {
 		if failure != nil {
 			break
 		}
-		if failure = t.pause(&w, b.late); w.Parking() && !wished {
+		if failure = t.pause(&w, b.late); gaveUp(failure) {
+			break
+		}
+		if w.Parking() && !wished {
 			wished = true
 			b.wish(b.rank).Store(b.step<<32 | uint64(from+2))
 			b.header.sleepers.Add(1)

@@ -62,7 +62,7 @@ func (j *Job) meetAll(ctx context.Context, world *Team) (met bool, err error) {
 	defer j.closers.begin()()
 	if !world.silent() {
 		err = world.meet(ctx, CloseClient)
-		if err == nil || errors.Is(err, errs.ErrDeadlock) || ctx.Err() != nil {
+		if err == nil || gaveUp(err) || ctx.Err() != nil {
 			return err == nil, err
 		}
 	}

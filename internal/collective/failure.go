@@ -96,11 +96,14 @@ func (j *Job) serveBroken(c *engine.Call) {
 	}
 }
 
-// abandoned is the error of the call whose context ended. Later calls, and other members, get only its text: their
-// own contexts are fine.
+// abandoned is the error of the call whose context ended, or that was in a deadlock. Later calls, and other members, get
+// only the text of a context's error: their own contexts are fine.
 type abandoned struct{ error }
 
 func (a abandoned) Unwrap() error { return a.error }
+
+// gaveUp tells the call that was abandoned from a later one, which may repeat its deadlock.
+func gaveUp(err error) bool { return err != nil && errors.As(err, new(abandoned)) }
 
 func (t *Team) cancelled(kind Kind, cause error) error {
 	reason := fmt.Errorf("%s gave up %v: %s", t.Self(), kind, cause.Error())
@@ -123,7 +126,7 @@ func (t *Team) Fail(call Call, err error) error {
 
 // fail returns a call's error, and makes sure that no member goes on waiting for this one.
 func (t *Team) fail(call Call, err error) error {
-	if !errors.As(err, new(abandoned)) && t.closed.Load() == nil {
+	if !gaveUp(err) && t.closed.Load() == nil {
 		var dead *errs.PeerError
 		t.breakAll(err)
 		broken := t.Err()

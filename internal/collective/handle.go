@@ -63,7 +63,7 @@ func (h *Handle) Meet(ctx context.Context, kind Kind) error {
 		if b := t.broken.Load(); errors.Is(err, errs.ErrMismatch) && b != nil && b.from >= t.number.Load() {
 			return err
 		}
-		if err == nil || errors.Is(err, errs.ErrDeadlock) || errors.As(err, new(abandoned)) {
+		if err == nil || gaveUp(err) {
 			return err
 		}
 		return errors.Join(err, h.awaitLive(ctx, kind))

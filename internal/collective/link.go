@@ -252,7 +252,9 @@ func (l *link) await(member int, ready func() bool) error {
 		if failure != nil {
 			return failure
 		}
-		failure = t.pause(&w, l.late)
+		if failure = t.pause(&w, l.late); gaveUp(failure) {
+			return failure
+		}
 	}
 }
 

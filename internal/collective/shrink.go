@@ -56,7 +56,8 @@ func (t *Team) shrink(ctx context.Context) (*Team, error) {
 			for _, member := range left.Dead {
 				t.job.acknowledge(t.members.JobRank(member))
 			}
-			if len(left.Dead)+len(left.Absent) > 0 { // one that gives up its Close may count as either
+			// One that gives up its Close may count as dead or as absent, but it breaks the team.
+			if len(left.Dead) > 0 || len(left.Absent) > 0 && t.Broken() != nil {
 				t.job.node.AbandonBatches()
 			}
 			if t.Err() != nil {

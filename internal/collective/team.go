@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/engine"
+	"github.com/gogex/gogex/internal/errs"
 	"github.com/gogex/gogex/internal/group"
 	"github.com/gogex/gogex/internal/raw"
 	"github.com/gogex/gogex/internal/shm"
@@ -165,9 +166,13 @@ func (t *Team) endCall() (more bool) {
 }
 
 func (t *Team) runQueued(ctx context.Context, call Call, dst, src []byte) error {
+	whole := t.broken.Load() == nil
 	event := t.enqueue(ctx, call, dst, src)
 	err := event.Wait(ctx)
 	if done, outcome := event.Test(); done {
+		if whole && errors.Is(outcome, errs.ErrDeadlock) { // it was in that deadlock, behind the call that broke the team
+			return abandoned{outcome}
+		}
 		return outcome
 	}
 	err = t.cancelled(call.Kind, err)

@@ -9,7 +9,8 @@ import (
 	"github.com/gogex/gogex/internal/group"
 )
 
-// pause is one step of a collective's wait. late lists the members that it waits for.
+// pause is one step of a collective's wait. late lists the members that it waits for. After an error the caller looks once
+// more, as the step may have been complete by then, unless this call gave up and so broke the team itself.
 func (t *Team) pause(w *engine.Waiter, late func() []int) error {
 	if err := t.Err(); err != nil {
 		return err

@@ -19,8 +19,6 @@ import (
 // and the others' only after its head start.
 const (
 	headStart = time.Second
-	// holdFor is how long a rank keeps its failed waits for the chair's word to go on, which a death may lose.
-	holdFor = survey.AnswerTime
 	// turn is long enough for a launcher to end the job once a rank has exited.
 	turn = 700 * time.Millisecond
 	// maxText keeps a verdict within a note.
@@ -35,13 +33,15 @@ type verdict struct {
 	// Speakers is the ranks that have the first turns to print it. If the first is unwinding, there is a head start.
 	Speakers  []int
 	Unwinding bool
+	// Hold is how long a rank keeps its failed waits for the chair's word to go on, which a death may lose.
+	Hold time.Duration
 
 	release time.Time // when the head start ends, by this rank's clock
 	deaths  int       // that this rank knew of
 }
 
 func (d *Detector) judge(w *wave) *verdict {
-	v, g := &verdict{}, survey.Gathering{}
+	v, g := &verdict{Hold: d.patience}, survey.Gathering{}
 	var left, unwinding, waiting []int
 	shared := ""
 	for _, rank := range slices.Sorted(maps.Keys(w.answers)) {
@@ -100,7 +100,7 @@ func (d *Detector) enforce(v *verdict, held func()) {
 	d.mu.Lock()
 	v.deaths = len(d.dead)
 	d.mu.Unlock()
-	d.awaitProceed(held)
+	d.awaitProceed(held, v.Hold)
 	if v.release = time.Now(); v.Unwinding {
 		v.release = v.release.Add(headStart)
 	}
@@ -125,13 +125,13 @@ func (d *Detector) enforce(v *verdict, held func()) {
 	}
 }
 
-func (d *Detector) awaitProceed(held func()) {
+func (d *Detector) awaitProceed(held func(), hold time.Duration) {
 	select {
 	case <-d.proceed: // of an earlier verdict
 	default:
 	}
 	held()
-	timer := time.NewTimer(holdFor)
+	timer := time.NewTimer(hold)
 	defer timer.Stop()
 	select {
 	case <-d.proceed:

@@ -168,7 +168,8 @@ func (w *Wait) Recheck(deadline <-chan time.Time) bool {
 	return true
 }
 
-// Fail makes the wait return err once release is closed. Until then it heeds nothing but its context.
+// Fail makes the wait return err once release is closed. Until then it heeds nothing but its context, though a call under
+// AwaitListed may still succeed.
 func (w *Wait) Fail(err error, release <-chan struct{}) {
 	w.failing.Do(func() {
 		w.failure, w.release = err, release

@@ -17,7 +17,7 @@ type account struct {
 	mu        sync.Mutex
 	listed    bool // among the Node's
 	unflushed bool
-	abandoned bool // it was unflushed when the program dealt with a death
+	abandoned bool // it was unflushed when the program dealt with a lost member
 	events    []engine.Event
 }
 
@@ -105,7 +105,7 @@ func (all *accounts) add(a *account) {
 	all.listed = append(all.listed, a)
 }
 
-// AbandonBatches has Close overlook the batches that are unflushed now. A program that recovers from a death has left
+// AbandonBatches has Close overlook the batches that are unflushed now. A program that recovers from a lost member has left
 // the step that made them, and knows that its work is lost.
 func (n *Node) AbandonBatches() {
 	n.accounts.mu.Lock()

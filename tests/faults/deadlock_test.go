@@ -115,6 +115,21 @@ func TestDeadlockInOneProcess(t *testing.T) {
 	j.count(`^[01] returns gex: waiting on the word.*`+deadlockHeading+`, and rank 2 has left`, 2)
 }
 
+func TestCarryingOnAfterADeadlock(t *testing.T) {
+	t.Parallel()
+	for _, conduit := range []string{"smp", "udp"} {
+		for _, mode := range []string{"after", "after:array"} {
+			t.Run(conduit+" "+mode, func(t *testing.T) {
+				t.Parallel()
+				j := start(t, command(t, deadlocked(t), mode, "InitAll"), onlyByClose, "GEX_CONDUIT="+conduit).finish(0)
+				j.count(`^barrier: true$`, 2)
+				j.count(`^2 returns <nil>$`, 1)
+				j.count(`ranks 0-\d have left`, 0) // a second deadlock
+			})
+		}
+	}
+}
+
 func TestDeadlockWithNoCloseTakesThePeerTimeoutAndRanksMayGoOn(t *testing.T) {
 	t.Parallel()
 	for _, conduit := range []string{"smp", "udp"} {

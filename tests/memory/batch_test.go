@@ -128,6 +128,19 @@ func TestCloseReportsAForgottenBatch(t *testing.T) {
 	}
 }
 
+// No failure has told this program that the work of its batch is lost.
+func TestCloseReportsABatchForgottenBeforeAnOrderlyShrink(t *testing.T) {
+	j := newJob(t, 3, udp)
+	gex.PutValNBI(j.ranks[0].NewBatch(), segment(j, 1, 0).At(0), 1)
+	errs := each(j, func(ctx context.Context, c *gex.Client) error {
+		if team := must(c.World().Split(ctx, 0, 0)); c.Rank() != 2 {
+			must(team.Shrink(ctx))
+		}
+		return c.Close(ctx)
+	})
+	refused(t, errs[0], nil, "never flushed")
+}
+
 func TestCloseAcceptsBatchesThatLostNothing(t *testing.T) {
 	onEachPath(t, func(t *testing.T, j *job) {
 		s := segment(j, 1, 0)

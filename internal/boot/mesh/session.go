@@ -238,7 +238,11 @@ func (s *session) record(m *boot.Message) {
 	case m.Peer == s.n.rank && s.hub == nil:
 		s.end()
 	case m.Seq == outvoted && !s.far(m.Peer) && s.farewell == nil: // going on would kill that rank before it has said why it stops
-		s.record(outvote(s.n.rank, m.Text))
+		if own := outvote(s.n.rank, m.Text); s.hub != nil {
+			s.drop(own)
+		} else {
+			s.record(own)
+		}
 	case m.Kind == boot.KindLost && s.farewell == nil:
 		s.receive(s.forProgram(m))
 		s.n.condemn(fmt.Sprintf("rank %d failed: %s", m.Peer, m.Text))

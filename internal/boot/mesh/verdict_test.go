@@ -126,3 +126,20 @@ func TestOutvotedRankTakesItsNeighboursWithIt(t *testing.T) {
 		})
 	}
 }
+
+func TestHubThatStopsWithItsNeighbourSaysWhy(t *testing.T) {
+	j, causes := newJob(t, 3), make(chan error, 3)
+	j.ranks[2].Watch(func(_ int, cause error) { causes <- cause })
+	n := j.nodes[0]
+	n.mu.Lock()
+	n.current.hear(outvote(1, "no majority")) // which only this rank was told
+	n.mu.Unlock()
+	select {
+	case cause := <-causes:
+		if !strings.Contains(cause.Error(), "no majority") {
+			t.Error(cause)
+		}
+	case <-time.After(10 * time.Second):
+		t.Error("rank 2 has heard nothing")
+	}
+}

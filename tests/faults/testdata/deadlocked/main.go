@@ -82,6 +82,7 @@ func run(ctx context.Context, c *gex.Client) error {
 	r := rank{c, must(gex.Alloc[uint64](ctx, c.World(), mk.Host, 1)), c.Rank() == c.Size()-1}
 	return map[string]func(context.Context) error{
 		"leave": r.leave, "defer": r.deferCloses, "recv": r.recv, "cycle": r.cycle, "late": r.late, "lock": r.lock, "death": r.death,
+		"after": r.after,
 	}[mode](ctx)
 }
 
@@ -155,6 +156,26 @@ func (r rank) cycle(ctx context.Context) (err error) {
 	}
 	r.signal((r.Rank() + 1) % r.Size())
 	return errors.Join(r.wait(ctx), r.World().Barrier(ctx))
+}
+
+// after has the last rank, with its head start, enter the barrier that the others deadlocked in. Only it has been told that
+// the deadlock broke the world.
+func (r rank) after(ctx context.Context) error {
+	team, more := must(r.World().Split(ctx, 0, 0)), must(gex.Alloc[uint64](ctx, r.World(), mk.Host, 1))
+	if r.up(ctx); r.last {
+		_ = r.words.Close(ctx)
+	}
+	if err := team.Barrier(ctx); !r.last {
+		fmt.Println("barrier:", errors.Is(err, gex.ErrDeadlock))
+	}
+	if variant != "array" {
+		return nil
+	}
+	if r.last {
+		time.Sleep(1500 * time.Millisecond) // past the head start
+		must(gex.GetVal(r.Client, more.At(0, 0)))
+	}
+	return more.Close(ctx)
 }
 
 // death has rank 0 in a Close, while rank 1 waits for the dead.
