@@ -165,7 +165,7 @@ func (n *node) ask(ctx context.Context, t target, question *boot.Message) (*link
 			deadline = time.Now().Add(limit)
 		case errors.Is(err, errRelease):
 			return nil, nil, err
-		case ctx.Err() != nil:
+		case expired(ctx):
 		case time.Until(deadline) < 2*pause.most && exhausted(err):
 			return nil, nil, fmt.Errorf("%w: %w", errExhausted, err)
 		case missing(err):
@@ -228,6 +228,12 @@ func (b *backoff) wait(ctx context.Context) bool {
 	sleep(ctx, b.next)
 	b.next = min(b.next+b.next/2+time.Millisecond, b.most)
 	return ctx.Err() == nil
+}
+
+// expired is true once ctx may have cut a call short. A socket meets the deadline a moment before ctx does.
+func expired(ctx context.Context) bool {
+	deadline, timed := ctx.Deadline()
+	return ctx.Err() != nil || timed && !time.Now().Before(deadline)
 }
 
 func sleep(ctx context.Context, d time.Duration) {

@@ -137,7 +137,7 @@ func (e environment) reach(ctx context.Context, n *node, question *boot.Message)
 			return nil, nil, err
 		case e.storeKey == "" && errors.Is(err, errRejected), !forged.IsZero() && time.Since(forged) > grace:
 			return nil, nil, fmt.Errorf("rank %d was not admitted at %s: its %w", n.rank, e.master(), errWrongSecret)
-		case ctx.Err() == nil:
+		case !expired(ctx):
 			last = err
 		}
 	}
