@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
 	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/collective"
@@ -28,7 +29,8 @@ type arrayPart struct {
 }
 
 // Alloc is collective. It makes a segment of n zeroed elements on each member; kind and n may differ by member. If
-// it fails on one it fails on all, and the team stays whole. A lack of memory is mk.ErrNoMemory to errors.Is.
+// it fails on one it fails on all, and the team stays whole. A lack of memory is mk.ErrNoMemory to errors.Is. Every
+// member has given its part back by then, so a smaller Alloc can follow at once.
 func Alloc[T any](ctx context.Context, t *Team, kind *mk.Kind, n int, _ ...SegmentOption) (*Array[T], error) {
 	if t == nil {
 		return nil, errNilTeam
@@ -44,15 +46,13 @@ func Alloc[T any](ctx context.Context, t *Team, kind *mk.Kind, n int, _ ...Segme
 	} else {
 		failure = fmt.Errorf("%d elements of %d bytes: %w", n, sizeOf[T](), failure)
 	}
-	parts, err := collective.Exchange(ctx, t.state(), collective.Call{Kind: collective.Alloc, Elem: elem.Of[T]()}, part, failure)
+	call, free := collective.Call{Kind: collective.Alloc, Elem: elem.Of[T]()}, sync.OnceValue(own.Close)
+	parts, err := collective.Exchange(ctx, t.state(), call, part, failure, func() { _ = free() })
 	if err == nil {
 		return &Array[T]{team: t, handle: handle, own: own, parts: parts}, nil
 	}
 	handle.Release()
-	if own != nil {
-		err = errors.Join(err, own.Close())
-	}
-	return nil, err
+	return nil, errors.Join(err, free())
 }
 
 // At returns a pointer to element i on a member. It panics if there is no such member; a transfer reports an i that

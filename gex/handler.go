@@ -94,7 +94,7 @@ func (h *Handler) runner(fn func(h *Handler, m *am.Message)) func(*wire.Message)
 // introduce learns the other members' ids, and returns once all know all.
 func (h *Handler) introduce(ctx context.Context, own handlerCard, failure error) error {
 	state, call := h.team.state(), collective.Call{Kind: collective.Register}
-	cards, err := collective.Exchange(ctx, state, call, own, failure)
+	cards, err := collective.Exchange(ctx, state, call, own, failure, nil)
 	if err != nil {
 		return err
 	}

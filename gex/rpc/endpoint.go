@@ -106,7 +106,7 @@ func (n *endpoint) introduce(ctx context.Context, own card, failure error) ([]wi
 		failure = fmt.Errorf("%q: %w", n.name, failure)
 	}
 	call := collective.Call{Kind: collective.RegisterFunc}
-	cards, err := collective.Exchange(ctx, n.team, call, own, failure)
+	cards, err := collective.Exchange(ctx, n.team, call, own, failure, nil)
 	if err != nil {
 		return nil, err
 	}

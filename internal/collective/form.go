@@ -95,7 +95,7 @@ func (t *Team) Split(ctx context.Context, kind Kind, color, key int) (*Team, err
 	}
 	// All have arrived, so the rest waits only for the network. Giving up in it could leave others with half a team.
 	agree := func(failure error) error {
-		_, err := Exchange(context.WithoutCancel(ctx), t, Call{Kind: kind, Count: 1}, struct{}{}, failure)
+		_, err := Exchange(context.WithoutCancel(ctx), t, Call{Kind: kind, Count: 1}, struct{}{}, failure, nil)
 		return err
 	}
 	if color < 0 {
@@ -114,10 +114,10 @@ func (t *Team) Split(ctx context.Context, kind Kind, color, key int) (*Team, err
 }
 
 // Exchange is the collective step of making something. It returns every member's card, which holds no pointer, or else
-// on every member the lowest one's failure. The team then stays whole.
+// on every member the lowest one's failure. The team then stays whole, and every member has run its undo, if it has one.
 //
 // An all-gather keeps the call's place in the order, and is all that it costs when nobody has failed.
-func Exchange[Card any](ctx context.Context, t *Team, call Call, card Card, failure error) ([]Card, error) {
+func Exchange[Card any](ctx context.Context, t *Team, call Call, card Card, failure error, undo func()) ([]Card, error) {
 	type entry struct {
 		card   Card
 		failed bool
@@ -133,6 +133,9 @@ func Exchange[Card any](ctx context.Context, t *Team, call Call, card Card, fail
 	cards := make([]Card, len(entries))
 	for member, e := range entries {
 		if cards[member] = e.card; e.failed {
+			if undo != nil {
+				undo()
+			}
 			return nil, fmt.Errorf("gex: %v: %w", call.Kind, cmp.Or(t.makings.unanimous(failure), engine.ErrMalformed))
 		}
 	}

@@ -119,7 +119,7 @@ func (c *Comm) introduce(ctx context.Context) error {
 			own.can = abilities{staged: c.size <= maxSlots, kernels: c.kind.HasKernels(), direct: !c.team.NoDirect()}
 		}
 	}
-	all, err := collective.Exchange(ctx, c.team, call, own, failure)
+	all, err := collective.Exchange(ctx, c.team, call, own, failure, nil)
 	if err != nil {
 		return err
 	}
@@ -134,7 +134,7 @@ func (c *Comm) introduce(ctx context.Context) error {
 		buf, here := c.node.Buf(member.staging, workspaceBytes)
 		own.can.mapped = here && c.kind.Reaches(buf) && own.can.mapped
 	}
-	if all, err = collective.Exchange(ctx, c.team, call, own, nil); err != nil {
+	if all, err = collective.Exchange(ctx, c.team, call, own, nil, nil); err != nil {
 		return err
 	}
 	c.shared = own.can

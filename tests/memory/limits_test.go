@@ -10,6 +10,7 @@ import (
 	"runtime/debug"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -142,6 +143,42 @@ func exhaust(ctx context.Context, c *gex.Client) error {
 		arrays = append(arrays, a)
 	}
 	return errors.New("the limit did not hold")
+}
+
+// scarceBytes is what is taken of the class scarce, whose devices share 100 bytes and are slow to get them back.
+var scarceBytes atomic.Int64
+
+func init() {
+	mk.Register(&mk.Class{
+		Name: "scarce",
+		SegmentCreate: func(args mk.SegmentCreateArgs) (mk.Memory, error) {
+			if scarceBytes.Add(int64(args.Bytes)) > 100 {
+				scarceBytes.Add(-int64(args.Bytes))
+				return mk.Memory{}, mk.ErrNoMemory
+			}
+			return mk.Memory{State: int64(args.Bytes)}, nil
+		},
+		SegmentDestroy: func(args mk.SegmentDestroyArgs) error {
+			time.Sleep(50 * time.Millisecond)
+			bytes, _ := args.Memory.State.(int64)
+			scarceBytes.Add(-bytes)
+			return nil
+		},
+	})
+}
+
+func TestSmallerAllocFindsTheMemoryOfOneThatFailed(t *testing.T) {
+	onEachPath(t, func(t *testing.T, j *job) {
+		each(j, func(ctx context.Context, c *gex.Client) error {
+			kind := must(mk.Open("scarce"))
+			refused(t, errOf(gex.Alloc[byte](ctx, c.World(), kind, 80)), mk.ErrNoMemory)
+			a, err := gex.Alloc[byte](ctx, c.World(), kind, 40)
+			if err = errors.Join(err, a.Close(ctx), kind.Close()); err != nil {
+				t.Error(err)
+			}
+			return nil
+		})
+	})
 }
 
 func TestShortBuffersRunOutWithErrNoMemory(t *testing.T) {
