@@ -77,16 +77,32 @@ func (e *Engine) RemoveHandler(id wire.HandlerID) {
 
 // RunHandler runs a user's handler. The caller holds the progress lock and, for a request, room for a reply.
 func (e *Engine) RunHandler(rank int, lane conduit.Lane, id wire.HandlerID, args []uint64, payload []byte) error {
-	if slot := int(uint16(id)); slot < len(e.handlers.slots) {
-		if h := &e.handlers.slots[slot]; h.id == id && h.run != nil {
-			source, _ := h.members.RankOf(rank)
-			e.message.Open(rank, source, wire.IsRequest+wire.State(lane), args, payload)
-			e.runMarked(h)
-			e.message.SetState(wire.Over)
-			return nil
-		}
+	h := e.handlers.open(id)
+	if h == nil {
+		return e.CheckHandler(rank, id)
+	}
+	source, _ := h.members.RankOf(rank)
+	e.message.Open(rank, source, wire.IsRequest+wire.State(lane), args, payload)
+	e.runMarked(h)
+	e.message.SetState(wire.Over)
+	return nil
+}
+
+// CheckHandler returns why a rank's message for a user's handler would not run, or nil. The caller holds the progress lock.
+func (e *Engine) CheckHandler(rank int, id wire.HandlerID) error {
+	if e.handlers.open(id) != nil {
+		return nil
 	}
 	return fmt.Errorf("a message from rank %d reached rank %d after its handler was %w", rank, e.Rank, errs.ErrClosed)
+}
+
+func (t *handlerTable) open(id wire.HandlerID) *userHandler {
+	if slot := int(uint16(id)); slot < len(t.slots) {
+		if h := &t.slots[slot]; h.id == id && h.run != nil {
+			return h
+		}
+	}
+	return nil
 }
 
 // Drop reports a message whose handler could not run, and tells a request's sender in place of the handler's reply.

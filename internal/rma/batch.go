@@ -272,7 +272,9 @@ func (b *Batch) Request(rank int, handler wire.HandlerID, args []uint64, payload
 	if len(payload) > maxPacked {
 		b.send(rank)
 		b.Fail(b.Node.Engine.Send(rank, handler, args, payload))
-		b.room(rank, 0, 0) // the answer to the next packet, even an empty one, shows that it has been handled
+		p := b.room(rank, 2, 0)
+		p.words = append(p.words, recordHead(receiptRecord, 0, uint32(handler)), 0)
+		b.send(rank) // at once, or the handler could close between the request and its receipt
 		return
 	}
 	p := b.room(rank, 2+len(args)+wordsFor(len(payload)), 0)

@@ -17,6 +17,9 @@ import (
 //	get:     | segment      | length    | kind | offset |
 //	atomic:  | segment      | code      | kind | offset | value | wanted value, for a compare-and-swap |
 //	request: | handler      | length    | kind | argument count | arguments | payload, padded |
+//	receipt: | handler      | 0         | kind | 0 |
+//
+// A receipt follows a request that is too long to pack, and fails if that found its handler closed.
 //
 // The answer holds the results of its gets and fetching atomics, in order, and its first error.
 const (
@@ -24,6 +27,7 @@ const (
 	getRecord
 	atomicRecord
 	requestRecord
+	receiptRecord
 )
 
 const (
@@ -170,6 +174,9 @@ func (n *Node) serveRecord(c *engine.Call, run *packetRun, words []uint64) (leng
 		}
 		run.fail(n.Engine.RunHandler(c.Peer, conduit.Request, wire.HandlerID(target), words[2:end:end], payload))
 		return end + wordsFor(bytes)
+	case kind == receiptRecord:
+		run.fail(n.Engine.CheckHandler(c.Peer, wire.HandlerID(target)))
+		return 2
 	}
 	return 0
 }

@@ -155,6 +155,29 @@ func TestCloseAcceptsBatchesThatLostNothing(t *testing.T) {
 	})
 }
 
+func TestBatchReportsARequestThatAMemberDropped(t *testing.T) {
+	onEachPath(t, func(t *testing.T, j *job) {
+		handlers := j.register(func(*gex.Handler, *am.Message) { t.Error("a closed handler ran") })
+		refused(t, briefly(handlers[1].Close), context.DeadlineExceeded)
+		for _, length := range []int{1, am.MaxMedium} {
+			b := j.ranks[0].NewBatch()
+			handlers[0].RequestNBI(b, 1, make([]byte, length))
+			refused(t, b.Wait(t.Context()), gex.ErrClosed, "after its handler was closed")
+		}
+		j.close() // which reports the broken team, and the drop
+	})
+}
+
+// A long request is on its way at once, so Handler.Close lets it run.
+func TestBatchOfALongRequestOutlivesItsHandler(t *testing.T) {
+	onEachPath(t, func(t *testing.T, j *job) {
+		handlers, b := j.register(func(*gex.Handler, *am.Message) {}), j.ranks[0].NewBatch()
+		handlers[0].RequestNBI(b, 1, make([]byte, am.MaxMedium))
+		ok(errors.Join(each(j, func(ctx context.Context, c *gex.Client) error { return handlers[c.Rank()].Close(ctx) })...))
+		ok(b.Wait(t.Context()))
+	})
+}
+
 func TestBatchThatOutlivesItsTargetFails(t *testing.T) {
 	onEachPath(t, func(t *testing.T, j *job) {
 		arrays := each(j, func(ctx context.Context, c *gex.Client) *gex.Array[int] {
