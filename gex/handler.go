@@ -170,7 +170,8 @@ func (h *Handler) RequestLong(dst Ptr[byte], payload []byte, args ...uint64) err
 	return err
 }
 
-// RequestNBI adds a Request to a batch. It is complete once it has been handled, and its reply too.
+// RequestNBI adds a Request to a batch. It is complete once it has been handled, and its reply too. Flush the batch before
+// you close h.
 func (h *Handler) RequestNBI(b *Batch, rank int, payload []byte, args ...uint64) {
 	switch {
 	case !h.mayRequest(rank, len(payload), len(args)):
@@ -179,8 +180,18 @@ func (h *Handler) RequestNBI(b *Batch, rank int, payload []byte, args ...uint64)
 		b.batch.Fail(h.failure("request", rank, errors.New("the batch belongs to another client")))
 	default:
 		h.engine.Meter.Count(engine.Requests, len(payload))
-		b.batch.Request(h.members.JobRank(rank), h.ids[rank], args, payload)
+		b.batch.Request((*sender)(h), h.members.JobRank(rank), h.ids[rank], args, payload)
 	}
+}
+
+// sender is a Handler as a batch sees it.
+type sender Handler
+
+func (s *sender) Overdue() error {
+	if s.state.Load() == handlerOpen {
+		return nil
+	}
+	return fmt.Errorf("gex: handler %q was %w while a batch held a request for it: flush the batch first", s.name, ErrClosed)
 }
 
 // Reply runs h on the source of the request m, from within m's handler. A request has at most one reply.

@@ -75,8 +75,8 @@ func (t *Team) Subteam(ctx context.Context, name string, ranks []int) (*Team, er
 }
 
 // Shrink returns the team of the members that are alive, in their order here. They all call it, even if t is broken,
-// and all get the same team, whoever dies meanwhile. A member that has closed t or its client is left out too. One that
-// dies at the very end may be in the new team, which is then broken and can be shrunk in turn.
+// and all that survive get the same team, whoever dies meanwhile. A member that has closed t or its client is left out
+// too. One that dies at the very end may be in the new team, which is then broken and can be shrunk in turn.
 //
 // Those that were left out as dead can no longer write to this rank. If a member's ctx ends first, all get an error,
 // and may try again. The job needs gexrun's -keep-going, or GEX_KEEP_GOING=1, to outlive a rank.

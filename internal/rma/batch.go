@@ -78,6 +78,11 @@ func (b *Batch) room(rank, words, resultBytes int) *packet {
 // send sends what is packed for a rank, so that whatever is sent next follows it.
 func (b *Batch) send(rank int) {
 	if t := b.target(rank); t.open != nil {
+		for _, s := range t.open.senders {
+			b.Fail(s.Overdue())
+		}
+		clear(t.open.senders)
+		t.open.senders = t.open.senders[:0]
 		r := engine.Request{Handler: wire.Packet, Payload: raw.Bytes(t.open.words), Receiver: t.open, Op: b.operation()}
 		t.open = nil
 		b.Node.post(rank, &r)
@@ -263,8 +268,14 @@ func (b *Batch) Signal(s Signal) {
 	b.packAtomic(nil, s.At, s.atomic())
 }
 
+// A Sender is this rank's end of a user's handler.
+type Sender interface {
+	// Overdue returns an error once it is closing. Its Close does not wait for a request that a batch still holds.
+	Overdue() error
+}
+
 // Request adds a request for a user's handler, and keeps neither slice.
-func (b *Batch) Request(rank int, handler wire.HandlerID, args []uint64, payload []byte) {
+func (b *Batch) Request(from Sender, rank int, handler wire.HandlerID, args []uint64, payload []byte) {
 	if b.refused() {
 		return
 	}
@@ -278,6 +289,9 @@ func (b *Batch) Request(rank int, handler wire.HandlerID, args []uint64, payload
 		return
 	}
 	p := b.room(rank, 2+len(args)+wordsFor(len(payload)), 0)
+	if n := len(p.senders); n == 0 || p.senders[n-1] != from {
+		p.senders = append(p.senders, from)
+	}
 	p.words = append(p.words, recordHead(requestRecord, uint64(len(payload)), uint32(handler)), uint64(len(args)))
 	p.words = append(p.words, args...)
 	p.appendData(payload)

@@ -48,6 +48,7 @@ type packet struct {
 	words       []uint64
 	results     [][]byte // where each result goes
 	resultBytes int
+	senders     []Sender // of its requests, until it is sent
 }
 
 var packets = sync.Pool{New: func() any { return new(packet) }}

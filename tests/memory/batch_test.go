@@ -168,6 +168,17 @@ func TestBatchReportsARequestThatAMemberDropped(t *testing.T) {
 	})
 }
 
+// The target still runs the request, but its reply would find the handler closed.
+func TestBatchThatHeldARequestPastItsHandlersCloseFails(t *testing.T) {
+	onEachPath(t, func(t *testing.T, j *job) {
+		handlers, b := j.register(func(*gex.Handler, *am.Message) {}), j.ranks[0].NewBatch()
+		handlers[0].RequestNBI(b, 1, nil)
+		refused(t, briefly(handlers[0].Close), context.DeadlineExceeded)
+		refused(t, b.Wait(t.Context()), gex.ErrClosed, "flush")
+		j.close() // which reports the broken team
+	})
+}
+
 // A long request is on its way at once, so Handler.Close lets it run.
 func TestBatchOfALongRequestOutlivesItsHandler(t *testing.T) {
 	onEachPath(t, func(t *testing.T, j *job) {
