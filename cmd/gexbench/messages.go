@@ -55,9 +55,9 @@ func (m *messages) onRequest(_ *gex.Handler, msg *am.Message) {
 	m.requests++
 	if args := msg.Args(); len(args) > 0 {
 		copy(m.dst, msg.Payload())
-		m.record(m.reply.Reply(msg, msg.Payload(), args...))
-		m.handled.Store(int64(m.requests))
+		m.handled.Store(int64(m.requests)) // before the reply, which lets the pass end while this handler still runs
 		m.requests = 0
+		m.record(m.reply.Reply(msg, msg.Payload(), args...))
 	} else if m.style.answered() {
 		m.record(m.reply.Reply(msg, msg.Payload()))
 	}
