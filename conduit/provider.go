@@ -29,6 +29,7 @@ type Provider struct {
 	Variables []string
 
 	// Open makes this rank's endpoint, and waits for no other rank. After an error the next conduit is tried, if any.
+	// In a job of one rank it is called only if the conduit is named and has a Probe.
 	Open func(job *Job) (Endpoint, error)
 	// OpenShared takes the place of Open for a conduit over shared memory. The most preferred such conduit comes before
 	// all others and is opened in every job, as it carries a rank's messages to itself.

@@ -63,8 +63,8 @@ func bitsOf[T Word](v T) (bits uint64) {
 func fromBits[T Word](bits uint64) T { return *(*T)(unsafe.Pointer(&bits)) }
 
 func blocking[T Word](c *Client, p Ptr[T], op simd.Op, want, v T) (T, error) {
-	if c.metered != nil {
-		old, err := c.metered.atomic(p.addr, rma.Atomic{Type: wordType[T](), Op: op, Value: bitsOf(v), Want: bitsOf(want)})
+	if c.meter != nil {
+		old, err := c.meteredAtomic(p.addr, rma.Atomic{Type: wordType[T](), Op: op, Value: bitsOf(v), Want: bitsOf(want)})
 		return fromBits[T](old), err
 	}
 	old, err := c.table.Atomic(p.addr, rma.Atomic{Type: wordType[T](), Op: op, Value: bitsOf(v), Want: bitsOf(want)})

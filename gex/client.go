@@ -30,7 +30,7 @@ import (
 type Client struct {
 	table rma.SegmentTable // by value and first: the fast paths index its table
 
-	metered      *metered // nil unless calls are counted
+	meter        *engine.Meter // nil unless calls are counted
 	observer     *observe.Observer
 	identity     bootstrap.Identity
 	boot         bootstrap.Client
@@ -177,9 +177,7 @@ func (c *Client) connect(ctx context.Context, values settings.Values, logger *sl
 		_ = c.observer.Finish() // the failure to start is the one to report
 		return nil, err
 	}
-	if f.Engine.Meter = c.observer.Meter; f.Engine.Meter != nil {
-		c.metered = &metered{f.Engine.Meter, &c.table}
-	}
+	f.Engine.Meter, c.meter = c.observer.Meter, c.observer.Meter
 	return f, nil
 }
 

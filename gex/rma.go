@@ -2,6 +2,7 @@ package gex
 
 import (
 	"fmt"
+	"math/bits"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/core/engine"
@@ -25,10 +26,7 @@ func Put[T any](c *Client, dst Ptr[T], src []T) error {
 			return nil
 		}
 	}
-	if c.metered != nil {
-		return rma.InElements(c.metered.put(dst.addr, raw.Bytes(src), nil), sizeOf[T]())
-	}
-	return rma.InElements(c.table.Put(dst.addr, raw.Bytes(src), nil), sizeOf[T]())
+	return c.put(dst.addr, raw.Bytes(src), nil, sizeOf[T]())
 }
 
 // PutNB starts a Put.
@@ -40,10 +38,7 @@ func PutNB[T any](c *Client, dst Ptr[T], src []T) Event {
 			return Event{}
 		}
 	}
-	if c.metered != nil {
-		return started[T](c, c.metered.putNB(dst.addr, raw.Bytes(src), nil))
-	}
-	return started[T](c, c.table.PutNB(dst.addr, raw.Bytes(src), nil))
+	return c.putNB(dst.addr, raw.Bytes(src), nil, sizeOf[T]())
 }
 
 // PutNBI adds a Put to a batch.
@@ -69,10 +64,7 @@ func PutVal[T any](c *Client, dst Ptr[T], v T) error {
 		}
 	}
 	value := v // so that v itself stays in a register
-	if c.metered != nil {
-		return rma.InElements(c.metered.put(dst.addr, raw.BytesOf(&value), nil), sizeOf[T]())
-	}
-	return rma.InElements(c.table.Put(dst.addr, raw.BytesOf(&value), nil), sizeOf[T]())
+	return c.put(dst.addr, raw.BytesOf(&value), nil, sizeOf[T]())
 }
 
 // PutValNBI adds a PutVal to a batch.
@@ -98,18 +90,12 @@ func Get[T any](c *Client, dst []T, src Ptr[T]) error {
 			return nil
 		}
 	}
-	if c.metered != nil {
-		return rma.InElements(c.metered.get(raw.Bytes(dst), src.addr), sizeOf[T]())
-	}
-	return rma.InElements(c.table.Get(raw.Bytes(dst), src.addr), sizeOf[T]())
+	return c.get(raw.Bytes(dst), src.addr, sizeOf[T]())
 }
 
 // GetNB starts a Get.
 func GetNB[T any](c *Client, dst []T, src Ptr[T]) Event {
-	if c.metered != nil {
-		return started[T](c, c.metered.getNB(raw.Bytes(dst), src.addr))
-	}
-	return started[T](c, c.table.GetNB(raw.Bytes(dst), src.addr))
+	return c.getNB(raw.Bytes(dst), src.addr, sizeOf[T]())
 }
 
 // GetNBI adds a Get to a batch.
@@ -135,41 +121,23 @@ func GetVal[T any](c *Client, src Ptr[T]) (T, error) {
 		}
 	}
 	var v T
-	if c.metered != nil {
-		err := rma.InElements(c.metered.get(raw.BytesOf(&v), src.addr), sizeOf[T]())
-		return v, err
-	}
-	err := rma.InElements(c.table.Get(raw.BytesOf(&v), src.addr), sizeOf[T]())
+	err := c.get(raw.BytesOf(&v), src.addr, sizeOf[T]())
 	return v, err
 }
 
 // Copy copies n elements between any two places, neither of which need be the caller's. They may overlap.
 func Copy[T any](c *Client, dst, src Ptr[T], n int) error {
-	bytes, err := copyLength[T](n)
-	if err != nil {
-		return err
-	}
-	if c.metered != nil {
-		return rma.InElements(c.metered.copy(dst.addr, src.addr, bytes, nil), sizeOf[T]())
-	}
-	return rma.InElements(c.table.Copy(dst.addr, src.addr, bytes, nil), sizeOf[T]())
+	return c.copy(dst.addr, src.addr, n, nil, sizeOf[T]())
 }
 
 // CopyNB starts a Copy.
 func CopyNB[T any](c *Client, dst, src Ptr[T], n int) Event {
-	bytes, err := copyLength[T](n)
-	if err != nil {
-		return Event(c.engine.Refused(err))
-	}
-	if c.metered != nil {
-		return started[T](c, c.metered.copyNB(dst.addr, src.addr, bytes, nil))
-	}
-	return started[T](c, c.table.CopyNB(dst.addr, src.addr, bytes, nil))
+	return c.copyNB(dst.addr, src.addr, n, nil, sizeOf[T]())
 }
 
 // CopyNBI adds a Copy to a batch.
 func CopyNBI[T any](b *Batch, dst, src Ptr[T], n int) {
-	bytes, err := copyLength[T](n)
+	bytes, err := copyLength(n, sizeOf[T]())
 	if err != nil {
 		b.batch.Fail(err)
 		return
@@ -179,17 +147,64 @@ func CopyNBI[T any](b *Batch, dst, src Ptr[T], n int) {
 	b.batch.Copy(dst.addr, src.addr, bytes)
 }
 
-// started returns the Event of a transfer of T.
-func started[T any](c *Client, event engine.Event) Event {
-	return Event(c.table.Started(event, sizeOf[T]()))
+// The methods below are the general path. size is an element's, in which errors give their numbers.
+
+func (c *Client) put(dst rma.Addr, src []byte, signal *rma.Signal, size uintptr) error {
+	if m := c.meter; m != nil {
+		defer m.End(c.begin(engine.Puts, "Put", dst, len(src), signal))
+	}
+	return rma.InElements(c.table.Put(dst, src, signal), size)
 }
 
-func copyLength[T any](n int) (bytes int, err error) {
-	size := int(sizeOf[T]())
-	if n < 0 || n > rma.MaxOffset/max(size, 1) {
+func (c *Client) putNB(dst rma.Addr, src []byte, signal *rma.Signal, size uintptr) Event {
+	if m := c.meter; m != nil {
+		defer m.End(c.begin(engine.Puts, "PutNB", dst, len(src), signal))
+	}
+	return Event(c.table.Started(c.table.PutNB(dst, src, signal), size))
+}
+
+func (c *Client) get(dst []byte, src rma.Addr, size uintptr) error {
+	if m := c.meter; m != nil {
+		defer m.End(c.begin(engine.Gets, "Get", src, len(dst), nil))
+	}
+	return rma.InElements(c.table.Get(dst, src), size)
+}
+
+func (c *Client) getNB(dst []byte, src rma.Addr, size uintptr) Event {
+	if m := c.meter; m != nil {
+		defer m.End(c.begin(engine.Gets, "GetNB", src, len(dst), nil))
+	}
+	return Event(c.table.Started(c.table.GetNB(dst, src), size))
+}
+
+func (c *Client) copy(dst, src rma.Addr, n int, signal *rma.Signal, size uintptr) error {
+	bytes, err := copyLength(n, size)
+	if err != nil {
+		return err
+	}
+	if m := c.meter; m != nil {
+		defer m.End(c.begin(engine.Copies, "Copy", dst, bytes, signal))
+	}
+	return rma.InElements(c.table.Copy(dst, src, bytes, signal), size)
+}
+
+func (c *Client) copyNB(dst, src rma.Addr, n int, signal *rma.Signal, size uintptr) Event {
+	bytes, err := copyLength(n, size)
+	if err != nil {
+		return Event(c.engine.Refused(err))
+	}
+	if m := c.meter; m != nil {
+		defer m.End(c.begin(engine.Copies, "CopyNB", dst, bytes, signal))
+	}
+	return Event(c.table.Started(c.table.CopyNB(dst, src, bytes, signal), size))
+}
+
+func copyLength(n int, size uintptr) (int, error) {
+	high, bytes := bits.Mul64(uint64(n), uint64(max(size, 1)))
+	if high != 0 || bytes > rma.MaxOffset {
 		return 0, fmt.Errorf("gex: copy of %d elements of %d bytes: %w (the length is negative or overflows)", n, size, ErrBounds)
 	}
-	return n * size, nil
+	return n * int(size), nil
 }
 
 // A generic function is compiled in its caller's package, which can inline only those of our internal functions

@@ -25,42 +25,22 @@ func (s Signal) untyped() *rma.Signal {
 
 // PutSignal is a Put followed by a signal. With no data, dst may be nil.
 func PutSignal[T any](c *Client, dst Ptr[T], src []T, s Signal) error {
-	if c.metered != nil {
-		return rma.InElements(c.metered.put(dst.addr, raw.Bytes(src), s.untyped()), sizeOf[T]())
-	}
-	return rma.InElements(c.table.Put(dst.addr, raw.Bytes(src), s.untyped()), sizeOf[T]())
+	return c.put(dst.addr, raw.Bytes(src), s.untyped(), sizeOf[T]())
 }
 
 // PutSignalNB starts a PutSignal.
 func PutSignalNB[T any](c *Client, dst Ptr[T], src []T, s Signal) Event {
-	if c.metered != nil {
-		return started[T](c, c.metered.putNB(dst.addr, raw.Bytes(src), s.untyped()))
-	}
-	return started[T](c, c.table.PutNB(dst.addr, raw.Bytes(src), s.untyped()))
+	return c.putNB(dst.addr, raw.Bytes(src), s.untyped(), sizeOf[T]())
 }
 
 // CopySignal is a Copy followed by a signal.
 func CopySignal[T any](c *Client, dst, src Ptr[T], n int, s Signal) error {
-	bytes, err := copyLength[T](n)
-	if err != nil {
-		return err
-	}
-	if c.metered != nil {
-		return rma.InElements(c.metered.copy(dst.addr, src.addr, bytes, s.untyped()), sizeOf[T]())
-	}
-	return rma.InElements(c.table.Copy(dst.addr, src.addr, bytes, s.untyped()), sizeOf[T]())
+	return c.copy(dst.addr, src.addr, n, s.untyped(), sizeOf[T]())
 }
 
 // CopySignalNB starts a CopySignal.
 func CopySignalNB[T any](c *Client, dst, src Ptr[T], n int, s Signal) Event {
-	bytes, err := copyLength[T](n)
-	if err != nil {
-		return Event(c.engine.Refused(err))
-	}
-	if c.metered != nil {
-		return started[T](c, c.metered.copyNB(dst.addr, src.addr, bytes, s.untyped()))
-	}
-	return started[T](c, c.table.CopyNB(dst.addr, src.addr, bytes, s.untyped()))
+	return c.copyNB(dst.addr, src.addr, n, s.untyped(), sizeOf[T]())
 }
 
 // SignalNBI adds to a batch a signal that follows the batch's earlier writes to the signal's rank. If the batch

@@ -29,14 +29,14 @@ func (b *Batch) shape(s *rma.Shape, dims []Dim, size uintptr, what engine.Measur
 // PutStridedNBI adds a strided Put to a batch. If any of it is out of bounds, none is done.
 func PutStridedNBI[T any](b *Batch, dst Ptr[T], src []T, dims ...Dim) {
 	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T](), engine.Puts) {
-		b.batch.PutStrided(dst.addr, raw.Bytes(src), s)
+		b.batch.Strided(true, dst.addr, raw.Bytes(src), s)
 	}
 }
 
 // GetStridedNBI adds a strided Get to a batch. If any of it is out of bounds, none is done.
 func GetStridedNBI[T any](b *Batch, dst []T, src Ptr[T], dims ...Dim) {
 	if s := new(rma.Shape); b.shape(s, dims, sizeOf[T](), engine.Gets) {
-		b.batch.GetStrided(raw.Bytes(dst), src.addr, s)
+		b.batch.Strided(false, src.addr, raw.Bytes(dst), s)
 	}
 }
 

@@ -85,8 +85,8 @@ func (t *Team) Shrink(ctx context.Context) (*Team, error) {
 		return nil, errNilTeam
 	}
 	c := t.Client()
-	if c.metered != nil {
-		defer c.metered.End(c.metered.Begin(trace.Collective, "Shrink", trace.NoPeer, 0))
+	if c.meter != nil {
+		defer c.meter.End(c.meter.Begin(trace.Collective, "Shrink", trace.NoPeer, 0))
 	}
 	live, err := t.state().Shrink(ctx)
 	if err == nil {

@@ -30,9 +30,6 @@ var steps = []step{
 	{"rdma", (*job).rdma}, {"kind_hooks", (*job).kindHooks}, {"shared_memory", (*job).sharedMemory}, {"datagrams", (*job).datagrams},
 }
 
-// An Option changes what [Run] checks. There are none at present.
-type Option func(*job)
-
 // Run checks the conduit of the given name in subtests of t. Each starts a job of three ranks in this process, as the
 // runtime would with the GEX_* settings of the environment, and drives the endpoints itself.
 //
@@ -40,7 +37,7 @@ type Option func(*job)
 // a refused request comes again; that no wake-up is lost; Drop; and each capability that the conduit has. Last it checks
 // that Close has left no goroutine or descriptor behind, so it must not run in parallel with other tests. It does not
 // check lost packets, dead processes or device memory.
-func Run(t *testing.T, name string, _ ...Option) {
+func Run(t *testing.T, name string) {
 	t.Helper()
 	const patience = 2 * time.Minute
 	for _, s := range steps {

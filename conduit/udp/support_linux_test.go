@@ -12,9 +12,15 @@ import (
 )
 
 func testConfig(rank, size int) options {
+	var peers []int
+	for peer := range size {
+		if peer != rank {
+			peers = append(peers, peer)
+		}
+	}
 	return options{
-		Job:        conduit.Job{Rank: rank, Size: size, Secret: [32]byte{1, 2, 3}, Timeout: time.Minute},
-		Interfaces: "127.0.0.1", SocketBuffer: 1 << 20, Senders: size - 1,
+		Job:        conduit.Job{Rank: rank, Size: size, Peers: peers, Secret: [32]byte{1, 2, 3}, Timeout: time.Minute},
+		Interfaces: "127.0.0.1", SocketBuffer: 1 << 20,
 	}
 }
 

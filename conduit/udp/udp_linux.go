@@ -30,9 +30,7 @@ type options struct {
 	LastPort     int
 	SocketBuffer int  // bytes to ask for
 	NoOffload    bool // leave GSO and GRO unused
-	Senders      int  // the ranks that may send to this one
 	Secondary    bool // the rank has another conduit, whose polls this one should not slow when it is idle
-	Next         int  // the peer to greet at the start, which shows a firewall early
 }
 
 // endpoint implements conduit.Endpoint and conduit.DatagramCounter.
@@ -86,7 +84,7 @@ func newEndpoint(config options) (*endpoint, error) {
 	if err != nil {
 		return nil, fmt.Errorf("udp: %w", err)
 	}
-	s, err := openSockets(config, addresses, min(max(config.Senders, 1), maxSockets))
+	s, err := openSockets(config, addresses, min(max(len(config.Peers), 1), maxSockets))
 	if err != nil {
 		return nil, fmt.Errorf("udp: %w", err)
 	}
@@ -128,7 +126,7 @@ func open(job *conduit.Job) (conduit.Endpoint, error) {
 		Job: *job, Encrypt: job.Settings("GEX_UDP_ENCRYPT") != "0",
 		Interfaces: job.Settings("GEX_UDP_INTERFACE"), SocketBuffer: job.Settings.Int("GEX_UDP_BUFFER"),
 		NoOffload: job.Settings.Int("GEX_UDP_NO_OFFLOAD") != 0,
-		Senders:   len(job.Peers), Secondary: len(job.Peers) < job.Size-1,
+		Secondary: len(job.Peers) < job.Size-1,
 	}
 	// The runtime has checked that this is one port or a range.
 	if ports := strings.FieldsFunc(job.Settings("GEX_UDP_PORTS"), func(r rune) bool { return !unicode.IsDigit(r) }); len(ports) > 0 {
@@ -137,9 +135,6 @@ func open(job *conduit.Job) (conduit.Endpoint, error) {
 	}
 	if config.Interfaces == "" && job.OneHost {
 		config.Interfaces = "127.0.0.1"
-	}
-	if after, _ := slices.BinarySearch(job.Peers, job.Rank); len(job.Peers) > 0 {
-		config.Next = job.Peers[after%len(job.Peers)]
 	}
 	return newEndpoint(config)
 }
@@ -173,8 +168,9 @@ func (c *endpoint) Connect(_ context.Context, encoded [][]byte) (err error) {
 		cards[rank] = card{Port: le.Uint16(b), Addresses: lists[string(b[2:])]}
 	}
 	c.directory = func(rank int) card { return cards[rank] }
-	if c.config.Senders > 0 && cards[c.config.Next].Port != 0 {
-		c.expect(c.config.Next)
+	peers := c.config.Peers
+	if after, _ := slices.BinarySearch(peers, c.config.Rank); len(peers) > 0 && cards[peers[after%len(peers)]].Port != 0 {
+		c.expect(peers[after%len(peers)]) // greeting one peer at the start shows a firewall early
 	}
 	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/sys/dl"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // Constants of CL/cl.h.
@@ -119,5 +120,5 @@ func infoText(f *function, args ...uintptr) (string, error) {
 func dispatchTable(object uintptr) (table uintptr) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() { _ = recover() }()
-	return *(*uintptr)(dl.Pointer(object))
+	return *(*uintptr)(raw.Pointer(object))
 }

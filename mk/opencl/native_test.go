@@ -16,7 +16,7 @@ import (
 
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/memkind"
-	"github.com/gogex/gogex/internal/sys/dl"
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/mk"
 )
@@ -95,7 +95,7 @@ func TestBadHandles(t *testing.T) {
 		return own(t, &cl.createCommandQueue, &cl.releaseCommandQueue, context, id, properties)
 	}
 	host := uintptr(unsafe.Pointer(&must(mk.AllocPinned[uint64](k, 1)).Local()[0]))
-	*(*uint64)(dl.Pointer(host)) = 42
+	*(*uint64)(raw.Pointer(host)) = 42
 	for bad, text := range map[uintptr]string{0: "null", 8: "is not a cl_", host: "is not a cl_"} {
 		wantText(t, errorOf(WrapContext(bad, id)), text)
 		wantText(t, errorOf(WrapStream(k, bad)), text)

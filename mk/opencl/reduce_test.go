@@ -12,7 +12,7 @@ import (
 	"testing"
 	"unsafe"
 
-	"github.com/gogex/gogex/internal/sys/dl"
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -135,7 +135,7 @@ func TestHostReducesWhatTheDeviceCannot(t *testing.T) {
 				}
 				status := call()
 				if name == "clGetDeviceInfo" && args[1] == c.config {
-					*(*uintptr)(dl.Pointer(args[3])) &^= c.lacks
+					*(*uintptr)(raw.Pointer(args[3])) &^= c.lacks
 				}
 				return status
 			}

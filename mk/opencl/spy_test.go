@@ -12,6 +12,7 @@ import (
 
 	"github.com/gogex/gogex/internal/device/vendorlib"
 	"github.com/gogex/gogex/internal/sys/dl"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // A spy stands between this package and the real library. It counts calls and live objects, and may alter calls.
@@ -122,7 +123,7 @@ func (s *spy) account(name string, args []uintptr, result uintptr) {
 // refuse returns a status as the function would.
 func refuse(name string, args []uintptr, status int32) uintptr {
 	if maker, ok := makers[name]; ok {
-		*(*int32)(dl.Pointer(args[maker.status])) = status
+		*(*int32)(raw.Pointer(args[maker.status])) = status
 		return 0
 	}
 	return uintptr(status)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gogex/gogex/internal/bootstrap"
 	"github.com/gogex/gogex/internal/sys/dl"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // soname is that of every release from 2 on.
@@ -93,7 +94,7 @@ func (l *library) get(owner proc, key string, kind uint16, use func(*value) erro
 		return fmt.Errorf("PMIx_Get gave no value for %s", key)
 	}
 	defer l.free.Call(address)
-	v := (*value)(dl.Pointer(address))
+	v := (*value)(raw.Pointer(address))
 	if v.kind == typeByteObject {
 		defer l.free.Call(v.word)
 	}

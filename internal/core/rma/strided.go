@@ -99,49 +99,32 @@ func (b *Batch) spans(operation string, a Addr, e extent) *SegmentDesc {
 	return desc
 }
 
-// holds checks the local side of a strided transfer.
-func (b *Batch) holds(operation string, local []byte, e extent) bool {
-	if e.low < 0 || e.high > len(local) {
-		size := max(int(b.Elem), 1)
+// Strided adds a strided put from local, or else a get to it. If any of it is out of bounds, none is done.
+func (b *Batch) Strided(put bool, global Addr, local []byte, s *Shape) {
+	operation, far, near := "strided put", s.dst, s.src
+	if !put {
+		operation, far, near = "strided get", s.src, s.dst
+	}
+	desc := b.spans(operation, global, far)
+	if desc == nil {
+		return
+	}
+	if size := max(int(b.Elem), 1); near.low < 0 || near.high > len(local) {
 		b.Fail(fmt.Errorf("gex: %s spans elements %d to %d of a slice: %w (it has %d)",
-			operation, e.low/size, e.high/size-1, errs.ErrBounds, len(local)/size))
-		return false
-	}
-	return true
-}
-
-// PutStrided adds a strided put. If any of it is out of bounds, none is done.
-func (b *Batch) PutStrided(dst Addr, src []byte, s *Shape) {
-	desc := b.spans("strided put", dst, s.dst)
-	if desc == nil || !b.holds("strided put", src, s.src) {
+			operation, near.low/size, near.high/size-1, errs.ErrBounds, len(local)/size))
 		return
 	}
 	direct := desc.pin()
 	for to, from := range s.runs {
-		if direct {
-			Move(desc.bytes(dst.Offset+int64(to), s.run), src[from:from+s.run])
-		} else {
-			b.Put(dst.Add(to, 1), src[from:from+s.run])
-		}
-	}
-	if direct {
-		desc.meter.Count(engine.Mapped, s.Bytes())
-		desc.Unpin()
-	}
-}
-
-// GetStrided adds a strided get. If any of it is out of bounds, none is done.
-func (b *Batch) GetStrided(dst []byte, src Addr, s *Shape) {
-	desc := b.spans("strided get", src, s.src)
-	if desc == nil || !b.holds("strided get", dst, s.dst) {
-		return
-	}
-	direct := desc.pin()
-	for to, from := range s.runs {
-		if direct {
-			Move(dst[to:to+s.run], desc.bytes(src.Offset+int64(from), s.run))
-		} else {
-			b.Get(dst[to:to+s.run], src.Add(from, 1))
+		switch {
+		case direct && put:
+			Move(desc.bytes(global.Offset+int64(to), s.run), local[from:from+s.run])
+		case direct:
+			Move(local[to:to+s.run], desc.bytes(global.Offset+int64(from), s.run))
+		case put:
+			b.Put(global.Add(to, 1), local[from:from+s.run])
+		default:
+			b.Get(local[to:to+s.run], global.Add(from, 1))
 		}
 	}
 	if direct {

@@ -6,7 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
-	"github.com/gogex/gogex/internal/sys/dl"
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -76,7 +76,7 @@ func (d *Device) freeSignals() (err error) {
 }
 
 // publish lets the device see all that the host wrote while the stream was held.
-func (l *latch) publish() { atomic.StoreUint64((*uint64)(dl.Pointer(l.address)), l.opened) }
+func (l *latch) publish() { atomic.StoreUint64((*uint64)(raw.Pointer(l.address)), l.opened) }
 
 func holdStream(on mk.Device, state any) (any, error) {
 	d, s := device(on), streamOf(state)

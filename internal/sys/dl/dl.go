@@ -11,7 +11,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unsafe"
+
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // A Library is a loaded shared object.
@@ -65,11 +66,8 @@ func (l *Library) Require(functions map[string]*Func) error {
 	return nil
 }
 
-// Pointer returns an address in memory that C owns as a pointer.
-func Pointer(address uintptr) unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&address)) }
-
 // Bytes returns memory that C owns as a slice.
-func Bytes(address uintptr, n int) []byte { return unsafe.Slice((*byte)(Pointer(address)), n) }
+func Bytes(address uintptr, n int) []byte { return raw.At(raw.Pointer(address), n) }
 
 // CString returns the first byte of a copy of s that ends in NUL.
 func CString(s string) *byte { return &append([]byte(s), 0)[0] }
@@ -83,7 +81,7 @@ func String(array []byte) string {
 // StringAt returns a copy of the C string at an address, or "" for NULL.
 func StringAt(address uintptr) string {
 	n := 0
-	for address != 0 && *(*byte)(Pointer(address + uintptr(n))) != 0 {
+	for address != 0 && *(*byte)(raw.Pointer(address + uintptr(n))) != 0 {
 		n++
 	}
 	return string(Bytes(address, n))

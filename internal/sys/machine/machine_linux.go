@@ -64,10 +64,7 @@ func Stat(id any) []string {
 
 // readText returns a small file's contents without the white space around them, or "" if it cannot be read.
 func readText(path string) string {
-	data, err := os.ReadFile(path)
-	if err != nil {
-		return ""
-	}
+	data, _ := os.ReadFile(path)
 	return strings.TrimSpace(string(data))
 }
 

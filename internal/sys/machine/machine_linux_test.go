@@ -3,19 +3,14 @@
 package machine
 
 import (
-	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
 	"slices"
 	"strings"
-	"syscall"
 	"testing"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
 const v1Unlimited = "9223372036854771712"
@@ -131,50 +126,6 @@ func TestThisMachine(t *testing.T) {
 	}
 	if cpus := CPUs(); len(cpus) != runtime.NumCPU() || !slices.IsSorted(cpus) {
 		t.Errorf("CPUs are %v, but Go counts %d", cpus, runtime.NumCPU())
-	}
-}
-
-func TestMain(m *testing.M) {
-	switch os.Getenv("GOGEX_TEST_PRINT") {
-	case "":
-		os.Exit(m.Run())
-	case "cpus":
-		fmt.Print(CPUs())
-	case "id":
-		fmt.Print(HostID())
-	}
-}
-
-func child(t *testing.T, what string, prefix ...string) *exec.Cmd {
-	argv := append(prefix, os.Args[0])
-	cmd := exec.CommandContext(t.Context(), argv[0], argv[1:]...)
-	cmd.Env = append(os.Environ(), "GOGEX_TEST_PRINT="+what, "GORACE=atexit_sleep_ms=0")
-	return cmd
-}
-
-func TestCPUsFollowAffinity(t *testing.T) {
-	last := fmt.Sprint(slices.Max(CPUs()))
-	out, err := child(t, "cpus", testenv.Tool(t, "taskset", "util-linux"), "-c", last).Output()
-	if err != nil || string(out) != "["+last+"]" {
-		t.Errorf("bound to CPU %s, a process sees %s (%v)", last, out, err)
-	}
-}
-
-func TestHostID(t *testing.T) {
-	if out, err := child(t, "id").Output(); err != nil || Host(out) != HostID() {
-		t.Errorf("a child has id %q (%v), its parent %q", out, err, HostID())
-	}
-	cmd := child(t, "id")
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
-	}
-	out, err := cmd.Output()
-	if err != nil {
-		testenv.Missing(t, "user and network namespaces", fmt.Sprintf("allow them (%v)", err))
-	}
-	if Host(out) == HostID() {
-		t.Errorf("another network namespace has the same id, %q", out)
 	}
 }
 

@@ -23,6 +23,9 @@ func Words(b []byte) []uint64 {
 	return unsafe.Slice((*uint64)(Data(b)), len(b)/8)
 }
 
+// Pointer returns an address outside Go's heap as a pointer.
+func Pointer(address uintptr) unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&address)) }
+
 // At returns the n bytes at p.
 func At(p unsafe.Pointer, n int) []byte { return unsafe.Slice((*byte)(p), n) }
 

@@ -53,13 +53,10 @@ func mapFresh(length int, mapAt mapper) (unsafe.Pointer, error) {
 	const tries = 8
 	for try := 0; ; try++ {
 		hint := addresses().take(length, try > 0)
-		base, err := mapAt(pointerTo(hint), length)
+		base, err := mapAt(raw.Pointer(hint), length)
 		if err != nil || uintptr(base) == hint || hint == 0 || try == tries {
 			return base, err
 		}
 		pages{base, length}.unmap()
 	}
 }
-
-// pointerTo is for an address outside Go's heap.
-func pointerTo(address uintptr) unsafe.Pointer { return *(*unsafe.Pointer)(unsafe.Pointer(&address)) }

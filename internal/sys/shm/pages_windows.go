@@ -18,7 +18,7 @@ func mapAnonymous(hint unsafe.Pointer, length int) (unsafe.Pointer, error) {
 	at, err := windows.VirtualAlloc(uintptr(hint), uintptr(length), windows.MEM_RESERVE|windows.MEM_COMMIT, windows.PAGE_READWRITE)
 	switch {
 	case err == nil:
-		return pointerTo(at), nil
+		return raw.Pointer(at), nil
 	case hint != nil:
 		return mapAnonymous(nil, length)
 	}
@@ -41,7 +41,7 @@ func Reserve(bytes int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return raw.At(pointerTo(at), bytes), nil
+	return raw.At(raw.Pointer(at), bytes), nil
 }
 
 // Unreserve undoes Reserve.

@@ -15,6 +15,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/sys/dl"
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/testing/doubles"
 )
 
@@ -132,7 +133,7 @@ func TestWorkIsLateButNeedsNoFurtherCall(t *testing.T) {
 	defer d.call("cnrtFree", memory)
 	defer d.call("cnrtFreeHost", pinned)
 	defer d.call("cnrtQueueDestroy", queue)
-	word := (*atomic.Uint32)(dl.Pointer(pinned))
+	word := (*atomic.Uint32)(raw.Pointer(pinned))
 	read := func() uint32 {
 		d.call("cnrtMemcpyAsync_V3", pinned, memory, 4, queue, devToHost)
 		d.call("cnrtQueueSync", queue)

@@ -9,21 +9,20 @@ import (
 	"os/exec"
 	"path"
 	"path/filepath"
-	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
 	"testing"
+
+	"github.com/gogex/gogex/internal/sys/machine"
+	"github.com/gogex/gogex/internal/sys/race"
 )
 
 // Module is the project's import path.
 const Module = "github.com/gogex/gogex"
 
 // Portable reports whether this binary has the portable twins of internal/sys, with which a job stays inside one process.
-func Portable() bool {
-	return runtime.GOOS != "linux" || strings.Contains(buildSetting("-tags"), "gex_portable")
-}
+func Portable() bool { return machine.Portable }
 
 // Linux skips a test in a [Portable] binary. It is for tests that need many processes, a network or a driver. Whatever
 // here finds a tool or builds a program calls it.
@@ -121,18 +120,7 @@ func OpenCL(t testing.TB) {
 }
 
 // Race reports whether this binary was built with -race.
-func Race() bool { return buildSetting("-race") == "true" }
-
-func buildSetting(key string) string {
-	if info, ok := debug.ReadBuildInfo(); ok {
-		for _, s := range info.Settings {
-			if s.Key == key {
-				return s.Value
-			}
-		}
-	}
-	return ""
-}
+func Race() bool { return race.Enabled }
 
 var programs struct {
 	sync.Mutex

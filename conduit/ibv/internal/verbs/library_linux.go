@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/gogex/gogex/internal/sys/dl"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 var lib struct {
@@ -57,7 +58,7 @@ var load = sync.OnceValue(func() error {
 func create(f dl.Func, args ...uintptr) (uintptr, error) {
 	runtime.LockOSThread() // errno is the thread's
 	defer runtime.UnlockOSThread()
-	errno := (*int32)(dl.Pointer(lib.errno.Call()))
+	errno := (*int32)(raw.Pointer(lib.errno.Call()))
 	*errno = 0
 	if object := f.Call(args...); object != 0 {
 		return object, nil
@@ -93,7 +94,7 @@ func free(f dl.Func, object *uintptr) error {
 }
 
 // at returns a struct that the library owns.
-func at[T any](address uintptr) *T { return (*T)(dl.Pointer(address)) }
+func at[T any](address uintptr) *T { return (*T)(raw.Pointer(address)) }
 
 // addressOf returns the address of what lies on the heap, where it never moves, and is kept alive by the caller.
 func addressOf[T any](p *T) uintptr { return uintptr(unsafe.Pointer(p)) }

@@ -6,25 +6,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log"
 	"math/rand/v2"
 	"time"
 
 	"github.com/gogex/gogex/internal/bootstrap"
 	"github.com/gogex/gogex/internal/bootstrap/pmi"
 	"github.com/gogex/gogex/internal/bootstrap/pmix"
+	"github.com/gogex/gogex/tests/internal/must"
 )
 
 func main() {
 	ctx, cancel := context.WithTimeout(context.Background(), 30*time.Second)
 	defer cancel()
-	l, err := open(ctx)
-	if err == nil {
-		err = errors.Join(exchange(ctx, l), l.Close())
-	}
-	if err != nil {
-		log.Fatal(err)
-	}
+	l := must.Get(open(ctx))
+	must.Do(errors.Join(exchange(ctx, l), l.Close()))
 	rank, size := l.Place()
 	fmt.Printf("rank %d of %d agrees%v\n", rank, size, surviveFault())
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
 	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/tests/internal/must"
 )
 
 //go:noinline
@@ -43,10 +44,7 @@ func comms(ctx context.Context, c *gex.Client) error {
 
 func main() {
 	gex.Main(func(ctx context.Context, c *gex.Client) error {
-		h, err := c.World().Register(ctx, `say "hi"`, func(*gex.Handler, *am.Message) {})
-		if err != nil {
-			return err
-		}
+		h := must.Get(c.World().Register(ctx, `say "hi"`, func(*gex.Handler, *am.Message) {}))
 		for range 50 {
 			if err := errors.Join(h.Request((c.Rank()+1)%c.Size(), nil), c.World().Barrier(ctx)); err != nil {
 				return err
