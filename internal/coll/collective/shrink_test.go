@@ -108,6 +108,10 @@ func runScenario(t *testing.T, seed uint64) {
 	for odds := size * (2 + random.IntN(12)); ; {
 		time.Sleep(200 * time.Microsecond) // outlasts a sleep for the progress lock
 		synctest.Wait()
+		if len(o.moves(t.Context())) == 0 {
+			time.Sleep(100 * time.Millisecond) // a rank whose call has just ended answers only when its lease runs out
+			synctest.Wait()
+		}
 		moves, victim := o.moves(t.Context()), random.IntN(size)
 		if len(moves) == 0 {
 			break
