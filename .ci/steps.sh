@@ -1,11 +1,12 @@
 # shellcheck shell=bash
-# What .ci/run and .ci/full share. A failed step does not stop the later ones; report lists the failures.
+# What .ci/run, .ci/full and .ci/laptops share. A failed step does not stop the later ones; report lists the failures.
 
 bin=$(go env GOBIN)
 export PATH=${bin:-$(go env GOPATH)/bin}:$PATH
 export GOGEX_TEST_NO_SKIP=1
 export GORACE=atexit_sleep_ms=0 # or each process that is built with -race sleeps for a second as it exits
-export GOFLAGS="${GOFLAGS:-} -timeout=30m" # the suites that use an emulated guest outlast Go's 10 minutes on a busy machine
+# The suites that use an emulated guest outlast Go's 10 minutes on a busy machine. go vet has a step of its own.
+export GOFLAGS="${GOFLAGS:-} -timeout=30m -vet=off"
 
 failures=()
 log=$(mktemp)

@@ -52,6 +52,11 @@ func needOpenMPI(t *testing.T) {
 	}
 }
 
+func TestMain(m *testing.M) {
+	testenv.OnlyOnRequest("TestBesidePerftest", "TestPrograms") // what they time has suites of its own
+	m.Run()
+}
+
 // The rows cover each floor, and each operation of the C program that runs on one host.
 func TestBesideOpenMPI(t *testing.T) {
 	needOpenMPI(t)

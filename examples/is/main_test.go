@@ -10,7 +10,10 @@ import (
 	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	testenv.OnlyOnRequest("TestPublishedAnswersEverywhere/one-host/n=2|n=7", "TestPublishedAnswersEverywhere/three-hosts/n=[124]")
+	testenv.Main(m)
+}
 
 const success = "every round gave NPB's answers, and the keys are sorted"
 

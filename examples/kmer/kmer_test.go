@@ -26,7 +26,7 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	_ = os.Setenv("GORACE", "atexit_sleep_ms=0")
+	testenv.OnlyOnRequest("TestRealReadsAgainstJellyfish/one-host/n=[127]", "TestRealReadsAgainstJellyfish/three-hosts/n=[124]")
 	testenv.Main(m)
 }
 

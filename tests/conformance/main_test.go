@@ -117,6 +117,15 @@ type options struct {
 
 var opts options
 
+// repeats are left to .ci/full. Each runs cases that others run, on a path that others take, at one more size or place.
+var repeats = []string{
+	"TestConformance/smp/n=3|n=4", "TestConformance/messages/n=2|n=3|n=7", "TestConformance/udp/n=2|n=4|n=7",
+	"TestConformance/in-process/n=2|n=4", "TestConformance/tiny-rings/n=7", `TestConformance/mixed-3\+3\+1`,
+	"TestTeamsOfEverySize/messages|udp",
+	// Two of the ranks between hosts are neighbours, so those jobs take the paths of smp and of udp.
+	"TestKinds|TestCCL/.*/udp|in-process-over-udp", `TestKinds/.*\+(host|opencl)/smp`,
+}
+
 func TestMain(m *testing.M) {
 	// Jobs between hosts spend much of their time waiting, so more run at once than there are processors. Under -race
 	// they compute instead, and more would only bring each case nearer to its deadline.
@@ -128,7 +137,7 @@ func TestMain(m *testing.M) {
 		runAsRank(flag.Arg(0), flag.Args()[1:])
 		return
 	}
-	testenv.OnlyOnRequest("TestIBV") // tests/rdma runs it
+	testenv.OnlyOnRequest(append(repeats, "TestIBV")...) // tests/rdma runs that
 	opts = options{
 		Seed:     fromEnv("GOGEX_TEST_SEED", 1+rand.Uint64N(1e9), func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) }),
 		Deadline: fromEnv("GOGEX_TEST_DEADLINE", time.Minute, time.ParseDuration),

@@ -5,13 +5,32 @@ import (
 	"io/fs"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testguest"
 )
 
+func TestMain(m *testing.M) {
+	testenv.OnlyOnRequest("TestThreeRanksOverIBV")
+	m.Run()
+}
+
 func TestConformanceOverIBV(t *testing.T) {
+	conform(t, "user", "emu-user", "mixed")
+}
+
+// TestThreeRanksOverIBV repeats the cases with a third rank, and no limit on locked memory.
+func TestThreeRanksOverIBV(t *testing.T) {
+	if testenv.Race() && !testguest.Hardware() {
+		t.Skip("under -race TestIBV has only its first job")
+	}
+	conform(t, "root", "emu-root")
+}
+
+// conform runs the jobs of TestIBV whose names start so.
+func conform(t *testing.T, jobs ...string) {
 	testguest.Need(t)
 	// Go reuses a result until a file that the test has looked at changes.
 	err := filepath.WalkDir("../..", func(_ string, entry fs.DirEntry, err error) error {
@@ -23,12 +42,12 @@ func TestConformanceOverIBV(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	args := []string{"test", "-count=1", "-vet=off", "-v", "-run", "^TestIBV$"}
+	args := []string{"test", "-count=1", "-vet=off", "-v", "-run", "^TestIBV$/^(" + strings.Join(jobs, "|") + ")"}
 	if testenv.Race() {
 		args = append(args, "-race")
 	}
 	out, err := exec.CommandContext(t.Context(), "go", append(args, testenv.Module+"/tests/conformance")...).CombinedOutput()
-	if t.Logf("%s", out); err != nil || !bytes.Contains(out, []byte("--- PASS: TestIBV/user/")) {
+	if t.Logf("%s", out); err != nil || !bytes.Contains(out, []byte("--- PASS: TestIBV/"+jobs[0]+"/")) {
 		t.Errorf("go %v did not pass: %v", args, err)
 	}
 }

@@ -135,19 +135,18 @@ func forgetLaunchers() {
 		"RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE=", "MASTER_ADDR=", "MASTER_PORT=", "GEX_SECRET=",
 	}
 	for _, entry := range os.Environ() {
-		for _, prefix := range prefixes {
-			if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(entry, prefix) {
-				_ = os.Unsetenv(name)
-			}
+		if name, _, _ := strings.Cut(entry, "="); slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(entry, p) }) {
+			_ = os.Unsetenv(name)
 		}
 	}
 }
 
-// OnlyOnRequest leaves a test out unless -run or -skip is given. Call it from TestMain.
-func OnlyOnRequest(test string) {
+// OnlyOnRequest leaves out tests such as "TestA/b|c/n=2" unless -run or -skip is given. Call it once, from TestMain.
+func OnlyOnRequest(tests ...string) {
 	flag.Parse()
 	if flag.Lookup("test.run").Value.String()+flag.Lookup("test.skip").Value.String() == "" {
-		_ = flag.Set("test.skip", "^"+test+"$") // any text is a valid value
+		anchor := strings.NewReplacer("/", ")$/^(", " ", ")$|^(")
+		_ = flag.Set("test.skip", "^("+anchor.Replace(strings.Join(tests, " "))+")$") // any text is a valid value
 	}
 }
 

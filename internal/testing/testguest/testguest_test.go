@@ -16,7 +16,14 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/testing/testenv"
 )
+
+func TestMain(m *testing.M) {
+	testenv.OnlyOnRequest("TestGuest") // every suite that boots a guest uses most of this
+	m.Run()
+}
 
 func TestGuest(t *testing.T) {
 	t.Setenv("GOGEX_TEST_HARDWARE", "")
