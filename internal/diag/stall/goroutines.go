@@ -63,8 +63,8 @@ func GoroutineAt(stack []uintptr) Goroutine { return goroutineOf(framesOf(stack)
 func goroutineOf(frames []frame) Goroutine {
 	g := Goroutine{Place: placeOf(frames)}
 	g.Handling = slices.ContainsFunc(frames, func(f frame) bool { return f.function == runsHandler })
-	if i := slices.IndexFunc(frames, func(f frame) bool { return !f.under(module + "internal/core/engine/") }); i >= 0 {
-		g.Direct = frames[i].under(module + "gex/")
+	if i := slices.IndexFunc(frames, func(f frame) bool { return !f.within("internal/core/engine/") }); i >= 0 {
+		g.Direct = frames[i].within("gex/")
 	}
 	for i, f := range frames {
 		if f.inProgram() {
@@ -72,7 +72,7 @@ func goroutineOf(frames []frame) Goroutine {
 		}
 		if f.public() && strings.HasSuffix(f.function, ".Close") {
 			g.Closing = true
-			g.Finished = i+1 < len(frames) && (frames[i+1].name() == "gex.Main" || frames[i+1].under(module+"gex/gextest/")) &&
+			g.Finished = i+1 < len(frames) && (frames[i+1].name() == "gex.Main" || frames[i+1].within("gex/gextest/")) &&
 				!frames[i+1].inProgram()
 		}
 	}
@@ -99,7 +99,7 @@ func inConduit(frames []frame) bool {
 func stateOf(state string, frames []frame) State {
 	// The outermost frame says whose it is, unless that only runs others' functions, as WaitGroup.Go's does.
 	own := slices.DeleteFunc(slices.Clone(frames), func(f frame) bool {
-		return f.pkg() == "runtime/" || f.pkg() == "sync/" || f.under(module+"internal/sys/serial/")
+		return f.pkg == "runtime/" || f.pkg == "sync/" || f.within("internal/sys/serial/")
 	})
 	if len(own) == 0 {
 		return Active
@@ -117,7 +117,7 @@ func stateOf(state string, frames []frame) State {
 		case top.inProgram():
 		case top.under("testing/", module+"gex/gextest/"): // their timers only end a test that hangs
 			return Background
-		case top.under(module + "internal/core/engine/"):
+		case top.within("internal/core/engine/"):
 			return InEngine
 		case top.under(module) && (state != "select" || !program): // a select that the program calls may have its context
 			return OnOthers

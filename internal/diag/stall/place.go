@@ -21,6 +21,7 @@ const maxDump, maxFullDump = 1 << 20, 64 << 20
 type frame struct {
 	function, file string
 	line           int
+	pkg            string // the path of the function's package, with a slash
 }
 
 // module is gogex's path with a slash, which a fork may have changed.
@@ -36,23 +37,27 @@ var modules = sync.OnceValue(func() (paths []string) {
 	return paths
 })
 
-// pkg returns the path of the function's package, with a slash.
-func (f frame) pkg() string {
-	dir, name := path.Split(f.function)
+func newFrame(function, file string, line int) frame {
+	dir, name := path.Split(function)
 	name, _, _ = strings.Cut(name, ".")
-	return dir + name + "/"
+	return frame{function, file, line, dir + name + "/"}
 }
 
 func (f frame) under(prefixes ...string) bool {
-	pkg := f.pkg()
-	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(pkg, prefix) })
+	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(f.pkg, prefix) })
+}
+
+// within is under for folders of gogex's. It joins no strings, since a rank that waits asks it of every frame, again and again.
+func (f frame) within(folders ...string) bool {
+	folder, ours := strings.CutPrefix(f.pkg, module)
+	return ours && frame{pkg: folder}.under(folders...)
 }
 
 // inProgram reports whether a frame is neither gogex's, nor Go's, nor of what gogex makes system calls through.
 func (f frame) inProgram() bool {
-	top, _, _ := strings.Cut(f.pkg(), "/")
+	top, _, _ := strings.Cut(f.pkg, "/")
 	switch {
-	case top == "main" || strings.HasSuffix(f.file, "_test.go") || f.under(module+"bench/", module+"cmd/", module+"examples/", module+"tests/"):
+	case top == "main" || strings.HasSuffix(f.file, "_test.go") || f.within("bench/", "cmd/", "examples/", "tests/"):
 		return true
 	case f.under(module, "golang.org/x/sys/", "github.com/ebitengine/purego/"):
 		return false
@@ -66,9 +71,11 @@ func (f frame) name() string { return decorations.Replace(path.Base(f.function))
 
 // public reports whether a frame is a call of gogex's that does not itself run the program.
 func (f frame) public() bool {
+	if !f.under(module) || f.within("internal/", "conduit/", "gex/gextest/") {
+		return false
+	}
 	name := f.name()
-	return f.under(module) && !f.under(module+"internal/", module+"conduit/", module+"gex/gextest/") &&
-		token.IsExported(name[strings.LastIndexByte(name, '.')+1:]) && name != "gex.Main" && name != "gex.InitAll"
+	return token.IsExported(name[strings.LastIndexByte(name, '.')+1:]) && name != "gex.Main" && name != "gex.InitAll"
 }
 
 // placeOf finds, in frames that run from the innermost outwards, the program's latest line and what it called.
@@ -91,14 +98,14 @@ func framesOf(stack []uintptr) (frames []frame) {
 	for callers, more := runtime.CallersFrames(stack), len(stack) > 0; more; {
 		var f runtime.Frame
 		f, more = callers.Next()
-		frames = append(frames, frame{f.Function, f.File, f.Line})
+		frames = append(frames, newFrame(f.Function, f.File, f.Line))
 	}
 	return frames
 }
 
 // dump returns the stacks of all goroutines but the caller's. It stops the world for a moment.
 func dump(limit int) (others string, whole bool) {
-	for size := min(64<<10+runtime.NumGoroutine()<<10, limit); ; size = min(4*size, limit) {
+	for size := min(16<<10+runtime.NumGoroutine()<<10, limit); ; size = min(4*size, limit) {
 		text := make([]byte, size)
 		if n := runtime.Stack(text, true); n < size || size == limit {
 			_, others, _ = strings.Cut(string(text[:n]), "\n\n")
@@ -120,7 +127,7 @@ func parseFrames(goroutine string) (frames []frame) {
 		} else if colon := strings.LastIndexByte(position, ':'); colon > 0 {
 			digits, _, _ := strings.Cut(position[colon+1:], " ")
 			number, _ := strconv.Atoi(digits)
-			frames = append(frames, frame{function, position[:colon], number})
+			frames = append(frames, newFrame(function, position[:colon], number))
 		}
 	}
 	return frames
