@@ -15,8 +15,8 @@ import (
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/core/rma"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/sys/raw"
-	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testguest"
 	"github.com/gogex/gogex/mk"
 )
@@ -156,7 +156,7 @@ func nothingIsAllocated(t *testing.T) {
 			}
 		}
 	})
-	if allocations != 0 && !testenv.Race() { // under which a sync.Pool drops things
+	if allocations != 0 && !race.Enabled { // under which a sync.Pool drops things
 		t.Errorf("%v allocations", allocations)
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/conduit/udp/internal/reliable"
-	"github.com/gogex/gogex/internal/testing/testenv"
+	"github.com/gogex/gogex/internal/sys/race"
 )
 
 func TestBothLanesArriveInOrder(t *testing.T) {
@@ -205,7 +205,7 @@ func TestRoundTripsAllocateNothing(t *testing.T) {
 					trip()
 				}
 				// The race detector makes pools drop what they are given.
-				if allocations := testing.AllocsPerRun(200, trip); allocations != 0 && !testenv.Race() {
+				if allocations := testing.AllocsPerRun(200, trip); allocations != 0 && !race.Enabled {
 					t.Errorf("%v allocations a round trip", allocations)
 				}
 			})

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/gogex/gogex/examples/internal/exampletest"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
@@ -33,7 +34,7 @@ func TestPublishedAnswersEverywhere(t *testing.T) {
 	exampletest.Everywhere(t, testenv.Build(t, "examples/is"), func(t *testing.T, ranks, _ int, job exampletest.Job) {
 		for _, buckets := range []string{"-buckets=false", "-buckets=true"} {
 			passes(t, job, ranks, "S", buckets)
-			if !testenv.Race() {
+			if !race.Enabled {
 				passes(t, job, ranks, "A", buckets)
 			}
 		}
@@ -42,7 +43,7 @@ func TestPublishedAnswersEverywhere(t *testing.T) {
 
 // The fullest buckets hold more than a rank's part, so some ranks are sent nothing.
 func TestRanksWithNoBucket(t *testing.T) {
-	if !testenv.Race() {
+	if !race.Enabled {
 		passes(t, job(t, 110), 110, "S", "-buckets")
 	}
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/gogex/gogex/examples/internal/exampletest"
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/gextest"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testnet"
 )
@@ -119,7 +120,7 @@ func TestGeneratedReadsAgainstAMap(t *testing.T) {
 	reads := append(generate(1500), strings.Repeat("T", bufferBytes+1000))
 	files := []string{write(t, zipped(fastq(reads[:500]))), "-", write(t, ""), write(t, strings.ToLower(fasta(reads[1000:])))}
 	cases := []struct{ ranks, k int }{{2, 32}, {4, 1}, {1, 21}, {7, 31}, {3, 6}}
-	if testenv.Race() {
+	if race.Enabled {
 		cases = cases[:2]
 	}
 	for _, c := range cases {
@@ -150,14 +151,14 @@ func TestRealReadsAgainstJellyfish(t *testing.T) {
 			t.Fatal(err)
 		}
 		limit := int64(1 << 30)
-		if testenv.Race() {
+		if race.Enabled {
 			limit = 1 << 18
 		}
 		text, err := io.ReadAll(io.LimitReader(reader, limit))
 		if err != nil {
 			t.Fatal(err)
 		}
-		if testenv.Race() {
+		if race.Enabled {
 			text = text[:bytes.LastIndex(text, []byte("\n@HWI"))+1]
 			name = write(t, zipped(string(text)))
 		}
@@ -167,7 +168,7 @@ func TestRealReadsAgainstJellyfish(t *testing.T) {
 	jellyfish(append([]string{"count", "-m", "21", "-C", "-t", "2", "-s", "16M", "-o", counts}, unpacked...)...)
 	stats := strings.Fields(jellyfish("stats", counts))
 	want := answer{stats[slices.Index(stats, "Total:")+1], stats[slices.Index(stats, "Distinct:")+1], jellyfish("histo", counts)}
-	if !testenv.Race() && (want.total != "15942214" || want.distinct != "9206936") {
+	if !race.Enabled && (want.total != "15942214" || want.distinct != "9206936") {
 		t.Fatalf("these are not the known reads: jellyfish finds %v", stats)
 	}
 	exampletest.Everywhere(t, testenv.Build(t, "examples/kmer"), func(t *testing.T, _, _ int, job exampletest.Job) {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gogex/gogex/examples/internal/exampletest"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
@@ -31,7 +32,7 @@ func TestSerialAnswerEverywhere(t *testing.T) {
 }
 
 func TestSeveralRounds(t *testing.T) {
-	if !testenv.Race() {
+	if !race.Enabled {
 		passes(t, job(t, 3), 3, 21)
 	}
 }

@@ -17,7 +17,7 @@ import (
 	"github.com/gogex/gogex/gex/ccl"
 	"github.com/gogex/gogex/gex/clique"
 	"github.com/gogex/gogex/gex/gextest"
-	"github.com/gogex/gogex/internal/testing/testenv"
+	"github.com/gogex/gogex/internal/sys/machine"
 	"github.com/gogex/gogex/mk"
 	"github.com/gogex/gogex/mk/emu"
 )
@@ -29,7 +29,7 @@ func TestCliquesAreSplitAndCached(t *testing.T) {
 		ring(3, 1, 0, 2), ring(2, 3, 1), ring(1, 2), ring(2, 1), {Name: "b", Ranks: []int{1, 2}}, ring(0),
 	}
 	for _, config := range []gex.Config{{}, {Conduit: "udp"}, {RMAOverMessages: true}} {
-		if config.Conduit == "udp" && testenv.Portable() {
+		if config.Conduit == "udp" && machine.Portable {
 			continue
 		}
 		onRanks(t, 4, func(r *rank) {

@@ -10,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testguest"
 )
@@ -114,7 +115,7 @@ func TestOnAdapter(t *testing.T) {
 			want: []string{`rank 0 reaches rank 1 by udp: .*no adapters on one network`, `rank 1 reaches rank 0 by udp: .*x0`},
 		},
 	}
-	if testenv.Race() { // the detector and the emulator multiply each other's cost
+	if race.Enabled { // the detector and the emulator multiply each other's cost
 		jobs = jobs[:5]
 	} else {
 		jobs = append(jobs, job{name: "allocations", conduit: "ibv", scenario: "allocations"})
@@ -124,7 +125,7 @@ func TestOnAdapter(t *testing.T) {
 			t.Run(j.name, func(t *testing.T) { j.run(t, guest.Prefix(j.as)) })
 		}
 	}
-	if check(jobs...); testguest.Hardware() || testenv.Race() {
+	if check(jobs...); testguest.Hardware() || race.Enabled {
 		return
 	}
 

@@ -19,6 +19,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
@@ -47,7 +48,7 @@ func TestMain(m *testing.M) {
 func chosenSeeds(t *testing.T) (chosen []uint64) {
 	list := *seeds
 	if list == "" {
-		list = map[bool]string{false: "1-120", true: "121-140"}[testenv.Race()]
+		list = map[bool]string{false: "1-120", true: "121-140"}[race.Enabled]
 	}
 	for item := range strings.SplitSeq(list, ",") {
 		from, to, isRange := strings.Cut(item, "-")

@@ -15,6 +15,7 @@ import (
 	"text/tabwriter"
 	"time"
 
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testnet"
 )
@@ -33,7 +34,7 @@ func TestMain(m *testing.M) {
 // seeds reads a list of numbers and ranges.
 func seeds(t *testing.T) (all []uint64) {
 	usual := "1-60"
-	if testenv.Race() {
+	if race.Enabled {
 		usual = "61-80"
 	}
 	for item := range strings.SplitSeq(cmp.Or(os.Getenv("GOGEX_TEST_CHAOS"), usual), ",") {
@@ -56,7 +57,7 @@ func TestChaos(t *testing.T) {
 	}
 	gexrun, seeds, began := testenv.Build(t, "cmd/gexrun"), seeds(t), time.Now()
 	atOnce := 5 // the jobs mostly wait for timeouts
-	if testenv.Race() {
+	if race.Enabled {
 		atOnce = 2
 	}
 	plans, counts := make(chan plan), &tally{counts: map[string]int{}}

@@ -6,7 +6,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
-	"github.com/gogex/gogex/internal/testing/testenv"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/mk/emu"
 )
 
@@ -19,7 +19,7 @@ func TestThousandCommunicators(t *testing.T) {
 // cclLeavesNothing makes, uses and closes communicators, up to four at a time and in any order.
 func cclLeavesNothing(r *rank) {
 	const warmUp = 1100 // the addresses of the last 1024 shared regions to close stay reserved
-	comms := either(testenv.Race(), 100, 1000)
+	comms := either(race.Enabled, 100, 1000)
 	m := r.newMember()
 	ok(m.comm.Close(r.ctx))
 	word := holding(m, []int{r.me})

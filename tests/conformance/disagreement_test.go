@@ -8,7 +8,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/coll"
-	"github.com/gogex/gogex/internal/testing/testenv"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -113,7 +113,7 @@ func mismatchesOnTeams(r *rank) {
 	}
 	for _, d := range disagreements(r) {
 		// Only the largest jobs, of which there are few, try them all.
-		if r.common.IntN(5) > 0 && (r.n < 17 || testenv.Race()) {
+		if r.common.IntN(5) > 0 && (r.n < 17 || race.Enabled) {
 			continue
 		}
 		add(fmt.Sprintf("%+v against %+v", d.usual, d.odd), d.mentions, func(m *rank, odd int) (bool, error) {

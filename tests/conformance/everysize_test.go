@@ -7,7 +7,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/coll"
-	"github.com/gogex/gogex/internal/testing/testenv"
+	"github.com/gogex/gogex/internal/sys/race"
 )
 
 const everySizeRanks = 17
@@ -118,13 +118,13 @@ func divide(r *rank, first int, bySplit bool) *gex.Team {
 
 // oracleOnTeamsOf has two teams at work at a time: one of each size, and one of the other ranks.
 func oracleOnTeamsOf(r *rank, sizes []int) {
-	a := newArena(r, either(testenv.Race(), 256<<10, pastEveryEdge))
+	a := newArena(r, either(race.Enabled, 256<<10, pastEveryEdge))
 	for _, first := range sizes {
-		if testenv.Race() && first%2 == 1 {
+		if race.Enabled && first%2 == 1 {
 			continue
 		}
 		r.within(divide(r, first, 2*first < r.n), func(m *rank) {
-			tryEveryCollective(m, a, either(testenv.Race(), 1, 2))
+			tryEveryCollective(m, a, either(race.Enabled, 1, 2))
 			s := subjects[m.common.IntN(len(subjects))]
 			s.try(m, a, longLength(m, s, longEdges[m.common.IntN(3)]))
 		})
@@ -140,7 +140,7 @@ func oracleOnEqualCells(r *rank) {
 	r.within(must(r.world.Subteam(r.ctx, "cells", members)), func(m *rank) {
 		a := newArena(m, 5<<20)
 		for _, s := range subjects {
-			for round := 0; s.blocks && round < either(testenv.Race(), 1, 5); round++ {
+			for round := 0; s.blocks && round < either(race.Enabled, 1, 5); round++ {
 				for _, bytes := range []int{1000, 9 << 10, 16 << 10, 750 << 10} {
 					s.try(m, a, length{bytes, 0})
 				}
@@ -164,7 +164,7 @@ func oracleAtEveryEdge(r *rank) {
 				lengths = append(lengths, longLength(m, s, edge))
 			}
 			for _, l := range lengths {
-				if !testenv.Race() || m.common.IntN(6) == 0 {
+				if !race.Enabled || m.common.IntN(6) == 0 {
 					s.try(m, a, l)
 				}
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testguest"
 )
@@ -39,7 +40,7 @@ func TestIBV(t *testing.T) {
 		{"emu-root", root, onEmu(3)},
 		{"mixed-2+1", root, mixed.running(jobCases, rmaCases, atomicCases, signalCases, messageCases, collectiveCases, closingCases)},
 	}
-	if testenv.Race() && !testguest.Hardware() { // the detector and the emulator multiply each other's cost
+	if race.Enabled && !testguest.Hardware() { // the detector and the emulator multiply each other's cost
 		jobs = jobs[:1]
 	}
 	guest := testguest.New(t)

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testguest"
 	"github.com/gogex/gogex/internal/testing/testnet"
@@ -99,7 +100,7 @@ func (tc testCase) has(need requirement) bool { return tc.needs&need != 0 }
 func (tc testCase) appliesTo(config configuration, size int) bool {
 	return (size > 1 || !tc.has(peers)) &&
 		(config.inProcess != nil || !tc.has(oneProcess)) &&
-		(!testenv.Race() || !tc.has(withoutRace))
+		(!race.Enabled || !tc.has(withoutRace))
 }
 
 func suite() []testCase {
@@ -129,7 +130,7 @@ var repeats = []string{
 func TestMain(m *testing.M) {
 	// Jobs between hosts spend much of their time waiting, so more run at once than there are processors. Under -race
 	// they compute instead, and more would only bring each case nearer to its deadline.
-	if !testenv.Race() {
+	if !race.Enabled {
 		ok(flag.Set("test.parallel", strconv.Itoa(runtime.GOMAXPROCS(0)+2)))
 	}
 	flag.Parse()

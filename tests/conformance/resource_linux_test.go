@@ -16,6 +16,7 @@ import (
 	"github.com/gogex/gogex/am"
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/coll"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/mk"
 )
@@ -217,7 +218,7 @@ func currentHoldings() holdings {
 // teamsLeaveNothing makes, uses and closes teams, by Split and Subteam in turn.
 func teamsLeaveNothing(r *rank) {
 	const warmUp = 1100 // the addresses of the last 1024 shared regions to close stay reserved
-	teams, word := either(testenv.Race(), 500, 10000), []int{0}
+	teams, word := either(race.Enabled, 500, 10000), []int{0}
 	cycle := func(i int) {
 		var t *gex.Team
 		if i%2 == 0 {

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/mk"
 )
@@ -61,7 +62,7 @@ func TestStaleSliceNeverReachesLiveMemory(t *testing.T) {
 
 func TestArraysComeAndGoUnderUlimit(t *testing.T) {
 	for _, l := range []launch{{ranks: 2, limits: "ulimit -v 4000000"}, {ranks: 1, limits: "ulimit -d 2000000"}} {
-		if testenv.Race() { // whose shadow memory exceeds any such limit
+		if race.Enabled { // whose shadow memory exceeds any such limit
 			l.limits = ""
 		}
 		l.run(t, "steps")
@@ -120,7 +121,7 @@ func limitedGroup(t *testing.T, bytes int) (enter string) {
 func TestRanksThatAskForTooMuchAllGetErrNoMemory(t *testing.T) {
 	for _, test := range []struct{ ranks, mib int }{{16, 2}, {32, 1}, {32, 200}} {
 		limit := 256<<20 + test.ranks*4<<20
-		if testenv.Race() {
+		if race.Enabled {
 			limit += test.ranks * 48 << 20
 		}
 		launch{ranks: test.ranks, limits: limitedGroup(t, limit)}.run(t, "exhaust", strconv.Itoa(test.mib<<20))
@@ -182,7 +183,7 @@ func TestSmallerAllocFindsTheMemoryOfOneThatFailed(t *testing.T) {
 }
 
 func TestShortBuffersRunOutWithErrNoMemory(t *testing.T) {
-	if !testenv.Race() { // whose shadow of Go's heap no gauge foresees
+	if !race.Enabled { // whose shadow of Go's heap no gauge foresees
 		launch{ranks: 4, limits: limitedGroup(t, 128<<20)}.run(t, "exhaust-buffers")
 	}
 }

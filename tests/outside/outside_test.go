@@ -12,6 +12,7 @@ import (
 
 	// The other module builds these. Importing them ends a cached result when they change.
 	_ "github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testnet"
 	_ "github.com/gogex/gogex/mk/mktest"
@@ -22,7 +23,7 @@ func TestMain(m *testing.M) { testenv.Main(m) }
 // goOutside runs a go command in the other module, from the module cache alone.
 func goOutside(t *testing.T, verb string, args ...string) string {
 	t.Helper()
-	if testenv.Race() {
+	if race.Enabled {
 		args = append([]string{"-race"}, args...)
 	}
 	cmd := exec.CommandContext(t.Context(), "go", append([]string{verb, "-mod=readonly", "-buildvcs=false"}, args...)...)

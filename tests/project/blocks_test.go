@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
@@ -77,7 +78,7 @@ func checkPattern(t *testing.T, b block, binary string) {
 		failsWith("wrong value")
 	case !strings.HasPrefix(b.text, "// Racy"):
 		t.Errorf("%v must open with // Right, // Wrong or // Racy", b)
-	case testenv.Race():
+	case race.Enabled:
 		failsWith("DATA RACE")
 	}
 }
@@ -128,7 +129,7 @@ func buildBlocks(t *testing.T, all []block) (binary string) {
 	overlay, _ := json.Marshal(map[string]any{"Replace": replace})
 	write(t, filepath.Join(dir, "overlay.json"), string(overlay))
 	binary = filepath.Join(dir, "blocks")
-	cmd := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", fmt.Sprint("-race=", testenv.Race()),
+	cmd := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", fmt.Sprint("-race=", race.Enabled),
 		"-overlay", filepath.Join(dir, "overlay.json"), "-o", binary, "./"+scopeDir)
 	cmd.Dir = root
 	if out, err := cmd.CombinedOutput(); err != nil {

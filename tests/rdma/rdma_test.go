@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testguest"
 )
@@ -23,7 +24,7 @@ func TestConformanceOverIBV(t *testing.T) {
 
 // TestThreeRanksOverIBV repeats the cases with a third rank, and no limit on locked memory.
 func TestThreeRanksOverIBV(t *testing.T) {
-	if testenv.Race() && !testguest.Hardware() {
+	if race.Enabled && !testguest.Hardware() {
 		t.Skip("under -race TestIBV has only its first job")
 	}
 	conform(t, "root", "emu-root")
@@ -43,7 +44,7 @@ func conform(t *testing.T, jobs ...string) {
 		t.Fatal(err)
 	}
 	args := []string{"test", "-count=1", "-vet=off", "-v", "-run", "^TestIBV$/^(" + strings.Join(jobs, "|") + ")"}
-	if testenv.Race() {
+	if race.Enabled {
 		args = append(args, "-race")
 	}
 	out, err := exec.CommandContext(t.Context(), "go", append(args, testenv.Module+"/tests/conformance")...).CombinedOutput()

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/gogex/gogex/internal/testing/testenv"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/mk/emu"
 )
 
@@ -50,7 +50,7 @@ func (r *rank) holdings() holdings {
 	var size, resident int
 	must(fmt.Sscan(string(must(os.ReadFile("/proc/self/statm"))), &size, &resident))
 	maps, device := must(os.ReadFile("/proc/self/maps")), must(emu.UsageOf(r.device))
-	if testenv.Race() {
+	if race.Enabled {
 		resident = 0 // the detector's own memory is never given back
 	}
 	return holdings{

@@ -20,7 +20,6 @@ import (
 	"github.com/gogex/gogex/internal/sys/doorbell"
 	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/sys/raw"
-	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
 // A simulation is a job of real engines, segment tables and teams, with each rank on a host of its own. It runs in a synctest
@@ -124,7 +123,7 @@ func liveBytes() int {
 
 func TestCostsGrowAsLogN(t *testing.T) {
 	sizes := []int{64, 1000, 1024, 1025, 4096}
-	if testenv.Race() {
+	if race.Enabled {
 		sizes = []int{64, 100, 129, 256}
 	}
 	defer liveBytes()
@@ -138,7 +137,7 @@ func TestCostsGrowAsLogN(t *testing.T) {
 				// The engine's table of peers has a word for each rank. All else grows with the peers contacted.
 				each, limit := (liveBytes()-before)/n, 128<<10+bits.Len(uint(n))*(10<<10)+8*n
 				t.Logf("memory: %.0f KiB for each rank, without a conduit's buffers", float64(each)/1024)
-				if each > limit && !testenv.Race() {
+				if each > limit && !race.Enabled {
 					t.Errorf("each rank holds %d bytes; want at most %d", each, limit)
 				}
 			})

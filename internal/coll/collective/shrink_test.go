@@ -11,7 +11,7 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/gogex/gogex/internal/testing/testenv"
+	"github.com/gogex/gogex/internal/sys/race"
 )
 
 // A scenario is a Shrink in which a seed picks every message's arrival, every death and every hearing of one.
@@ -157,7 +157,7 @@ func runScenario(t *testing.T, seed uint64) {
 
 func TestShrinkAgreesWhateverHappens(t *testing.T) {
 	seeds := uint64(3000)
-	if testenv.Race() {
+	if race.Enabled {
 		seeds = 300
 	}
 	liveBytes() // empties the pools, whose channels belong to one bubble

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/gex"
-	"github.com/gogex/gogex/internal/testing/testenv"
+	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -88,7 +88,7 @@ func TestCostOfAPeerNeverContacted(t *testing.T) {
 func TestCostOfAnIdlePeer(t *testing.T) {
 	const limit = 16 << 10
 	bulk := make([]byte, 4<<20)
-	if testenv.Race() {
+	if race.Enabled {
 		bulk = bulk[:512<<10]
 	}
 	for name, encrypt := range map[string]bool{"plain": false, "encrypted": true} {

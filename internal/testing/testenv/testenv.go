@@ -21,21 +21,18 @@ import (
 // Module is the project's import path.
 const Module = "github.com/gogex/gogex"
 
-// Portable reports whether this binary has the portable twins of internal/sys, with which a job stays inside one process.
-func Portable() bool { return machine.Portable }
-
-// Linux skips a test in a [Portable] binary. It is for tests that need many processes, a network or a driver. Whatever
+// Linux skips a test in a [machine.Portable] binary. It is for tests that need many processes, a network or a driver. Whatever
 // here finds a tool or builds a program calls it.
 func Linux(t testing.TB) {
 	t.Helper()
-	if Portable() {
+	if machine.Portable {
 		t.Skip("needs Linux, without the tag gex_portable")
 	}
 }
 
 // Conduits returns those that the ranks of one process can use here, with no adapter.
 func Conduits() []string {
-	if Portable() {
+	if machine.Portable {
 		return []string{"smp"}
 	}
 	return []string{"smp", "udp"}
@@ -119,9 +116,6 @@ func OpenCL(t testing.TB) {
 	}
 }
 
-// Race reports whether this binary was built with -race.
-func Race() bool { return race.Enabled }
-
 var programs struct {
 	sync.Mutex
 	dir string
@@ -193,7 +187,7 @@ func Build(t testing.TB, pkg string) string {
 	}
 	// Unlike go build, go run keeps what it has linked in the build cache, for the tests of other packages.
 	args := []string{"run", "-exec", "cp"}
-	if Race() {
+	if race.Enabled {
 		args = append(args, "-race")
 	}
 	if out, err := exec.CommandContext(t.Context(), "go", append(args, Module+"/"+pkg, built)...).CombinedOutput(); err != nil {
