@@ -14,20 +14,15 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testenv.OnlyOnRequest("TestThreeRanksOverIBV")
+	testenv.OnlyOnRequest("TestConformanceOverIBV/root")
 	m.Run()
 }
 
 func TestConformanceOverIBV(t *testing.T) {
-	conform(t, "user", "emu-user", "mixed")
-}
-
-// TestThreeRanksOverIBV repeats the cases with a third rank, and no limit on locked memory.
-func TestThreeRanksOverIBV(t *testing.T) {
-	if race.Enabled && !testguest.Hardware() {
-		t.Skip("under -race TestIBV has only its first job")
+	t.Run("basic", func(t *testing.T) { conform(t, "user", "emu-user", "mixed") })
+	if !race.Enabled || testguest.Hardware() { // or TestIBV has only its first job
+		t.Run("root", func(t *testing.T) { conform(t, "root", "emu-root") })
 	}
-	conform(t, "root", "emu-root")
 }
 
 // conform runs the jobs of TestIBV whose names start so.
