@@ -64,7 +64,10 @@ func Stat(id any) []string {
 
 // readText returns a small file's contents without the white space around them, or "" if it cannot be read.
 func readText(path string) string {
-	data, _ := os.ReadFile(path)
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return ""
+	}
 	return strings.TrimSpace(string(data))
 }
 
@@ -72,11 +75,8 @@ func readText(path string) string {
 func readNumber(path string) (n int64, ok bool) { return parseNumber(readText(path)) }
 
 func parseNumber(s string) (n int64, ok bool) {
-	n, err := strconv.ParseInt(s, 10, 64)
-	if err != nil || n < 0 {
-		return 0, false
-	}
-	return n, true
+	u, err := strconv.ParseUint(s, 10, 63)
+	return int64(u), err == nil
 }
 
 // lookUp returns the number after key in a table with one "key number [unit]" to a line.
