@@ -138,6 +138,9 @@ func TestMain(m *testing.M) {
 		runAsRank(flag.Arg(0), flag.Args()[1:])
 		return
 	}
+	if os.Getenv("GOGEX_TEST_HARDWARE") != "" { // its user may lack the root that the jobs between hosts need
+		repeats = nil
+	}
 	testenv.OnlyOnRequest(append(repeats, "TestIBV")...) // tests/rdma runs that
 	opts = options{
 		Seed:     fromEnv("GOGEX_TEST_SEED", 1+rand.Uint64N(1e9), func(s string) (uint64, error) { return strconv.ParseUint(s, 10, 64) }),

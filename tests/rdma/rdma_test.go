@@ -14,7 +14,9 @@ import (
 )
 
 func TestMain(m *testing.M) {
-	testenv.OnlyOnRequest("TestConformanceOverIBV/root")
+	if !testguest.Hardware() {
+		testenv.OnlyOnRequest("TestConformanceOverIBV/root")
+	}
 	m.Run()
 }
 
