@@ -230,6 +230,9 @@ func TestNothingLeaks(t *testing.T) {
 		}
 	}
 	descriptors := func() int {
+		if runtime.GOOS != "linux" { // only wine has the folder, and it lists three pipes of wine's for each of Go's threads
+			return 0
+		}
 		entries, err := os.ReadDir("/proc/self/fd")
 		if err != nil {
 			t.Fatal(err)

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/cpu"
+
+	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
 type copyMethod struct {
@@ -54,6 +56,7 @@ func TestLevelFollowsProcessor(t *testing.T) {
 }
 
 func TestFamilyMatchesKernel(t *testing.T) {
+	testenv.Linux(t)
 	info, err := os.ReadFile("/proc/cpuinfo")
 	if err != nil {
 		t.Fatal(err)
