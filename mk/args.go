@@ -31,6 +31,8 @@ type SegmentCreateArgs struct {
 	// Wrap is nil to ask for new, zeroed memory. Otherwise it is the program's own memory, to be left as it is.
 	// The segment is then that span, and the hook's result serves only to be given to [Class.SegmentDestroy].
 	Wrap *Span
+	// Coherent asks for new memory in which a running kernel sees what other devices' kernels store.
+	Coherent bool
 }
 
 // SegmentDestroyArgs is the argument of [Class.SegmentDestroy].
@@ -65,6 +67,19 @@ type ReduceArgs struct {
 	Sources []Span // at least one
 	Type    NumberType
 	Op      Op // valid for the type, and not Set
+}
+
+// GuardedCopyArgs is the argument of [Class.GuardedCopy]. The spans have any alignment, and do not overlap.
+type GuardedCopyArgs struct {
+	_      struct{}
+	Device Device
+	Stream any
+	Dst    Span // on the device, and not empty
+	Src    Span // as long, on the device or from AllocPinned
+	// Guard is an aligned uint64 from AllocPinned. The stream reads it when it gets to the copy, and leaves Dst alone if it
+	// is at most Number.
+	Guard  Span
+	Number uint64
 }
 
 // MaxHandleBytes is the longest [Handle.Data].

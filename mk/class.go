@@ -93,6 +93,9 @@ type Class struct {
 	// CopyAsync enqueues a Copy. Its memory stays valid until the stream has passed it. Optional. Default: Copy, in
 	// the stream's order.
 	CopyAsync func(d Device, stream any, dst, src Span) error
+	// GuardedCopy enqueues a copy to the device that the stream may turn out to skip. Optional. Default: a call of
+	// package ccl is left to the stream's goroutine, or runs blocking copies under one Hold.
+	GuardedCopy func(GuardedCopyArgs) error
 	// AllocAsync is Alloc in a stream's order. Its memory may be given to FreeAsync or, once the stream has passed it,
 	// to Free. Optional. Default: Alloc.
 	AllocAsync func(d Device, stream any, bytes int) (Memory, error)

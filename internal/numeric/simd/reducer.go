@@ -69,6 +69,15 @@ func (r *Reducer) Fold(dst []byte, leaves []unsafe.Pointer, offset int) {
 	}
 }
 
+// FoldPartials is Fold, but leaves partial results in dst, which is apart from the leaves.
+func (r *Reducer) FoldPartials(dst []byte, leaves []unsafe.Pointer, offset int) {
+	step := tile / r.Wide * r.Wide
+	for done := 0; done < len(dst); done += step {
+		out := dst[done:min(done+step, len(dst))]
+		copy(out, raw.At(r.subtree(raw.Data(r.tiles), leaves, offset+done/r.Wide*r.Size, len(out)/r.Wide, 0), len(out)))
+	}
+}
+
 // FoldWords is Fold for the first bytes of one word from each member. The result replaces the first word, and
 // leaves is scratch.
 func (r *Reducer) FoldWords(words []uint64, leaves []unsafe.Pointer, bytes int) {

@@ -1,0 +1,145 @@
+package fused
+
+import (
+	"sync"
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/gogex/gogex/internal/numeric/simd"
+	"github.com/gogex/gogex/internal/sys/raw"
+)
+
+// Memory is the bytes behind a Call's spans.
+type Memory struct {
+	Workspaces [MaxMembers][]byte
+	Dst, Src   []byte
+	Control    *Control
+	FailedAt   *atomic.Uint64
+}
+
+// A block is one channel's part in a launch. Its methods that return a bool give false once it has been released.
+type block struct {
+	*Call
+	*Memory
+	rank, size, peer int
+	order            *orderState
+	run              uint64 // the order's runs before this one
+
+	channel int
+	state   *channelState
+	signed  bool // it has passed a barrier
+
+	reducer simd.Reducer
+	leaves  [MaxMembers]unsafe.Pointer
+}
+
+// blocks keeps reducers, which are each for one number of members.
+var blocks [MaxMembers + 1]sync.Pool
+
+// Run is the kernel. It runs the blocks one after another, as a small GPU might.
+func Run(c *Call, m *Memory) {
+	b, _ := blocks[c.Size].Get().(*block)
+	if b == nil {
+		b = new(block)
+	}
+	b.Call, b.Memory, b.rank, b.size, b.peer = c, m, int(c.Rank), int(c.Size), int(c.Peer)
+	b.order = &b.header(b.rank).orders[c.Order]
+	b.run = b.order.runs.Load()
+	if c.Shape == Gate {
+		b.gate()
+	} else {
+		for b.channel = range int(c.Channels) {
+			b.work()
+			b.arrive()
+		}
+	}
+	c.Host.Wake(b.rank)
+	b.Call, b.Memory = nil, nil
+	blocks[c.Size].Put(b)
+}
+
+func (b *block) header(member int) *header { return (*header)(raw.Data(b.Memory.Workspaces[member])) }
+
+func (b *block) control() *Control { return b.Memory.Control }
+
+func (b *block) gate() {
+	passed := func() bool { return b.order.serial.Load() >= b.Serial }
+	if b.Host.Attend(func() bool { return passed() || b.control().Release.Load() != 0 }); !passed() {
+		b.order.broken.Store(1)
+	}
+}
+
+func (b *block) work() bool {
+	own, move := b.header(b.rank), b.collective
+	switch b.Shape {
+	case Send:
+		b.state, move = &own.sends[b.peer][b.channel], b.send
+	case Recv:
+		b.state, move = &own.recvs[b.peer][b.channel], b.recv
+	default:
+		b.state = &own.channels[b.channel]
+	}
+	switch {
+	case b.order.broken.Load() != 0 || b.control().Release.Load() != 0:
+		return b.giveUp(0, b.rank, Signature{})
+	case b.Memory.FailedAt.Load() <= b.Number:
+		return b.giveUp(Earlier, b.rank, Signature{})
+	case b.state.busy.Swap(1) != 0:
+		return b.giveUp(Overlap, b.rank, Signature{})
+	}
+	defer b.state.busy.Store(0)
+	b.signed = false
+	return move(share(int(b.Block), int(b.Channels), b.channel))
+}
+
+// arrive ends a block. The last one ends the launch.
+func (b *block) arrive() {
+	if b.order.arrived.Add(1) < b.Channels {
+		return
+	}
+	b.order.arrived.Store(0)
+	b.order.runs.Store(b.run + 1)
+	if b.Serial != 0 && b.order.broken.Load() == 0 {
+		b.control().Serial.Store(b.Serial)
+		defer b.order.serial.Store(b.Serial) // last, as it opens a gate
+	}
+	b.control().Runs.Store(b.run + 1)
+}
+
+func (b *block) released() bool {
+	release := b.control().Release.Load()
+	return release != 0 && (b.Serial != 0 || release > b.run)
+}
+
+// linger tells the host that the block is waiting, and returns once ready or released.
+func (b *block) linger(late int, ready func() bool) {
+	c := b.control()
+	store(&c.Own, b.Signature)
+	c.Late.Store(uint64(late))
+	c.Waiting.Store(b.run + 1)
+	b.Host.Attend(func() bool { return ready() || b.released() })
+}
+
+// giveUp reports a cause, unless that is 0 or not the first, and waits to be released.
+func (b *block) giveUp(cause Cause, peer int, theirs Signature) bool {
+	if c := b.control(); b.order.broken.Swap(1) == 0 && cause != 0 {
+		store(&c.Own, b.Signature)
+		store(&c.Theirs, theirs)
+		c.Peer.Store(uint64(peer))
+		c.Cause.Store(cause)
+	}
+	b.linger(peer, func() bool { return false })
+	return false
+}
+
+// await waits until a member has brought a word of this one's workspace up to a value.
+func (b *block) await(member int, word *atomic.Uint64, value uint64) bool {
+	if word.Load() < value {
+		b.linger(member, func() bool { return word.Load() >= value })
+	}
+	return word.Load() >= value || b.giveUp(0, member, Signature{})
+}
+
+func (b *block) agrees(member int, theirs Signature) bool {
+	return theirs == b.Signature || b.giveUp(Mismatch, member, theirs)
+}
