@@ -52,7 +52,7 @@ var layers = [][]string{
 		"internal/diag/trace", "internal/diag/survey", "internal/diag/peek",
 		"internal/testing/testenv", "internal/testing/testnet", "internal/testing/testslurm", "internal/testing/testguest", "internal/testing/testguest/",
 	},
-	{"internal/core/wire", "internal/sys/serial", "internal/core/settings", "internal/core/timeouts", "internal/core/errs", "internal/diag/benchfmt", "internal/core/version", "internal/testing/surface", "internal/testing/surface/"},
+	{"internal/core/wire", "internal/sys/serial", "internal/core/settings", "internal/core/timeouts", "internal/core/errs", "internal/diag/benchfmt", "internal/diag/warn", "internal/core/version", "internal/testing/surface", "internal/testing/surface/"},
 }
 
 // layerOf returns a package's row in layers, or -1.
