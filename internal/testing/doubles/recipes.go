@@ -39,6 +39,7 @@ func cudaRecipe(t testing.TB) recipe {
 		sources:  []string{"cuda.cc", "dmabuf.h", "gpu.h", "ptx.h"},
 		headers:  []string{header},
 		includes: []string{filepath.Dir(header)},
+		flags:    []string{"-DDOUBLE_DEVICES=4"},
 		kernels:  true,
 	}
 }
@@ -54,7 +55,7 @@ func hipRecipe(t testing.TB) recipe {
 		soname:  "libamdhip64.so.7", // the first that the class tries, whichever version the double acts as
 		sources: []string{"hip.cc", "gpu.h"},
 		headers: []string{HIPHeader(t), debianHeader(t, "/usr/include/hip/hiprtc.h", "libamdhip64-dev")},
-		flags:   []string{"-D__HIP_PLATFORM_AMD__"},
+		flags:   []string{"-D__HIP_PLATFORM_AMD__", "-DDOUBLE_DEVICES=4"},
 		kernels: true,
 	}
 }

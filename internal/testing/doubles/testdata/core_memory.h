@@ -24,6 +24,7 @@ struct Header {
   uint64_t bytes, serial;
   pid_t exporter;
   int device;
+  unsigned shared_flags;  // for the double's use: what importers know of the memory
   std::atomic<bool> freed;
   std::atomic<pid_t> importers[256];  // 0 if vacant
 };

@@ -23,7 +23,10 @@
 
 namespace core __attribute__((visibility("hidden"))) {
 
-constexpr int devices = 2;
+#ifndef DOUBLE_DEVICES
+#define DOUBLE_DEVICES 2
+#endif
+constexpr int devices = DOUBLE_DEVICES;
 
 // The base of all that has a handle.
 struct Object {

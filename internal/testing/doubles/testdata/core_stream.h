@@ -112,6 +112,9 @@ inline void enqueue(const StreamPtr &s, std::function<void()> work) {
   gate(s, [work = std::move(work)] { return work(), true; });
 }
 
+// Enqueues a kernel. step returns false while the kernel spins, and is called again.
+inline void enqueue_kernel(const StreamPtr &s, std::function<bool()> step) { gate(s, std::move(step)); }
+
 // Makes a stream wait for a mark.
 inline void enqueue_wait(const StreamPtr &s, Mark m) {
   if (!passed(m)) gate(s, [m] { return advance(m); });

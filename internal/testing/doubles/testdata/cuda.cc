@@ -9,6 +9,7 @@ constexpr Result ok = CUDA_SUCCESS, invalid_value = CUDA_ERROR_INVALID_VALUE, ou
                  not_found = CUDA_ERROR_NOT_FOUND, not_ready = CUDA_ERROR_NOT_READY,
                  not_supported = CUDA_ERROR_NOT_SUPPORTED, illegal_address = CUDA_ERROR_ILLEGAL_ADDRESS,
                  peer_already_enabled = CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
+constexpr bool is_cuda = true;
 }
 
 #include "dmabuf.h"
@@ -39,6 +40,12 @@ struct {
   Context *context;
   int references;
 } primary[core::devices];
+
+// Beneath this thread's current context. A plain array needs no destructor.
+thread_local struct {
+  Context *contexts[16];
+  size_t depth;
+} pushed;
 
 Context *find_context(CUcontext handle) { return contexts.count(handle) ? (Context *)handle : nullptr; }
 
@@ -106,6 +113,16 @@ Result cuDeviceGetName(char *name, int capacity, CUdevice device) {
   return snprintf(name, capacity, "CUDA double"), code::ok;
 }
 
+Result cuDeviceGetUuid(CUuuid *uuid, CUdevice device) {
+  DEVICE_CALL(device - first_device);
+  return gpu::uuid(uuid->bytes, device - first_device);
+}
+
+Result cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice device) {
+  DEVICE_CALL(device - first_device);
+  return gpu::uuid(uuid->bytes, device - first_device);
+}
+
 Result cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
   DEVICE_CALL(device - first_device);
   switch (attribute) {
@@ -158,6 +175,20 @@ Result cuCtxSetCurrent(CUcontext handle) {
   DEVICE_CALL(0);
   if (handle && !find_context(handle)) return code::invalid_context;
   return current = (Context *)handle, code::ok;
+}
+
+Result cuCtxPushCurrent(CUcontext handle) {
+  DEVICE_CALL(0);
+  if (!find_context(handle)) return code::invalid_context;
+  if (pushed.depth == std::size(pushed.contexts)) return broken(code::invalid_value, "contexts are pushed, not popped");
+  return pushed.contexts[pushed.depth++] = std::exchange(current, (Context *)handle), code::ok;
+}
+
+Result cuCtxPopCurrent(CUcontext *context) {
+  DEVICE_CALL(0);
+  if (!current) return broken(code::invalid_context, "this thread has no context to pop");
+  if (context) *context = (CUcontext)current;
+  return current = pushed.depth ? pushed.contexts[--pushed.depth] : nullptr, code::ok;
 }
 
 Result cuCtxGetDevice(CUdevice *device) {
@@ -319,6 +350,16 @@ Result cuStreamSynchronize(CUstream stream) {
   return gpu::synchronize(stream);
 }
 
+Result cuStreamQuery(CUstream stream) {
+  GPU_CALL();
+  return gpu::query_stream(stream);
+}
+
+Result cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode *mode) {
+  DEVICE_CALL(0);
+  return gpu::exchange_capture_mode(mode);
+}
+
 Result cuStreamGetCtx(CUstream stream, CUcontext *context) {
   GPU_CALL();
   auto s = stream ? core::lookup<core::Stream>(stream) : current->default_stream;
@@ -334,6 +375,12 @@ Result cuStreamWaitValue64(CUstream stream, CUdeviceptr address, cuuint64_t valu
   GPU_CALL();
   if (flags != CU_STREAM_WAIT_VALUE_GEQ) return broken(code::invalid_value, "the double does not have this wait");
   return gpu::wait_at_least(stream, address, value);
+}
+
+Result cuStreamWriteValue64(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned flags) {
+  GPU_CALL();
+  if (flags != CU_STREAM_WRITE_VALUE_DEFAULT) return broken(code::invalid_value, "the double does not have this write");
+  return gpu::write_value(stream, address, value);
 }
 
 Result cuEventCreate(CUevent *event, unsigned flags) {

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <set>
+#include <utility>
 
 #include "core.h"
 
@@ -33,8 +34,9 @@ struct Context {
 inline thread_local Context *current = nullptr;
 inline bool initialized = false;
 
-enum : unsigned { from_pool = 1, sync_memops = 2, signal_memory = 4 };  // Block::flags
-enum : unsigned { non_blocking = 1, capturing = 2 };                    // Stream::flags
+// Block::flags. A running kernel sees others' stores to memory that is fine_grained or coherent.
+enum : unsigned { from_pool = 1, sync_memops = 2, signal_memory = 4, fine_grained = 8, coherent = 16 };
+enum : unsigned { non_blocking = 1, capturing = 2 };  // Stream::flags
 
 inline Result broken(Result result, const char *rule) { return core::violation("%s", rule), result; }
 
@@ -109,9 +111,32 @@ inline Result synchronize(void *stream) {
   return s ? (core::wait(core::mark(s)), code::ok) : code::invalid_handle;
 }
 
+inline Result query_stream(void *stream) {
+  auto s = stream_for(stream);
+  if (!s) return code::invalid_handle;
+  return !core::poll(core::mark(s)) ? code::not_ready : quirk("faults") ? code::illegal_address : code::ok;
+}
+
+enum CaptureMode { global_mode, thread_local_mode, relaxed_mode };  // as both vendors number them
+inline thread_local int capture_mode = global_mode;
+
+template <class Mode>
+Result exchange_capture_mode(Mode *mode) {
+  if (unsigned(*mode) > relaxed_mode) return broken(code::invalid_value, "no such mode of capture");
+  return *mode = Mode(std::exchange(capture_mode, *mode)), code::ok;
+}
+
+inline Result uuid(char (&bytes)[16], int device) {
+  if (!valid_device(device)) return code::invalid_device;
+  memcpy(bytes, "a double's GPU ", 15);
+  return bytes[15] = '0' + device, code::ok;
+}
+
 template <class Address>
 Result give(Address *address, core::BlockPtr b, unsigned flags = 0) {
   if (!b) return code::out_of_memory;
+  if (b->import) flags |= b->header->shared_flags;
+  else if (b->header) b->header->shared_flags = flags & fine_grained;
   adopt(b)->flags = flags;
   *address = (Address)b->base;
   return code::ok;
@@ -178,15 +203,36 @@ inline Result fill(uintptr_t dst, int byte, size_t bytes, void *stream) {
   return s && to ? (core::fill_async(s, to, byte), code::ok) : code::invalid_value;
 }
 
+// Finds a word that a stream can wait on or write. CUDA takes any memory that the device has mapped. HIP documents
+// only its signals, but does it with a kernel, and so takes what a running kernel sees change.
+inline core::Range stream_word(uintptr_t address) {
+  auto word = core::locate(address, sizeof(uint64_t));
+  if (word && !word.pageable() && address % word.bytes == 0 &&
+      (word.block->flags & (signal_memory | fine_grained | coherent) || (code::is_cuda && word.on_device())))
+    return word;
+  return core::violation("a stream cannot wait on or write this memory"), core::Range{};
+}
+
 inline Result wait_at_least(void *stream, uintptr_t address, uint64_t value) {
   if (quirk("no-waits")) return broken(code::not_supported, "the device cannot wait for a value");
   auto s = stream_for(stream);
-  auto word = core::locate(address, sizeof value);
+  auto word = stream_word(address);
   if (!s || !word) return code::invalid_value;
-  if (word.pageable() || !(word.block->flags & signal_memory) || address % sizeof value)
-    return broken(code::invalid_value, "the device cannot wait on this memory");
   core::gate(s, [=] {
-    return !word.check_usable() || __atomic_load_n((uint64_t *)word.data, __ATOMIC_ACQUIRE) >= value;
+    if (!word.check_usable()) return true;
+    uint64_t now = __atomic_load_n((uint64_t *)word.data, __ATOMIC_ACQUIRE);
+    return code::is_cuda ? int64_t(now - value) >= 0 : now >= value;
+  });
+  return code::ok;
+}
+
+inline Result write_value(void *stream, uintptr_t address, uint64_t value) {
+  if (quirk("no-waits")) return broken(code::not_supported, "the device cannot write a value");
+  auto s = stream_for(stream);
+  auto word = stream_word(address);
+  if (!s || !word) return code::invalid_value;
+  core::enqueue(s, [=] {
+    if (word.check_usable()) __atomic_store_n((uint64_t *)word.data, value, __ATOMIC_RELEASE);
   });
   return code::ok;
 }

@@ -10,6 +10,7 @@ constexpr Result ok = hipSuccess, invalid_value = hipErrorInvalidValue, out_of_m
                  invalid_context = hipErrorInvalidContext, invalid_handle = hipErrorInvalidHandle,
                  not_found = hipErrorNotFound, not_ready = hipErrorNotReady, not_supported = hipErrorNotSupported,
                  illegal_address = hipErrorIllegalAddress, peer_already_enabled = hipErrorPeerAccessAlreadyEnabled;
+constexpr bool is_cuda = false;
 }
 
 #include "gpu.h"
@@ -32,7 +33,8 @@ using gpu::current;
 
 namespace {
 
-gpu::Context *const device[core::devices] = {new gpu::Context(0), new gpu::Context(1)};
+gpu::Context *const device[core::devices] = {new gpu::Context(0), new gpu::Context(1), new gpu::Context(2),
+                                             new gpu::Context(3)};
 
 bool version5() {
   const char *version = getenv("GOGEX_DOUBLE_HIP_VERSION");
@@ -103,6 +105,11 @@ Result hipDeviceGetName(char *name, int capacity, hipDevice_t ordinal) {
   return gpu::valid_device(ordinal) ? (snprintf(name, capacity, "HIP double"), code::ok) : code::invalid_device;
 }
 
+Result hipDeviceGetUuid(hipUUID *uuid, hipDevice_t ordinal) {
+  HIP_CALL();
+  return gpu::uuid(uuid->bytes, ordinal);
+}
+
 Result hipDeviceGetAttribute(int *value, hipDeviceAttribute_t attribute, int ordinal) {
   HIP_CALL();
   if (!gpu::valid_device(ordinal)) return code::invalid_device;
@@ -155,14 +162,15 @@ Result hipMallocManaged(void **address, size_t bytes, unsigned) {
 
 Result hipExtMallocWithFlags(void **address, size_t bytes, unsigned flags) {
   HIP_CALL();
+  if (flags == hipDeviceMallocFinegrained) return gpu::allocate(address, bytes, Place::device, gpu::fine_grained);
   if (flags != hipMallocSignalMemory || bytes != 8) return broken(code::invalid_value, "this is not a signal");
   return gpu::allocate(address, bytes, Place::pinned, gpu::signal_memory);
 }
 
 Result hipHostMalloc(void **address, size_t bytes, unsigned flags) {
   HIP_CALL();
-  if (flags & ~(hipHostMallocPortable | hipHostMallocMapped)) return code::invalid_value;
-  return gpu::allocate(address, bytes, Place::pinned);
+  if (flags & ~(hipHostMallocPortable | hipHostMallocMapped | hipHostMallocCoherent)) return code::invalid_value;
+  return gpu::allocate(address, bytes, Place::pinned, flags & ~hipHostMallocPortable ? gpu::coherent : 0u);
 }
 
 Result hipMallocAsync(void **address, size_t bytes, hipStream_t stream) {
@@ -289,6 +297,16 @@ Result hipStreamSynchronize(hipStream_t stream) {
   return gpu::synchronize(stream);
 }
 
+Result hipStreamQuery(hipStream_t stream) {
+  HIP_CALL();
+  return gpu::query_stream(stream);
+}
+
+Result hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) {
+  HIP_CALL();
+  return gpu::exchange_capture_mode(mode);
+}
+
 int hipGetStreamDeviceId(hipStream_t stream) {
   core::Call call(__func__);
   if (!stream) return current ? current->device : 0;
@@ -305,6 +323,12 @@ Result hipStreamWaitValue64(hipStream_t stream, void *address, uint64_t value, u
   HIP_CALL();
   if (flags != hipStreamWaitValueGte || ~mask) return broken(code::invalid_value, "the double does not have this wait");
   return gpu::wait_at_least(stream, (uintptr_t)address, value);
+}
+
+Result hipStreamWriteValue64(hipStream_t stream, void *address, uint64_t value, unsigned flags) {
+  HIP_CALL();
+  if (flags) return broken(code::invalid_value, "the flags are not 0");
+  return gpu::write_value(stream, (uintptr_t)address, value);
 }
 
 Result hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
