@@ -126,6 +126,11 @@ func (d *driver) StreamContext(stream uintptr) (context uintptr, err error) {
 	return context, err
 }
 
+func (d *driver) AllocCoherent(bytes int) (address uintptr, err error) {
+	err = d.Call(d.Alloc, uintptr(unsafe.Pointer(&address)), uintptr(bytes))
+	return address, err
+}
+
 func (d *driver) AllocSignals() (address uintptr, words int, err error) {
 	const page = 4096
 	err = d.Call(d.AllocHost, uintptr(unsafe.Pointer(&address)), page, gpu.HostPortable|gpu.HostMapped)

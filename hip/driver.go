@@ -16,6 +16,7 @@ const (
 	deviceHasPools     = 88
 	deviceHasWaitValue = 10013
 	copyAnyDirection   = 4
+	fineGrained        = 1
 	signalMemory       = 2
 	versionsPerMajor   = 10_000_000
 )
@@ -140,6 +141,12 @@ func (d *driver) StreamContext(stream uintptr) (uintptr, error) {
 		return 0, fmt.Errorf("%#x is not a stream", stream)
 	}
 	return uintptr(device), nil
+}
+
+// AllocCoherent avoids ordinary memory, which a device may cache until its kernel ends.
+func (d *driver) AllocCoherent(bytes int) (address uintptr, err error) {
+	err = d.Call(d.allocWithFlags, uintptr(unsafe.Pointer(&address)), uintptr(bytes), fineGrained)
+	return address, err
 }
 
 func (d *driver) AllocSignals() (address uintptr, words int, err error) {

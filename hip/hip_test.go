@@ -72,6 +72,8 @@ func TestAgreesWithTheHeader(t *testing.T) {
 		"hipDeviceAttributeCanUseStreamWaitValue": deviceHasWaitValue,
 		"HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS":       gpu.PointerSyncMemops,
 		"hipMemcpyDefault":                        copyAnyDirection,
+		"hipDeviceMallocFinegrained":              fineGrained,
+		"hipHostMallocMapped":                     gpu.HostMapped,
 		"hipMallocSignalMemory":                   signalMemory,
 		"hipMemoryTypeDevice":                     uintptr(dialect5.memoryTypeDevice),
 		"hipIpcMemLazyEnablePeerAccess":           uintptr(dialect5.ipcLazyPeerAccess),

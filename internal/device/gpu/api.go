@@ -113,6 +113,8 @@ type Vendor interface {
 	DMABuf(device int32, address uintptr, bytes int) (descriptor, offset int, ok bool)
 	// StreamContext returns the context on which a stream was made.
 	StreamContext(stream uintptr) (uintptr, error)
+	// AllocCoherent is Alloc of memory in which a running kernel sees what other devices' kernels store.
+	AllocCoherent(bytes int) (address uintptr, err error)
 	// AllocSignals returns 64-bit words that the host stores to and WaitValue64 waits on, at one address for both.
 	AllocSignals() (address uintptr, words int, err error)
 	FreeSignals(address uintptr) error

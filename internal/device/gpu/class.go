@@ -54,7 +54,7 @@ func device(d mk.Device) *Device { return d.State.(*Device) }
 
 // Class returns the dispatch table.
 func (r *Runtime) Class() *mk.Class {
-	return vendorlib.WithSegments(&mk.Class{
+	return withCoherentSegments(vendorlib.WithSegments(&mk.Class{
 		Name:    r.Name,
 		Count:   r.Count,
 		Create:  r.create,
@@ -71,7 +71,7 @@ func (r *Runtime) Class() *mk.Class {
 		EventRecord: recordEvent, EventWait: waitEvent, EventQuery: queryEvent, EventDestroy: destroyEvent,
 		StreamWaitEvent: streamWaitEvent,
 		Hold:            holdStream, Release: release,
-	}, zeroSegment, adoptSegment)
+	}, zeroSegment, adoptSegment))
 }
 
 // Index returns the number of a kind's device, if that is open and of this class.

@@ -80,6 +80,25 @@ func TestSegmentsAreZeroedAndSynchronous(t *testing.T) {
 	})
 }
 
+// The double of HIP lets a stream wait only on memory in which a running kernel would see a change.
+func TestCoherentMemory(t *testing.T) {
+	eachVendor(t, func(b *bench) {
+		k := b.open(0)
+		d, s := b.deviceOf(k), must(k.NewStream())
+		made := must(b.hooks.SegmentCreate(mk.SegmentCreateArgs{Device: d, Bytes: 8, Coherent: true}))
+		b.wantBytes(must(b.wrapPointer(k, made.Addr, 8)), make([]byte, 8)...)
+		if b.double {
+			pinned := must(mk.AllocPinned[uint64](k, 1)).Local()
+			pinned[0] = 0
+			wait := map[string]string{"cuda": "cuStreamWaitValue64_v2", "hip": "hipStreamWaitValue64"}[b.class]
+			for _, word := range []uintptr{made.Addr, uintptr(unsafe.Pointer(&pinned[0]))} {
+				b.call(k, wait, must(b.stream(s)), word, 0, gpu.WaitAtLeast, ^uintptr(0))
+			}
+		}
+		b.check(s.Sync(b.Context()), b.hooks.SegmentDestroy(mk.SegmentDestroyArgs{Device: d, Memory: made}))
+	})
+}
+
 // sumAcross adds memory of each origin on the last device to some on the first.
 func sumAcross(b *bench) {
 	k, peer := b.open(0), b.open(b.devices-1)

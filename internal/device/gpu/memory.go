@@ -23,15 +23,38 @@ func alloc(on mk.Device, bytes int) (mk.Memory, error) {
 
 func free(on mk.Device, m mk.Memory) error { return device(on).call(device(on).api.Free, m.Addr) }
 
+// allocPinned maps the memory, as kernels poll it and HIP makes it coherent only then.
 func allocPinned(on mk.Device, bytes int) (mk.Memory, error) {
 	d := device(on)
 	var address uintptr
-	err := d.call(d.api.AllocHost, uintptr(unsafe.Pointer(&address)), uintptr(bytes), HostPortable)
+	err := d.call(d.api.AllocHost, uintptr(unsafe.Pointer(&address)), uintptr(bytes), HostPortable|HostMapped)
 	return vendorlib.Pinned(address, bytes, err)
 }
 
 func freePinned(on mk.Device, m mk.Memory) error {
 	return device(on).call(device(on).api.FreeHost, m.Addr)
+}
+
+// withCoherentSegments has a class meet [mk.SegmentCreateArgs.Coherent].
+func withCoherentSegments(c *mk.Class) *mk.Class {
+	ordinary := c.SegmentCreate
+	coherent := vendorlib.WithSegments(&mk.Class{Alloc: allocCoherent, Free: free}, zeroSegment, adoptSegment).SegmentCreate
+	c.SegmentCreate = func(a mk.SegmentCreateArgs) (mk.Memory, error) {
+		if a.Coherent {
+			return coherent(a)
+		}
+		return ordinary(a)
+	}
+	return c
+}
+
+func allocCoherent(on mk.Device, bytes int) (mk.Memory, error) {
+	d, m := device(on), mk.Memory{State: plainMemory{}}
+	err := d.Do(func() (err error) {
+		m.Addr, err = d.vendor.AllocCoherent(bytes)
+		return err
+	})
+	return m, err
 }
 
 func zeroSegment(on mk.Device, m mk.Memory, bytes int) error {
