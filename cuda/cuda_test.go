@@ -47,6 +47,7 @@ func TestAgreesWithTheHeader(t *testing.T) {
 	gputest.CheckHeader(t, doubles.CUDAHeader(t), map[string]uintptr{
 		"CUDA_ERROR_STUB_LIBRARY":                           errorStubLibrary,
 		"CUDA_ERROR_OUT_OF_MEMORY":                          gpu.ErrorOutOfMemory,
+		"CUDA_ERROR_PEER_ACCESS_UNSUPPORTED":                gpu.ErrorPeerUnsupported,
 		"CUDA_ERROR_NOT_READY":                              gpu.ErrorNotReady,
 		"CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED":            gpu.ErrorPeerAlreadyEnabled,
 		"CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED":        deviceHasPools,

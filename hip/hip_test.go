@@ -66,6 +66,7 @@ func TestAgreesWithTheHeader(t *testing.T) {
 	var a pointerAttributes
 	gputest.CheckHeader(t, doubles.HIPHeader(t), map[string]uintptr{
 		"hipErrorOutOfMemory":                     gpu.ErrorOutOfMemory,
+		"hipErrorPeerAccessUnsupported":           gpu.ErrorPeerUnsupported,
 		"hipErrorNotReady":                        gpu.ErrorNotReady,
 		"hipErrorPeerAccessAlreadyEnabled":        gpu.ErrorPeerAlreadyEnabled,
 		"hipDeviceAttributeMemoryPoolsSupported":  deviceHasPools,

@@ -68,12 +68,13 @@ type Class struct {
 	PeerAccess func(d, peer Device, m Memory) (Memory, error)
 
 	// Export returns a handle by which other processes on this host reach a segment's memory, which is not empty.
-	// Optional. Default: staging through the host.
+	// Optional. Default: staging through the host, which any other error gives too, with a warning.
 	Export func(d Device, s Span) (Handle, error)
 	// Unexport undoes Export, before the segment is destroyed. Default: nothing.
 	Unexport func(Device, Handle) error
 	// Import maps a span of the given length that another process has exported, from any device. It may be given one
-	// handle several times, and must not keep its File. If it fails, transfers are staged through the host.
+	// handle several times, and must not keep its File. If it fails, transfers are staged through the host, with a
+	// warning unless the error is [errors.ErrUnsupported].
 	Import func(d Device, h Handle, bytes int) (Span, error)
 	// Unimport undoes Import, before the other process's Unexport unless one of the two has failed. Default: nothing.
 	Unimport func(Device, Memory) error
@@ -130,6 +131,9 @@ type Class struct {
 }
 
 func unsupported(err error) bool { return errors.Is(err, errors.ErrUnsupported) }
+
+// failed tells a failure, which the user is warned of, from a feature that is lacking and from what has been closed.
+func failed(err error) bool { return err != nil && !unsupported(err) && !errors.Is(err, errs.ErrClosed) }
 
 // undo calls a hook whose default is to do nothing.
 func undo[T any](hook func(Device, T) error, d Device, made T) error {

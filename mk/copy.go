@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gogex/gogex/internal/device/staging"
+	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/internal/numeric/elem"
 	"github.com/gogex/gogex/internal/sys/shm"
 )
@@ -109,6 +110,9 @@ func (k *Kind) reach(b rawBuf) (span Span, err error) {
 
 func (k *Kind) reaches(b rawBuf) bool {
 	_, err := k.reach(b)
+	if failed(err) {
+		warn.Once("%s could not be given access to %s, so the host works on that memory instead: %v", k, b.Kind(), err)
+	}
 	return err == nil
 }
 
@@ -175,5 +179,7 @@ func (k *Kind) prepareStaging() {
 	if all, err := k.alloc(staging.PoolBytes, true); err == nil {
 		k.stages.Store(all.block)
 		k.staging.Fill(all.Local())
+	} else if failed(err) {
+		warn.Once("no pinned memory for %s, so transfers are staged through ordinary memory, which is slower: %v", k, err)
 	}
 }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/private"
+	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/internal/sys/shm"
 )
 
@@ -177,9 +178,12 @@ func (s *segment) Export() *Handle {
 	switch {
 	case err != nil:
 	case len(h.Data) > MaxHandleBytes:
-		_ = k.unexport(&h) // transfers are staged either way
+		err = errors.Join(fmt.Errorf("its handle has %d bytes, and the most is %d", len(h.Data), MaxHandleBytes), k.unexport(&h))
 	default:
 		s.handle = &h
+	}
+	if failed(err) {
+		warn.Once("a segment on %s could not be shared with other processes, so their transfers are staged through the host: %v", k, err)
 	}
 	return s.handle
 }

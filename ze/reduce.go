@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/kernels"
+	"github.com/gogex/gogex/internal/device/vendorlib"
 	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/mk"
 )
@@ -37,7 +38,7 @@ type kernel struct {
 func (m *module) build(d *device) {
 	properties := moduleProperties{stype: stypeModuleProperties}
 	err := call(api.DeviceGetModuleProperties, d.handle, uintptr(unsafe.Pointer(&properties)))
-	if err != nil || properties.spirvVersionSupported == 0 {
+	if vendorlib.WarnOfKernels(className, err); err != nil || properties.spirvVersionSupported == 0 {
 		return
 	}
 	code := kernels.SPIRV
@@ -57,7 +58,7 @@ func (m *module) build(d *device) {
 		err = call(api.ModuleCreate, d.context, d.handle,
 			uintptr(unsafe.Pointer(&desc)), uintptr(unsafe.Pointer(&handle)), 0)
 	})
-	if err != nil {
+	if vendorlib.WarnOfKernels(className, err); err != nil {
 		return
 	}
 	m.handle = handle
@@ -78,6 +79,8 @@ func (d *device) newKernels() map[mk.NumberType]kernel {
 	for _, t := range d.module.types {
 		if k, err := d.module.newKernel(kernels.Name(t)); err == nil {
 			made[t] = k
+		} else {
+			vendorlib.WarnOfKernels(className, err)
 		}
 	}
 	return made

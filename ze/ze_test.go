@@ -15,6 +15,7 @@ import (
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/kernels"
 	"github.com/gogex/gogex/internal/device/vendorlib"
+	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/mk"
@@ -251,5 +252,18 @@ func TestEventsAreReused(t *testing.T) {
 	}
 	if made := len(native.events.made); made != many+1 { // one is the copier's
 		t.Errorf("%d events were made for %d at a time", made, many)
+	}
+}
+
+func TestKernelsThatDoNotLoadAreWarnedOf(t *testing.T) {
+	if !isChild(t, func() []string { return onDouble(t, "GOGEX_DOUBLE_ZE=no-compiler") }) {
+		return
+	}
+	use(t)
+	warnings := warn.Record(t)
+	must(open(t, "ze:0").NewStream())
+	must(open(t, "ze:1").NewStream())
+	if got := warnings(); len(got) != 1 || !strings.Contains(got[0], "the host reduces instead: zeModuleCreate") {
+		t.Errorf("got the warnings %q", got)
 	}
 }

@@ -14,6 +14,7 @@ import (
 const (
 	clFalse                         = 0
 	clTrue                          = 1
+	clCompilerNotAvailable          = -3
 	clComplete                      = 0
 	clDeviceTypeAll                 = 0xffffffff
 	clDeviceMaxWorkItemSizes        = 0x1005

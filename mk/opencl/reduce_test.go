@@ -12,6 +12,7 @@ import (
 	"testing"
 	"unsafe"
 
+	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
 )
@@ -157,6 +158,25 @@ func TestReductionLargerThanTheGrid(t *testing.T) {
 	for i, got := range download(b) {
 		if got != 2*values[i] {
 			t.Fatalf("element %d is %d, want twice %d", i, got, values[i])
+		}
+	}
+}
+
+func TestOnlyAFailedBuildIsWarnedOf(t *testing.T) {
+	const buildFailure = -11
+	warnings, spy := warn.Record(t), newSpy(t)
+	for want, status := range []int32{clCompilerNotAvailable, buildFailure} {
+		spy.alter = func(name string, _ int, args []uintptr, call func() uintptr) uintptr {
+			if name == "clBuildProgram" {
+				return refuse(name, args, status)
+			}
+			return call()
+		}
+		k := open(t, spec)
+		must(k.NewStream())
+		must(k.NewStream())
+		if got := warnings(); len(got) != want || want > 0 && !strings.Contains(got[0], "CL_BUILD_PROGRAM_FAILURE") {
+			t.Errorf("status %d gave the warnings %q", status, got)
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"unsafe"
 
+	"github.com/gogex/gogex/internal/device/vendorlib"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -34,6 +35,9 @@ func streamCreate(a mk.StreamCreateArgs) (any, error) {
 		return nil, err
 	}
 	s := &stream{queue: q, program: k.built(), kernels: map[mk.NumberType]kernel{}}
+	if !vendorlib.HasCode(s.program.failure, clCompilerNotAvailable) {
+		vendorlib.WarnOfKernels(className, s.program.failure)
+	}
 	for _, t := range s.program.types {
 		made, err := s.program.newKernel(t)
 		if err != nil {

@@ -3,13 +3,16 @@ package rma
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"os"
 	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
 
+	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/core/wire"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -110,15 +113,9 @@ func (st *SegmentTable) reachDevice(desc *SegmentDesc) (buf memkind.Buf, done fu
 	defer d.mu.Unlock()
 	if used := st.kinds.used.Load(); d.imported == nil && d.handle != nil && d.triedOn != used {
 		d.triedOn = used
-		for _, k := range *used {
-			if memkind.ClassOf(k).Name != d.offer.Class {
-				continue
-			}
-			// A refusal, as between devices with no path between them, leaves the transfer to the owner.
-			if buf, err := memkind.Import(k, *d.handle, int(desc.size)); err == nil {
-				d.imported = &importedMemory{buf: buf}
-				break
-			}
+		if err := d.importOn(*used, int(desc.size)); err != nil && st.Engine.Err(desc.id.Rank()) == nil {
+			warn.Once("a segment of rank %d could not be mapped, so transfers to and from it are staged through the host: %v",
+				desc.id.Rank(), err)
 		}
 	}
 	if d.imported == nil {
@@ -126,6 +123,24 @@ func (st *SegmentTable) reachDevice(desc *SegmentDesc) (buf memkind.Buf, done fu
 	}
 	d.imported.transfers.Add(1)
 	return d.imported.buf, d.imported.transfers.Done, true
+}
+
+// importOn maps the segment on the first kind that can. If none does, it returns a failure that was more than a refusal,
+// as between devices with no path between them. The caller holds d.mu.
+func (d *device) importOn(kinds []*mk.Kind, bytes int) (failure error) {
+	for _, k := range kinds {
+		if memkind.ClassOf(k).Name != d.offer.Class {
+			continue
+		}
+		switch buf, err := memkind.Import(k, *d.handle, bytes); {
+		case err == nil:
+			d.imported = &importedMemory{buf: buf}
+			return nil
+		case !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, errs.ErrClosed):
+			failure = fmt.Errorf("on %s: %w", k, err)
+		}
+	}
+	return failure
 }
 
 // unimport ends the mapping, after the transfers that use it, if it is on kind k or k is nil.

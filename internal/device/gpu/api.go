@@ -15,6 +15,7 @@ import (
 // Values that are the same for both vendors. Each vendor's tests compare them with its header.
 const (
 	ErrorOutOfMemory        = 2
+	ErrorPeerUnsupported    = 217
 	ErrorNotReady           = 600
 	ErrorPeerAlreadyEnabled = 704
 	StreamNonBlocking       = 1

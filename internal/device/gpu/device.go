@@ -7,6 +7,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/vendorlib"
+	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/mk"
 )
@@ -149,7 +150,9 @@ func peerAccess(on, peer mk.Device, m mk.Memory) (mk.Memory, error) {
 	err, known := r.peers[pair]
 	r.mu.Unlock()
 	if !known {
-		if err = d.enablePeer(other); err != nil {
+		if err = d.enablePeer(other); err != nil && !errors.Is(err, errors.ErrUnsupported) {
+			warn.Once("%s: device %d could not be given access to device %d, so transfers between them go through the host: %v",
+				r.Name, d.Index, other.Index, err)
 			err = fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
 		}
 		r.mu.Lock()
@@ -166,7 +169,7 @@ func (d *Device) enablePeer(peer *Device) error {
 		return err
 	}
 	if can == 0 {
-		return fmt.Errorf("device %d cannot reach device %d", d.Index, peer.Index)
+		return fmt.Errorf("%w: device %d cannot reach device %d", errors.ErrUnsupported, d.Index, peer.Index)
 	}
 	if err := d.call(d.api.EnablePeerAccess, peer.Context, 0); !vendorlib.HasCode(err, ErrorPeerAlreadyEnabled) {
 		return err

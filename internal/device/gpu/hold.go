@@ -6,6 +6,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
 )
@@ -46,6 +47,7 @@ func (d *Device) takeLatch() *latch {
 	if len(s.idle) == 0 {
 		block, words, err := d.vendor.AllocSignals()
 		if err != nil {
+			warn.Once("%s: no memory for a stream to wait on, so the host waits for such streams instead: %v", d.runtime.Name, err)
 			return nil
 		}
 		s.blocks = append(s.blocks, block)

@@ -8,6 +8,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/kernels"
+	"github.com/gogex/gogex/internal/device/vendorlib"
 	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/mk"
 )
@@ -30,7 +31,7 @@ type module struct {
 func (d *Device) loadKernels() {
 	m := &d.module
 	dl.KeepSignalHandlers(func() { m.err = m.load(d) })
-	if m.err != nil {
+	if vendorlib.WarnOfKernels(d.runtime.Name, m.err); m.err != nil {
 		m.err = fmt.Errorf("%w: the kernels did not load: %w", errors.ErrUnsupported, m.err)
 	}
 }

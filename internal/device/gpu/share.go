@@ -35,7 +35,7 @@ func export(on mk.Device, s mk.Span) (mk.Handle, error) {
 		err = d.call(d.api.IPCGet, uintptr(unsafe.Pointer(&handle)), base)
 	}
 	if err != nil {
-		return mk.Handle{}, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+		return mk.Handle{}, err
 	}
 	e := exported{Allocation: handle.Words, Offset: uint64(address - base), Bytes: uint64(s.Bytes)}
 	data, err := binary.Append(nil, binary.LittleEndian, e)
@@ -59,6 +59,9 @@ func importSpan(on mk.Device, h mk.Handle, bytes int) (mk.Span, error) {
 			return d.api.check(d.api.IPCOpen, open(base, IPCHandle{Words: e.Allocation}, d.api.IPCLazyPeerAccess))
 		})
 	})
+	if vendorlib.HasCode(err, ErrorPeerUnsupported) {
+		err = fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
 	return mk.Span{Memory: mk.Memory{Addr: base + uintptr(e.Offset), State: key}, Bytes: bytes}, err
 }
 

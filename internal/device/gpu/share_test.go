@@ -4,7 +4,6 @@ package gpu_test
 
 import (
 	"encoding/hex"
-	"errors"
 	"os"
 	"strings"
 	"testing"
@@ -34,7 +33,7 @@ func TestSharingBetweenProcesses(t *testing.T) {
 			const invalidContext = 201
 			b.wantCode(failure(b.hooks.Import(d, first, 2)), invalidContext)
 			pooled := must(mk.AllocAsync[byte](must(k.NewStream()), 1))
-			b.wantIs(failure(b.hooks.Export(d, b.spanOf(pooled))), errors.ErrUnsupported)
+			b.wantText(failure(b.hooks.Export(d, b.spanOf(pooled))), "IpcGetMemHandle")
 		}
 	})
 }

@@ -13,6 +13,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/core/errs"
+	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/mk"
 )
@@ -54,6 +55,13 @@ func Failure(call string, code int, text string, noMemory bool) error {
 		return errs.NoMemory(err)
 	}
 	return err
+}
+
+// WarnOfKernels tells the user why a class's reduction kernels did not load, if err is not nil.
+func WarnOfKernels(class string, err error) {
+	if err != nil {
+		warn.Once("%s: the reduction kernels did not load, so the host reduces instead: %v", class, err)
+	}
 }
 
 // HasCode reports whether a vendor's function returned one of some codes.

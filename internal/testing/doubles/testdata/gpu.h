@@ -2,6 +2,7 @@
 //
 // GOGEX_DOUBLE_QUIRKS is a list of ways in which the devices fall short: no-pools, no-waits, no-peers, no-kernels,
 // no-streams, no-dma-buf, refused-dma-buf, with which only the export fails, and faults, with which every event fails.
+// With refused-peers and refused-signals, enabling peer access and allocating a word to wait on fail.
 #pragma once
 
 #include <set>
@@ -145,6 +146,7 @@ Result give(Address *address, core::BlockPtr b, unsigned flags = 0) {
 template <class Address>
 Result allocate(Address *address, size_t bytes, core::Place place, unsigned flags = 0) {
   if (bytes == 0) return broken(code::invalid_value, "an allocation is empty");
+  if (flags & signal_memory && quirk("refused-signals")) return code::out_of_memory;
   return give(address, core::allocate(current->device, bytes, place), flags);
 }
 
@@ -265,6 +267,7 @@ inline Result can_access_peer(int *can, int device, int peer) {
 inline Result enable_peer(Context *peer, unsigned flags) {
   if (!peer || flags || peer->device == current->device || quirk("no-peers"))
     return broken(code::invalid_device, "this peer access is not possible");
+  if (quirk("refused-peers")) return code::out_of_memory;
   return current->peers.insert(peer).second ? code::ok : code::peer_already_enabled;
 }
 
