@@ -13,11 +13,14 @@ import (
 const (
 	deviceToHost, hostToDevice, deviceToDevice = 0, 1, 2
 
-	memMain       = 0
-	defaultStream = 0
-	errnoBase     = 700 // lower codes are the system's
-	errorNoMem    = 705
-	errorNoCPUMem = 706
+	memMain               = 0
+	defaultStream         = 0
+	errnoBase             = 700 // lower codes are the system's
+	errorInvalidDevice    = 701
+	errorNoDevice         = 703
+	errorNoMem            = 705
+	errorNoCPUMem         = 706
+	errorInvalidParameter = 707
 )
 
 // errorNames stands in for xpu_strerror, which is inline in the header.
@@ -31,7 +34,7 @@ var errorNames = map[int]string{
 }
 
 var api struct {
-	deviceCount, currentDevice, setDevice                  dl.Func
+	deviceCount, deviceList, currentDevice, setDevice      dl.Func
 	malloc, free, hostAlloc, hostFree, memcpy, memcpyAsync dl.Func
 	streamCreate, streamDestroy, streamWaitEvent, wait     dl.Func
 	eventCreate, eventDestroy, eventRecord, eventWait      dl.Func
@@ -44,7 +47,7 @@ var load = sync.OnceValue(func() error {
 	}
 	api.memcpyAsync = library.Find("xpu_memcpy_async")
 	return library.Require(map[string]*dl.Func{
-		"xpu_device_count": &api.deviceCount, "xpu_current_device": &api.currentDevice,
+		"xpu_device_count": &api.deviceCount, "xpu_device_list": &api.deviceList, "xpu_current_device": &api.currentDevice,
 		"xpu_set_device": &api.setDevice, "xpu_malloc": &api.malloc, "xpu_free": &api.free,
 		"xpu_host_alloc": &api.hostAlloc, "xpu_host_free": &api.hostFree, "xpu_memcpy": &api.memcpy,
 		"xpu_stream_create": &api.streamCreate, "xpu_stream_destroy": &api.streamDestroy,
@@ -74,7 +77,21 @@ func check(f dl.Func, result int32) error {
 //
 //go:uintptrescapes
 func callOn(d mk.Device, f dl.Func, args ...uintptr) error {
-	return vendorlib.WithCurrent(api.currentDevice, api.setDevice, check, uintptr(d.Index), false, func() error {
+	return vendorlib.WithCurrent(api.currentDevice, api.setDevice, checkSwitch(), device(d).id, false, func() error {
 		return call(f, args...)
 	})
+}
+
+// checkSwitch is check for one WithCurrent. A thread starts on device 0, which this process may not have, so going back
+// to the earlier device may be refused.
+func checkSwitch() func(dl.Func, int32) error {
+	switched := false
+	return func(f dl.Func, result int32) error {
+		err := check(f, result)
+		if switched && vendorlib.HasCode(err, errorInvalidDevice, errorNoDevice, errorInvalidParameter) {
+			return nil
+		}
+		switched = f.Name == api.setDevice.Name
+		return err
+	}
 }

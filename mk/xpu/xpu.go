@@ -1,5 +1,6 @@
 // Package xpu registers the class "xpu": Kunlun's XPUs, through libxpurt.so, which is loaded at the first Count or
-// Open. Import it for that effect, and open a device as "xpu:0".
+// Open. Import it for that effect, and open a device as "xpu:0". Devices are numbered from 0 in the order of
+// xpu_device_list, whatever the runtime's own ids are.
 //
 // It has the runtime's streams, events and pinned memory, and its asynchronous copies in releases that have
 // xpu_memcpy_async. Without that, a blocking copy to the device also waits for the default stream. Event queries,
@@ -10,6 +11,7 @@ package xpu
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
 	"unsafe"
 
@@ -19,11 +21,10 @@ import (
 
 func init() {
 	mk.Register(vendorlib.WithSegments(&mk.Class{
-		Name:  "xpu",
-		Count: count,
-		// A device's State is a stream for blocking copies, which keeps them from waiting behind the program's work.
-		Create:  func(a mk.CreateArgs) (any, error) { return createStream(mk.Device{Index: a.Index}, a.Wrap) },
-		Destroy: func(a mk.DestroyArgs) error { return destroyStream(a.Device, a.Device.State) },
+		Name:    "xpu",
+		Count:   count,
+		Create:  create,
+		Destroy: func(a mk.DestroyArgs) error { return destroyStream(a.Device, device(a.Device).copier) },
 		// The runtime cannot wait for a whole device. This adds the default stream to the kind's own.
 		Sync:          func(d mk.Device) error { return callOn(d, api.wait, defaultStream) },
 		Alloc:         alloc,
@@ -50,6 +51,31 @@ func count() (int, error) {
 	var n int32
 	err := call(api.deviceCount, uintptr(unsafe.Pointer(&n)))
 	return int(n), err
+}
+
+// A state is an open device.
+type state struct {
+	id     uintptr // the runtime's, which need not be the index
+	copier uintptr // a stream for blocking copies, which keeps them from waiting behind the program's work
+}
+
+func device(d mk.Device) *state { return d.State.(*state) }
+
+func create(a mk.CreateArgs) (any, error) {
+	n, err := count()
+	if err != nil {
+		return nil, err
+	}
+	if a.Index >= n {
+		return nil, fmt.Errorf("device %d has gone", a.Index)
+	}
+	ids := make([]int32, n)
+	if err := call(api.deviceList, uintptr(unsafe.Pointer(&ids[0]))); err != nil {
+		return nil, err
+	}
+	s := &state{id: uintptr(ids[a.Index])}
+	s.copier, err = createStream(mk.Device{Index: a.Index, State: s}, a.Wrap)
+	return s, err
 }
 
 func alloc(d mk.Device, bytes int) (m mk.Memory, err error) {
@@ -90,7 +116,7 @@ func direction(dst, src mk.Span) uintptr {
 func copyNow(d mk.Device, dst, src mk.Span) error {
 	defer runtime.KeepAlive(dst.Memory.Host)
 	defer runtime.KeepAlive(src.Memory.Host)
-	if stream := d.State.(uintptr); api.memcpyAsync.Found() {
+	if stream := device(d).copier; api.memcpyAsync.Found() {
 		if err := enqueueCopy(d, stream, dst, src); err != nil {
 			return err
 		}
@@ -115,9 +141,9 @@ func copyAsync(d mk.Device, stream any, dst, src mk.Span) error {
 	return enqueueCopy(d, stream.(uintptr), dst, src)
 }
 
-func createStream(d mk.Device, wrap any) (any, error) {
+func createStream(d mk.Device, wrap any) (uintptr, error) {
 	if wrap != nil {
-		return nil, errors.ErrUnsupported
+		return 0, errors.ErrUnsupported
 	}
 	var stream uintptr
 	err := callOn(d, api.streamCreate, uintptr(unsafe.Pointer(&stream)))

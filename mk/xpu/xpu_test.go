@@ -21,6 +21,9 @@ import (
 	_ "github.com/gogex/gogex/mk/xpu"
 )
 
+// secondID is the double's own id of device 1.
+const secondID = 5
+
 // open opens a device. When the test ends it closes it, and audits the double.
 func open(t *testing.T, spec string) *mk.Kind {
 	t.Helper()
@@ -93,13 +96,13 @@ func TestTheThreadKeepsItsDevice(t *testing.T) {
 	library := double(t)
 	k := open(t, "xpu:0")
 	runtime.LockOSThread() // for good, so that the thread ends with the test
-	library.Find("xpu_set_device").Call(1)
+	library.Find("xpu_set_device").Call(secondID)
 	b, err := mk.Alloc[byte](k, 8)
 	check(t, err)
 	check(t, errors.Join(mk.Copy(b, mk.Of(make([]byte, 8))), b.Free()))
 	var device int32
-	if library.Find("xpu_current_device").Call(uintptr(unsafe.Pointer(&device))); device != 1 {
-		t.Errorf("the thread's device is %d, want 1", device)
+	if library.Find("xpu_current_device").Call(uintptr(unsafe.Pointer(&device))); device != secondID {
+		t.Errorf("the thread's device is %d, want %d", device, secondID)
 	}
 }
 
@@ -119,7 +122,7 @@ func TestMemoryIsOnTheDeviceThatWasOpened(t *testing.T) {
 	b, err := mk.Alloc[byte](open(t, "xpu:1"), 1)
 	check(t, err)
 	runtime.LockOSThread() // for good, so that the thread ends with the test
-	library.Find("xpu_set_device").Call(1)
+	library.Find("xpu_set_device").Call(secondID)
 	if code := library.Find("xpu_memcpy").Call(uintptr(unsafe.Pointer(new(byte))), b.Addr(), 1, 0); int32(code) != 0 {
 		t.Errorf("a copy from it to the host, on device 1, gives %d", int32(code))
 	}

@@ -8,7 +8,10 @@ namespace {
 enum Status { Success = 0, InvalidDevice = -701, NoMem = -705, NoCpuMem = -706, InvalidParam = -707 };
 enum Direction { DeviceToHost, HostToDevice, DeviceToDevice };
 
-thread_local int current = 0;
+// The ids of the devices that a process sees need not start at 0, nor follow one another.
+constexpr int ids[core::devices] = {2, 5};
+
+thread_local int current = -1;  // an index of ids. A thread starts on id 0, which is not among them
 
 template <class T>
 std::shared_ptr<T> on_current(std::shared_ptr<T> object) {
@@ -27,6 +30,7 @@ std::shared_ptr<T> make() {
 // A null handle is the device's default stream.
 core::StreamPtr stream_of(void *handle) {
   if (handle) return on_current(core::find<core::Stream>(handle));
+  if (current < 0) return nullptr;
   static auto *defaults = new core::StreamPtr[core::devices];
   return defaults[current] ? defaults[current] : defaults[current] = make<core::Stream>();
 }
@@ -55,6 +59,7 @@ Status copy(void *dst, const void *src, uint64_t bytes, int direction, void *han
 }
 
 Status allocate(void **out, uint64_t bytes, core::Place place, Status exhausted) {
+  if (current < 0) return InvalidDevice;
   if (bytes == 0) return InvalidParam;
   auto block = core::allocate(current, bytes, place);
   if (!block) return exhausted;
@@ -75,11 +80,14 @@ extern "C" {
 
 Status xpu_device_count(int *count) { return *count = core::devices, Success; }
 
-Status xpu_current_device(int *device) { return *device = current, Success; }
+Status xpu_device_list(int *list) { return std::copy(ids, std::end(ids), list), Success; }
 
-Status xpu_set_device(int device) {
-  if (device < 0 || device >= core::devices) return InvalidDevice;
-  current = device;
+Status xpu_current_device(int *id) { return *id = current < 0 ? 0 : ids[current], Success; }
+
+Status xpu_set_device(int id) {
+  auto found = std::find(ids, std::end(ids), id);
+  if (found == std::end(ids)) return InvalidDevice;
+  current = found - ids;
   return Success;
 }
 
@@ -118,6 +126,7 @@ Status xpu_memcpy_async(void *dst, const void *src, uint64_t bytes, int directio
 
 Status xpu_stream_create(void **out) {
   core::Call call(__func__);
+  if (current < 0) return InvalidDevice;
   *out = core::add("stream", make<core::Stream>());
   return Success;
 }
