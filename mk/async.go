@@ -58,13 +58,23 @@ func AllocAsync[T any](s *Stream, n int) (Buf[T], error) {
 	var raw rawBuf
 	if err == nil {
 		if raw, err = s.allocInOrder(bytes); unsupported(err) {
-			raw, err = s.kind.alloc(bytes, false)
+			raw, err = s.allocPlain(bytes)
 		}
 	}
 	if err != nil {
 		return Buf[T]{}, s.explain(fmt.Sprintf("alloc of %d elements of %s on", n, element.Name), err)
 	}
 	return recast[T](raw), nil
+}
+
+// allocPlain waits for the stream only if memory is short, as the stream may have some to free.
+func (s *Stream) allocPlain(bytes int) (rawBuf, error) {
+	raw, err := s.kind.alloc(bytes, false)
+	if errors.Is(err, ErrNoMemory) && s.kind.class.FreeNeverWaits {
+		s.drain()
+		return s.kind.alloc(bytes, false)
+	}
+	return raw, err
 }
 
 func (s *Stream) allocInOrder(bytes int) (rawBuf, error) {
@@ -93,12 +103,16 @@ func (s *Stream) allocInOrder(bytes int) (rawBuf, error) {
 	return k.keep(b), nil
 }
 
-// FreeAsync is [Buf.Free] after the stream's earlier work. It waits for that work unless b is from [AllocAsync], the
-// class has such allocation, and no other stream may still be using b.
+// FreeAsync is [Buf.Free] after the stream's earlier work. It returns at once for any buffer of the host or of OpenCL, and
+// for one from [AllocAsync] if the class has such allocation. Otherwise, or if another stream may still be using b, it
+// waits for that work.
 func FreeAsync[T any](s *Stream, b Buf[T]) error {
 	freed, err := false, b.checkFreeable()
 	if err == nil {
 		freed, err = s.freeInOrder(b.block)
+	}
+	if !freed && err == nil && b.block.owner.class.FreeNeverWaits {
+		freed, err = s.freeAtRetirement(b.block)
 	}
 	if !freed && err == nil {
 		s.drain()
@@ -128,4 +142,30 @@ func (s *Stream) freeInOrder(b *block) (freed bool, err error) {
 		return false, err
 	}
 	return true, k.class.FreeAsync(k.device, s.queue, b.memory)
+}
+
+// freeAtRetirement does not leave the wait to a driver that defers its frees, as host work may still be due to use b.
+func (s *Stream) freeAtRetirement(b *block) (freed bool, err error) {
+	if err := s.lockOpen(); err != nil {
+		return false, err
+	}
+	defer s.order.Unlock()
+	k := b.owner
+	k.mu.Lock()
+	if freed = b.uses == k.loans[loan{b, s}]; freed {
+		if err = b.end(); err == nil {
+			b.addUse(s) // so that the kind's Close waits
+		}
+	}
+	k.mu.Unlock()
+	if !freed || err != nil {
+		return false, err
+	}
+	nothing := func() error { return nil }
+	err = s.enqueue(work{device: nothing, host: nothing, retire: func() error {
+		defer b.endUse(s)
+		return b.giveBack()
+	}})
+	s.tasks.Push(s.record().await) // or the memory would be kept until the program next waits
+	return true, err
 }

@@ -54,6 +54,9 @@ type Class struct {
 	AllocPinned func(d Device, bytes int) (Memory, error)
 	// FreePinned undoes AllocPinned, and is not called if that is nil. Default: nothing.
 	FreePinned func(Device, Memory) error
+	// FreeNeverWaits promises that Free and FreePinned wait for no stream. [FreeAsync] then returns at once, and they are
+	// called when the stream has passed. Default: FreeAsync waits, unless its hook takes the memory.
+	FreeNeverWaits bool
 	// WrapMemory describes memory that the program owns, for [WrapMemory], after checking that all of it is on d. It
 	// has no undoing. Default: [errors.ErrUnsupported].
 	WrapMemory func(d Device, native any, bytes int) (Memory, error)
@@ -133,7 +136,9 @@ type Class struct {
 func unsupported(err error) bool { return errors.Is(err, errors.ErrUnsupported) }
 
 // failed tells a failure, which the user is warned of, from a feature that is lacking and from what has been closed.
-func failed(err error) bool { return err != nil && !unsupported(err) && !errors.Is(err, errs.ErrClosed) }
+func failed(err error) bool {
+	return err != nil && !unsupported(err) && !errors.Is(err, errs.ErrClosed)
+}
 
 // undo calls a hook whose default is to do nothing.
 func undo[T any](hook func(Device, T) error, d Device, made T) error {

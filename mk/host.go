@@ -25,6 +25,7 @@ var hostClass = &Class{
 	SegmentDestroy: func(args SegmentDestroyArgs) error { return freeHost(args.Device, args.Memory) },
 	Alloc:          allocHost,
 	Free:           freeHost,
+	FreeNeverWaits: true,
 }
 
 func allocHost(_ Device, bytes int) (Memory, error) {

@@ -59,7 +59,9 @@ func exportTwice(c *strictClass) {
 
 func TestAHandleThatIsTooLongIsWarnedOf(t *testing.T) {
 	warnings, c := warn.Record(t), newStrictClass(t)
-	c.Export = func(mk.Device, mk.Span) (mk.Handle, error) { return mk.Handle{Data: make([]byte, mk.MaxHandleBytes+1)}, nil }
+	c.Export = func(mk.Device, mk.Span) (mk.Handle, error) {
+		return mk.Handle{Data: make([]byte, mk.MaxHandleBytes+1)}, nil
+	}
 	exportTwice(c)
 	if got := warnings(); len(got) != 1 || !strings.Contains(got[0], "its handle has 513 bytes") {
 		t.Errorf("got the warnings %q", got)

@@ -3,6 +3,7 @@
 package opencl
 
 import (
+	"errors"
 	"slices"
 	"testing"
 	"time"
@@ -49,5 +50,18 @@ func BenchmarkCopy(b *testing.B) {
 			b.ReportMetric(median(1), "bare-ns")
 			b.ReportMetric(median(0)/median(1), "ratio")
 		})
+	}
+}
+
+func TestFreeAsyncDoesNotWaitForAHeldStream(t *testing.T) {
+	spy := newSpy(t)
+	k := open(t, spec)
+	s, b, pinned, got := must(k.NewStream()), upload(k, 7), must(mk.AllocPinned[int](k, 1)), []int{0}
+	d := must(mk.DeviceOf(k, className))
+	held := must(hold(d, must(mk.StreamOf(s, className))))
+	check(t, errors.Join(mk.CopyAsync(s, pinned, b), mk.CopyAsync(s, mk.Of(got), b), mk.FreeAsync(s, b), mk.FreeAsync(s, pinned)))
+	check(t, errors.Join(release(d, held), s.Sync(t.Context()), eventDestroy(d, held)))
+	if freed := spy.count("clReleaseMemObject"); got[0] != 7 || freed != 2 {
+		t.Errorf("the copy gave %d, and %d buffers were freed", got[0], freed)
 	}
 }

@@ -42,6 +42,8 @@ func init() {
 		PeerAccess:  peerAccess,
 		Copy:        copyNow,
 
+		FreeNeverWaits: true,
+
 		StreamCreate:  streamCreate,
 		StreamDestroy: func(_ mk.Device, s any) error { return streamOf(s).destroy() },
 		CopyAsync:     copyAsync,
