@@ -12,7 +12,8 @@
 //
 // core_state.h    the lock, violations, and handles of objects that the audit counts
 // core_memory.h   device and pinned memory, and IPC
-// core_stream.h   streams, events, holds and copies
+// core_turn.h     which process runs kernels on a device
+// core_stream.h   streams, hardware queues, events, holds and copies
 // core_kernels.h  the reduction kernels, if the recipe asks for them
 //
 // All core functions, and all work given to them, run under the lock; those that wait release it meanwhile. The current

@@ -27,7 +27,9 @@ struct Header {
   unsigned shared_flags;  // for the double's use: what importers know of the memory
   std::atomic<bool> freed;
   std::atomic<pid_t> importers[256];  // 0 if vacant
+  std::atomic<pid_t> turns[8];        // by device: the process whose kernels run on it, or 0
 };
+static_assert(devices <= 8);
 constexpr size_t header_bytes = 64 << 10;  // a multiple of every page size
 
 // One allocation or import.

@@ -44,6 +44,7 @@ struct State {
   std::map<uintptr_t, Entry> objects;
   uintptr_t last_handle = 0xd0b1e0000000;
   std::map<std::string, long> live;
+  std::map<const char *, long> calls;  // by the address of the name, which is cheaper
   long violations = 0;
   std::string first_violations;
 };
@@ -58,6 +59,7 @@ class Call {
     if (!outermost) return;
     state.lock.lock();
     current_call = name;
+    state.calls[name]++;
   }
   ~Call() {
     if (!outermost) return;
@@ -83,9 +85,12 @@ __attribute__((format(printf, 1, 2))) inline void violation(const char *format, 
 }
 
 // Counts things that must be given back. Handles, memory and imports count themselves.
-inline void count_live(const char *what, long change) { state.live[what] += change; }
+inline void count_live(const char *what, long change) {
+  if (what) state.live[what] += change;
+}
 
-// Gives an object a handle, which is never used again and points at nothing. `what` is a noun for the audit.
+// Gives an object a handle, which is never used again and points at nothing. `what` is a noun for the audit,
+// or null for what it is to ignore.
 template <class Handle = void *>
 Handle add(const char *what, std::shared_ptr<Object> object) {
   count_live(what, 1);
@@ -149,5 +154,17 @@ extern "C" __attribute__((used)) inline size_t gogex_double_audit(char *out, siz
   state.first_violations.clear();
   for (auto &[what, count] : state.live)
     if (count) report += "\nlive " + what + ": " + std::to_string(count);
+  return report.copy(out, capacity);
+}
+
+// Lists the entry points that have been called, a name and a count on each line, and forgets them. It returns the length.
+extern "C" __attribute__((used)) inline size_t gogex_double_calls(char *out, size_t capacity) {
+  core::Call call(__func__);
+  std::string report;
+  for (auto &[name, count] : core::state.calls) {
+    bool ours = strchr(name, ' ') || strstr(name, "gogex_double_");
+    if (!ours) report += std::string(name) + " " + std::to_string(count) + "\n";
+  }
+  core::state.calls.clear();
   return report.copy(out, capacity);
 }

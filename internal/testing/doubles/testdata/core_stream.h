@@ -1,22 +1,51 @@
 // Work runs as late as it may. A thread that waits runs only the work that it waits for, so a missing wait shows, and
 // a present one costs no switch of threads. A timer's thread runs the rest, so streams advance with no further call.
+// A thread whose own work is stopped runs the rest too, as that may be what it waits for.
 #pragma once
 
-#include "core_memory.h"
+#include "core_turn.h"
 
 namespace core __attribute__((visibility("hidden"))) {
 
 constexpr std::chrono::microseconds lateness{1000}, gate_poll_period{100};
 
+using Work = std::function<bool()>;  // returns false to be tried again
+
+// A lock of the vendor's. Unlike ours, it stays held while its holder waits.
+class Lock {
+ public:
+  void wait_until_free() {
+    freed.wait(state.lock, [this] { return !held; });
+  }
+  void lock() { wait_until_free(), held = true; }
+  void unlock() { held = false, freed.notify_all(); }
+
+ private:
+  bool held = false;
+  std::condition_variable_any freed;
+};
+
+struct Stream;
+using StreamPtr = std::shared_ptr<Stream>;
+
+// A hardware queue runs the work of all its streams in the order in which it came.
+struct Queue {
+  static constexpr size_t depth = 512;
+  Lock *lock;                   // held by a call that waits for room
+  std::deque<StreamPtr> order;  // an entry for each piece of work
+  bool failed = false;          // and so takes no more
+};
+
 // Make one with std::make_shared, and give it a handle with add.
 struct Stream : Object {
-  std::deque<std::function<bool()>> work;  // each returns false to be tried again
-  uint64_t passed = 0;                     // pieces of work
-  bool advancing = false, listed = false;
-  uint64_t polled = 0;  // the furthest position that poll has been asked about
-  unsigned flags = 0;   // for the double's use
+  std::deque<Work> work;
+  uint64_t passed = 0;  // pieces of work
+  bool advancing = false, listed = false, stopped = false;
+  uint64_t polled = 0;               // the furthest position that poll has been asked about
+  Queue *queue = nullptr;            // without one the stream is unbounded, and independent of others
+  std::function<void(Work)> divert;  // takes new work in the stream's place, during a capture
+  unsigned flags = 0;                // for the double's use
 };
-using StreamPtr = std::shared_ptr<Stream>;
 
 // A point in a stream. One with no stream has been passed.
 struct Mark {
@@ -32,6 +61,7 @@ struct Event : Object {
 struct Scheduler {
   std::vector<StreamPtr> busy;  // has every stream with work
   bool started = false;
+  std::chrono::steady_clock::time_point helped;
   std::condition_variable_any has_work, gate_opened;
 };
 inline Scheduler &scheduler = *new Scheduler;
@@ -41,30 +71,32 @@ inline Mark mark(const StreamPtr &s) { return {s, s->passed + s->work.size()}; }
 
 inline bool passed(const Mark &m) { return !m.stream || m.stream->passed >= m.position; }
 
+inline void pass_first(Stream &s) {
+  s.work.pop_front();
+  s.passed++, s.stopped = false;
+  if (s.queue) s.queue->order.pop_front();
+}
+
+// Tries a stream's first piece of work, which must be the first of its queue too.
+inline bool run_first(StreamPtr s) {
+  if (s->advancing) return false;
+  s->advancing = true;
+  s->stopped = !s->work.front()();
+  s->advancing = false;
+  return !s->stopped && (pass_first(*s), true);
+}
+
+// Makes a queue fail, which passes its work without running it, or work again.
+inline void set_failed(Queue &queue, bool failed) {
+  queue.failed = failed;
+  while (failed && !queue.order.empty()) pass_first(*StreamPtr(queue.order.front()));
+}
+
 // Runs the work before a mark, as far as gates allow, and reports whether the mark is passed.
 inline bool advance(Mark m) {
-  if (passed(m) || m.stream->advancing) return passed(m);
-  Stream &s = *m.stream;
-  s.advancing = true;
-  for (; !passed(m) && s.work.front()(); s.passed++) s.work.pop_front();
-  s.advancing = false;
-  return passed(m);
-}
-
-// Answers a query. The first about pending work says no, and later ones do the work, which keeps polling cheap.
-inline bool poll(const Mark &m) {
-  if (passed(m) || m.stream->polled >= m.position) return advance(m);
-  m.stream->polled = m.position;
-  return false;
-}
-
-// Waits until done, which may advance marks, returns true.
-inline void wait_until(const std::function<bool()> &done) {
-  while (!done()) scheduler.gate_opened.wait_for(state.lock, gate_poll_period);
-}
-
-inline void wait(Mark m) {
-  wait_until([&] { return advance(m); });
+  while (!passed(m))
+    if (!run_first(m.stream->queue ? m.stream->queue->order.front() : m.stream)) return false;
+  return true;
 }
 
 // Returns the ends of the streams that have work on a device, with or without a handle. -1 is every device.
@@ -73,6 +105,29 @@ inline std::vector<Mark> pending(int device = -1) {
   for (auto &s : scheduler.busy)
     if (!s->work.empty() && (device < 0 || s->device == device)) marks.push_back(mark(s));
   return marks;
+}
+
+// Advances every stream, unless some thread just has, and reports whether it did.
+inline bool help() {
+  if (std::chrono::steady_clock::now() - scheduler.helped < gate_poll_period) return false;
+  for (auto &m : pending()) advance(m);
+  return scheduler.helped = std::chrono::steady_clock::now(), true;
+}
+
+// Answers a query. The first about pending work says no, and later ones do the work, which keeps polling cheap.
+inline bool poll(const Mark &m) {
+  if (passed(m) || m.stream->polled >= m.position) return advance(m) || (help() && advance(m));
+  m.stream->polled = m.position;
+  return false;
+}
+
+// Waits until done, which may advance marks, returns true.
+inline void wait_until(const std::function<bool()> &done) {
+  while (!done() && !(help() && done())) scheduler.gate_opened.wait_for(state.lock, gate_poll_period);
+}
+
+inline void wait(Mark m) {
+  wait_until([&] { return advance(m); });
 }
 
 inline void wait_device(int device) {
@@ -84,8 +139,9 @@ inline void run_timer() {
   for (auto &busy = scheduler.busy;;) {
     scheduler.has_work.wait(state.lock, [&] { return !busy.empty(); });
     auto due = pending();
+    bool stopped = std::any_of(busy.begin(), busy.end(), [](auto &s) { return s->stopped; });
     state.lock.unlock();
-    std::this_thread::sleep_for(lateness);
+    std::this_thread::sleep_for(stopped ? gate_poll_period : lateness);
     state.lock.lock();
     for (auto &m : due) advance(m);
     for (auto &s : busy) s->listed = !s->work.empty();
@@ -93,8 +149,20 @@ inline void run_timer() {
   }
 }
 
+inline void wait_for_room(Queue &queue) {
+  if (queue.order.size() < Queue::depth) return;
+  std::lock_guard held(*queue.lock);
+  wait_until([&] { return queue.order.size() < Queue::depth || run_first(queue.order.front()); });
+}
+
 // Stops the stream until open returns true. It is polled, so it may watch host memory. It may advance, but not wait.
-inline void gate(const StreamPtr &s, std::function<bool()> open) {
+inline void gate(const StreamPtr &s, Work open) {
+  if (s->divert) return s->divert(std::move(open));
+  if (s->queue) {
+    wait_for_room(*s->queue);
+    if (s->queue->failed) return;
+    s->queue->order.push_back(s);
+  }
   s->work.push_back(std::move(open));
   if (s->listed) return;
   s->listed = true;
@@ -112,8 +180,13 @@ inline void enqueue(const StreamPtr &s, std::function<void()> work) {
   gate(s, [work = std::move(work)] { return work(), true; });
 }
 
-// Enqueues a kernel. step returns false while the kernel spins, and is called again.
-inline void enqueue_kernel(const StreamPtr &s, std::function<bool()> step) { gate(s, std::move(step)); }
+// Enqueues a kernel. step returns false while the kernel spins, and is called again. Each replay of a graph runs a copy
+// of step as it was given, so step must make the state of a run at its first call, and hold it by value.
+inline void enqueue_kernel(const StreamPtr &s, Work step) {
+  gate(s, [step = std::move(step), device = s->device, turn = std::shared_ptr<Turn>()]() mutable {
+    return (turn || (turn = Turn::take(device))) && step();
+  });
+}
 
 // Makes a stream wait for a mark.
 inline void enqueue_wait(const StreamPtr &s, Mark m) {

@@ -80,6 +80,11 @@ const Error errors[] = {
     ERROR(CUDA_ERROR_NOT_READY, "not ready"),
     ERROR(CUDA_ERROR_NOT_SUPPORTED, "not supported"),
     ERROR(CUDA_ERROR_ILLEGAL_ADDRESS, "a kernel faulted"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED, "not allowed during a capture"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_INVALIDATED, "the capture has failed"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_ISOLATION, "a dependency would cross a capture's bounds"),
+    ERROR(CUDA_ERROR_STREAM_CAPTURE_IMPLICIT, "the default stream would depend on a capture"),
+    ERROR(CUDA_ERROR_CAPTURED_EVENT, "the event is of a capture"),
 };
 
 Result explain(Result code, const char **out, const char *Error::*part) {
@@ -95,7 +100,7 @@ Result cuGetErrorString(Result code, const char **text) { return explain(code, t
 
 Result cuInit(unsigned flags) {
   core::Call call(__func__);
-  return flags ? code::invalid_value : (gpu::initialized = true, code::ok);
+  return gpu::initialize(flags);
 }
 
 Result cuDeviceGetCount(int *count) {
@@ -198,9 +203,7 @@ Result cuCtxGetDevice(CUdevice *device) {
 
 Result cuCtxSynchronize() {
   GPU_CALL();
-  for (auto &m : core::pending())
-    if (m.stream->owner == current) core::wait(m);
-  return code::ok;
+  return gpu::synchronize_context();
 }
 
 Result cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
@@ -230,22 +233,22 @@ Result cuMemHostAlloc(void **address, size_t bytes, unsigned flags) {
 }
 
 Result cuMemAllocAsync(CUdeviceptr *address, size_t bytes, CUstream stream) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   return gpu::allocate_async(address, bytes, stream);
 }
 
 Result cuMemFree(CUdeviceptr address) {
-  GPU_CALL();
+  GPU_RELEASE_CALL();
   return gpu::release(address, Place::device);
 }
 
 Result cuMemFreeHost(void *address) {
-  GPU_CALL();
+  GPU_RELEASE_CALL();
   return gpu::release((uintptr_t)address, Place::pinned);
 }
 
 Result cuMemFreeAsync(CUdeviceptr address, CUstream stream) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   return gpu::release_async(address, stream);
 }
 
@@ -277,12 +280,12 @@ Result cuPointerSetAttribute(const void *value, CUpointer_attribute attribute, C
 }
 
 Result cuMemcpyAsync(CUdeviceptr dst, CUdeviceptr src, size_t bytes, CUstream stream) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   return gpu::copy(dst, src, bytes, stream);
 }
 
 Result cuMemsetD8Async(CUdeviceptr dst, unsigned char byte, size_t bytes, CUstream stream) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   return gpu::fill(dst, byte, bytes, stream);
 }
 
@@ -298,7 +301,7 @@ Result cuIpcOpenMemHandle(CUdeviceptr *address, CUipcMemHandle handle, unsigned 
 }
 
 Result cuIpcCloseMemHandle(CUdeviceptr address) {
-  GPU_CALL();
+  GPU_RELEASE_CALL();
   return gpu::release(address, Place::device, true);
 }
 
@@ -326,32 +329,52 @@ Result cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority
 }
 
 Result cuStreamDestroy(CUstream stream) {
-  GPU_CALL();
-  return gpu::destroy<core::Stream>(stream);
+  GPU_RELEASE_CALL();
+  return gpu::destroy_stream(stream);
 }
 
-Result cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode) {
+Result cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
   GPU_CALL();
-  return gpu::set_capturing(stream, true);
+  return gpu::begin_capture(stream, mode);
 }
 
 Result cuStreamEndCapture(CUstream stream, CUgraph *graph) {
-  GPU_CALL();
-  return *graph = nullptr, gpu::set_capturing(stream, false);
+  GPU_RELEASE_CALL();
+  return gpu::end_capture(stream, graph);
 }
 
 Result cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   GPU_CALL();
-  return gpu::capture_status(stream, status, CU_STREAM_CAPTURE_STATUS_NONE, CU_STREAM_CAPTURE_STATUS_ACTIVE);
+  return gpu::capture_status(stream, status);
+}
+
+Result cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
+  GPU_CALL();
+  return gpu::instantiate(executable, graph, flags);
+}
+
+Result cuGraphLaunch(CUgraphExec executable, CUstream stream) {
+  GPU_STREAM_CALL(stream);
+  return gpu::launch_graph(executable, stream);
+}
+
+Result cuGraphExecDestroy(CUgraphExec executable) {
+  GPU_RELEASE_CALL();
+  return gpu::destroy<gpu::Executable>(executable);
+}
+
+Result cuGraphDestroy(CUgraph graph) {
+  GPU_RELEASE_CALL();
+  return gpu::destroy_graph(graph);
 }
 
 Result cuStreamSynchronize(CUstream stream) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   return gpu::synchronize(stream);
 }
 
 Result cuStreamQuery(CUstream stream) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   return gpu::query_stream(stream);
 }
 
@@ -367,18 +390,18 @@ Result cuStreamGetCtx(CUstream stream, CUcontext *context) {
 }
 
 Result cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   return gpu::wait_event(stream, event, flags);
 }
 
 Result cuStreamWaitValue64(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned flags) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   if (flags != CU_STREAM_WAIT_VALUE_GEQ) return broken(code::invalid_value, "the double does not have this wait");
   return gpu::wait_at_least(stream, address, value);
 }
 
 Result cuStreamWriteValue64(CUstream stream, CUdeviceptr address, cuuint64_t value, unsigned flags) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   if (flags != CU_STREAM_WRITE_VALUE_DEFAULT) return broken(code::invalid_value, "the double does not have this write");
   return gpu::write_value(stream, address, value);
 }
@@ -386,11 +409,11 @@ Result cuStreamWriteValue64(CUstream stream, CUdeviceptr address, cuuint64_t val
 Result cuEventCreate(CUevent *event, unsigned flags) {
   GPU_CALL();
   if (flags & ~(CU_EVENT_BLOCKING_SYNC | CU_EVENT_DISABLE_TIMING)) return code::invalid_value;
-  return *event = core::add<CUevent>("event", gpu::adopt(std::make_shared<core::Event>())), code::ok;
+  return gpu::create_event(event);
 }
 
 Result cuEventRecord(CUevent event, CUstream stream) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   return gpu::record(event, stream);
 }
 
@@ -405,7 +428,7 @@ Result cuEventSynchronize(CUevent event) {
 }
 
 Result cuEventDestroy(CUevent event) {
-  GPU_CALL();
+  GPU_RELEASE_CALL();
   return gpu::destroy<core::Event>(event);
 }
 
@@ -416,8 +439,21 @@ Result cuModuleLoadData(CUmodule *module, const void *image) {
 }
 
 Result cuModuleUnload(CUmodule module) {
+  GPU_RELEASE_CALL();
+  return gpu::unload_module(module);
+}
+
+// Unlike cuModuleGetFunction, this leaves each to be loaded by its first launch.
+Result cuModuleEnumerateFunctions(CUfunction *functions, unsigned most, CUmodule module) {
   GPU_CALL();
-  return gpu::destroy<gpu::Module>(module);
+  auto m = gpu::own<gpu::Module>(module);
+  if (!m) return code::invalid_handle;
+  const std::string &text = m->text, entry = ".entry ";
+  for (size_t at = 0; most-- && (at = text.find(entry, at)) != std::string::npos;) {
+    at += entry.size();
+    *functions++ = (CUfunction)&m->function(text.substr(at, text.find('(', at) - at));
+  }
+  return code::ok;
 }
 
 Result cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
@@ -428,7 +464,7 @@ Result cuModuleGetFunction(CUfunction *function, CUmodule module, const char *na
 Result cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned blocks_y, unsigned blocks_z, unsigned threads,
                       unsigned threads_y, unsigned threads_z, unsigned shared_bytes, CUstream stream, void **parameters,
                       void **extra) {
-  GPU_CALL();
+  GPU_STREAM_CALL(stream);
   gpu::Shape shape{blocks, blocks_y, blocks_z, threads, threads_y, threads_z, shared_bytes};
   auto function = gpu::check_launch(handle, shape, parameters, extra);
   if (!function) return code::invalid_value;

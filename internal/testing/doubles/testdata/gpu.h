@@ -3,70 +3,15 @@
 // GOGEX_DOUBLE_QUIRKS is a list of ways in which the devices fall short: no-pools, no-waits, no-peers, no-kernels,
 // no-streams, no-dma-buf, refused-dma-buf, with which only the export fails, and faults, with which every event fails.
 // With refused-peers and refused-signals, enabling peer access and allocating a word to wait on fail.
+// With signals-only, HIP refuses to wait on memory other than its signals, as some of its releases and settings do.
 #pragma once
 
-#include <set>
-#include <utility>
-
-#include "core.h"
-
-// Opens an entry point that needs a current context.
-#define GPU_CALL()           \
-  core::Call call(__func__); \
-  if (Result refusal = gpu::check_context()) return refusal
+#include "gpu_capture.h"
 
 namespace gpu __attribute__((visibility("hidden"))) {
 
-inline bool quirk(const char *name) {
-  const char *quirks = getenv("GOGEX_DOUBLE_QUIRKS");
-  return quirks && strstr(quirks, name);
-}
-
-// A context is never deleted, so that a thread may keep a destroyed one current.
-struct Context {
-  int device;
-  bool alive = true;
-  std::set<void *> peers;
-  core::StreamPtr default_stream = std::make_shared<core::Stream>();
-
-  explicit Context(int device) : device(device) { default_stream->device = device, default_stream->owner = this; }
-};
-
-inline thread_local Context *current = nullptr;
-inline bool initialized = false;
-
 // Block::flags. A running kernel sees others' stores to memory that is fine_grained or coherent.
 enum : unsigned { from_pool = 1, sync_memops = 2, signal_memory = 4, fine_grained = 8, coherent = 16 };
-enum : unsigned { non_blocking = 1, capturing = 2 };  // Stream::flags
-
-inline Result broken(Result result, const char *rule) { return core::violation("%s", rule), result; }
-
-inline Result check_context() {
-  if (!initialized) return broken(code::not_initialized, "the library is not initialized");
-  return current && current->alive ? code::ok : broken(code::invalid_context, "this thread has no context");
-}
-
-inline bool valid_device(int device) { return device >= 0 && device < core::devices; }
-
-template <class T>
-std::shared_ptr<T> adopt(std::shared_ptr<T> object) {
-  object->device = current->device, object->owner = current;
-  return object;
-}
-
-// Is core::find, for what must be of the current context.
-template <class T, class Handle>
-std::shared_ptr<T> own(Handle handle) {
-  auto object = core::find<T>(handle);
-  if (!object || object->owner == current) return object;
-  core::violation("the handle is not of this thread's context or device");
-  return nullptr;
-}
-
-template <class T, class Handle>
-Result destroy(Handle handle) {
-  return own<T>(handle) && core::remove<T>(handle) ? code::ok : code::invalid_handle;
-}
 
 // Returns the stream on which work is about to be enqueued. Streams that are not non-blocking wait for the default
 // stream, and it for them.
@@ -77,8 +22,7 @@ inline core::StreamPtr stream_for(void *handle) {
     return current->default_stream;
   }
   auto s = own<core::Stream>(handle);
-  if (s && s->flags & capturing) core::violation("the stream is capturing, and the double keeps no graphs");
-  if (s && !(s->flags & non_blocking)) core::enqueue_wait(s, core::mark(current->default_stream));
+  if (s && !s->divert && !(s->flags & non_blocking)) core::enqueue_wait(s, core::mark(current->default_stream));
   return s;
 }
 
@@ -89,42 +33,55 @@ Result create_stream(Handle *handle, bool blocking, int priority) {
   if (priority < greatest_priority || priority > least_priority) return broken(code::invalid_value, "no such priority");
   if (quirk("no-streams") && core::all<core::Stream>().size() >= 2) return code::out_of_memory;
   auto s = adopt(std::make_shared<core::Stream>());
-  s->flags = blocking ? 0 : non_blocking;
+  s->flags = blocking ? 0 : non_blocking, s->queue = current->next_queue(priority);
   *handle = core::add<Handle>("stream", s);
   return code::ok;
 }
 
-inline Result set_capturing(void *stream, bool on) {
-  auto s = own<core::Stream>(stream);
-  if (!s) return code::invalid_handle;
-  if (bool(s->flags & capturing) == on) return broken(code::invalid_value, "a capture begins or ends twice");
-  return s->flags ^= capturing, code::ok;
+inline Result destroy_stream(void *stream) {
+  if (auto c = capture_of(stream)) {
+    c->invalid = true;
+    core::violation("a stream is destroyed while it is capturing");
+    if (c->origin == core::lookup<core::Stream>(stream)) finish(c);
+  }
+  return destroy<core::Stream>(stream);
 }
 
-template <class Status>
-Result capture_status(void *stream, Status *status, Status none, Status active) {
-  auto s = stream ? own<core::Stream>(stream) : current->default_stream;
-  return s ? (*status = s->flags & capturing ? active : none, code::ok) : code::invalid_handle;
-}
-
-inline Result synchronize(void *stream) {
-  auto s = stream_for(stream);
-  return s ? (core::wait(core::mark(s)), code::ok) : code::invalid_handle;
+// Answers a query about a mark, or a wait for it.
+inline Result outcome(core::Mark m, bool wait) {
+  if (Result refusal = check_safe()) return refusal;
+  if (wait) core::wait(m);
+  if (!core::poll(m)) return code::not_ready;
+  return quirk("faults") ? code::illegal_address : current->failure;
 }
 
 inline Result query_stream(void *stream) {
+  if (Result refusal = check_not_capturing(stream)) return refusal;
   auto s = stream_for(stream);
-  if (!s) return code::invalid_handle;
-  return !core::poll(core::mark(s)) ? code::not_ready : quirk("faults") ? code::illegal_address : code::ok;
+  return s ? outcome(core::mark(s), false) : code::invalid_handle;
 }
 
-enum CaptureMode { global_mode, thread_local_mode, relaxed_mode };  // as both vendors number them
-inline thread_local int capture_mode = global_mode;
+inline Result synchronize(void *stream) {
+  if (Result refusal = check_not_capturing(stream)) return refusal;
+  if (Result refusal = check_safe()) return refusal;
+  auto s = stream_for(stream);
+  return s ? (core::wait(core::mark(s)), current->failure) : code::invalid_handle;
+}
 
-template <class Mode>
-Result exchange_capture_mode(Mode *mode) {
-  if (unsigned(*mode) > relaxed_mode) return broken(code::invalid_value, "no such mode of capture");
-  return *mode = Mode(std::exchange(capture_mode, *mode)), code::ok;
+inline Result synchronize_context() {
+  if (Result refusal = check_no_capture()) return refusal;
+  return current->wait_for_streams(), current->failure;
+}
+
+// A launch follows the earlier ones of the same executable, whatever their streams. It takes one entry of the queue.
+inline Result launch_graph(void *executable, void *stream) {
+  if (Result refusal = check_not_capturing(stream)) return refusal;
+  auto e = own<Executable>(executable);
+  auto s = stream_for(stream);
+  if (!e || !s) return code::invalid_value;
+  if (e->last_launch.stream != s) core::enqueue_wait(s, e->last_launch);
+  core::gate(s, Replay(e->nodes));
+  return e->last_launch = core::mark(s), code::ok;
 }
 
 inline Result uuid(char (&bytes)[16], int device) {
@@ -147,28 +104,32 @@ template <class Address>
 Result allocate(Address *address, size_t bytes, core::Place place, unsigned flags = 0) {
   if (bytes == 0) return broken(code::invalid_value, "an allocation is empty");
   if (flags & signal_memory && quirk("refused-signals")) return code::out_of_memory;
+  if (Result refusal = check_safe()) return refusal;
   return give(address, core::allocate(current->device, bytes, place), flags);
 }
 
 template <class Address>
 Result allocate_async(Address *address, size_t bytes, void *stream) {
   if (quirk("no-pools")) return broken(code::not_supported, "the device has no pools");
+  if (Result refusal = check_not_capturing(stream)) return refusal;  // the double has no nodes that allocate
   auto s = stream_for(stream);
   return s ? give(address, core::allocate_async(s, bytes), from_pool) : code::invalid_handle;
 }
 
-// Waits for the device first, as both vendors do, unless the memory is from a pool.
+// Drains the context first, as both vendors do, unless the memory is from a pool.
 inline Result release(uintptr_t address, core::Place place, bool imported = false) {
   auto b = core::block_at(address);
   if (b && place == core::Place::device && (b->place == core::Place::managed || b->flags & signal_memory))
     place = b->place;
   if (!(b = core::block_to_free(address, place, imported))) return code::invalid_value;
   if (b->owner != current) return broken(code::invalid_context, "the memory is not of this thread's context or device");
-  if (!(b->flags & from_pool)) core::wait_device(b->device);
-  return core::release(b), code::ok;
+  if (Result refusal = check_safe()) return refusal;
+  if (!(b->flags & from_pool)) drain();
+  return core::release(b), current->failure;
 }
 
 inline Result release_async(uintptr_t address, void *stream) {
+  if (Result refusal = check_not_capturing(stream)) return refusal;
   auto s = stream_for(stream);
   auto b = core::block_to_free(address);
   if (!s || !b) return code::invalid_value;
@@ -190,12 +151,13 @@ inline Result set_sync_memops(const void *value, uintptr_t address) {
   return b->flags |= sync_memops, code::ok;
 }
 
-// Pageable memory is read at the call, whatever the stream has yet to do, and written late.
+// Pageable memory is read at the call, whatever the stream has yet to do, and written late. A graph keeps only
+// its address.
 inline Result copy(uintptr_t dst, uintptr_t src, size_t bytes, void *stream) {
   auto s = stream_for(stream);
   auto to = core::locate(dst, bytes), from = core::locate(src, bytes);
   if (!s || !to || !from) return code::invalid_value;
-  from.pageable() ? core::copy_staged(s, to, from) : core::copy_async(s, to, from);
+  from.pageable() && !s->divert ? core::copy_staged(s, to, from) : core::copy_async(s, to, from);
   return code::ok;
 }
 
@@ -215,11 +177,16 @@ inline core::Range stream_word(uintptr_t address) {
   return core::violation("a stream cannot wait on or write this memory"), core::Range{};
 }
 
+// HIP does not capture these two: it would run them at once, outside the graph.
+inline Result check_word_call(void *stream) { return code::is_cuda ? code::ok : check_not_capturing(stream); }
+
 inline Result wait_at_least(void *stream, uintptr_t address, uint64_t value) {
   if (quirk("no-waits")) return broken(code::not_supported, "the device cannot wait for a value");
+  if (Result refusal = check_word_call(stream)) return refusal;
   auto s = stream_for(stream);
   auto word = stream_word(address);
   if (!s || !word) return code::invalid_value;
+  if (!code::is_cuda && quirk("signals-only") && !(word.block->flags & signal_memory)) return code::invalid_value;
   core::gate(s, [=] {
     if (!word.check_usable()) return true;
     uint64_t now = __atomic_load_n((uint64_t *)word.data, __ATOMIC_ACQUIRE);
@@ -230,6 +197,7 @@ inline Result wait_at_least(void *stream, uintptr_t address, uint64_t value) {
 
 inline Result write_value(void *stream, uintptr_t address, uint64_t value) {
   if (quirk("no-waits")) return broken(code::not_supported, "the device cannot write a value");
+  if (Result refusal = check_word_call(stream)) return refusal;
   auto s = stream_for(stream);
   auto word = stream_word(address);
   if (!s || !word) return code::invalid_value;
@@ -239,24 +207,34 @@ inline Result write_value(void *stream, uintptr_t address, uint64_t value) {
   return code::ok;
 }
 
+template <class Handle>
+Result create_event(Handle *handle) {
+  return *handle = core::add<Handle>("event", adopt(std::make_shared<Event>())), code::ok;
+}
+
+// A record is an entry of the queue, so another stream's wait can hold it up.
 inline Result record(void *event, void *stream) {
-  auto e = own<core::Event>(event);
+  auto e = own<Event>(event);
   auto s = stream_for(stream);
-  return e && s ? (e->mark = core::mark(s), code::ok) : code::invalid_handle;
+  if (!e || !s) return code::invalid_handle;
+  if ((e->capture = capture_of(s))) return e->nodes = e->capture->ends[s], code::ok;
+  core::enqueue(s, [] {});
+  return e->mark = core::mark(s), code::ok;
 }
 
 inline Result query(void *event, bool wait) {
-  auto e = own<core::Event>(event);
+  auto e = own<Event>(event);
   if (!e) return code::invalid_handle;
-  if (wait) core::wait(e->mark);
-  return !core::poll(e->mark) ? code::not_ready : quirk("faults") ? code::illegal_address : code::ok;
+  if (e->capture) return e->capture->spoil(captured_event, "the event was last recorded in a capture");
+  return outcome(e->mark, wait);
 }
 
 inline Result wait_event(void *stream, void *event, unsigned flags) {
-  auto e = core::find<core::Event>(event);
+  auto e = core::find<Event>(event);
   auto s = stream_for(stream);
   if (flags) return broken(code::invalid_value, "the flags are not 0");
-  return e && s ? (core::enqueue_wait(s, e->mark), code::ok) : code::invalid_handle;
+  if (!e || !s) return code::invalid_handle;
+  return e->capture || s->divert ? wait_in_capture(s, *e) : (core::enqueue_wait(s, e->mark), code::ok);
 }
 
 inline Result can_access_peer(int *can, int device, int peer) {
@@ -292,6 +270,8 @@ Result import_memory(Address *address, const Handle &handle) {
   core::IpcHandle given;
   memcpy(&given, &handle, sizeof given);
   if (given.exporter == getpid()) return code::invalid_context;
+  if (Result refusal = check_safe()) return refusal;
+  drain();
   for (auto &[base, b] : core::heap.blocks)
     if (b->import && b->device == current->device && b->header->exporter == given.exporter &&
         b->header->serial == given.serial)
@@ -305,18 +285,37 @@ struct Module;
 struct Function {
   Module *module;
   std::string name;
+  bool loaded = !code::is_cuda;  // HIP loads a module whole
+
+  void load() {
+    if (!loaded) drain();
+    loaded = true;
+  }
 };
 
 struct Module : core::Object {
   std::string text;
   std::deque<Function> functions;
+
+  Function &function(const std::string &name) {
+    for (auto &f : functions)
+      if (f.name == name) return f;
+    return functions.push_back({this, name}), functions.back();
+  }
 };
 
 template <class Handle>
 Result load_module(Handle *handle, const char *text) {
+  if (Result refusal = check_safe()) return refusal;
+  drain();
   auto m = adopt(std::make_shared<Module>());
   m->text = text;
   return *handle = core::add<Handle>("module", m), code::ok;
+}
+
+inline Result unload_module(void *module) {
+  if (Result refusal = check_safe()) return refusal;
+  return drain(), destroy<Module>(module);
 }
 
 // The module has the function if its text has the declaration.
@@ -325,22 +324,22 @@ Result get_function(Handle *handle, void *module, const char *name, const std::s
   auto m = own<Module>(module);
   if (!m) return code::invalid_handle;
   if (m->text.find(declaration) == std::string::npos) return code::not_found;
-  m->functions.push_back({m.get(), name});
-  return *handle = (Handle)&m->functions.back(), code::ok;
+  Function &function = m->function(name);
+  return function.load(), *handle = (Handle)&function, code::ok;
 }
 
 struct Shape {
   unsigned blocks, blocks_y, blocks_z, threads, threads_y, threads_z, shared_bytes;
 };
 
-// Returns the function, if the launch is one that the double can make.
+// Returns the function, loaded, if the launch is one that the double can make.
 inline const Function *check_launch(void *handle, Shape shape, void **parameters, void **extra) {
   if (!shape.blocks || !shape.threads || shape.threads > 1024 || shape.blocks_y != 1 || shape.blocks_z != 1 ||
       shape.threads_y != 1 || shape.threads_z != 1 || shape.shared_bytes || !parameters || extra)
     return core::violation("the launch is not of one dimension, with its parameters in an array"), nullptr;
   for (auto &m : core::all<Module>())
     for (auto &function : m->functions)
-      if (&function == handle && m->owner == current) return &function;
+      if (&function == handle && m->owner == current) return function.load(), &function;
   return core::violation("the function is not loaded in this thread's context or device"), nullptr;
 }
 

@@ -26,10 +26,18 @@ using core::Place;
 using gpu::broken;
 using gpu::current;
 
-// Opens an entry point. Every thread starts on device 0.
-#define HIP_CALL()                   \
+// Open entry points, as those of gpu.h do. Every thread starts on device 0.
+#define HIP_OPEN(opening)            \
   if (!current) current = device[0]; \
-  GPU_CALL()
+  opening
+#define HIP_CALL() HIP_OPEN(GPU_CALL())
+#define HIP_STREAM_CALL(stream) HIP_OPEN(GPU_STREAM_CALL(stream))
+#define HIP_RELEASE_CALL() HIP_OPEN(GPU_RELEASE_CALL())
+
+// Opens an entry point that does not use the current device, and so neither waits for its lock nor fails with it.
+#define HIP_THREAD_CALL()              \
+  HIP_OPEN(core::Call call(__func__)); \
+  if (!gpu::initialized) return broken(code::not_initialized, "the library is not initialized")
 
 namespace {
 
@@ -51,7 +59,13 @@ const Error errors[] = {
     ERROR(hipErrorInvalidDevice, "no such device"),     ERROR(hipErrorInvalidContext, "no such context"),
     ERROR(hipErrorInvalidHandle, "no such handle"),     ERROR(hipErrorNotFound, "not found"),
     ERROR(hipErrorNotReady, "not ready"),               ERROR(hipErrorNotSupported, "not supported"),
-    ERROR(hipErrorIllegalAddress, "a kernel faulted"),  ERROR(hipErrorUnknown, "unknown error"),
+    ERROR(hipErrorIllegalAddress, "a kernel faulted"),
+    ERROR(hipErrorStreamCaptureUnsupported, "not allowed during a capture"),
+    ERROR(hipErrorStreamCaptureInvalidated, "the capture has failed"),
+    ERROR(hipErrorStreamCaptureIsolation, "a dependency would cross a capture's bounds"),
+    ERROR(hipErrorStreamCaptureImplicit, "the default stream would depend on a capture"),
+    ERROR(hipErrorCapturedEvent, "the event is of a capture"),
+    ERROR(hipErrorUnknown, "unknown error"),
 };
 
 const Error &explain(Result code) {
@@ -60,6 +74,9 @@ const Error &explain(Result code) {
 
 // A code object is this, the number of the device that it is for, and the source.
 const std::string code_prefix = "compiled for device ";
+
+// The one kernel of a program's own that the double can run.
+const std::string empty_kernel = "nothing";
 
 struct Program : core::Object {
   std::string source, code, log;
@@ -82,36 +99,36 @@ Result hipGetLastError() { return code::ok; }
 
 Result hipInit(unsigned flags) {
   core::Call call(__func__);
-  return flags ? code::invalid_value : (gpu::initialized = true, code::ok);
+  return gpu::initialize(flags);
 }
 
 Result hipRuntimeGetVersion(int *version) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   return *version = version5() ? HIP_VERSION : 60342134, code::ok;
 }
 
 Result hipGetDeviceCount(int *count) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   return *count = core::devices, code::ok;
 }
 
 Result hipDeviceGet(hipDevice_t *handle, int ordinal) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   return gpu::valid_device(ordinal) ? (*handle = ordinal, code::ok) : code::invalid_device;
 }
 
 Result hipDeviceGetName(char *name, int capacity, hipDevice_t ordinal) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   return gpu::valid_device(ordinal) ? (snprintf(name, capacity, "HIP double"), code::ok) : code::invalid_device;
 }
 
 Result hipDeviceGetUuid(hipUUID *uuid, hipDevice_t ordinal) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   return gpu::uuid(uuid->bytes, ordinal);
 }
 
 Result hipDeviceGetAttribute(int *value, hipDeviceAttribute_t attribute, int ordinal) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   if (!gpu::valid_device(ordinal)) return code::invalid_device;
   switch (attribute) {
     case hipDeviceAttributeMemoryPoolsSupported: return *value = !gpu::quirk("no-pools"), code::ok;
@@ -121,22 +138,22 @@ Result hipDeviceGetAttribute(int *value, hipDeviceAttribute_t attribute, int ord
 }
 
 Result hipGetDevice(int *ordinal) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   return *ordinal = current->device, code::ok;
 }
 
 Result hipSetDevice(int ordinal) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   return gpu::valid_device(ordinal) ? (current = device[ordinal], code::ok) : code::invalid_device;
 }
 
 Result hipDeviceSynchronize() {
   HIP_CALL();
-  return core::wait_device(current->device), code::ok;
+  return gpu::synchronize_context();
 }
 
 Result hipDeviceCanAccessPeer(int *can, int ordinal, int peer) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   return gpu::can_access_peer(can, ordinal, peer);
 }
 
@@ -174,22 +191,22 @@ Result hipHostMalloc(void **address, size_t bytes, unsigned flags) {
 }
 
 Result hipMallocAsync(void **address, size_t bytes, hipStream_t stream) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   return gpu::allocate_async(address, bytes, stream);
 }
 
 Result hipFree(void *address) {
-  HIP_CALL();
+  HIP_RELEASE_CALL();
   return gpu::release((uintptr_t)address, Place::device);
 }
 
 Result hipHostFree(void *address) {
-  HIP_CALL();
+  HIP_RELEASE_CALL();
   return gpu::release((uintptr_t)address, Place::pinned);
 }
 
 Result hipFreeAsync(void *address, hipStream_t stream) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   return gpu::release_async((uintptr_t)address, stream);
 }
 
@@ -227,13 +244,13 @@ Result hipPointerSetAttribute(const void *value, hipPointer_attribute attribute,
 }
 
 Result hipMemcpyAsync(void *dst, const void *src, size_t bytes, hipMemcpyKind kind, hipStream_t stream) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   if (kind != hipMemcpyDefault) return broken(code::invalid_value, "the double only infers the direction");
   return gpu::copy((uintptr_t)dst, (uintptr_t)src, bytes, stream);
 }
 
 Result hipMemsetD8Async(hipDeviceptr_t dst, unsigned char byte, size_t bytes, hipStream_t stream) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   return gpu::fill((uintptr_t)dst, byte, bytes, stream);
 }
 
@@ -251,7 +268,7 @@ Result hipIpcOpenMemHandle(void **address, hipIpcMemHandle_t handle, unsigned fl
 }
 
 Result hipIpcCloseMemHandle(void *address) {
-  HIP_CALL();
+  HIP_RELEASE_CALL();
   return gpu::release((uintptr_t)address, Place::device, true);
 }
 
@@ -273,37 +290,62 @@ Result hipStreamCreateWithPriority(hipStream_t *stream, unsigned flags, int prio
 }
 
 Result hipStreamDestroy(hipStream_t stream) {
-  HIP_CALL();
-  return gpu::destroy<core::Stream>(stream);
+  HIP_RELEASE_CALL();
+  return gpu::destroy_stream(stream);
 }
 
-Result hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode) {
+Result hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) {
   HIP_CALL();
-  return gpu::set_capturing(stream, true);
+  return gpu::begin_capture(stream, mode);
 }
 
 Result hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) {
-  HIP_CALL();
-  return *graph = nullptr, gpu::set_capturing(stream, false);
+  HIP_RELEASE_CALL();
+  return gpu::end_capture(stream, graph);
 }
 
 Result hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status) {
   HIP_CALL();
-  return gpu::capture_status(stream, status, hipStreamCaptureStatusNone, hipStreamCaptureStatusActive);
+  return gpu::capture_status(stream, status);
+}
+
+Result hipGraphInstantiate(hipGraphExec_t *executable, hipGraph_t graph, hipGraphNode_t *, char *, size_t) {
+  HIP_CALL();
+  return gpu::instantiate(executable, graph, 0);
+}
+
+Result hipGraphInstantiateWithFlags(hipGraphExec_t *executable, hipGraph_t graph, unsigned long long flags) {
+  HIP_CALL();
+  return gpu::instantiate(executable, graph, flags);
+}
+
+Result hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
+  HIP_STREAM_CALL(stream);
+  return gpu::launch_graph(executable, stream);
+}
+
+Result hipGraphExecDestroy(hipGraphExec_t executable) {
+  HIP_RELEASE_CALL();
+  return gpu::destroy<gpu::Executable>(executable);
+}
+
+Result hipGraphDestroy(hipGraph_t graph) {
+  HIP_RELEASE_CALL();
+  return gpu::destroy_graph(graph);
 }
 
 Result hipStreamSynchronize(hipStream_t stream) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   return gpu::synchronize(stream);
 }
 
 Result hipStreamQuery(hipStream_t stream) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   return gpu::query_stream(stream);
 }
 
 Result hipThreadExchangeStreamCaptureMode(hipStreamCaptureMode *mode) {
-  HIP_CALL();
+  HIP_THREAD_CALL();
   return gpu::exchange_capture_mode(mode);
 }
 
@@ -315,18 +357,18 @@ int hipGetStreamDeviceId(hipStream_t stream) {
 }
 
 Result hipStreamWaitEvent(hipStream_t stream, hipEvent_t event, unsigned flags) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   return gpu::wait_event(stream, event, flags);
 }
 
 Result hipStreamWaitValue64(hipStream_t stream, void *address, uint64_t value, unsigned flags, uint64_t mask) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   if (flags != hipStreamWaitValueGte || ~mask) return broken(code::invalid_value, "the double does not have this wait");
   return gpu::wait_at_least(stream, (uintptr_t)address, value);
 }
 
 Result hipStreamWriteValue64(hipStream_t stream, void *address, uint64_t value, unsigned flags) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   if (flags) return broken(code::invalid_value, "the flags are not 0");
   return gpu::write_value(stream, (uintptr_t)address, value);
 }
@@ -334,11 +376,11 @@ Result hipStreamWriteValue64(hipStream_t stream, void *address, uint64_t value, 
 Result hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
   HIP_CALL();
   if (flags & ~(hipEventBlockingSync | hipEventDisableTiming)) return code::invalid_value;
-  return *event = core::add<hipEvent_t>("event", gpu::adopt(std::make_shared<core::Event>())), code::ok;
+  return gpu::create_event(event);
 }
 
 Result hipEventRecord(hipEvent_t event, hipStream_t stream) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   return gpu::record(event, stream);
 }
 
@@ -348,7 +390,7 @@ Result hipEventQuery(hipEvent_t event) {
 }
 
 Result hipEventDestroy(hipEvent_t event) {
-  HIP_CALL();
+  HIP_RELEASE_CALL();
   return gpu::destroy<core::Event>(event);
 }
 
@@ -361,22 +403,27 @@ Result hipModuleLoadData(hipModule_t *module, const void *image) {
 }
 
 Result hipModuleUnload(hipModule_t module) {
-  HIP_CALL();
-  return gpu::destroy<gpu::Module>(module);
+  HIP_RELEASE_CALL();
+  return gpu::unload_module(module);
 }
 
 Result hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
   HIP_CALL();
+  if (name == empty_kernel) return gpu::get_function(function, module, name, "void " + empty_kernel + "() {}");
   return core::find_kernel(name) ? gpu::get_function(function, module, name, "gogex_reduce_") : code::not_found;
 }
 
 Result hipModuleLaunchKernel(hipFunction_t handle, unsigned blocks, unsigned blocks_y, unsigned blocks_z,
                              unsigned threads, unsigned threads_y, unsigned threads_z, unsigned shared_bytes,
                              hipStream_t stream, void **parameters, void **extra) {
-  HIP_CALL();
+  HIP_STREAM_CALL(stream);
   gpu::Shape shape{blocks, blocks_y, blocks_z, threads, threads_y, threads_z, shared_bytes};
   auto function = gpu::check_launch(handle, shape, parameters, extra);
   if (!function) return code::invalid_value;
+  if (function->name == empty_kernel) {
+    auto s = gpu::stream_for(stream);
+    return s ? (core::enqueue_kernel(s, [] { return true; }), code::ok) : code::invalid_handle;
+  }
   return gpu::launch_reduction(*core::find_kernel(function->name.c_str()), shape, stream, parameters);
 }
 

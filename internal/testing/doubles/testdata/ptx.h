@@ -84,13 +84,14 @@ inline bool run(const Program &program, Values values) {
 }
 
 inline void launch(const core::StreamPtr &s, Program program, unsigned blocks, unsigned threads) {
-  core::enqueue(s, [=] {
+  core::enqueue_kernel(s, [=] {
     Values values = program.parameters;
     values["%ntid.x"] = threads, values["%nctaid.x"] = blocks;
     for (uint64_t i = 0; i < uint64_t(blocks) * threads; i++) {
       values["%ctaid.x"] = i / threads, values["%tid.x"] = i % threads;
-      if (!run(program, values)) return;
+      if (!run(program, values)) break;
     }
+    return true;
   });
 }
 
