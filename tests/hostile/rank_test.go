@@ -25,7 +25,8 @@ import (
 
 const (
 	streamCount = 16
-	moreCalls   = 5000
+	moreCalls   = 5000        // enough to fill every hardware queue
+	mix         = 5           // one in so many of those is a collective, which takes far longer than a copy
 	short, long = 4, 64 << 10 // elements of a call
 	elements    = long + (streamCount+moreCalls)*short
 
@@ -45,8 +46,9 @@ type rank struct {
 	native   uintptr // a stream for the program's own kernel
 	src, dst mk.Buf[int32]
 
-	round       int32
-	calls, used int // in this round; used is of the elements
+	round int32
+	calls int     // in this round
+	want  []int32 // of dst, as far as those calls have used it
 }
 
 // A step prepares something on both ranks, and passes its blocking call to [rank.whilePeerIsLate].
@@ -74,8 +76,12 @@ var steps = []step{
 	{"new-segment", (*rank).openSegment},
 	{"more-calls", func(r *rank) {
 		r.whilePeerIsLate(func() {
-			for range moreCalls {
-				r.allReduce(short)
+			for i := range moreCalls {
+				if i%mix == 0 {
+					r.allReduce(short)
+				} else {
+					r.copy(short)
+				}
 			}
 		})
 	}},
@@ -126,17 +132,31 @@ func (r *rank) barrier() { must.Do(r.client.World().Barrier(r.ctx)) }
 
 func (r *rank) input(rank, i int) int32 { return r.round<<20 + int32(i*(rank+1)) }
 
-// allReduce enqueues a call on the next stream, for the next n elements.
-func (r *rank) allReduce(n int) {
-	from, to := r.used, r.used+n
-	must.Do(ccl.AllReduce(r.comm, r.dst.Slice(from, to), r.src.Slice(from, to), gex.Sum, r.streams[r.calls%streamCount]))
-	r.calls, r.used = r.calls+1, to
+// next returns the next stream and the next n elements, which are to end as the sum of some ranks' inputs.
+func (r *rank) next(n int, ranks ...int) (s *mk.Stream, dst, src mk.Buf[int32]) {
+	from := len(r.want)
+	for i := from; i < from+n; i++ {
+		var sum int32
+		for _, rank := range ranks {
+			sum += r.input(rank, i)
+		}
+		r.want = append(r.want, sum)
+	}
+	r.calls++
+	return r.streams[r.calls%streamCount], r.dst.Slice(from, from+n), r.src.Slice(from, from+n)
 }
+
+func (r *rank) allReduce(n int) {
+	s, dst, src := r.next(n, 0, 1)
+	must.Do(ccl.AllReduce(r.comm, dst, src, gex.Sum, s))
+}
+
+func (r *rank) copy(n int) { must.Do(mk.CopyAsync(r.next(n, r.client.Rank()))) }
 
 // whilePeerIsLate has both ranks enqueue a collective on each stream and then call f. The late rank starts a moment
 // after the early one has reached f, and needs nothing more of it, so the program itself has no deadlock.
 func (r *rank) whilePeerIsLate(f func()) {
-	r.round, r.calls, r.used = r.round+1, 0, 0
+	r.round, r.calls, r.want = r.round+1, 0, nil
 	data := make([]int32, elements)
 	for i := range data {
 		data[i] = r.input(r.client.Rank(), i)
@@ -160,9 +180,9 @@ func (r *rank) whilePeerIsLate(f func()) {
 		must.Do(s.Sync(r.ctx))
 	}
 	must.Do(mk.Copy(mk.Of(data), r.dst))
-	for i, got := range data[:r.used] {
-		if want := r.input(0, i) + r.input(1, i); got != want {
-			panic(fmt.Sprintf("element %d of the sums is %d, want %d", i, got, want))
+	for i, want := range r.want {
+		if data[i] != want {
+			panic(fmt.Sprintf("element %d of the results is %d, want %d", i, data[i], want))
 		}
 	}
 }

@@ -199,7 +199,7 @@ func (r *rig) startBlocked(name string, f func()) (done chan struct{}) {
 }
 
 func (w word) await(value uint64) {
-	for w.value().Load() != value {
+	for w.value().Load() < value {
 		time.Sleep(time.Millisecond)
 	}
 }
