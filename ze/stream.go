@@ -17,7 +17,7 @@ type stream struct {
 	ownList bool   // the list is the program's
 	engine  uint32 // unless it is
 	inOrder bool   // the driver is known to run the list's commands one after another
-	kernels map[mk.NumberType]kernel
+	kernels map[string]kernel
 }
 
 func streamCreate(a mk.StreamCreateArgs) (any, error) {
@@ -25,7 +25,7 @@ func streamCreate(a mk.StreamCreateArgs) (any, error) {
 		return nil, fmt.Errorf("%w: a held stream stops the others on its compute engine", errors.ErrUnsupported)
 	}
 	d := deviceOf(a.Device)
-	s := &stream{device: d}
+	s := &stream{device: d, kernels: map[string]kernel{}}
 	var err error
 	switch list := a.Wrap.(type) {
 	case nil:
@@ -42,7 +42,7 @@ func streamCreate(a mk.StreamCreateArgs) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	s.kernels = d.newKernels()
+	d.module.once.Do(func() { d.module.build(d) })
 	return s, nil
 }
 
