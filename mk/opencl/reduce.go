@@ -19,7 +19,7 @@ const (
 	// maxGroups keeps a launch within every driver's limits. The kernels loop over what remains.
 	maxGroups = 1<<16 - 1
 	// itemVectors spreads the cost of a work-item's start, which is high on a CPU.
-	itemVectors = 8
+	itemVectors = 4
 )
 
 // A program is the kernels, as compiled for a device.

@@ -151,7 +151,7 @@ GOGEX_FUNCTION gogex_f32x4 gogex_divide32(gogex_f32x4 v, gogex_u32 by) {
     exponent += small;
   }
   gogex_u32x4 quotient = significand / by, remainder = significand - quotient * by;
-  quotient -= GOGEX_BITS(2 * remainder + (quotient & 1) > by);
+  quotient += (by - 2 * remainder - (quotient & 1)) >> 31;  // not a comparison, which Oclgrind would make 255
   return gogex_f32x4_of(magnitude >= GOGEX_INF32 ? bits : (bits & GOGEX_SIGN32) | ((exponent << 23) + quotient));
 #else
   return v / (float)by;
