@@ -48,10 +48,6 @@ type StreamCreateArgs struct {
 	_      struct{}
 	Device Device
 	Wrap   any // from [WrapStream]: the program's own stream, which must not be destroyed; else nil
-
-	// Urgent asks for a stream that runs while others are held. A class that cannot promise that returns
-	// [errors.ErrUnsupported], and package ccl then holds only those streams that the program has natively.
-	Urgent bool
 }
 
 // MaxSources is the most sources that [Class.Reduce] is given.

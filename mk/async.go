@@ -1,15 +1,15 @@
 package mk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 
-	"github.com/gogex/gogex/internal/device/staging"
 	"github.com/gogex/gogex/internal/numeric/elem"
 )
 
-// CopyAsync enqueues a [Copy]. The buffers may be of any kinds. With host memory that is not from [AllocPinned], some
-// drivers wait for the stream before they return.
+// CopyAsync enqueues a [Copy]. The buffers may be of any kinds. Host memory that is not from [AllocPinned] is slower, as
+// the host copies it once more.
 func CopyAsync[T any](s *Stream, dst, src Buf[T]) error {
 	err := checkCopy(dst, src)
 	if err == nil {
@@ -24,11 +24,6 @@ func CopyAsync[T any](s *Stream, dst, src Buf[T]) error {
 }
 
 func (s *Stream) copyOnDevice(dst, src rawBuf) (err error) {
-	defer func() {
-		if unsupported(err) && dst.base == nil && src.base == nil && dst.bytes > staging.StageBytes {
-			src.Kind().prepareStaging() // not later, under the hold: a driver may make the allocation wait for every stream
-		}
-	}()
 	k := s.kind
 	if dst.bytes == 0 {
 		return nil
@@ -36,18 +31,15 @@ func (s *Stream) copyOnDevice(dst, src rawBuf) (err error) {
 	if own := func(b rawBuf) bool { return b.base == nil && b.Kind() == k }; !own(dst) && !own(src) || overlap(dst, src) {
 		return errors.ErrUnsupported
 	}
-	var spans [2]Span
-	for i, b := range [...]rawBuf{dst, src} {
-		if b.base != nil {
-			spans[i] = b.spanFor(k)
-		} else if spans[i], err = k.reach(b); err != nil {
-			return err
-		}
-	}
-	if k.class.CopyAsync == nil {
+	to, err := k.operand(dst)
+	from, fromErr := k.operand(src)
+	switch err = cmp.Or(err, fromErr); {
+	case err != nil:
+		return err
+	case k.class.CopyAsync == nil:
 		return errors.ErrUnsupported
 	}
-	return k.class.CopyAsync(k.device, s.queue, spans[0], spans[1])
+	return k.class.CopyAsync(k.device, s.queue, to, from)
 }
 
 // AllocAsync is [Alloc] on the stream's kind, for use by later work on the stream. Where the class has no such
@@ -78,7 +70,7 @@ func (s *Stream) allocPlain(bytes int) (rawBuf, error) {
 }
 
 func (s *Stream) allocInOrder(bytes int) (rawBuf, error) {
-	if err := s.lockOpen(); err != nil {
+	if err := s.lockEager(); err != nil {
 		return rawBuf{}, err
 	}
 	defer s.order.Unlock()
@@ -86,6 +78,7 @@ func (s *Stream) allocInOrder(bytes int) (rawBuf, error) {
 	if !s.direct() || k.class.AllocAsync == nil {
 		return rawBuf{}, errors.ErrUnsupported
 	}
+	s.idle = false
 	memory, err := k.class.AllocAsync(k.device, s.queue, max(bytes, 1))
 	if err != nil {
 		return rawBuf{}, err
@@ -125,7 +118,7 @@ func FreeAsync[T any](s *Stream, b Buf[T]) error {
 }
 
 func (s *Stream) freeInOrder(b *block) (freed bool, err error) {
-	if err := s.lockOpen(); err != nil {
+	if err := s.lockEager(); err != nil {
 		return false, err
 	}
 	defer s.order.Unlock()
@@ -141,6 +134,7 @@ func (s *Stream) freeInOrder(b *block) (freed bool, err error) {
 	if !freed || err != nil {
 		return false, err
 	}
+	s.idle = false
 	return true, k.class.FreeAsync(k.device, s.queue, b.memory)
 }
 

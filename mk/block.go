@@ -2,6 +2,7 @@ package mk
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/core/errs"
@@ -121,22 +122,31 @@ func (b *block) awaitUses() {
 	for b.uses > 0 {
 		b.owner.quiet.Wait()
 	}
+	b.owner.mu.Unlock()
+	defer b.owner.mu.Lock()
+	b.owner.flushDeferred()
 }
 
 // drainStreams waits for the streams that use a block or, for nil, any of the kind's. Nobody else may be about to
 // notice that they have finished. The caller holds k.mu, which is released meanwhile.
 func (k *Kind) drainStreams(b *block) {
-	var streams []*Stream
+	k.mu.Unlock()
+	defer k.mu.Lock()
+	for _, s := range k.borrowers(b) {
+		s.drain()
+	}
+}
+
+// borrowers returns the streams that use a block or, for nil, any of the kind's.
+func (k *Kind) borrowers(b *block) (streams []*Stream) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
 	for l := range k.loans {
 		if b == nil || l.block == b {
 			streams = append(streams, l.stream)
 		}
 	}
-	k.mu.Unlock()
-	defer k.mu.Lock()
-	for _, s := range streams {
-		s.drain()
-	}
+	return streams
 }
 
 func (b *block) free() error {
@@ -145,6 +155,9 @@ func (b *block) free() error {
 		return err
 	}
 	defer k.leave()
+	if k.class.StreamCapturing != nil && slices.ContainsFunc(k.borrowers(b), (*Stream).isCapturing) {
+		return fmt.Errorf("a stream that has used it cannot be waited for: %w", errCapturing)
+	}
 	k.mu.Lock()
 	err := b.end()
 	if err == nil {

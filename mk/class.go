@@ -97,8 +97,9 @@ type Class struct {
 	// CopyAsync enqueues a Copy. Its memory stays valid until the stream has passed it. Optional. Default: Copy, in
 	// the stream's order.
 	CopyAsync func(d Device, stream any, dst, src Span) error
-	// GuardedCopy enqueues a copy to the device that the stream may turn out to skip. Optional. Default: a call of
-	// package ccl is left to the stream's goroutine, or runs blocking copies under one Hold.
+	// GuardedCopy enqueues a copy that the stream may turn out to skip. A class that has it, Hold, and a CopyAsync that
+	// takes pinned memory has every copy enqueued ahead of the holds, so a held stream needs no call but Release. Optional.
+	// Default: Copy is called while the stream is held.
 	GuardedCopy func(GuardedCopyArgs) error
 	// AllocAsync is Alloc in a stream's order. Its memory may be given to FreeAsync or, once the stream has passed it,
 	// to Free. Optional. Default: Alloc.
@@ -131,6 +132,16 @@ type Class struct {
 	Release func(d Device, hold any) error
 	// HoldDestroy undoes Hold, once the stream has passed it. Default: nothing.
 	HoldDestroy func(d Device, hold any) error
+	// Notify is EventRecord for a mark that NotifyWait sees without calling the driver. It has no undoing. Optional.
+	// Default: an event, and package ccl holds a stream only if the program has the native one.
+	Notify func(d Device, stream any) (mark any, err error)
+	// NotifyWait is EventWait for such a mark, also after its stream has been destroyed. It must end if the device fails.
+	NotifyWait func(d Device, mark any) error
+
+	// QueueDepth is for a driver in which a waiting stream can block other calls: one that enqueues on a full queue, or
+	// any while memory is being freed. It is how much work a stream may then be given, in calls of hooks. The rest is
+	// kept back, and no stream is held for work that needs the driver. Default: calls never block so.
+	QueueDepth int
 }
 
 func unsupported(err error) bool { return errors.Is(err, errors.ErrUnsupported) }
@@ -165,6 +176,9 @@ func (c *Class) allocator(pinned bool) (func(Device, int) (Memory, error), func(
 	}
 	return c.AllocPinned, c.FreePinned
 }
+
+// copiesAhead reports whether the copies of host work can be enqueued ahead of its holds.
+func (c *Class) copiesAhead() bool { return c.GuardedCopy != nil && c.CopyAsync != nil }
 
 func (c *Class) lacks(hook string) error {
 	return fmt.Errorf("%w: class %s has no %s hook", errors.ErrUnsupported, c.Name, hook)
@@ -221,6 +235,8 @@ func (c *Class) unmetNeed() string {
 		return "StreamCreate needs EventRecord and EventWait"
 	case c.Hold != nil && c.Release == nil:
 		return "Hold needs Release"
+	case c.Notify != nil && c.NotifyWait == nil:
+		return "Notify needs NotifyWait"
 	case c.Export != nil && c.Import == nil:
 		return "Export needs Import"
 	}

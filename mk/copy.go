@@ -108,12 +108,21 @@ func (k *Kind) reach(b rawBuf) (span Span, err error) {
 	return span, err
 }
 
-func (k *Kind) reaches(b rawBuf) bool {
-	_, err := k.reach(b)
+// operand is reach for memory that may also be the host's.
+func (k *Kind) operand(b rawBuf) (Span, error) {
+	if b.base != nil || b.block == nil {
+		return b.spanFor(k), nil
+	}
+	return k.reach(b)
+}
+
+// reachOrWarn is operand for a caller that can do without.
+func (k *Kind) reachOrWarn(b rawBuf) (Span, error) {
+	span, err := k.operand(b)
 	if failed(err) {
 		warn.Once("%s could not be given access to %s, so the host works on that memory instead: %v", k, b.Kind(), err)
 	}
-	return err == nil
+	return span, err
 }
 
 // distance returns how far a starts after b, if they may lie in one allocation.

@@ -1,25 +1,23 @@
 package mk
 
-import (
-	"cmp"
-	"errors"
-)
+import "cmp"
 
 // work is one thing for a stream to do.
 type work struct {
-	uses   []rawBuf
+	uses   []rawBuf     // none, or a destination and then its sources
 	device func() error // enqueues it, or gives errors.ErrUnsupported
 	host   func() error // does it at once
-	retire func() error // may be nil; runs once, even if the work is refused
 
-	whileHeld func() error // if not nil, takes host's place under a hold, where the queue is not free
-	neverHeld bool
+	// These may be nil.
+	fold        func() func(room []byte) // see reduction.folder
+	needsDriver func() bool              // whether host does, apart from what it uses
+	retire      func() error             // runs once, even if the work is refused
 }
 
 // catchUp waits for the goroutine's barriers if the program may enqueue on the queue itself, as it would overtake
 // them. The caller holds s.order.
 func (s *Stream) catchUp() {
-	if s.exposed && !s.direct() {
+	if s.exposed.Load() && !s.direct() {
 		passed := make(chan struct{})
 		s.pushBarrier(func() {}, passed)
 		<-passed
@@ -33,108 +31,98 @@ func (s *Stream) direct() bool {
 	return s.hasQueue && s.barriers == 0
 }
 
-// submit enqueues work on a stream that may be closed.
+// hasRoom reports whether the queue can take more entries and not block the caller while other ranks are late. A program
+// that has the queue fills it by itself too, and must expect that.
+func (s *Stream) hasRoom(entries int, waits bool) bool {
+	depth := s.kind.class.QueueDepth
+	if depth == 0 || s.exposed.Load() || !waits && s.kind.waiting.Load() == 0 {
+		return true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.backlog+entries <= depth
+}
+
+// submit enqueues work on a stream that may be closed, or capturing.
 func (s *Stream) submit(w work) error {
 	if err := s.lockOpen(); err != nil {
 		return err
 	}
 	defer s.order.Unlock()
+	if capturing, err := s.capturing(); capturing || err != nil {
+		return cmp.Or(err, s.capture(w))
+	}
 	return s.enqueue(w)
 }
 
 // enqueue is called with s.order held.
 func (s *Stream) enqueue(w work) error {
-	s.issued++
-	number, used := s.issued, 0
-	retire := func() error {
-		for _, b := range w.uses[:used] {
-			b.block.endUse(s)
-		}
-		if w.retire == nil {
-			return nil
-		}
-		return w.retire()
+	t := s.newTurn()
+	if w.retire != nil {
+		t.atRetirement(w.retire)
 	}
-	for ; used < len(w.uses); used++ {
-		if err := w.uses[used].block.beginUse(s); err != nil {
-			return cmp.Or(err, retire())
-		}
+	if t.use(w.uses); t.err != nil {
+		return cmp.Or(t.err, t.retire())
 	}
-	if s.direct() {
-		err := w.device()
-		if unsupported(err) && !w.neverHeld {
-			err = s.hold(number, w)
+	if s.direct() && s.hasRoom(1, false) {
+		s.idle = false
+		switch err := w.device(); {
+		case err == nil:
+			t.entries++
+			return t.enqueued()
+		case !unsupported(err):
+			return cmp.Or(err, t.retire())
 		}
-		if err == nil {
-			s.retireLater(number, retire)
-			s.boundUnretired()
-			return nil
-		}
-		if !unsupported(err) {
-			return cmp.Or(err, retire())
+		if p, holds := s.planHolds(w); holds && t.runAhead(p, false) {
+			return t.enqueued()
 		}
 	}
-	s.pushBarrier(func() { s.runLate(number, w, retire) }, nil)
+	s.pushBarrier(func() { s.runLate(t, w) }, nil)
 	s.catchUp()
 	return nil
 }
 
-// hold stops the queue, and has the goroutine do some work once the queue has got there.
-func (s *Stream) hold(number uint64, w work) error {
-	host := w.host
-	if w.whileHeld != nil {
-		host = w.whileHeld
-	}
-	c, d := s.kind.class, s.kind.device
-	if c.Hold == nil {
-		return errors.ErrUnsupported
-	}
-	before, err := c.EventRecord(d, s.queue)
-	if err != nil {
-		return err
-	}
-	hold, err := c.Hold(d, s.queue)
-	if err != nil {
-		s.retireLater(number, func() error { return undo(c.EventDestroy, d, before) })
-		return err
-	}
-	released := make(chan struct{})
-	s.tasks.Push(func() {
-		defer close(released)
-		s.fail(number, s.kind.finishMark(before))
-		s.fail(number, host())
-		s.fail(number, c.Release(d, hold))
-	})
-	s.retireLater(number, func() error {
-		<-released
-		return undo(c.HoldDestroy, d, hold)
-	})
-	return nil
-}
-
 // runLate enqueues or does work that had to wait for a barrier. Meanwhile nothing else touches the queue.
-func (s *Stream) runLate(number uint64, w work, retire func() error) {
+func (s *Stream) runLate(t *turn, w work) {
 	if s.hasQueue {
-		if err := w.device(); !unsupported(err) {
-			s.fail(number, err)
-			if s.retireLater(number, retire) >= retireEvery {
-				s.finishQueue(number)
-			}
+		if !s.hasRoom(1, false) {
+			s.finishQueue(t.number)
+		}
+		wasIdle := s.idle
+		if t.err, s.idle = w.device(), false; !unsupported(t.err) {
+			t.entries++
+			t.enqueuedLate()
 			return
 		}
+		s.idle = wasIdle
 	}
-	s.finishQueue(number)
-	s.fail(number, w.host())
-	s.fail(number, retire())
+	s.finishQueue(t.number)
+	s.fail(t.number, w.host())
+	s.fail(t.number, t.retire())
 }
 
 // finishQueue waits for all that is on the queue, before the numbered work. Meanwhile nothing else touches the queue.
 func (s *Stream) finishQueue(number uint64) {
-	if !s.hasQueue {
+	if s.hasQueue && (!s.idle || s.exposed.Load()) {
+		s.fail(number, s.awaitQueue())
+		s.idle = true
+	}
+	s.retireThrough(number)
+}
+
+// flushDeferred precedes a call that may block the driver until the queues are empty. Other ranks may need what has been
+// kept back before they let that happen.
+func (k *Kind) flushDeferred() {
+	if k.class.QueueDepth == 0 || k.waiting.Load() == 0 {
 		return
 	}
-	s.fail(number, s.awaitQueue())
-	s.retireThrough(number)
+	for _, s := range k.openStreams() {
+		if !s.direct() {
+			passed := make(chan struct{})
+			s.tasks.Push(func() { close(passed) })
+			<-passed
+		}
+	}
 }
 
 func (s *Stream) awaitQueue() error {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -24,6 +25,7 @@ type Event struct {
 	mark    any
 	hasMark bool // else the stream's goroutine passes the event
 	watched atomic.Bool
+	note    any // from Notify, or nil
 
 	mu    sync.Mutex
 	users int // of mark: the stream until it is retired, waiting streams, and calls
@@ -36,8 +38,20 @@ var (
 
 // Record returns an event that stands for all that has been enqueued so far.
 func (s *Stream) Record() (*Event, error) {
-	e, err := s.recordIfOpen()
-	return e, s.explain("record an event on", err)
+	if err := s.lockEager(); err != nil {
+		return nil, s.explain("record an event on", err)
+	}
+	defer s.order.Unlock()
+	var note any
+	if k := s.kind; k.class.Notify != nil && s.direct() {
+		if made, err := k.class.Notify(k.device, s.queue); err == nil { // without it, a stream that waits is deferred
+			note = made
+		}
+	}
+	e := s.record()
+	e.note = note
+	s.boundUnretired()
+	return e, nil
 }
 
 func (s *Stream) recordIfOpen() (*Event, error) {
@@ -56,6 +70,7 @@ func (s *Stream) record() *Event {
 	s.issued++
 	e := &Event{stream: s, number: s.issued, passed: make(chan struct{})}
 	if s.direct() {
+		s.idle = false
 		if mark, err := s.kind.class.EventRecord(s.kind.device, s.queue); err == nil {
 			e.mark, e.hasMark, e.users = mark, true, 1
 			s.kind.retain()
@@ -132,6 +147,22 @@ func (e *Event) await() {
 		e.reached(e.waitForMark())
 	}
 	<-e.passed
+}
+
+// awaitWhileHeld is await without a call to the driver, where that can be. The event may then not have been retired.
+func (e *Event) awaitWhileHeld() {
+	k := e.stream.kind
+	if e.note == nil || k.enter() != nil {
+		e.await()
+		return
+	}
+	defer k.leave()
+	e.stream.fail(e.number, k.class.NotifyWait(k.device, e.note))
+}
+
+// needsDriver reports whether a wait for the event may depend on a later call to a kind's driver.
+func (e *Event) needsDriver(k *Kind) bool {
+	return e.note == nil && (e.stream.kind.class == k.class || slices.Contains(k.borrowers(nil), e.stream))
 }
 
 // watch makes sure that the event passes with no further call.
@@ -236,7 +267,7 @@ func (s *Stream) WaitEvent(e *Event) error {
 	const operation = "enqueue a wait on"
 	err := e.check()
 	if err == nil {
-		err = s.lockOpen()
+		err = s.lockEager()
 	}
 	if err != nil {
 		return s.explain(operation, err)
@@ -260,9 +291,10 @@ func (s *Stream) WaitEvent(e *Event) error {
 			return s.kind.class.StreamWaitEvent(s.kind.device, s.queue, e.mark)
 		},
 		host: func() error {
-			e.await()
+			e.awaitWhileHeld()
 			return source.failureThrough(e.number, false)
 		},
+		needsDriver: func() bool { return e.needsDriver(s.kind) },
 		retire: func() error {
 			if native {
 				e.release()

@@ -41,6 +41,9 @@ type Kind struct {
 	preparing sync.Mutex            // held while stages is allocated
 	stages    atomic.Pointer[block] // the pool's pinned memory, or nil
 
+	rings   ringPool
+	waiting atomic.Int64 // turns in the queues that may wait for other ranks, and have not been retired
+
 	mu       sync.Mutex // also guards the counts in this kind's blocks
 	quiet    sync.Cond  // signalled when calls, or a block's uses, falls to 0
 	closing  bool       // no segment can be made
@@ -135,9 +138,10 @@ func (k *Kind) Sync() error {
 		return k.explain("sync", err)
 	}
 	defer k.leave()
-	k.mu.Lock()
-	streams := slices.Collect(maps.Keys(k.streams))
-	k.mu.Unlock()
+	streams := k.openStreams()
+	if slices.ContainsFunc(streams, (*Stream).isCapturing) {
+		return k.explain("sync", errCapturing)
+	}
 	for _, s := range streams {
 		if e, closed := s.recordIfOpen(); closed == nil {
 			err = errors.Join(err, e.wait(context.Background()))
@@ -147,6 +151,12 @@ func (k *Kind) Sync() error {
 		err = errors.Join(k.class.Sync(k.device), err)
 	}
 	return k.explain("sync", err)
+}
+
+func (k *Kind) openStreams() []*Stream {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return slices.Collect(maps.Keys(k.streams))
 }
 
 // Close closes the streams and frees the buffers that remain on the kind, pinned ones too, and lets go of the device.

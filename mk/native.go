@@ -31,7 +31,7 @@ func WrapStream(k *Kind, native any) (*Stream, error) {
 	if native == nil {
 		return nil, fmt.Errorf("mk: wrap a stream of %s: %w", k, errNilNative)
 	}
-	s, err := k.newStream(native, false)
+	s, err := k.newStream(native)
 	return s, k.explain("make a stream of", err)
 }
 
@@ -87,7 +87,7 @@ func StreamOf(s *Stream, class string) (any, error) {
 	if !s.hasQueue {
 		return nil, fmt.Errorf("mk: %w: class %s has no streams of its own", errors.ErrUnsupported, s.kind.class.Name)
 	}
-	s.exposed = true
+	s.exposed.Store(true)
 	s.catchUp()
 	if _, err := DeviceOf(s.kind, class); err != nil {
 		return nil, err

@@ -31,7 +31,9 @@ func ReduceAsync[T Number](s *Stream, dst Buf[T], op Op, sources ...Buf[T]) erro
 	}
 	err := r.check()
 	if err == nil {
-		err = s.submit(work{uses: r.buffers(), device: func() error { return s.reduceOnDevice(r) }, host: r.onHost})
+		err = s.submit(work{
+			uses: r.buffers(), device: func() error { return s.reduceOnDevice(r) }, host: r.onHost, fold: r.folder,
+		})
 	}
 	if err != nil {
 		return s.explain(fmt.Sprintf("reduce of %d elements of %v with %v on", dst.Len(), r.number, op), err)
@@ -86,23 +88,33 @@ func (s *Stream) reduceOnDevice(r reduction) error {
 	})
 }
 
-// onHost brings the same chunk of each source to the host, side by side, and folds them into the first.
-func (r reduction) onHost() error {
+// folder returns what folds the same chunk of each source, side by side in room, into the first.
+func (r reduction) folder() func(room []byte) {
 	var reducer simd.Reducer
 	reducer.Set(r.number, r.op, len(r.sources))
 	leaves := make([]unsafe.Pointer, len(r.sources))
+	return func(room []byte) {
+		n := len(room) / len(leaves)
+		for i := range leaves {
+			leaves[i] = raw.Data(room[i*n:])
+		}
+		reducer.Fold(room[:n], leaves, 0)
+	}
+}
+
+// onHost does the reduction with blocking copies.
+func (r reduction) onHost() error {
+	fold := r.folder()
 	p := staging.Pipeline{Pool: &r.dst.Kind().staging, Bytes: r.dst.bytes, Width: len(r.sources)}
 	p.Chunk = max(staging.StageBytes/p.Width/raw.CacheLine, 1) * raw.CacheLine
 	return p.Each(func(c staging.Chunk) error {
 		n := c.End - c.At
 		for i, source := range r.sources {
-			room := c.Room[i*n:][:n]
-			if err := copyInUse(Of(room), source.Slice(c.At, c.End)); err != nil {
+			if err := copyInUse(Of(c.Room[i*n:][:n]), source.Slice(c.At, c.End)); err != nil {
 				return err
 			}
-			leaves[i] = raw.Data(room)
 		}
-		reducer.Fold(c.Room[:n], leaves, 0)
+		fold(c.Room)
 		return copyInUse(r.dst.Slice(c.At, c.End), Of(c.Room[:n]))
 	})
 }

@@ -51,7 +51,7 @@ func (s *Stream) retireThrough(number uint64) {
 		n++
 	}
 	passed := s.unretired[:n]
-	s.unretired = s.unretired[n:]
+	s.unretired, s.retired = s.unretired[n:], max(s.retired, number)
 	s.mu.Unlock()
 	for _, r := range passed {
 		s.fail(r.number, r.retire())
@@ -69,7 +69,9 @@ func (s *Stream) fail(number uint64, err error) {
 		s.mu.Unlock()
 		return
 	}
-	s.failure, s.failedAt = err, number
+	if s.failure, s.failedAt = err, number; s.guard.bytes != 0 {
+		word(s.guard).Store(number)
+	}
 	dependents := slices.Collect(maps.Keys(s.dependents))
 	s.mu.Unlock()
 	for _, d := range dependents {

@@ -25,11 +25,11 @@ type segment struct {
 // emptyHost is what an empty segment over no memory at all points to. Its type makes it aligned for any element.
 var emptyHost uint64
 
-func (k *Kind) newSegment(bytes int) (*runtimeSegment, error) {
+func (k *Kind) newSegment(bytes int, coherent bool) (*runtimeSegment, error) {
 	if bytes < 0 {
 		return nil, fmt.Errorf("a segment cannot have %d bytes", bytes)
 	}
-	return k.createSegment(new(segment), bytes, nil)
+	return k.createSegment(new(segment), SegmentCreateArgs{Bytes: bytes, Coherent: coherent})
 }
 
 func wrapSegment(b rawBuf) (*runtimeSegment, error) {
@@ -39,22 +39,24 @@ func wrapSegment(b rawBuf) (*runtimeSegment, error) {
 	if err := b.block.wrap(); err != nil {
 		return nil, err
 	}
-	made, err := b.Kind().createSegment(&segment{under: b.block}, b.bytes, new(b.span()))
+	made, err := b.Kind().createSegment(&segment{under: b.block}, SegmentCreateArgs{Bytes: b.bytes, Wrap: new(b.span())})
 	if err != nil {
 		return nil, errors.Join(err, b.block.unwrap())
 	}
 	return made, nil
 }
 
-func (k *Kind) createSegment(s *segment, bytes int, wrap *Span) (_ *runtimeSegment, err error) {
+func (k *Kind) createSegment(s *segment, args SegmentCreateArgs) (_ *runtimeSegment, err error) {
 	if err := k.addSegment(); err != nil {
 		return nil, err
 	}
+	args.Device = k.device
+	bytes, wrap := args.Bytes, args.Wrap
 	b, offset := &block{kind: k, owner: k, origin: ofSegment, segment: s}, 0
 	if wrap != nil {
 		b.memory, offset = wrap.Memory, wrap.Offset
 	}
-	if s.made, err = k.class.SegmentCreate(SegmentCreateArgs{Device: k.device, Bytes: bytes, Wrap: wrap}); err != nil {
+	if s.made, err = k.class.SegmentCreate(args); err != nil {
 		k.dropSegment()
 		return nil, err
 	}
@@ -211,6 +213,7 @@ func (k *Kind) importSegment(h Handle, bytes int) (rawBuf, error) {
 	if k.class.Import == nil {
 		return rawBuf{}, k.class.lacks("Import")
 	}
+	k.flushDeferred()
 	span, err := k.class.Import(k.device, h, bytes)
 	if err != nil {
 		return rawBuf{}, err

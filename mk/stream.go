@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/sys/serial"
@@ -19,10 +20,11 @@ type Stream struct {
 	// Each piece of work has a number, and goes one of three ways:
 	//
 	//   - to the queue, which is the class's own stream, if the class can do it;
-	//   - to the stream's goroutine, while a hold stops the queue at that point;
-	//   - to the goroutine behind a barrier, if there is no queue or no hold. All later work follows it there until the
-	//     goroutine has caught up. A program that has the queue waits for that.
+	//   - to the queue as copies and holds, while the stream's goroutine does the host's steps at those holds;
+	//   - to the goroutine behind a barrier, if there is no queue, no hold or no room. All later work follows it there
+	//     until the goroutine has caught up. A program that has the queue waits for that.
 	//
+	// What is in the queue finishes without another call to the driver, which may block such calls until it has.
 	// What work has borrowed is given back when it is retired: once an event after it has been seen to pass.
 
 	kind     *Kind
@@ -33,9 +35,14 @@ type Stream struct {
 
 	order       sync.Mutex // held while work is enqueued
 	closed      bool
-	exposed     bool   // the program has the queue
 	issued      uint64 // the number of the latest work
 	lastWatched uint64
+	holds       ability
+	exposed     atomic.Bool // the program has the queue. Stored under order
+
+	// These belong to whoever may use the queue: the holder of order or, while there are barriers, the goroutine.
+	ring rawBuf
+	idle bool // the queue has been waited for, and given nothing since
 
 	retiring sync.Mutex           // so that work is retired in order
 	tasks    serial.Queue[func()] // for the goroutine
@@ -43,6 +50,9 @@ type Stream struct {
 	mu         sync.Mutex
 	barriers   int // tasks that later work must follow
 	unretired  []retirement
+	retired    uint64 // the number up to which work has been
+	backlog    int    // about how many entries the unretired work has put in the queue
+	guard      rawBuf // pinned, once a kernel has needed it: failedAt, or else the greatest number
 	failure    error
 	failedAt   uint64
 	reported   bool
@@ -64,7 +74,7 @@ func (s *Stream) explain(operation string, cause error) error {
 
 // NewStream makes a stream, which lasts until its Close or the kind's. Every kind has streams, [Host] too.
 func (k *Kind) NewStream(_ ...StreamOption) (*Stream, error) {
-	s, err := k.newStream(nil, false)
+	s, err := k.newStream(nil)
 	return s, k.explain("make a stream of", err)
 }
 
@@ -74,15 +84,16 @@ type StreamOption func(*streamOptions)
 type streamOptions struct{}
 
 // newStream makes a stream, over the program's own if native is not nil.
-func (k *Kind) newStream(native any, urgent bool) (_ *Stream, err error) {
+func (k *Kind) newStream(native any) (_ *Stream, err error) {
 	if err := k.enter(); err != nil {
 		return nil, err
 	}
 	defer k.leave()
-	s := &Stream{kind: k, hasQueue: k.class.StreamCreate != nil, exposed: native != nil, dependents: map[dependent]struct{}{}}
+	s := &Stream{kind: k, hasQueue: k.class.StreamCreate != nil, dependents: map[dependent]struct{}{}}
+	s.exposed.Store(native != nil)
 	s.tasks.Start(serial.Run)
 	if s.hasQueue {
-		s.queue, err = k.class.StreamCreate(StreamCreateArgs{Device: k.device, Wrap: native, Urgent: urgent})
+		s.queue, err = k.class.StreamCreate(StreamCreateArgs{Device: k.device, Wrap: native})
 	} else if native != nil {
 		err = k.class.lacks("StreamCreate")
 	}
@@ -110,8 +121,11 @@ func (s *Stream) Kind() *Kind {
 // Sync waits for all that has been enqueued, and reports the first failure of any of it. If ctx ends first it returns
 // the context's error, and the work goes on.
 func (s *Stream) Sync(ctx context.Context) error {
-	e, err := s.recordIfOpen()
+	err := s.lockEager()
 	if err == nil {
+		e := s.record()
+		s.boundUnretired()
+		s.order.Unlock()
 		err = e.wait(ctx)
 	}
 	return s.explain("sync", err)
@@ -139,6 +153,8 @@ func (s *Stream) close() (err error) {
 	if !s.reported {
 		err = s.failure
 	}
+	s.kind.rings.put(s.ring, s.guard)
+	s.guard = rawBuf{}
 	s.mu.Unlock()
 	if s.hasQueue {
 		err = errors.Join(err, undo(s.kind.class.StreamDestroy, s.kind.device, s.queue))

@@ -28,8 +28,8 @@ func TestOnlyFailuresAreWarnedOf(t *testing.T) {
 			c.PeerAccess = func(_, _ mk.Device, m mk.Memory) (mk.Memory, error) { return m, cause }
 			k := c.open()
 			peer := must(mk.Open(c.Name + ":1"))
-			memkind.Reaches(k, must(mk.Alloc[byte](peer, 1)))
-			memkind.Reaches(k, must(mk.Alloc[byte](peer, 1)))
+			_, _ = memkind.Reach(k, must(mk.Alloc[byte](peer, 1)))
+			_, _ = memkind.Reach(k, must(mk.Alloc[byte](peer, 1)))
 			succeeds(c.t, k.Close(), peer.Close())
 		},
 	} {

@@ -17,15 +17,12 @@ type stream struct {
 	ownList bool   // the list is the program's
 	engine  uint32 // unless it is
 	inOrder bool   // the driver is known to run the list's commands one after another
-	kernels map[string]kernel
+	kernels map[mk.NumberType]kernel
 }
 
 func streamCreate(a mk.StreamCreateArgs) (any, error) {
-	if a.Urgent {
-		return nil, fmt.Errorf("%w: a held stream stops the others on its compute engine", errors.ErrUnsupported)
-	}
 	d := deviceOf(a.Device)
-	s := &stream{device: d, kernels: map[string]kernel{}}
+	s := &stream{device: d}
 	var err error
 	switch list := a.Wrap.(type) {
 	case nil:
@@ -42,7 +39,7 @@ func streamCreate(a mk.StreamCreateArgs) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	d.module.once.Do(func() { d.module.build(d) })
+	s.kernels = d.newKernels()
 	return s, nil
 }
 

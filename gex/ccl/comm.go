@@ -10,8 +10,11 @@
 // A call that is refused keeps its place in its order, where it matches only another that was refused.
 //
 // A failure after a call has returned breaks the Comm on every member. It releases their streams, and shows in
-// [mk.Stream.Sync] and [Comm.Err]. Those streams stay failed, so go on with new ones. A call on a stream that is
-// capturing a graph gives [errors.ErrUnsupported].
+// [mk.Stream.Sync] and [Comm.Err]. Those streams stay failed, so go on with new ones.
+//
+// On [PathKernel], calls other than Barrier can be captured in a CUDA or HIP graph. Members capture the same calls in the
+// same order, and keep their buffers and the Comm for as long as the graph. Any other call on a stream that is capturing
+// gives [errors.ErrUnsupported], and leaves the capture whole.
 package ccl
 
 import (
@@ -107,6 +110,27 @@ func (c *Comm) Size() int {
 	return c.state().Size()
 }
 
+// A Path is the way in which a member's collectives run. All give the same bits.
+type Path string
+
+// The paths, from the quickest.
+const (
+	PathKernel       Path = Path(comm.PathKernel)       // one kernel for a call, between devices that map one another
+	PathHierarchical Path = Path(comm.PathHierarchical) // such kernels within each host, and the proxy between hosts
+	PathStreams      Path = Path(comm.PathStreams)      // copies, reductions and waits in the stream, on mapped memory
+	PathProxy        Path = Path(comm.PathProxy)        // copies and waits in the stream, on pinned memory that the host sends
+	PathGoroutine    Path = Path(comm.PathGoroutine)    // the stream's goroutine makes each step when its time comes
+	PathHost         Path = Path(comm.PathHost)         // the member's kind is the host
+)
+
+// Path returns the path that NewComm chose for this member, or "" for a nil Comm.
+func (c *Comm) Path() Path {
+	if c.state().Check() != nil {
+		return ""
+	}
+	return Path(c.state().Path())
+}
+
 // Barrier returns once every member's stream has reached it. It is one of the Comm's collectives, and if ctx ends first
 // the Comm is broken.
 func (c *Comm) Barrier(ctx context.Context, s *mk.Stream) error {
@@ -153,8 +177,7 @@ func enqueue[T any](c *Comm, kind collective.Kind, dst, src mk.Buf[T], op gex.Op
 	})
 }
 
-// AllReduce sets each element of dst to the reduction of that element of every member's src. Where members can map one
-// another's memory, kernels read each src that lies in a segment in place.
+// AllReduce sets each element of dst to the reduction of that element of every member's src.
 func AllReduce[T mk.Number](c *Comm, dst, src mk.Buf[T], op gex.Op, s *mk.Stream) error {
 	return enqueue(c, collective.AllReduce, dst, src, op, 0, s)
 }

@@ -118,6 +118,7 @@ func init() {
 		StreamCreate:  streamCreate,
 		StreamDestroy: streamDestroy,
 		CopyAsync:     copyAsync,
+		GuardedCopy:   guardedCopy,
 		AllocAsync:    allocAsync,
 		FreeAsync:     freeAsync,
 		Reduce:        reduce,
@@ -131,5 +132,7 @@ func init() {
 		Hold:            holdStream,
 		Release:         release,
 		HoldDestroy:     holdDestroy,
+		Notify:          notify,
+		NotifyWait:      func(_ mk.Device, mark any) error { return mark.(point).wait() },
 	})
 }

@@ -130,7 +130,7 @@ func TestLimitsAndUsage(t *testing.T) {
 	segment.Export()
 	succeeds(t, mk.CopyAsync(s, pinned, pinned), errOf(s.Record()))
 	want := emu.Usage{DeviceBytes: 1000, PeakDeviceBytes: 1000, PinnedBytes: 100, PeakPinnedBytes: 100}
-	if want.Streams, want.Holds = 1, 1; !machine.Portable { // only Linux shares memory between processes
+	if want.Streams, want.Holds = 1, 2; !machine.Portable { // one hold is a trial, and only Linux shares memory between processes
 		want.Exports = 1
 	}
 	got := must(emu.UsageOf(k))
@@ -186,12 +186,12 @@ func TestFeaturesCanBeTurnedOff(t *testing.T) {
 	for _, test := range []struct {
 		own, peer emu.Options
 		kernel    bool
-		holds     int
+		holds     int // with the trial of one
 	}{
 		{kernel: true},
-		{own: emu.Options{NoKernels: true}, holds: 1},
-		{own: emu.Options{NoPeerAccess: true}, holds: 1},
-		{peer: emu.Options{NoPeerAccess: true}, holds: 1},
+		{own: emu.Options{NoKernels: true}, holds: 2},
+		{own: emu.Options{NoPeerAccess: true}, holds: 2},
+		{peer: emu.Options{NoPeerAccess: true}, holds: 2},
 		{own: emu.Options{NoKernels: true, NoHolds: true}},
 	} {
 		k := open(t, 0, test.own)

@@ -37,6 +37,14 @@ func eventRecord(handle mk.Device, native any) (recorded any, err error) {
 	return recorded, err
 }
 
+func notify(handle mk.Device, native any) (mark any, err error) {
+	err = enqueue("Notify", handle, native, 0, func(s *stream) error {
+		mark = s.end()
+		return nil
+	})
+	return mark, err
+}
+
 func eventWait(handle mk.Device, native any) error {
 	e, err := eventOf("EventWait", handle, native)
 	if err != nil {

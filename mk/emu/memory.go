@@ -44,6 +44,8 @@ type operand struct {
 
 func (o operand) onDevice() bool { return o.allocation != nil && o.origin != pinned }
 
+func (o operand) word() *atomic.Uint64 { return (*atomic.Uint64)(raw.Data(o.bytes)) }
+
 func (d *device) operandOf(call string, s mk.Span) (o operand, err error) {
 	o.bytes = s.Memory.Host
 	if s.Memory.Host == nil || s.Memory.State != nil || s.Memory.Addr != 0 {

@@ -52,6 +52,13 @@ func (q *queue) end() point {
 	return point{q, q.passed + uint64(len(q.tasks))}
 }
 
+// failed returns the first failure so far.
+func (q *queue) failed() error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.failure
+}
+
 // start is called with q.mu held.
 func (q *queue) start() {
 	if q.timer != nil {

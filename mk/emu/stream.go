@@ -104,6 +104,27 @@ func copyAsync(handle mk.Device, native any, dst, src mk.Span) error {
 	})
 }
 
+func guardedCopy(args mk.GuardedCopyArgs) error {
+	const call = "GuardedCopy"
+	return enqueue(call, args.Device, args.Stream, Enqueues, func(s *stream) error {
+		t, err := s.device.transferOf(call, args.Dst, args.Src)
+		guard, guardErr := s.device.operandOf(call, args.Guard)
+		switch err = cmp.Or(err, guardErr); {
+		case err != nil:
+			return err
+		case !t.dst.onDevice() || t.src.allocation == nil || guard.allocation == nil || guard.onDevice() || len(guard.bytes) != 8:
+			return misuse(call, "it copies to the device, from there or from pinned memory, and its guard is a pinned word")
+		}
+		s.push(func() error {
+			if err := guard.checkLive(call); err != nil || guard.word().Load() <= args.Number {
+				return err
+			}
+			return s.device.perform(call, t)
+		})
+		return nil
+	})
+}
+
 func allocAsync(handle mk.Device, native any, bytes int) (m mk.Memory, err error) {
 	const call = "AllocAsync"
 	err = enqueue(call, handle, native, 0, func(s *stream) error {

@@ -7,7 +7,6 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
-	"github.com/gogex/gogex/internal/device/comm"
 	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/mk"
 )
@@ -172,35 +171,41 @@ func cclShortOracle(r *rank) {
 	for _, collective := range cclCollectives {
 		a.tryAny(collective, r.common.IntN(20<<10))
 	}
-	a.takes(either(r.n > 16, comm.ThroughHost, comm.OneShot), func() { cclTrials[0](a, "AllReduce", 1000) })
-	a.takes(either(r.n > 16, comm.ThroughHost, comm.TwoShot), func() { a.tryAny("AllReduce", twoShots) })
+	a.takes(either(r.n > 16, ccl.PathProxy, ccl.PathKernel), r.n <= 16)
+	a.tryAny("AllReduce", twoShots)
+	a.tryAny("Broadcast", twoShots)
 }
 
-// cclPaths shows which path an AllReduce takes at each length, and that each has the oracle's bits.
+// cclPaths shows which path a communicator takes, and that an AllReduce has the oracle's bits at each length.
 func cclPaths(r *rank) {
-	class, other := classOf(r.specOf(0, 0)), classOf(r.specOf(1, 0))
-	lengths := []int{1000, 300 << 10}
-	want := []comm.Path{comm.ThroughHost, comm.General}
+	class, other, own := classOf(r.specOf(0, 0)), classOf(r.specOf(1, 0)), classOf(r.specOf(r.me, 0))
+	oneHost, apart := r.shared != nil || r.brief.Nbrhd[0] == r.n, r.n == 1 || r.specOf(0, 0) != r.specOf(1, 0)
+	spins := class == other && (class == "emu" || apart && (class == "cuda" || class == "hip"))
+	mapped := class == other && class != "host" && oneHost && (r.n == 1 || class != "plain" && (r.shared != nil || class != "opencl"))
+	a := r.newTestbed(300 << 10)
 	switch {
-	case class == "host" || other == "host" || class == "plain":
-		want[1] = comm.ThroughHost
-	case class == other && (r.shared != nil || r.brief.Nbrhd[0] == r.n && class != "opencl"):
-		want = []comm.Path{comm.OneShot, comm.TwoShot}
-		if class == "emu" {
-			lengths, want = append(lengths, 8<<20+8), append(want, comm.General)
-		}
+	case own == "host":
+		a.takes(ccl.PathHost, false)
+	case spins && oneHost:
+		a.takes(ccl.PathKernel, true)
+	case spins && r.brief.Nbrhd[0] > 1 && r.brief.Nbrhd[0]%2 == 0 && r.n%2 == 0:
+		a.takes(ccl.PathHierarchical, true)
+	case own == "plain" || own == "opencl" || own == "ze" || r.shared != nil:
+		a.takes(ccl.PathGoroutine, mapped)
+	default:
+		a.takes(either(mapped, ccl.PathStreams, ccl.PathProxy), mapped)
 	}
-	a := r.newTestbed(slices.Max(lengths))
-	for i, bytes := range lengths {
-		a.takes(want[i], func() { cclTrials[r.common.IntN(4)](a, "AllReduce", bytes) })
+	for _, bytes := range []int{1000, 300 << 10} {
+		cclTrials[r.common.IntN(4)](a, "AllReduce", bytes)
 	}
 }
 
 func cclNoDirect(r *rank) {
 	a := r.newTestbed(300 << 10)
+	a.takes(ccl.PathStreams, true)
 	for _, bytes := range []int{8, 1000, 300 << 10} {
 		for _, trial := range cclTrials[:4] {
-			a.takes(comm.General, func() { trial(a, "AllReduce", bytes) })
+			trial(a, "AllReduce", bytes)
 		}
 	}
 }

@@ -120,7 +120,7 @@ func cclPairsAreIndependent(r *rank) {
 		ok(ccl.AllReduce(m.comm, word, word, gex.Sum, m.s))
 	}
 	ok(m.comm.Close(r.ctx))
-	same("the long message", contents(data), pattern(long, 0))
+	same("the long message", contents(data), pattern(long, either(r.me == 1 || r.me == last, 0, r.me)))
 	equal("the sum", contents(word)[0], r.n)
 }
 

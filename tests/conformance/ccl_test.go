@@ -45,6 +45,7 @@ func init() {
 func TestCCL(t *testing.T) {
 	t.Logf("GOGEX_TEST_SEED=%d", opts.Seed)
 	overUDP := configuration{name: "udp", sizes: []int{3}, flags: []string{"-conduit", "udp"}, nbrhd: alone}
+	inPairs := across("pairs", cluster{ranks: []int{2, 2}})
 	everywhere := []configuration{inOneProcess, overSMP, overUDP, betweenHosts}
 	withRules := slices.Concat(cclCases, cclRuleCases)
 	for _, row := range []struct {
@@ -57,8 +58,12 @@ func TestCCL(t *testing.T) {
 		{[]string{"emu:0", "emu:1"}, everywhere, withRules},
 		{[]string{"opencl"}, everywhere, cclCases},
 		{[]string{"plain"}, everywhere, cclCases},
-		{[]string{"cuda"}, everywhere, cclCases},
+		{[]string{"cuda"}, everywhere, withRules},
 		{[]string{"hip"}, everywhere, cclCases},
+		{[]string{"cuda:0", "cuda:1", "cuda:2"}, []configuration{inOneProcess, overSMP}, withRules},
+		{[]string{"hip:0", "hip:1", "hip:2"}, []configuration{overSMP}, withRules},
+		{[]string{"emu:0", "emu:1"}, []configuration{inPairs}, withRules},
+		{[]string{"cuda:0", "cuda:1"}, []configuration{inPairs}, withRules},
 		{[]string{"emu:0", "host"}, []configuration{overSMP}, cclCases},
 		{[]string{"cuda", "emu:0"}, []configuration{overSMP}, cclCases},
 	} {
@@ -134,19 +139,8 @@ func holding[T any](m *member, data []T) mk.Buf[T] {
 	return buf
 }
 
-var pathNames = map[comm.Path]string{
-	comm.OneShot: "one shot", comm.TwoShot: "two shots", comm.General: "general", comm.ThroughHost: "through the host",
-}
-
-// takes checks that fn does one collective, on a path.
-func (m *member) takes(want comm.Path, fn func()) {
-	state, before := (*comm.Comm)(m.comm), map[comm.Path]int{}
-	for path := range pathNames {
-		before[path] = state.Taken(path)
-	}
-	fn()
-	for path, name := range pathNames {
-		got := state.Taken(path) - before[path]
-		assert(got == either(path == want, 1, 0), "%d calls took the path %q; want one on %q", got, name, pathNames[want])
-	}
+// takes checks the communicator's path, and whether data goes straight from device to device.
+func (m *member) takes(want ccl.Path, mapped bool) {
+	equal("the path", m.comm.Path(), want)
+	equal("whether it maps its neighbours", (*comm.Comm)(m.comm).Maps(), mapped)
 }

@@ -99,6 +99,14 @@ func (k Kind) primitive() Kind {
 	return k
 }
 
+// primitive returns the collective that moves a call's data.
+func (c *Call) primitive() Kind {
+	if c.Step != Whole {
+		return Barrier // as which a rail too ends after all members have begun
+	}
+	return c.Kind.primitive()
+}
+
 // Reduces reports whether a kind has an operation.
 func (k Kind) Reduces() bool { return k >= Reduce && k <= ExScan }
 
@@ -110,7 +118,21 @@ type Call struct {
 	Count int // elements from each member; for a Close, which of the team's arrays or handlers
 	Elem  *elem.Info
 	Extra *Extra
+	// Step makes it one step of a layer's call, whose data does not all pass through the team. It is not compared.
+	Step Step
 }
+
+// A Step says what a team does for a call: all of it, or only meet, or else reduce along a rail of that stride.
+//
+// A rail is the members that have one place in their groups, whose size is the stride. src is the group's partial result
+// for some elements, and is changed. dst gets their finished reduction over the whole team.
+type Step uint8
+
+// The steps other than rails.
+const (
+	Whole Step = iota
+	Meet
+)
 
 // Refusal returns what stands in the order for a call whose arguments are bad.
 func Refusal(kind Kind) Call { return Call{Kind: Refused, Count: int(kind)} }
@@ -140,6 +162,12 @@ func (c *Call) Signature() Signature {
 	return s
 }
 
+// Words returns the signature as it travels.
+func (s Signature) Words() [3]uint64 { return [3]uint64{s.what, s.elem, s.count} }
+
+// SignatureOf undoes Words.
+func SignatureOf(words [3]uint64) Signature { return Signature{words[0], words[1], words[2]} }
+
 // extend returns the hash of a sequence of calls, given that of all but the last. Members that compare it find any
 // earlier disagreement, even in a call that neither of them checked.
 func (s Signature) extend(history uint64) uint64 {
@@ -151,9 +179,10 @@ func mix(a, b uint64) uint64 {
 	return high ^ low
 }
 
-func (s Signature) String() string { return s.describe(false) }
+func (s Signature) String() string { return s.Describe(false) }
 
-func (s Signature) describe(withHash bool) string {
+// Describe is String, with the hash of the type if that is to tell two apart.
+func (s Signature) Describe(withHash bool) string {
 	kind, op, root := Kind(s.what), simd.Op(s.what>>8), s.what>>32
 	name := elem.NameOf(s.elem, withHash)
 	switch kind {
@@ -198,8 +227,8 @@ func (d *disagreement) Unwrap() error { return d.error }
 
 // Disagreement is Mismatch for two signatures. call is their number, or 0 if that is not known.
 func (t *Team) Disagreement(call uint64, memberA int, a Signature, memberB int, b Signature) error {
-	alike := a.describe(false) == b.describe(false)
-	return &disagreement{t.Mismatch(memberA, a.describe(alike), memberB, b.describe(alike)), call}
+	alike := a.Describe(false) == b.Describe(false)
+	return &disagreement{t.Mismatch(memberA, a.Describe(alike), memberB, b.Describe(alike)), call}
 }
 
 // Slices and device buffers follow the same rules, so they break them with the same errors. Lengths are in bytes.

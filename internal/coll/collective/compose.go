@@ -13,6 +13,12 @@ import (
 // perform does the running call.
 func (t *Team) perform(dst, src []byte) error {
 	c := &t.call
+	switch {
+	case c.Step == Meet:
+		return t.runWhole(dst, src)
+	case c.Step != Whole:
+		return t.hierarchy.alongRail(int(c.Step), dst, src)
+	}
 	switch c.Kind {
 	case ReduceScatter:
 		return t.reduceScatter(dst, src)
@@ -31,10 +37,16 @@ func (t *Team) perform(dst, src []byte) error {
 	case AllToAllV:
 		return t.checkedAllToAllV(dst, src)
 	}
+	return t.runWhole(dst, src)
+}
+
+// runWhole runs the primitive that is all of the call.
+func (t *Team) runWhole(dst, src []byte) error {
+	c := &t.call
 	if t.shm != nil {
-		return t.shm.run(c.Kind.primitive(), c.Root, dst, src)
+		return t.shm.run(c.primitive(), c.Root, dst, src)
 	}
-	return t.msg.runPrimitive(c.Kind.primitive(), c.Root, dst, src)
+	return t.msg.runPrimitive(c.primitive(), c.Root, dst, src)
 }
 
 // runPrimitive runs a primitive as a part of a call, with member 0 as any root.

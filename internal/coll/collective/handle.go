@@ -100,3 +100,8 @@ func (h *Handle) OnCounts(take func(member int, counts []uint64) (wellFormed boo
 func (h *Handle) Announce(member int, counts ...uint64) {
 	h.job.sendLeave(h.members.JobRank(member), h.id, noCalls, 0, voteID{}, counts...)
 }
+
+// Tell is Announce for counts of a member that is not closing.
+func (h *Handle) Tell(member int, counts ...uint64) {
+	h.job.sendLeave(h.members.JobRank(member), h.id, 0, 0, voteID{}, counts...)
+}

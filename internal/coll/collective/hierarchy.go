@@ -190,11 +190,7 @@ const hierarchyChunk = 2 << 20
 func (x *hierarchy) reduce(kind Kind, dst, src []byte) error {
 	t, final := x.team, &x.final
 	final.Set(t.call.Elem.Number, t.call.Op, t.members.Size())
-	if t.call.Op == simd.Avg {
-		t.reducer.Set(final.Partial, simd.Sum, t.members.Size())
-	} else {
-		t.reducer.Set(final.Partial, t.call.Op, t.members.Size())
-	}
+	t.reducer.Set(final.Partial, t.call.Op.Partial(), t.members.Size())
 	step := hierarchyChunk / final.Wide * final.Size
 	for done := 0; done == 0 || done < len(src); done += step {
 		in, out := piece(src, done, step), piece(dst, done, step)

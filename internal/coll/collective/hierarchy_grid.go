@@ -11,6 +11,33 @@ func (x *hierarchy) isGrid() bool {
 	return x != nil && x.subtreeSize > 1 && x.team.members.Size()%x.subtreeSize == 0
 }
 
+// Group returns how many adjacent members share memory throughout the team: all, or a power of two that divides them.
+func (t *Team) Group() int {
+	switch {
+	case t.shm != nil:
+		return t.members.Size()
+	case t.hierarchy.isGrid():
+		return t.hierarchy.subtreeSize
+	}
+	return 1
+}
+
+// alongRail is a Step. Groups are subtrees, so the fixed order holds. It is not for Avg of integers.
+func (x *hierarchy) alongRail(stride int, dst, src []byte) error {
+	t, final := x.team, &x.final
+	final.Set(t.call.Elem.Number, t.call.Op, t.members.Size())
+	t.reducer.Set(final.Partial, t.call.Op.Partial(), t.members.Size())
+	place := t.rank / stride
+	t.msg.subgroup = subgroup{
+		place: place, size: t.members.Size() / stride, stride: stride, first: t.rank % stride, rootPlace: place, root: t.rank,
+	}
+	err := t.msg.allReduce(src, src)
+	if err == nil && len(dst) > 0 {
+		final.Finish(dst, raw.Data(src), len(dst)/final.Size)
+	}
+	return err
+}
+
 func (x *hierarchy) withinSubtree(s *allToAllV) error {
 	x.subtree.history = x.team.msg.history
 	return x.subtree.allToAllV(s)

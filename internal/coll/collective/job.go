@@ -119,7 +119,7 @@ func (j *Job) addressee(c *engine.Call, index int) (_ *Team, from int) {
 // call that this rank has begun on it.
 func (j *Job) EachTeam(visit func(key uint64, first int, number uint64)) {
 	for _, t := range j.teamsInOrder() {
-		visit(t.key, t.members.JobRank(0), t.number.Load())
+		visit(t.key, t.members.JobRank(0), t.reached())
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/core/rma"
 	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/sys/doorbell"
 )
 
 // A Layer is code above this package, such as a communicator, that has a team to itself. It runs a protocol of its own
@@ -25,7 +26,20 @@ type Layer struct {
 	Settle func(ctx context.Context) error
 	Idle   func() bool
 
+	// Reached returns the number of its latest collective to start, if those do not pass through the team.
+	Reached func() (number uint64, own bool)
+
 	Name string // tells it from the other layers
+}
+
+// reached returns the number of the latest call to start, for a stall report.
+func (t *Team) reached() uint64 {
+	if l := t.layer.Load(); l != nil {
+		if number, own := l.Reached(); own {
+			return number
+		}
+	}
+	return t.number.Load()
 }
 
 // label adds the layer's name, if there is one, to that of a call.
@@ -49,7 +63,7 @@ func (t *Team) doing() string {
 	if l := t.layer.Load(); l != nil {
 		return t.labelAmongSeveral(l.Doing())
 	}
-	return t.signature.describe(false)
+	return t.signature.Describe(false)
 }
 
 // SegmentTable returns the rank's table of segments.
@@ -110,9 +124,36 @@ func (t *Team) Broken() error {
 // Await makes progress until done, or until the team breaks or ctx ends. Whoever brings done about rings the engine.
 // what and member describe the wait. If what is nil, it is an idle one that nobody need hear of.
 func (t *Team) Await(ctx context.Context, what func() string, member int, done func() bool) error {
-	w := t.job.engine.MemoryWaiter(ctx, 0)
+	var about func() engine.About
+	if what != nil {
+		about = func() engine.About { return t.About(what(), 0, member) }
+	}
+	return t.AwaitOn(ctx, 0, about, done)
+}
+
+// About describes a layer's wait for a member. number is that of a collective, and otherwise 0.
+func (t *Team) About(call string, number uint64, member int) engine.About {
+	about := engine.About{Call: t.labelAmongSeveral(call), Late: []int{t.members.JobRank(member)}, Number: number}
+	if number != 0 {
+		about.Team = t.key
+	}
+	return about
+}
+
+// Wake rings a neighbour that may be in AwaitOn for doorbell.Collective, or this member's own waits.
+func (t *Team) Wake(member int) {
+	if member == t.rank {
+		t.job.engine.Ring()
+	} else {
+		t.job.neighbours.Doorbell(t.members.JobRank(member)).Ring(doorbell.Collective)
+	}
+}
+
+// AwaitOn is Await for a condition that neighbours bring about, and ring this member's doorbell for.
+func (t *Team) AwaitOn(ctx context.Context, topics doorbell.Topics, about func() engine.About, done func() bool) error {
+	w := t.job.engine.MemoryWaiter(ctx, topics)
 	defer w.End()
-	w.Unlisted = what == nil
+	w.Unlisted = about == nil
 	for !done() {
 		if err := t.Broken(); err != nil {
 			return err
@@ -120,8 +161,8 @@ func (t *Team) Await(ctx context.Context, what func() string, member int, done f
 		if err := w.Pause(); err != nil {
 			return err
 		}
-		if wait := w.Listed(); wait != nil && what != nil {
-			wait.Describe(engine.About{Call: t.labelAmongSeveral(what()), Late: []int{t.members.JobRank(member)}})
+		if wait := w.Listed(); wait != nil && about != nil {
+			wait.Describe(about())
 		}
 	}
 	return nil

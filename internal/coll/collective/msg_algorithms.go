@@ -22,7 +22,7 @@ func (m *msgTeam) run(dst, src []byte) error {
 	if err := m.begin(); err != nil {
 		return err
 	}
-	a, kind := &m.audit, m.team.call.Kind.primitive()
+	a, kind := &m.audit, m.team.call.primitive()
 	err := m.team.perform(dst, src)
 	heardFromAll := kind == Barrier || kind == AllGather || kind == AllReduce ||
 		len(src) > 0 && (kind == AllToAll || kind == ReduceScatter)

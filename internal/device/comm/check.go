@@ -26,11 +26,8 @@ func (c *Comm) checkStream(s *mk.Stream) error {
 	if err := c.table.Engine.OutsideHandler(); err != nil {
 		return err
 	}
-	c.mu.Lock()
-	closed := c.closed
-	c.mu.Unlock()
 	switch {
-	case closed:
+	case c.closed.Load():
 		return errClosed
 	case s.Kind() == nil:
 		return errors.New("the stream is nil: use the result of NewStream")

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"sync"
 	"sync/atomic"
 
-	"github.com/gogex/gogex/internal/coll/collective"
 	"github.com/gogex/gogex/internal/core/errs"
 )
 
@@ -32,9 +32,7 @@ func (c *Comm) Close(ctx context.Context) (err error) {
 		return errors.Join(c.finish(ctx, known), c.free(ctx))
 	}
 	due := c.family.due(c)
-	for _, member := range due {
-		err = errors.Join(err, member.finish(ctx, known))
-	}
+	err = errors.Join(errs.AtOnce(len(due), func(i int) error { return due[i].finish(ctx, known) })...)
 	for _, member := range due { // only now, as freeing may wait for a stream that one of them held
 		err = errors.Join(err, member.free(ctx))
 	}
@@ -63,11 +61,9 @@ func (c *Comm) finish(ctx context.Context, known error) (err error) {
 			err = nil
 		}
 	}
+	c.seal()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	for c.running > 0 { // a call whose turn is still to come will see the failure, and touch nothing
-		c.idle.Wait()
-	}
 	c.pairs = nil
 	c.messages.Close()
 	return err
@@ -75,64 +71,66 @@ func (c *Comm) finish(ctx context.Context, known error) (err error) {
 
 func (c *Comm) free(ctx context.Context) error {
 	c.handle.Release()
-	if c.family == nil {
-		_ = c.team.Close(ctx) // settle has done that, unless the team is broken
-		return c.space.leave()
-	}
 	c.mu.Lock()
 	failed := c.failure != nil
+	spoilt := failed || c.captured || slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.cutBy != nil })
 	c.mu.Unlock()
-	return errors.Join(c.space.leave(), c.family.leave(ctx, failed && c.unreported() == nil))
+	if c.family == nil {
+		_ = c.team.Close(ctx) // settle has done that, unless the team is broken
+		return c.space.leave(spoilt)
+	}
+	return errors.Join(c.space.leave(spoilt), c.family.leave(ctx, failed && c.unreported() == nil))
 }
 
 // leave ends the program's calls, and tells every member how many this one has made. It may be repeated.
 func (c *Comm) leave() {
+	notes := map[int][]uint64{}
 	c.mu.Lock()
-	defer c.mu.Unlock()
-	again := c.closed
-	c.closed = true
+	again := c.closed.Swap(true)
 	for member := 0; member < c.size && !again && c.failure == nil; member++ {
 		var sends, recvs uint64
 		if p := c.pairs[member]; p != nil {
 			sends, recvs = p.sends.issued, p.recvs.issued
 		}
-		c.handle.Announce(member, c.collectives.issued, sends, recvs)
+		notes[member] = []uint64{noteClosing, c.collectives.issued, sends, recvs}
+	}
+	c.mu.Unlock()
+	for member, note := range notes {
+		if c.family != nil { // its next call may come before the message does
+			c.family.members[member].hear(c.rank, note)
+		}
+		c.handle.Announce(member, note...)
 	}
 }
 
-// hearOfClose takes a member's numbers of collectives, of Sends to this member and of Recvs from it.
-func (c *Comm) hearOfClose(from int, counts []uint64) (wellFormed bool) {
-	if len(counts) != 3 {
-		return false
+// hearOfClose takes a member's numbers of collectives, of Sends to this member and of Recvs from it. The caller holds c.mu.
+func (c *Comm) hearOfClose(from int, p *pair, collectives, sends, recvs uint64) {
+	if collectives < c.collectives.limit {
+		c.collectives.limit, c.collectives.closer = collectives, from
 	}
-	var stranded error
-	c.mu.Lock()
-	if p := c.pairWith(from); p != nil {
-		if counts[0] < c.collectives.limit {
-			c.collectives.limit, c.collectives.closer = counts[0], from
-		}
-		p.recvs.limit, p.sends.limit = counts[1], counts[2]
-		stranded = c.stranded()
+	p.recvs.limit, p.sends.limit = sends, recvs
+}
+
+// awaitCalls waits for this member's calls to end, also those that graphs have been launched for.
+func (c *Comm) awaitCalls(ctx context.Context, name func() string) error {
+	if err := c.await(ctx, name, c.rank, c.quiet); err != nil {
+		return err
 	}
-	c.mu.Unlock()
-	if stranded != nil {
-		c.team.Break(stranded)
-	}
-	return true
+	return c.awaitGraphs(ctx)
 }
 
 // settle waits for this member's calls to end and, outside a Family, for the others to close.
 func (c *Comm) settle(ctx context.Context) error {
-	if err := c.await(ctx, nil, c.rank, func() bool { return c.pending == 0 }); err != nil {
+	if err := c.awaitCalls(ctx, nil); err != nil {
 		return err
 	}
 	if err := c.team.Broken(); err != nil || c.family != nil {
 		return err
 	}
-	if !c.onHost {
-		if _, err := c.compare(ctx, callInfo{call: closing.Signature()}); err != nil {
-			return err
-		}
+	// A member that made a call in place of one that was refused here is not to find only a Close.
+	o := &c.collectives
+	if err := c.await(ctx, c.doing, c.rank, func() bool { return o.limit < o.issued || o.agreedBefore(o.issued) }); err != nil {
+		return err
 	}
 	if err := c.team.Close(ctx); err != nil {
 		return err
@@ -145,15 +143,13 @@ func (c *Comm) awaitCounts(ctx context.Context) error {
 	for member := range c.size {
 		if err := c.await(ctx, c.doing, member, func() bool {
 			p := c.pairs[member]
-			return p == nil || p.passed == 0 || p.sends.limit != math.MaxUint64
+			return p == nil || p.sends.passed == 0 || p.sends.limit != math.MaxUint64
 		}); err != nil {
 			return err
 		}
 	}
 	return nil
 }
-
-var closing = collective.Call{Kind: collective.CloseTeam}
 
 // lostSends reports Sends that their streams have passed, and whose peer closed without their Recvs.
 func (c *Comm) lostSends() error {
@@ -166,10 +162,10 @@ func (c *Comm) lostSends() error {
 		}
 		matched := p.sends.limit
 		if c.family != nil {
-			matched = p.sends.issued - c.localMatcher.unmatchedSends(route{c.rank, member})
+			matched = p.sends.issued - c.localMatcher.unmatchedSends(link{c.rank, member})
 		}
-		if p.passed > matched {
-			return fmt.Errorf("%d of %s's Sends went unreceived: %w", p.passed-matched, c.team.Self(), unmatched{c.team.Members().Name(member)})
+		if p.sends.passed > matched {
+			return fmt.Errorf("%d of %s's Sends went unreceived: %w", p.sends.passed-matched, c.team.Self(), unmatched{c.team.Members().Name(member)})
 		}
 	}
 	return nil
@@ -180,6 +176,8 @@ type Family struct {
 	localMatcher *localMatcher
 	open         atomic.Int64 // members that have not been freed
 	failed       atomic.Bool  // some member has reported a failure; the decrement of open publishes it
+	captured     atomic.Bool  // some member has had a call captured
+	members      []*Comm
 	end          func(context.Context) error
 
 	mu       sync.Mutex
@@ -189,18 +187,21 @@ type Family struct {
 
 // NewFamily returns a Family whose last member to close calls end.
 func NewFamily(members int, end func(context.Context) error) *Family {
-	f := &Family{localMatcher: newLocalMatcher(members), end: end, closed: make([]bool, members)}
+	f := &Family{localMatcher: newLocalMatcher(members), end: end, members: make([]*Comm, members), closed: make([]bool, members)}
 	f.open.Store(int64(members))
 	return f
 }
 
 // due notes that c has closed, and returns the members to wait for and free now. That is none while an open member owes
-// a call, since the goroutine that would make it, or close that member, may be the caller.
+// a call, since the goroutine that would make it, or close that member, may be the caller. Nobody knows what graphs owe.
 func (f *Family) due(c *Comm) (members []*Comm) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.closed[c.rank] = true
 	f.deferred = append(f.deferred, c)
+	if f.captured.Load() && slices.Contains(f.closed, false) {
+		return nil
+	}
 	if c.team.Broken() != nil || !f.localMatcher.owed(f.closed) {
 		members, f.deferred = f.deferred, nil
 	}

@@ -1,12 +1,12 @@
 // Package comm holds the state of package ccl's communicators, and runs their calls.
 //
-// A call takes a ticket in one of its Comm's orders, and a turn in its stream. In that turn a goroutine waits for the
-// ticket before, then runs plain blocking code: RMA, kernels, and calls of a team that the Comm has to itself.
+// A call takes a ticket in one of its Comm's orders, and a turn in its stream. It is then one kernel of package fused, or
+// a script of steps for the device and for the host. The host's steps use only pinned memory and a team that the Comm has
+// to itself, so a stream never waits for a call to its driver.
 //
 // Invariants:
-//   - No member writes to another's memory. So one that fails can let go of its buffers at once.
-//   - What a member has read from another counts only once that one has been heard from again. So nobody accepts data
-//     from a buffer that was let go.
+//   - A call that fails has failed its stream before that goes on, and writes nothing from a call that differed.
+//   - What a script has read from another member counts only once that one has been heard from again.
 //   - Every wait for another member, or for a ticket, ends when the team breaks, and any failure breaks it.
 package comm
 
@@ -15,9 +15,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
-	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -41,111 +38,30 @@ type Comm struct {
 	space        *workspace // nil on the host
 	family       *Family    // nil unless one program drives all members
 	localMatcher *localMatcher
+	route        route
 
-	// All members agree on these.
-	shared  abilities
-	onHost  bool       // every member's kind is the host
-	staging []rma.Addr // by member, if shared.staged
+	closer  sync.Mutex  // held throughout Close
+	cutting sync.Mutex  // held while kernels are released, and taken before mu
+	closed  atomic.Bool // it takes no more calls. Stored under mu
+	heard   atomic.Bool // some member has closed or been refused a call. Stored under mu
 
-	taken [numPaths]atomic.Int64
-
-	closer sync.Mutex // held throughout Close
-
-	mu          sync.Mutex           // hearOfClose takes it, so no holder polls
+	mu          sync.Mutex           // handlers take it, so no holder polls or calls a driver
 	idle        sync.Cond            // signalled when running falls to 0
-	closed      bool                 // it takes no more calls
 	freeing     bool                 // Close has been called
 	failure     error                // set once the program has been told, or a call has failed with it
 	told        bool                 // a call has returned failure itself, and not through a stream
-	failedOn    map[*mk.Stream]error // the first failure of a call on each, and under nil that of a placeholder
-	pending     int                  // calls that have a ticket and have not ended
-	running     int                  // those whose turn has come
+	failedOn    map[*mk.Stream]error // the first failure of a call on each, and under nil that of none
+	pending     int                  // calls that have a ticket and have not been seen to end
+	running     int                  // goroutines that are at work for them
 	collectives order
-	current     *request // the collective that is running
+	current     *call // the collective for which the team is running
 	pairs       map[int]*pair
-}
 
-// abilities is what a member can do, or all can.
-type abilities struct {
-	staged  bool // it has a workspace, and the team is small enough to give each member a slot in it
-	kernels bool
-	mapped  bool // its kernels reach every member's workspace
-	direct  bool // its settings let them
-}
-
-func (a abilities) and(b abilities) abilities {
-	return abilities{a.staged && b.staged, a.kernels && b.kernels, a.mapped && b.mapped, a.direct && b.direct}
-}
-
-// A memberInfo is what members tell one another as a Comm is made.
-type memberInfo struct {
-	staging rma.Addr
-	can     abilities
-	onHost  bool
-}
-
-// New is collective. If it fails on one member it fails on all. site is the line of the program that makes it.
-func New(ctx context.Context, parent *collective.Team, kind *mk.Kind, family *Family, site string) (*Comm, error) {
-	team, err := parent.Split(ctx, collective.NewComm, 0, parent.Rank())
-	if err != nil {
-		return nil, err
-	}
-	c := &Comm{
-		team: team, table: team.SegmentTable(), kind: kind, rank: team.Rank(), size: team.Members().Size(), family: family,
-		collectives: order{limit: math.MaxUint64}, pairs: map[int]*pair{}, messages: team.NewEndpoint(window),
-	}
-	c.idle.L = &c.mu
-	if c.localMatcher = newLocalMatcher(0); family != nil {
-		c.localMatcher = family.localMatcher
-	}
-	if c.handle, err = team.Open(collective.NewComm); err != nil {
-		return nil, err
-	}
-	c.handle.OnCounts(c.hearOfClose)
-	team.SetLayer(collective.Layer{
-		Messages: c.messages, Doing: c.doing, Leave: c.leave, Settle: c.settleWithClient, Idle: c.isIdle, Name: strings.TrimSpace("Comm " + site),
-	})
-	if err := c.exchangeInfo(ctx); err != nil {
-		c.handle.Release()
-		_ = team.Close(ctx) // the failure to start is the one to report
-		return nil, errors.Join(err, c.space.leave())
-	}
-	return c, nil
-}
-
-func (c *Comm) exchangeInfo(ctx context.Context) error {
-	own, call := memberInfo{onHost: c.kind == mk.Host}, collective.Call{Kind: collective.NewComm}
-	var failure error
-	if !own.onHost {
-		if c.space, failure = takeWorkspace(c.table, c.kind); failure == nil {
-			class := memkind.ClassOf(c.kind)
-			own.staging = c.space.addr
-			own.can = abilities{staged: c.size <= maxSlots, kernels: class.Reduce != nil && class.StreamCreate != nil, direct: !c.team.NoDirect()}
-		}
-	}
-	all, err := collective.Exchange(ctx, c.team, call, own, failure, nil)
-	if err != nil {
-		return err
-	}
-	c.onHost = !slices.ContainsFunc(all, func(i memberInfo) bool { return !i.onHost })
-	if slices.ContainsFunc(all, func(i memberInfo) bool { return !i.can.staged }) {
-		return nil
-	}
-	own.can.mapped = true
-	for _, member := range all {
-		c.staging = append(c.staging, member.staging)
-		// Mapping, and turning peer access on, may wait for the device, so they are not left until a stream is held.
-		buf, here := c.table.Buf(member.staging, workspaceBytes)
-		own.can.mapped = here && memkind.Reaches(c.kind, buf) && own.can.mapped
-	}
-	if all, err = collective.Exchange(ctx, c.team, call, own, nil, nil); err != nil {
-		return err
-	}
-	c.shared = own.can
-	for _, member := range all {
-		c.shared = c.shared.and(member.can)
-	}
-	return nil
+	lanes    []*lane
+	watching bool     // a goroutine polls the lanes
+	sealed   bool     // the lanes have been released for good, and their memory may be gone
+	captured bool     // a graph may launch kernels at any time
+	keeps    []func() // end the uses of other members' workspaces for which graphs cannot be counted
 }
 
 // Rank returns this member's rank.
@@ -154,10 +70,7 @@ func (c *Comm) Rank() int { return c.rank }
 // Size returns the number of members.
 func (c *Comm) Size() int { return c.size }
 
-// Taken returns how many collectives have ended well on a path.
-func (c *Comm) Taken(p Path) int { return int(c.taken[p].Load()) }
-
-// A request is a call with its buffers. Those that this member does not need are empty.
+// A request is a collective with its buffers. Those that this member does not need are empty.
 type request struct {
 	collective.Call
 	dst, src memkind.Buf
@@ -179,37 +92,60 @@ func (c *Comm) Collective(s *mk.Stream, kind collective.Kind, info *elem.Info, d
 }
 
 func (c *Comm) enqueueCollective(s *mk.Stream, r *request) error {
-	uses := []memkind.Buf{r.dst, r.src}
+	k := &call{Comm: c, job: r, order: &c.collectives, stream: s}
+	bufs := [2]memkind.Buf{r.dst, r.src}
 	r.dst, r.src = memkind.Kept(r.dst), memkind.Kept(r.src)
-	enter := func() error {
-		if c.family == nil {
-			return nil
-		}
-		return c.localMatcher.enterCollective(c.rank, s)
+	switch {
+	case r.Kind != collective.Broadcast:
+	case c.rank == r.Root:
+		r.dst = memkind.Buf{}
+	default:
+		r.src = memkind.Buf{}
 	}
-	run := func(turn memkind.Turn, _ uint64) error { return c.runCollective(turn, r) }
-	return c.enqueue(s, uses, &c.collectives, r.String, enter, run, func() { c.refuseCollective(r.Kind) })
+	return k.enqueue(bufs, c.route.workspaces)
 }
 
-func (c *Comm) runCollective(turn memkind.Turn, r *request) error {
-	if err := c.setCurrent(r); err != nil {
-		return err
+func (r *request) enter(k *call) error {
+	if k.family == nil {
+		return nil
 	}
-	err := c.perform(turn, r)
-	_ = c.setCurrent(nil) // never fails
-	return err
+	return k.localMatcher.enterCollective(k.rank, k.stream)
+}
+
+func (r *request) refuse(c *Comm) { c.refuseCollective(r.Kind) }
+
+func (r *request) plan(k *call) memkind.Plan {
+	switch route := &k.route; {
+	case route.protocol == byKernel:
+		return k.launchOnly(r.launch(k.Comm), r.dst, r.src)
+	case route.protocol == byRails:
+		return k.hierarchical(r)
+	case route.protocol == onHosts:
+		return k.script(0, 0, func(x script) {
+			x.onTeam(r, collective.Whole, r.dst.Local(), r.src.Local())()
+		})
+	case r.block == 0:
+		return k.script(2, 0, func(x script) { x.meet(r) })
+	case route.protocol == byStreams && (route.kernels || !r.Kind.Reduces()):
+		return k.inStreams(r)
+	}
+	return k.script(k.throughProxy(r))
 }
 
 // Barrier returns once every member's stream has reached it.
 func (c *Comm) Barrier(ctx context.Context, s *mk.Stream) error {
-	if err := c.checkStream(s); err != nil {
+	err := c.checkStream(s)
+	if err == nil && memkind.Capturing(s) {
+		err = fmt.Errorf("%w, and a Barrier waits for its stream", errCapturing)
+	}
+	if err != nil {
 		c.refuseCollective(collective.Barrier)
 		return err
 	}
 	if err := c.enqueueCollective(s, &request{Call: collective.Call{Kind: collective.Barrier}}); err != nil {
 		return err
 	}
-	err := errors.Unwrap(s.Sync(ctx)) // without mk's prefix
+	err = errors.Unwrap(s.Sync(ctx)) // without mk's prefix
 	if err != nil && errors.Is(err, ctx.Err()) {
 		_ = c.report(fmt.Errorf("%s gave up Barrier: %s", c.team.Self(), err.Error())) // the others' contexts are fine
 	}

@@ -13,12 +13,12 @@ import (
 // messages to itself. Its lock is taken after Comm.mu.
 type localMatcher struct {
 	mu          sync.Mutex
-	backlogs    map[route][]half        // all Sends or all Recvs, oldest first
+	backlogs    map[link][]half         // all Sends or all Recvs, oldest first
 	collectives []uint64                // how many each member of a Family has made
 	latest      map[*mk.Stream]entrance // a stream's last collective, until all members have made it
 }
 
-type route struct{ from, to int }
+type link struct{ from, to int }
 
 // A half is a Send or Recv whose match has not been made.
 type half struct {
@@ -33,12 +33,12 @@ type entrance struct {
 
 func newLocalMatcher(members int) *localMatcher {
 	return &localMatcher{
-		backlogs: map[route][]half{}, collectives: make([]uint64, members), latest: map[*mk.Stream]entrance{},
+		backlogs: map[link][]half{}, collectives: make([]uint64, members), latest: map[*mk.Stream]entrance{},
 	}
 }
 
 // enterMessage refuses a half that its match would wait for, ahead of it in the same stream.
-func (l *localMatcher) enterMessage(r route, h half) error {
+func (l *localMatcher) enterMessage(r link, h half) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	switch backlog := l.backlogs[r]; {
@@ -90,8 +90,8 @@ func (l *localMatcher) owed(closed []bool) bool {
 	return false
 }
 
-// unmatchedSends counts the latest Sends on a route that have no Recv.
-func (l *localMatcher) unmatchedSends(r route) uint64 {
+// unmatchedSends counts the latest Sends on a link that have no Recv.
+func (l *localMatcher) unmatchedSends(r link) uint64 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if backlog := l.backlogs[r]; len(backlog) > 0 && backlog[0].send {

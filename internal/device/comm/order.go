@@ -4,19 +4,54 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/private"
 	"github.com/gogex/gogex/mk"
 )
 
 // An order is a sequence of calls that run one at a time: the collectives, or the Sends to one member, or the Recvs
 // from one. Comm.mu guards it.
 type order struct {
-	issued, ended uint64   // tickets
-	limit         uint64   // the first ticket that can have no match, since a member has closed
-	closer        int      // that member
-	vacancy       *vacancy // the next ticket's, if a misplaced call has left one
+	peer     int     // or everyone
+	issued   uint64  // tickets
+	passed   uint64  // one more than the ticket of the last call that ended well
+	calls    []*call // that have not been seen to end, oldest first
+	limit    uint64  // the first ticket that can have no match, since a member has closed
+	closer   int     // that member
+	vacancy  *vacancy
+	refusals map[uint64]*refusal // by ticket
+	lane     *lane               // nil unless its calls launch kernels
+}
+
+const everyone = -1
+
+// A job is what a call does.
+type job interface {
+	fmt.Stringer
+	// enter is the call's last check, and refuse keeps its place if the stream refuses it.
+	enter(*call) error
+	refuse(*Comm)
+	plan(*call) memkind.Plan
+}
+
+// A call is a job with its place in an order and in a stream.
+type call struct {
+	*Comm
+	job    job
+	order  *order
+	stream *mk.Stream
+
+	ticket, number uint64
+	tag            uint64 // see fused.Signature
+	previous       *call  // the one before it, if that has not ended. It is dropped once the call is planned
+	oneKernel      bool   // its lane tells when it has ended
+
+	enqueued atomic.Bool // nothing is left for a driver to be given
+	ended    bool
+	err      error // its script's failure, for the stream's goroutine
 }
 
 // unmatched is the failure of a Send or Recv whose peer closed without its half. It alone leaves the Comm whole.
@@ -36,89 +71,146 @@ func isUnmatched(err error) bool {
 
 var errClosed = fmt.Errorf("the communicator is %w", errs.ErrClosed)
 
-// enqueue gives a call its ticket and its turn together, so that no stream holds tickets out of order. enter is its
-// last check, and refuse keeps the place of a call that its stream refuses.
-func (c *Comm) enqueue(s *mk.Stream, uses []memkind.Buf, o *order, name func() string,
-	enter func() error, run func(turn memkind.Turn, ticket uint64) error, refuse func(),
-) error {
+// enqueue gives the call its ticket and its turn together, so that no stream holds tickets out of order.
+func (k *call) enqueue(bufs [2]memkind.Buf, workspaces []memkind.Buf) error {
 	var offered, admitted bool
-	var unfilled error
-	err := memkind.TakeTurn(s, c.space.urgentOrNil(), uses, func() (func(memkind.Turn) error, error) {
-		c.mu.Lock()
-		defer c.mu.Unlock()
+	var unfilled, gone error
+	admit := func(at memkind.Place) (p memkind.Plan, err error) {
+		if k.number = at.Number; at.Capturing {
+			p, err = k.capture(gone)
+			admitted = err == nil
+			return p, err
+		}
 		offered = true
-		switch v := o.vacancy; {
-		case c.closed:
-			return nil, errClosed
-		case c.failure != nil:
-			c.told = true
-			return nil, c.failure
-		case v != nil && (v.name != name() || !slices.Equal(v.uses, uses)):
-			unfilled = c.unfilled(v, name())
-			return nil, unfilled
+		if unfilled, err = k.takeTicket(bufs); err != nil {
+			return p, err
 		}
-		if err := enter(); err != nil {
-			if o.vacancy != nil { // it is the program's next step, and no second try
-				unfilled = c.unfilled(o.vacancy, name())
-			}
-			o.vacancy = &vacancy{name(), slices.Clone(uses)}
-			return nil, err
-		}
-		ticket := o.issued
-		o.issued, o.vacancy = o.issued+1, nil
-		c.pending++
 		admitted = true
-		return func(turn memkind.Turn) error {
-			return c.inOrder(turn, s, name, o, ticket, run)
-		}, nil
-	})
+		return k.plan(gone), nil
+	}
+	uses := append(append(make([]memkind.Buf, 0, len(bufs)+len(workspaces)), bufs[:]...), workspaces...)
+	err := memkind.TakeTurn(k.stream, uses, admit)
+	if err != nil && !offered && !admitted {
+		for _, w := range workspaces { // a member that has failed or closed may have freed its own
+			if _, gone = memkind.Span(w); gone != nil {
+				err = memkind.TakeTurn(k.stream, bufs[:], admit)
+				break
+			}
+		}
+	}
 	switch {
 	case err == nil:
 	case admitted:
-		return c.report(fmt.Errorf("%s could not enqueue %s: %w", c.team.Self(), name(), err))
+		k.end(false)
+		return k.report(fmt.Errorf("%s could not enqueue %s: %w", k.team.Self(), k.job, err))
 	case unfilled != nil:
-		return c.report(unfilled)
+		return k.report(unfilled)
 	case !offered:
-		refuse()
+		k.job.refuse(k.Comm)
 	}
 	return err
 }
 
-// inOrder is a call's turn in its stream, which is nil for a placeholder.
-func (c *Comm) inOrder(turn memkind.Turn, s *mk.Stream, name func() string, o *order, ticket uint64,
-	run func(memkind.Turn, uint64) error,
-) (err error) {
+// admissible returns why the Comm takes no calls. The caller holds c.mu.
+func (c *Comm) admissible() error {
+	if c.closed.Load() {
+		return errClosed
+	}
+	c.told = c.told || c.failure != nil
+	return c.failure
+}
+
+// takeTicket also returns a failure that is to break the Comm.
+func (k *call) takeTicket(bufs [2]memkind.Buf) (unfilled, err error) {
+	c, o := k.Comm, k.order
 	c.mu.Lock()
-	err = c.failure
-	c.running++
-	c.mu.Unlock()
-	if err == nil && turn.Earlier != nil {
-		err = fmt.Errorf("earlier work on %s's stream failed, so its data may be wrong: %w", c.team.Self(), turn.Earlier)
+	defer c.mu.Unlock()
+	if err := c.admissible(); err != nil {
+		return nil, err
 	}
-	if err == nil {
-		err = c.await(context.Background(), nil, c.rank, func() bool { return o.ended == ticket })
+	if v := o.vacancy; v != nil && (v.name != k.job.String() || v.bufs != bufs) {
+		unfilled = c.unfilled(v, k.job.String())
+		return unfilled, unfilled
 	}
-	if err == nil {
-		err = run(turn, ticket)
+	if err := k.job.enter(k); err != nil {
+		if o.vacancy != nil { // it is the program's next step, and no second try
+			unfilled = c.unfilled(o.vacancy, k.job.String())
+		}
+		o.vacancy = &vacancy{k.job.String(), bufs}
+		return unfilled, err
 	}
-	if err != nil && !isUnmatched(err) {
-		err = c.fail(err)
+	if c.addLane(o) != nil {
+		o.lane.prune()
+		c.watch()
 	}
-	if err != nil && (s != nil || !isUnmatched(err)) { // a refused call needs no match
-		err = fmt.Errorf("ccl: %s on %s: %w", name(), c.team.Self(), err)
-		c.noteFailure(s, err)
+	if len(o.calls) > 0 {
+		k.previous = o.calls[len(o.calls)-1]
 	}
-	c.mu.Lock()
-	if err == nil || c.failure == nil {
-		o.ended++
+	k.ticket, k.tag, k.oneKernel = o.issued, o.issued+1, c.launchesOnly(o)
+	o.issued, o.vacancy, o.calls = o.issued+1, nil, append(o.calls, k)
+	c.pending++
+	return nil, nil
+}
+
+// plan is the job's, unless a member's workspace has gone, for which the call fails in its turn.
+func (k *call) plan(gone error) (p memkind.Plan) {
+	if k.heard.Load() && k.order.peer != everyone {
+		k.breakIf(func() error { return k.refusedElsewhere(k.order, k.ticket, k.job.String) })
 	}
-	c.pending--
-	if c.running--; c.running == 0 {
-		c.idle.Broadcast()
+	if gone == nil {
+		p = k.job.plan(k)
+	} else {
+		k.mu.Lock()
+		k.oneKernel = false
+		k.mu.Unlock()
+		p = k.script(2, 0, func(x script) {
+			x.start(func() error { return k.firstCause(k.order, k.ticket, k.job.String, gone) })()
+		})
 	}
-	c.mu.Unlock()
-	c.table.Engine.Ring()
-	return err
+	// In a hardware queue that streams share, a call that waits must not get ahead of the one that it waits for.
+	if before := k.previous; before != nil && !before.enqueued.Load() && p.Holding != private.AllSteps && !k.route.shy &&
+		memkind.ClassOf(k.kind).QueueDepth != 0 {
+		p.Wait = func() { _ = k.team.Await(context.Background(), nil, k.rank, before.enqueued.Load) } // the call finds any failure
+	}
+	k.previous = nil
+	return p
+}
+
+func (k *call) markEnqueued() {
+	k.enqueued.Store(true)
+	k.table.Engine.Ring()
+}
+
+// end takes the call out of its order. It may be repeated.
+func (k *call) end(well bool) {
+	k.mu.Lock()
+	k.order.remove(k, well)
+	k.mu.Unlock()
+	k.markEnqueued()
+}
+
+// remove is called with Comm.mu held.
+func (o *order) remove(k *call, well bool) {
+	at := slices.Index(o.calls, k)
+	if at < 0 {
+		return
+	}
+	if k.ended = true; well {
+		o.passed = k.ticket + 1
+	}
+	if k.pending--; at == 0 && len(o.calls) > 1 {
+		o.calls[0], o.calls = nil, o.calls[1:]
+	} else {
+		o.calls = slices.Delete(o.calls, at, at+1)
+	}
+}
+
+// quiet reports whether every call has ended. The caller holds c.mu.
+func (c *Comm) quiet() bool {
+	for _, l := range c.lanes {
+		l.prune()
+	}
+	return c.pending == 0
 }
 
 // await waits for a condition that is looked at with c.mu held.
@@ -130,80 +222,15 @@ func (c *Comm) await(ctx context.Context, name func() string, member int, done f
 	})
 }
 
-// setCurrent notes which collective is running, or that none is, and fails if a member has closed before it.
-func (c *Comm) setCurrent(r *request) error {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.current = r
-	return c.stranded()
-}
-
 // doing names the program's call that the team is working for.
 func (c *Comm) doing() string {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
 	case c.current != nil:
-		return c.current.String()
-	case c.closed:
+		return c.current.job.String()
+	case c.closed.Load():
 		return "Comm.Close"
 	}
 	return "NewComm"
-}
-
-// stranded returns an error if the running collective can have no match. The caller holds c.mu.
-func (c *Comm) stranded() error {
-	if o := &c.collectives; c.current != nil && o.ended >= o.limit {
-		return c.team.Mismatch(o.closer, "Close", c.rank, c.current.String())
-	}
-	return nil
-}
-
-// fail breaks the Comm on every member, and returns its first failure.
-func (c *Comm) fail(cause error) error {
-	if first := c.team.Broken(); first != nil {
-		cause = first
-	}
-	c.mu.Lock()
-	if c.failure == nil {
-		c.failure = fmt.Errorf("the communicator is broken: %w", cause)
-	}
-	failure := c.failure
-	c.mu.Unlock()
-	c.team.Break(cause)
-	return failure
-}
-
-// report is fail for a caller that returns the failure to the program.
-func (c *Comm) report(cause error) error {
-	c.mu.Lock()
-	c.told = true
-	c.mu.Unlock()
-	return c.fail(cause)
-}
-
-// Err returns why the Comm can run no more calls, or nil.
-func (c *Comm) Err() error {
-	c.mu.Lock()
-	failure, closed := c.failure, c.closed
-	c.mu.Unlock()
-	switch cause := c.team.Broken(); {
-	case failure != nil:
-		return c.report(failure)
-	case closed:
-		return errClosed
-	case cause != nil:
-		return c.report(cause)
-	}
-	return nil
-}
-
-// Abort breaks the Comm on every member, unless Close has finished.
-func (c *Comm) Abort() {
-	c.mu.Lock()
-	over := c.closed && c.pairs == nil
-	c.mu.Unlock()
-	if !over {
-		_ = c.report(fmt.Errorf("%s aborted it, so it is %w", c.team.Self(), errs.ErrClosed))
-	}
 }

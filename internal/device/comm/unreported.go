@@ -51,7 +51,7 @@ func (c *Comm) unreported() (failure error) {
 func (c *Comm) isIdle() bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	return c.closed && c.pending == 0
+	return c.closed.Load() && c.quiet()
 }
 
 // settleWithClient waits for the calls of a Comm that the program has left open, so that those which differ or have no
@@ -66,7 +66,8 @@ func (c *Comm) settleWithClient(ctx context.Context) error {
 	patience, cancel := context.WithCancel(ctx) // with a deadline, the wait could be in no deadlock
 	defer cancel()
 	defer time.AfterFunc(c.table.Engine.PeerTimeout, cancel).Stop()
-	err := c.await(patience, c.doing, c.rank, func() bool { return c.pending == 0 })
+	defer c.letGoOfPeers()
+	err := c.awaitCalls(patience, c.doing)
 	if err == nil {
 		if err = c.awaitCounts(patience); err == nil {
 			err = c.lostSends()

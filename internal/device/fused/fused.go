@@ -89,8 +89,11 @@ type Traits struct {
 
 // Host is what a kernel in Go calls where one on a GPU spins.
 type Host interface {
-	// Attend returns once ready. Meanwhile it acts on what the kernel has put in its Control.
-	Attend(ready func() bool)
+	// Attend returns once ready. Meanwhile it acts on what the kernel has put in its Control. late is the member that the
+	// kernel waits for, or -1 for a gate.
+	Attend(late int, ready func() bool)
+	// Fail takes the place of a launch that has failed, or whose stream had.
+	Fail(cause error, earlier bool)
 	// Wake follows a store that a member, or this member's host, may be waiting for.
 	Wake(member int)
 }

@@ -29,9 +29,11 @@ type stream struct {
 	ready       func() bool // nil unless it waits
 }
 
+func (*stream) Fail(error, bool) {}
+
 func (s *stream) Wake(int) { s.yield(struct{}{}) }
 
-func (s *stream) Attend(ready func() bool) {
+func (s *stream) Attend(_ int, ready func() bool) {
 	s.ready = ready
 	s.yield(struct{}{})
 	s.ready = nil

@@ -5,6 +5,7 @@ import (
 	"sync/atomic"
 	"unsafe"
 
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -21,7 +22,7 @@ const (
 
 // A workspace is device memory that every member maps:
 //
-//	| header, which starts as zeros | two boxes for each channel | pairChannels FIFOs for each member |
+//	| header | two boxes for each channel | pairChannels FIFOs for each member |
 //
 // A barrier with an even epoch offers a channel's first box, and the next its second. Passing one shows that everybody
 // has finished with the box before.
@@ -38,7 +39,13 @@ const (
 )
 
 // WorkspaceBytes returns the size of the workspace in a team of so many members.
-func WorkspaceBytes(members int) int { return fifosAt + members*pairChannels*fifoStride }
+func WorkspaceBytes(members int) int { return PairAt(members) }
+
+// PairBytes is the room that a workspace has for the Sends to one member.
+const PairBytes = pairChannels * fifoStride
+
+// PairAt returns where that starts.
+func PairAt(member int) int { return fifosAt + member*PairBytes }
 
 type header struct {
 	_            structs.HostLayout
@@ -85,8 +92,7 @@ const (
 	Overlap                   // another launch of the order is running, which takes a graph
 )
 
-// A Control is pinned host memory, through which one order's kernels and the host talk. It starts as zeros. Gates only
-// read it.
+// A Control is pinned host memory, through which one order's kernels and the host talk. Gates only read it.
 type Control struct {
 	_ structs.HostLayout
 
@@ -108,6 +114,18 @@ type Control struct {
 
 // ControlBytes is the size of a Control.
 const ControlBytes = int(unsafe.Sizeof(Control{}))
+
+// Reset readies the orders' Controls, and returns what the workspace is to start with. Runs start at 1, so that a Release of
+// 1 lets no graph's kernel leave.
+func Reset(controls []Control) []byte {
+	h := new(header)
+	clear(controls)
+	for order := range controls {
+		h.orders[order].runs.Store(1)
+		controls[order].Runs.Store(1)
+	}
+	return raw.BytesOf(h)
+}
 
 // Load reads one of a Control's signatures.
 func Load(words *[4]atomic.Uint64) (s Signature) {

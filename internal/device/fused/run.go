@@ -64,7 +64,7 @@ func (b *block) control() *Control { return b.Memory.Control }
 
 func (b *block) gate() {
 	passed := func() bool { return b.order.serial.Load() >= b.Serial }
-	if b.Host.Attend(func() bool { return passed() || b.control().Release.Load() != 0 }); !passed() {
+	if b.Host.Attend(-1, func() bool { return passed() || b.control().Release.Load() != 0 }); !passed() {
 		b.order.broken.Store(1)
 	}
 }
@@ -117,7 +117,7 @@ func (b *block) linger(late int, ready func() bool) {
 	store(&c.Own, b.Signature)
 	c.Late.Store(uint64(late))
 	c.Waiting.Store(b.run + 1)
-	b.Host.Attend(func() bool { return ready() || b.released() })
+	b.Host.Attend(late, func() bool { return ready() || b.released() })
 }
 
 // giveUp reports a cause, unless that is 0 or not the first, and waits to be released.

@@ -25,6 +25,7 @@ const (
 	HostPortable            = 1
 	HostMapped              = 2
 	PointerSyncMemops       = 6
+	CaptureRelaxed          = 2
 	WaitAtLeast             = 0
 )
 
@@ -46,6 +47,8 @@ type API struct {
 	DeviceAttribute     dl.Func `cu:"cuDeviceGetAttribute" hip:"hipDeviceGetAttribute"`
 	CanAccessPeer       dl.Func `cu:"cuDeviceCanAccessPeer" hip:"hipDeviceCanAccessPeer"`
 	GetContext          dl.Func `cu:"cuCtxGetCurrent" hip:"hipGetDevice"`
+	PushContext         dl.Func `cu:"cuCtxPushCurrent_v2" hip:"-"`
+	PopContext          dl.Func `cu:"cuCtxPopCurrent_v2" hip:"-"`
 	SetContext          dl.Func `cu:"cuCtxSetCurrent" hip:"hipSetDevice"`
 	Synchronize         dl.Func `cu:"cuCtxSynchronize" hip:"hipDeviceSynchronize"`
 	EnablePeerAccess    dl.Func `cu:"cuCtxEnablePeerAccess" hip:"hipDeviceEnablePeerAccess"`
@@ -63,6 +66,7 @@ type API struct {
 	StreamCreate        dl.Func `cu:"cuStreamCreateWithPriority" hip:"hipStreamCreateWithPriority"`
 	StreamDestroy       dl.Func `cu:"cuStreamDestroy_v2" hip:"hipStreamDestroy"`
 	StreamSync          dl.Func `cu:"cuStreamSynchronize" hip:"hipStreamSynchronize"`
+	StreamQuery         dl.Func `cu:"cuStreamQuery" hip:"hipStreamQuery"`
 	StreamWaitEvent     dl.Func `cu:"cuStreamWaitEvent" hip:"hipStreamWaitEvent"`
 	EventCreate         dl.Func `cu:"cuEventCreate" hip:"hipEventCreateWithFlags"`
 	EventRecord         dl.Func `cu:"cuEventRecord" hip:"hipEventRecord"`
@@ -74,8 +78,10 @@ type API struct {
 	ModuleFunction      dl.Func `cu:"cuModuleGetFunction" hip:"hipModuleGetFunction"`
 	Launch              dl.Func `cu:"cuLaunchKernel" hip:"hipModuleLaunchKernel"`
 	IsCapturing         dl.Func `cu:"cuStreamIsCapturing?" hip:"hipStreamIsCapturing?"`
+	ExchangeCaptureMode dl.Func `cu:"cuThreadExchangeStreamCaptureMode?" hip:"hipThreadExchangeStreamCaptureMode?"`
 	AllocAsync          dl.Func `cu:"cuMemAllocAsync?" hip:"hipMallocAsync?"`
 	FreeAsync           dl.Func `cu:"cuMemFreeAsync?" hip:"hipFreeAsync?"`
+	WriteValue64        dl.Func `cu:"cuStreamWriteValue64_v2?" hip:"hipStreamWriteValue64?"`
 	WaitValue64         dl.Func `cu:"cuStreamWaitValue64_v2?" hip:"hipStreamWaitValue64?"`
 
 	PoolsAttribute, WaitValueAttribute uintptr // of a device that has AllocAsync, or WaitValue64

@@ -70,7 +70,8 @@ func (r *Runtime) Class() *mk.Class {
 		CopyAsync: copyAsync, AllocAsync: allocAsync, FreeAsync: freeAsync, Reduce: reduce, Mean: reduce,
 		EventRecord: recordEvent, EventWait: waitEvent, EventQuery: queryEvent, EventDestroy: destroyEvent,
 		StreamWaitEvent: streamWaitEvent,
-		Hold:            holdStream, Release: release,
+		Hold:            holdStream, Release: release, Notify: notify, NotifyWait: awaitNote,
+		QueueDepth: queueDepth,
 	}, zeroSegment, adoptSegment))
 }
 
@@ -79,7 +80,7 @@ func (r *Runtime) Index(k *mk.Kind) (int, error) {
 	return vendorlib.OfKind(k, r.Name, func(d *Device) int { return d.Index })
 }
 
-// Do is [Device.Do] for a program.
+// Do is [Device.Do] for a program, whose thread keeps its capture mode.
 func (r *Runtime) Do(k *mk.Kind, f func() error) error {
 	d, err := mk.DeviceOf(k, r.Name)
 	switch {
@@ -88,7 +89,7 @@ func (r *Runtime) Do(k *mk.Kind, f func() error) error {
 	case f == nil:
 		return errors.New(r.Name + ": Do of a nil function")
 	}
-	return device(d).Do(f)
+	return device(d).api.WithContext(device(d).Context, f)
 }
 
 // Stream returns the vendor's handle of a stream, if that is open and of this class.

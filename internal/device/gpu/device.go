@@ -1,9 +1,11 @@
 package gpu
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
+	"runtime"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/vendorlib"
@@ -28,10 +30,10 @@ type Device struct {
 	retained bool // else the context is the program's own
 
 	hasPools, hasWaitValue bool
-	highestPriority        int32
 
 	copiers chan uintptr // idle streams for blocking copies
 	signals signals
+	health  health
 	module  module
 }
 
@@ -40,8 +42,42 @@ func (a *API) WithContext(context uintptr, f func() error) error {
 	return vendorlib.WithCurrent(a.GetContext, a.SetContext, a.check, context, true, f)
 }
 
-// Do runs f on a locked thread with the device's context current.
-func (d *Device) Do(f func() error) error { return d.api.WithContext(d.Context, f) }
+// Do runs f on a locked thread with the device's context current. The thread is in relaxed capture mode, or a call that
+// allocates or waits would spoil any capture that another thread has begun.
+func (d *Device) Do(f func() error) error {
+	return d.api.WithContext(d.Context, func() (err error) {
+		if !d.api.ExchangeCaptureMode.Found() {
+			return f()
+		}
+		mode := int32(CaptureRelaxed)
+		if err := d.api.Call(d.api.ExchangeCaptureMode, uintptr(unsafe.Pointer(&mode))); err != nil {
+			return err
+		}
+		return cmp.Or(f(), d.api.Call(d.api.ExchangeCaptureMode, uintptr(unsafe.Pointer(&mode))))
+	})
+}
+
+// enqueuing is Do with the fewest calls, for one that is allowed during any capture.
+func (d *Device) enqueuing(f func() error) error {
+	api := d.api
+	if !api.PushContext.Found() {
+		return vendorlib.WithCurrent(api.GetContext, api.SetContext, api.check, d.Context, false, f)
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	if err := api.Call(api.PushContext, d.Context); err != nil {
+		return err
+	}
+	var popped uintptr
+	return cmp.Or(f(), api.Call(api.PopContext, uintptr(unsafe.Pointer(&popped))))
+}
+
+// enqueue is [API.Call] within enqueuing.
+//
+//go:uintptrescapes
+func (d *Device) enqueue(f dl.Func, args ...uintptr) error {
+	return d.enqueuing(func() error { return d.api.Call(f, args...) })
+}
 
 // call is [API.Call] within Do.
 //
@@ -78,7 +114,7 @@ func (d *Device) describe() error {
 			value != 0
 	}
 	d.hasPools = api.AllocAsync.Found() && api.FreeAsync.Found() && has(api.PoolsAttribute)
-	d.hasWaitValue = api.WaitValue64.Found() && has(api.WaitValueAttribute)
+	d.hasWaitValue = api.WaitValue64.Found() && api.WriteValue64.Found() && has(api.WaitValueAttribute)
 
 	var name [256]byte
 	err := api.Call(api.DeviceName, uintptr(unsafe.Pointer(&name)), uintptr(len(name)), uintptr(d.handle))
@@ -101,12 +137,10 @@ func (d *Device) open(wrap any) (err error) {
 	return nil
 }
 
-// createCopiers uses the highest priority. Streams of one priority share a few hardware queues, so an ordinary stream
-// could be stuck behind the very hold that waits for its copy.
+// createCopiers uses the highest priority, for which HIP has hardware queues apart from those of streams that may wait.
 func (d *Device) createCopiers() error {
 	var least, greatest int32
 	err := d.api.Call(d.api.PriorityRange, uintptr(unsafe.Pointer(&least)), uintptr(unsafe.Pointer(&greatest)))
-	d.highestPriority = greatest
 	for err == nil && len(d.copiers) < maxCopies {
 		var copier uintptr
 		if copier, err = d.newStream(greatest); err == nil {
@@ -122,6 +156,7 @@ func (d *Device) destroy() error {
 	maps.DeleteFunc(r.peers, func(pair [2]*Device, _ error) bool { return pair[0] == d || pair[1] == d })
 	r.mu.Unlock()
 
+	d.health.stop()
 	close(d.copiers)
 	err := d.Do(func() error {
 		err := errors.Join(d.unloadKernels(), d.freeSignals())

@@ -11,17 +11,19 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-// A latch holds one stream. Hold number n makes the stream wait until a word in host memory is at least n, so a release
-// is a store, and calls no driver.
+// A latch is two words in host memory, through which a stream and the host wait for each other and call no driver. Hold
+// number n makes the stream wait until gate is at least n, and note number n has it store n in reached. The numbers go on
+// from one stream to the next.
 type latch struct {
-	address uintptr
-	issued  uint64
+	gate, reached uintptr
+	holds, notes  uint64 // issued
 
 	mu       sync.Mutex
-	opened   uint64          // the word's value: all holds up to this one are released
+	opened   uint64          // gate's value: all holds up to this one are released
 	released map[uint64]bool // later ones
 }
 
+// A hold is also what stands for a note.
 type hold struct {
 	latch  *latch
 	number uint64
@@ -31,7 +33,8 @@ type hold struct {
 type signals struct {
 	mu     sync.Mutex
 	blocks []uintptr
-	idle   []uintptr
+	words  []uintptr // that no latch has
+	idle   []*latch
 }
 
 const signalBytes = 8
@@ -44,7 +47,12 @@ func (d *Device) takeLatch() *latch {
 	s := &d.signals
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.idle) == 0 {
+	if last := len(s.idle) - 1; last >= 0 {
+		l := s.idle[last]
+		s.idle = s.idle[:last]
+		return l
+	}
+	for len(s.words) < 2 {
 		block, words, err := d.vendor.AllocSignals()
 		if err != nil {
 			warn.Once("%s: no memory for a stream to wait on, so the host waits for such streams instead: %v", d.runtime.Name, err)
@@ -52,13 +60,12 @@ func (d *Device) takeLatch() *latch {
 		}
 		s.blocks = append(s.blocks, block)
 		for i := range uintptr(words) {
-			s.idle = append(s.idle, block+i*signalBytes)
+			s.words = append(s.words, block+i*signalBytes)
+			signal(block + i*signalBytes).Store(0)
 		}
 	}
-	last := len(s.idle) - 1
-	l := &latch{address: s.idle[last], released: map[uint64]bool{}}
-	s.idle = s.idle[:last]
-	l.publish()
+	l := &latch{gate: s.words[0], reached: s.words[1], released: map[uint64]bool{}}
+	s.words = s.words[2:]
 	return l
 }
 
@@ -66,7 +73,7 @@ func (d *Device) returnLatch(l *latch) {
 	if l != nil {
 		d.signals.mu.Lock()
 		defer d.signals.mu.Unlock()
-		d.signals.idle = append(d.signals.idle, l.address)
+		d.signals.idle = append(d.signals.idle, l)
 	}
 }
 
@@ -77,20 +84,43 @@ func (d *Device) freeSignals() (err error) {
 	return err
 }
 
-// publish lets the device see all that the host wrote while the stream was held.
-func (l *latch) publish() { atomic.StoreUint64((*uint64)(raw.Pointer(l.address)), l.opened) }
+func signal(address uintptr) *atomic.Uint64 { return (*atomic.Uint64)(raw.Pointer(address)) }
+
+func notify(on mk.Device, state any) (any, error) {
+	d, s := device(on), streamOf(state)
+	if s.latch == nil {
+		return nil, errors.ErrUnsupported
+	}
+	number := s.latch.notes + 1
+	if err := d.enqueue(d.api.WriteValue64, s.handle, s.latch.reached, uintptr(number), 0); err != nil {
+		return nil, err
+	}
+	s.latch.notes = number
+	return hold{s.latch, number}, nil
+}
+
+func awaitNote(on mk.Device, state any) error {
+	note, _ := state.(hold)
+	return poll(func() (bool, error) {
+		if signal(note.latch.reached).Load() >= note.number {
+			return true, nil
+		}
+		err := device(on).Fault()
+		return err != nil, err
+	})
+}
 
 func holdStream(on mk.Device, state any) (any, error) {
 	d, s := device(on), streamOf(state)
 	if s.latch == nil {
 		return nil, errors.ErrUnsupported
 	}
-	number := s.latch.issued + 1
+	number := s.latch.holds + 1
 	const mask = math.MaxUint64 // a parameter that only HIP has
-	if err := d.call(d.api.WaitValue64, s.handle, s.latch.address, uintptr(number), WaitAtLeast, mask); err != nil {
+	if err := d.enqueue(d.api.WaitValue64, s.handle, s.latch.gate, uintptr(number), WaitAtLeast, mask); err != nil {
 		return nil, err
 	}
-	s.latch.issued = number
+	s.latch.holds = number
 	return hold{s.latch, number}, nil
 }
 
@@ -104,6 +134,6 @@ func release(_ mk.Device, state any) error {
 		l.opened++
 		delete(l.released, l.opened)
 	}
-	l.publish()
+	signal(l.gate).Store(l.opened) // which lets the device see all that the host wrote meanwhile
 	return nil
 }

@@ -11,6 +11,9 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
+// queueDepth lets several streams share a hardware queue, which takes some hundreds of entries.
+const queueDepth = 100
+
 type stream struct {
 	handle  uintptr
 	wrapped bool
@@ -22,12 +25,9 @@ func streamOf(state any) *stream { return state.(*stream) }
 func createStream(a mk.StreamCreateArgs) (any, error) {
 	d, s := device(a.Device), &stream{wrapped: a.Wrap != nil}
 	err := d.Do(func() (err error) {
-		switch {
-		case s.wrapped:
+		if s.wrapped {
 			s.handle, err = d.checkStream(a.Wrap)
-		case a.Urgent:
-			s.handle, err = d.newStream(d.highestPriority)
-		default:
+		} else {
 			s.handle, err = d.newStream(0)
 		}
 		if err == nil {
@@ -76,7 +76,7 @@ func isCapturing(on mk.Device, state any) (bool, error) {
 		return false, nil
 	}
 	var status int32 // 0 for none; a capture that has been invalidated still lasts until its end
-	err := d.call(d.api.IsCapturing, streamOf(state).handle, uintptr(unsafe.Pointer(&status)))
+	err := d.enqueue(d.api.IsCapturing, streamOf(state).handle, uintptr(unsafe.Pointer(&status)))
 	return status != 0, err
 }
 
@@ -89,7 +89,7 @@ func copyAsync(on mk.Device, state any, dst, src mk.Span) error {
 		return errPageable
 	}
 	d, s := device(on), streamOf(state)
-	return d.Do(func() error {
+	return d.enqueuing(func() error {
 		return d.vendor.Copy(vendorlib.Address(dst), vendorlib.Address(src), dst.Bytes, s.handle)
 	})
 }
@@ -131,18 +131,15 @@ func queryEvent(on mk.Device, event any) (done bool, err error) {
 	return true, err
 }
 
-// Without EventSync, a wait polls: at first without a pause, then with ones that add an eighth to it at most.
+// A poll is at first without a pause, then with ones that add an eighth to the wait at most.
 const (
 	pollEagerly  = 100 * time.Microsecond
 	longestPause = time.Millisecond
 )
 
-func waitEvent(on mk.Device, event any) error {
-	if d := device(on); d.api.EventSync.Found() {
-		return d.call(d.api.EventSync, event.(uintptr))
-	}
+func poll(look func() (done bool, err error)) error {
 	for start := time.Now(); ; {
-		if done, err := queryEvent(on, event); done {
+		if done, err := look(); done {
 			return err
 		}
 		if waited := time.Since(start); waited < pollEagerly {
@@ -153,10 +150,17 @@ func waitEvent(on mk.Device, event any) error {
 	}
 }
 
+func waitEvent(on mk.Device, event any) error {
+	if d := device(on); d.api.EventSync.Found() {
+		return d.call(d.api.EventSync, event.(uintptr))
+	}
+	return poll(func() (bool, error) { return queryEvent(on, event) })
+}
+
 func destroyEvent(on mk.Device, event any) error {
 	return device(on).call(device(on).api.EventDestroy, event.(uintptr))
 }
 
 func streamWaitEvent(on mk.Device, state, event any) error {
-	return device(on).call(device(on).api.StreamWaitEvent, streamOf(state).handle, event.(uintptr), 0)
+	return device(on).enqueue(device(on).api.StreamWaitEvent, streamOf(state).handle, event.(uintptr), 0)
 }

@@ -11,7 +11,6 @@ import (
 
 	"github.com/gogex/gogex/internal/device/private"
 	"github.com/gogex/gogex/internal/device/staging"
-	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -20,8 +19,12 @@ type (
 	Buf = mk.Buf[byte]
 	// Segment is memory that a kind has made ready for transfers.
 	Segment = private.Segment[Buf, mk.Handle, mk.Exposure]
-	// Turn is host work's place in a stream.
-	Turn = private.Turn[mk.Stream]
+	// Turn is work's place in a stream.
+	Turn = private.Turn[Buf, mk.Span]
+	// Plan is work of several steps.
+	Plan = private.Plan[Buf, mk.Span]
+	// Place is where in a stream work is about to go.
+	Place = private.Place
 	// A User keeps state for a kind until one of the two closes. LetGo is called as the kind does, while it still works.
 	User = interface{ LetGo(*mk.Kind) error }
 )
@@ -38,8 +41,10 @@ var (
 	PrepareStaging = private.Func[func(*mk.Kind)]("PrepareStaging")
 	// Staging returns a kind's pool. The kind cannot finish closing while a pinned stage is lent.
 	Staging = private.Func[func(*mk.Kind) *staging.Pool]("Staging")
-	// Reaches reports whether a kind's kernels can be given a buffer.
-	Reaches = private.Func[func(*mk.Kind, Buf) bool]("Reaches")
+	// DeviceOf returns what a kind's hooks are given for it.
+	DeviceOf = private.Func[func(*mk.Kind) mk.Device]("DeviceOf")
+	// Reach returns device memory, or the kind's pinned memory, as a kind's kernels can be given it.
+	Reach = private.Func[func(*mk.Kind, Buf) (mk.Span, error)]("Reach")
 	// Import maps another process's segment, until Unimport or the kind's Close.
 	Import = private.Func[func(k *mk.Kind, h mk.Handle, bytes int) (Buf, error)]("Import")
 	// Unimport returns once a buffer from Import has been given back, after the copies that use it.
@@ -54,6 +59,8 @@ var (
 	Span = private.Func[func(Buf) (mk.Span, error)]("Span")
 	// StartIn returns how far after whole b starts, and whether the two share a byte.
 	StartIn = private.Func[func(b, whole Buf) (offset int, overlaps bool)]("StartIn")
+	// Keep keeps a buffer from being given back until done is called.
+	Keep = private.Func[func(Buf) (done func(), err error)]("Keep")
 	// Kept returns a buffer for use within a Turn that was given it, where it works even if it is waiting to be freed.
 	Kept = private.Func[func(Buf) Buf]("Kept")
 )
@@ -62,6 +69,8 @@ var (
 var (
 	// NewSegment makes a zeroed segment.
 	NewSegment = private.Func[func(k *mk.Kind, bytes int) (*Segment, error)]("NewSegment")
+	// NewCoherentSegment is NewSegment for memory through which running kernels signal.
+	NewCoherentSegment = private.Func[func(k *mk.Kind, bytes int) (*Segment, error)]("NewCoherentSegment")
 	// InSegment returns the segment from whose buffer b was sliced, and b's offset in it, or nil.
 	InSegment = private.Func[func(b Buf) (*Segment, int)]("InSegment")
 
@@ -70,14 +79,17 @@ var (
 
 // Streams.
 var (
-	// NewUrgentStream makes a stream that no held stream stops, for the kernels of a Turn. It returns nil if the class
-	// has none.
-	NewUrgentStream = private.Func[func(*mk.Kind) (*mk.Stream, error)]("NewUrgentStream")
-	// TakeTurn enqueues host work. admit is called in the stream's order, and returns the work or refuses it. The
-	// buffers last until the work has ended. urgent is the kind's, or nil.
-	TakeTurn = private.Func[func(s, urgent *mk.Stream, uses []Buf, admit func() (func(Turn) error, error)) error]("TakeTurn")
-	// Reduce does a reduction whose buffers are valid, with a kernel if there is one that reaches them.
-	Reduce = private.Func[func(turn Turn, dst Buf, sources []Buf, t simd.Type, op simd.Op) error]("Reduce")
+	// TakeTurn enqueues work of several steps. admit is called in the stream's order, and returns the work or refuses it.
+	// The buffers last until the stream has passed it.
+	TakeTurn = private.Func[func(s *mk.Stream, uses []Buf, admit func(Place) (Plan, error)) error]("TakeTurn")
+	// Fail fails a stream from the work with a number on.
+	Fail = private.Func[func(s *mk.Stream, number uint64, err error)]("Fail")
+	// Failure returns a stream's first failure, or nil.
+	Failure = private.Func[func(*mk.Stream) error]("Failure")
+	// FailExposed fails, from where they are, all of a kind's streams on which the program may have launched a graph.
+	FailExposed = private.Func[func(*mk.Kind, error)]("FailExposed")
+	// Capturing reports whether a stream, which may be closed, is recording a graph.
+	Capturing = private.Func[func(*mk.Stream) bool]("Capturing")
 	// Reported reports whether a call has given the program the failure of a stream, which may be nil.
 	Reported = private.Func[func(*mk.Stream) bool]("Reported")
 )

@@ -21,14 +21,6 @@ func Func[F any](name string) F {
 	return f
 }
 
-// A Turn is host work's place in a stream: all earlier work has ended, and no later work has begun. The work may take
-// as long as it likes, but must not allocate, free or unimport device memory, as a driver may then wait for the stream.
-type Turn[Stream any] struct {
-	Earlier error   // the first failure of the work before it
-	Kernels *Stream // nil if no stream is sure to run them
-	Urgent  bool    // else Kernels is the Turn's own stream, which cannot close meanwhile
-}
-
 // A Segment is memory that a kind has made ready for transfers. Its kind cannot close until it is destroyed.
 type Segment[Buf, Handle, Exposure any] struct {
 	SegmentOwner[Handle, Exposure]

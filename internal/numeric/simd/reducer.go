@@ -34,6 +34,14 @@ func Supports(t Type, op Op) bool {
 	return Lookup(t, op) != nil
 }
 
+// Partial returns the operation that combines partial results.
+func (op Op) Partial() Op {
+	if op == Avg {
+		return Sum
+	}
+	return op
+}
+
 // Set chooses the type and operation. The number of members is the same in every call.
 func (r *Reducer) Set(t Type, op Op, members int) {
 	if t != r.element || op != r.op {

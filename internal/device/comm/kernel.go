@@ -1,0 +1,96 @@
+package comm
+
+import (
+	"cmp"
+
+	"github.com/gogex/gogex/internal/coll/collective"
+	"github.com/gogex/gogex/internal/device/fused"
+	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/private"
+	"github.com/gogex/gogex/mk"
+)
+
+// launch returns the parameters that are a collective's own.
+func (r *request) launch(c *Comm) fused.Scalars {
+	words := r.Signature().Words()
+	s := fused.Scalars{
+		Signature: fused.Signature{words[0], words[1], words[2]},
+		Peer:      uint64(r.Root), Op: uint64(r.Op), Block: uint64(r.block),
+	}
+	if r.Kind.Reduces() {
+		s.Type = uint64(r.Elem.Number)
+	}
+	short := c.size <= 2 || r.block*c.size <= oneShotBytes // between two, a second shot saves no reading
+	switch {
+	case r.block == 0:
+		s.Shape = fused.Barrier
+	case r.Kind == collective.ReduceScatter:
+		s.Shape, s.To = fused.ReduceScatter, uint64(r.src.Len())
+	case r.Kind == collective.AllGather:
+		s.Shape, s.To = fused.AllGather, uint64(r.dst.Len())
+	case r.Kind == collective.AllToAll:
+		s.Shape, s.To = fused.AllToAll, uint64(r.src.Len())
+	case r.Kind == collective.Broadcast && short:
+		s.Shape = fused.Broadcast
+	case r.Kind == collective.Broadcast:
+		s.Shape = fused.Spread
+	case short:
+		s.Shape = fused.OneShot
+	default:
+		s.Shape = fused.TwoShot
+	}
+	if c.route.protocol == byRails {
+		s.Peer, s.To = 0, 0 // its group has neither the root nor every block
+	}
+	return s
+}
+
+// launchesOnly reports whether an order's calls are one kernel each.
+func (c *Comm) launchesOnly(o *order) bool {
+	_, near := c.route.inGroup(o.peer)
+	return c.route.device != nil && (near || c.route.protocol == byKernel)
+}
+
+// launchOnly plans a call that is one kernel. If the call before it is on another stream, a gate goes first.
+func (k *call) launchOnly(s fused.Scalars, dst, src memkind.Buf) memkind.Plan {
+	var gate uint64
+	if before := k.previous; before != nil && before.stream != k.stream {
+		gate = before.tag
+	}
+	return memkind.Plan{Holding: private.NoSteps, Entries: 2, Run: func(t memkind.Turn) {
+		if gate != 0 {
+			k.launch(t, fused.Scalars{Shape: fused.Gate, Serial: gate}, memkind.Buf{}, memkind.Buf{})
+		}
+		if k.launch(t, s, dst, src); t.Err() != nil && !t.Ahead() && k.tag < inGraph {
+			_ = k.fail(t.Err()) // which the call has returned too soon to do
+		}
+		k.markEnqueued()
+	}}
+}
+
+// launch adds what all of a call's kernels have in common, and enqueues one.
+func (k *call) launch(t memkind.Turn, s fused.Scalars, dst, src memkind.Buf) {
+	r, l := &k.route, k.order.lane
+	s.Signature[3], s.Rank, s.Size, s.Order = k.tag, uint64(k.rank-r.first), uint64(len(r.spans)), uint64(l.index)
+	if s.Shape != fused.Gate && k.tag < inGraph {
+		s.Serial = k.tag
+	}
+	s.SetChannels(r.channels)
+	t.Launch(func(queue any, failedAt mk.Span, number uint64) error {
+		c := &fused.Call{Scalars: s, Workspaces: r.spans, Control: l.span, FailedAt: failedAt, Host: l}
+		if c.Number = number; failedAt.Bytes == 0 {
+			c.FailedAt = k.space.neverFailed
+		}
+		var dstErr, srcErr error
+		if dst.Len() > 0 {
+			c.Dst, dstErr = memkind.Reach(k.kind, dst)
+		}
+		if src.Len() > 0 {
+			c.Src, srcErr = memkind.Reach(k.kind, src)
+		}
+		if err := cmp.Or(dstErr, srcErr); err != nil {
+			return err
+		}
+		return r.device.Launch(queue, c)
+	})
+}

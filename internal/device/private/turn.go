@@ -1,0 +1,59 @@
+package private
+
+import "github.com/gogex/gogex/internal/numeric/simd"
+
+// A Place is where in a stream work is about to go.
+type Place struct {
+	Number    uint64
+	Capturing bool // the stream is recording a graph, so the work can only launch kernels
+}
+
+// Holding is how work that has host steps may stop a stream. Where it may not, it runs on the stream's goroutine.
+type Holding uint8
+
+// The ways.
+const (
+	NoSteps  Holding = iota // it has none
+	EachStep                // everything is enqueued at once, and the stream is held for each host step
+	// AllSteps holds the stream once. Meanwhile copies are blocking ones, and nothing can be launched.
+	AllSteps
+)
+
+// A Plan is work of several steps, which has been admitted to a stream.
+type Plan[Buf, Span any] struct {
+	// Run is called once, at once or on the stream's goroutine.
+	Run func(Turn[Buf, Span])
+	// Wait, if not nil, must return before Run. It is called on the goroutine, unless the program has the queue.
+	Wait func()
+
+	Holding Holding
+	Shy     bool // it holds only a stream whose queue the program has
+	Entries int  // about how many hooks it calls
+	Ring    int  // the bytes of Turn.Ring
+}
+
+// A Turn is work's place in a stream. Its methods add steps, which run in that order. After one has been refused, those
+// for the device do nothing.
+type Turn[Buf, Span any] interface {
+	// Ahead reports whether the steps are being enqueued ahead of the stream, and not by its goroutine.
+	Ahead() bool
+	// Ring returns host memory that the device reaches, and that is the work's own while the stream is at it.
+	Ring() Buf
+
+	Copy(dst, src Buf)
+	// Deliver is a Copy that is skipped if the stream has failed by then.
+	Deliver(dst, src Buf)
+	Reduce(dst Buf, sources []Buf, t simd.Type, op simd.Op)
+	// Launch calls a function as if it were a hook. The pinned word failedAt is at most number if the stream has failed
+	// before it. A graph has no such word.
+	Launch(hook func(queue any, failedAt Span, number uint64) error)
+
+	// Start has the host run fn, which must not call the device's driver, once the stream has got here and earlier host
+	// steps have ended. Its error fails the stream. Only after await is called does later work wait for it.
+	Start(fn func() error) (await func())
+
+	// Err returns the first refusal.
+	Err() error
+	// Failure is for a host step. It returns the stream's first failure up to this work.
+	Failure() error
+}

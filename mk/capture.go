@@ -1,0 +1,72 @@
+package mk
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+)
+
+// A stream whose queue the program has may be recording a graph. Nothing that is enqueued then runs, so nothing can be
+// waited for or retired, and the host can have no part in it.
+
+var (
+	errCapturing = fmt.Errorf("%w: the stream is capturing a graph", errors.ErrUnsupported)
+	errHostPart  = fmt.Errorf("%w, which could not replay the host's part", errCapturing)
+)
+
+// capturing is called with s.order held.
+func (s *Stream) capturing() (bool, error) {
+	if k := s.kind; s.exposed.Load() && k.class.StreamCapturing != nil {
+		return k.class.StreamCapturing(k.device, s.queue)
+	}
+	return false, nil
+}
+
+// isCapturing gives false for a stream that is busy or closed.
+func (s *Stream) isCapturing() bool {
+	if !s.exposed.Load() || !s.order.TryLock() {
+		return false
+	}
+	defer s.order.Unlock()
+	if s.closed {
+		return false
+	}
+	capturing, _ := s.capturing() // a driver that fails here fails the next call too
+	return capturing
+}
+
+// lockEager is lockOpen for a call that would spoil a capture.
+func (s *Stream) lockEager() error {
+	if err := s.lockOpen(); err != nil {
+		return err
+	}
+	capturing, err := s.capturing()
+	if capturing || err != nil {
+		s.order.Unlock()
+		return cmp.Or(err, errCapturing)
+	}
+	return nil
+}
+
+// capture records work. The program keeps its buffers for as long as the graph.
+func (s *Stream) capture(w work) error {
+	t := s.newTurn()
+	if t.use(w.uses); t.err == nil {
+		if t.err = w.device(); unsupported(t.err) {
+			t.err = errHostPart
+		}
+	}
+	return cmp.Or(t.err, t.retire())
+}
+
+// failExposed is for the failure of a graph, which may have been launched on any stream whose queue the program has.
+func (k *Kind) failExposed(err error) {
+	for _, s := range k.openStreams() {
+		if s.exposed.Load() {
+			s.mu.Lock()
+			next := s.retired + 1
+			s.mu.Unlock()
+			s.fail(next, err)
+		}
+	}
+}

@@ -1,0 +1,267 @@
+package mk
+
+import (
+	"cmp"
+	"errors"
+
+	"github.com/gogex/gogex/internal/device/private"
+	"github.com/gogex/gogex/internal/numeric/simd"
+)
+
+type (
+	plan  = private.Plan[rawBuf, Span]
+	steps = private.Turn[rawBuf, Span]
+)
+
+// A mode is how a turn does its steps.
+type mode uint8
+
+const (
+	ahead    mode = iota // it enqueues them all, with holds for the host's
+	late                 // the goroutine enqueues the device's, and waits for the queue before each of the host's
+	blocking             // the goroutine does them all, and leaves the queue alone
+	captured             // as ahead, into a graph
+)
+
+// A turn is one piece of work's place in a stream, and what it has borrowed. It implements [private.Turn].
+type turn struct {
+	s      *Stream
+	number uint64
+	mode   mode
+	err    error // the first refusal
+
+	ring    rawBuf
+	entries int  // that it has put in the queue
+	waits   bool // it counts in Kind.waiting
+	used    []*block
+	undo    []func() error
+}
+
+// newTurn is called with s.order held.
+func (s *Stream) newTurn() *turn {
+	s.issued++
+	return &turn{s: s, number: s.issued}
+}
+
+func (s *Stream) takeTurn(uses []rawBuf, admit func(private.Place) (plan, error)) error {
+	if err := s.lockOpen(); err != nil {
+		return err
+	}
+	defer s.order.Unlock()
+	capturing, err := s.capturing()
+	if err != nil {
+		return err
+	}
+	t := s.newTurn()
+	var p plan
+	if t.use(uses); t.err == nil {
+		p, t.err = admit(private.Place{Number: t.number, Capturing: capturing})
+	}
+	if t.err == nil && capturing {
+		t.mode = captured
+		p.Run(t)
+	}
+	if t.err != nil || capturing {
+		return cmp.Or(t.err, t.retire())
+	}
+	if p.Wait != nil && s.exposed.Load() {
+		p.Wait()
+		p.Wait = nil
+	}
+	if p.Wait == nil && s.direct() && t.runAhead(p, true) {
+		return t.enqueued()
+	}
+	s.pushBarrier(func() { t.runLate(p) }, nil)
+	s.catchUp()
+	return nil
+}
+
+// runAhead puts all of a plan in the queue, if that can be done. waits says that other ranks may delay it.
+func (t *turn) runAhead(p plan, waits bool) bool {
+	s := t.s
+	if !s.hasRoom(p.Entries, waits) || p.Shy && !s.exposed.Load() {
+		return false
+	}
+	if p.Holding != private.AllSteps && t.growRing(p.Ring) != nil || p.Holding != private.NoSteps && !t.canHold() {
+		return false
+	}
+	if s.idle = false; waits {
+		t.countAsWaiting()
+	}
+	if p.Holding != private.AllSteps {
+		p.Run(t)
+		return true
+	}
+	t.Start(func() error { return (&turn{s: s, number: t.number}).runBlocking(p) })()
+	return true
+}
+
+func (t *turn) countAsWaiting() {
+	t.waits = true
+	t.s.kind.waiting.Add(1)
+}
+
+// runLate is for the goroutine, behind a barrier.
+func (t *turn) runLate(p plan) {
+	s := t.s
+	if p.Wait != nil {
+		p.Wait()
+	}
+	if !s.hasQueue || t.growRing(p.Ring) != nil {
+		s.finishQueue(t.number)
+		s.fail(t.number, cmp.Or(t.runBlocking(p), t.retire()))
+		return
+	}
+	if !s.hasRoom(p.Entries, true) {
+		s.finishQueue(t.number)
+	}
+	if t.mode = late; p.Holding == private.NoSteps {
+		t.countAsWaiting()
+	}
+	p.Run(t)
+	t.enqueuedLate()
+}
+
+func (t *turn) runBlocking(p plan) error {
+	if t.mode = blocking; p.Ring > 0 {
+		stage := t.s.kind.staging.Get(p.Ring)
+		defer stage.Release()
+		t.ring = Of(stage.Bytes)
+	}
+	p.Run(t)
+	return t.err
+}
+
+// enqueued ends a turn that has gone to the queue, in whole or in part. The caller holds s.order.
+func (t *turn) enqueued() error {
+	if t.err != nil {
+		t.dropRing() // a host step may lack its hold
+	}
+	t.retireLater()
+	t.s.boundUnretired()
+	return t.err
+}
+
+// enqueuedLate is enqueued for the goroutine.
+func (t *turn) enqueuedLate() {
+	t.s.fail(t.number, t.err)
+	if t.retireLater() >= retireEvery || t.s.idle {
+		t.s.finishQueue(t.number)
+	}
+}
+
+func (t *turn) retireLater() int {
+	t.s.addBacklog(t.entries)
+	return t.s.retireLater(t.number, func() error {
+		t.s.addBacklog(-t.entries)
+		return t.retire()
+	})
+}
+
+func (s *Stream) addBacklog(entries int) {
+	if s.kind.class.QueueDepth != 0 {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.backlog += entries
+	}
+}
+
+func (t *turn) atRetirement(undo func() error) { t.undo = append(t.undo, undo) }
+
+func (t *turn) retire() (err error) {
+	for _, undo := range t.undo {
+		err = cmp.Or(err, undo())
+	}
+	for _, b := range t.used {
+		b.endUse(t.s)
+	}
+	if t.waits {
+		t.s.kind.waiting.Add(-1)
+	}
+	return err
+}
+
+func (t *turn) use(bufs []rawBuf) {
+	t.used = make([]*block, 0, len(bufs))
+	for _, b := range bufs {
+		if t.err == nil {
+			if t.err = b.block.beginUse(t.s); t.err == nil {
+				t.used = append(t.used, b.block)
+			}
+		}
+	}
+}
+
+func (t *turn) Ahead() bool    { return t.mode == ahead }
+func (t *turn) Ring() rawBuf   { return t.ring }
+func (t *turn) Err() error     { return t.err }
+func (t *turn) Failure() error { return t.s.failureThrough(t.number, false) }
+
+// onDevice enqueues a step or, on the goroutine, does it with blocking calls if the class cannot.
+func (t *turn) onDevice(enqueue, block func() error) {
+	if t.err != nil {
+		return
+	}
+	s, err := t.s, errors.ErrUnsupported
+	if t.mode != blocking {
+		wasIdle := s.idle
+		s.idle = false
+		if err = enqueue(); t.mode == late && unsupported(err) {
+			s.idle = wasIdle
+			t.drain()
+		}
+		t.entries++
+	}
+	if unsupported(err) && block != nil && (t.mode == late || t.mode == blocking) {
+		err = block()
+	}
+	t.err = err
+}
+
+// drain waits for the queue in a late turn.
+func (t *turn) drain() {
+	t.s.finishQueue(t.number)
+	t.entries = 0
+}
+
+func (t *turn) Copy(dst, src rawBuf) {
+	if dst.bytes != 0 {
+		t.onDevice(func() error { return t.s.copyOnDevice(dst, src) }, func() error { return copyInUse(dst, src) })
+	}
+}
+
+func (t *turn) Deliver(dst, src rawBuf) {
+	s, k := t.s, t.s.kind
+	switch {
+	case dst.bytes == 0:
+	case t.mode == ahead:
+		t.Launch(func(queue any, guard Span, number uint64) error {
+			to, err := k.operand(dst)
+			from, fromErr := k.operand(src)
+			if err = cmp.Or(err, fromErr); err != nil {
+				return err
+			}
+			return k.class.GuardedCopy(GuardedCopyArgs{Device: k.device, Stream: s.queue, Dst: to, Src: from, Guard: guard, Number: number})
+		})
+	case t.Failure() == nil: // the host's steps before it have ended
+		t.Copy(dst, src)
+	}
+}
+
+func (t *turn) Reduce(dst rawBuf, sources []rawBuf, number simd.Type, op simd.Op) {
+	r := reduction{dst, sources, number, op}
+	t.onDevice(func() error { return t.s.reduceOnDevice(r) }, r.onHost)
+}
+
+func (t *turn) Launch(hook func(queue any, failedAt Span, number uint64) error) {
+	t.onDevice(func() error {
+		if t.mode == captured { // a graph may outlast the stream, and be launched on another
+			return hook(t.s.queue, Span{}, 0)
+		}
+		guard, err := t.s.guardSpan()
+		if err != nil {
+			return err
+		}
+		return hook(t.s.queue, guard, t.number)
+	}, nil)
+}
