@@ -37,7 +37,8 @@ func WrapStream(k *mk.Kind, stream uintptr) (*mk.Stream, error) {
 }
 
 // WrapPointer returns n elements of the program's own device memory, which must lie within one allocation in k's
-// context. Host and managed memory are refused. The result needs no Free, and is valid while that memory and k are.
+// context, or in adjacent chunks from cuMemMap that k's device may read and write. Host and managed memory are refused.
+// The result needs no Free, and is valid while that memory, its access rights and k are.
 func WrapPointer[T any](k *mk.Kind, pointer uintptr, n int) (mk.Buf[T], error) {
 	return vendorlib.WrapMemory[T](k, class.Name, pointer, n)
 }

@@ -19,6 +19,7 @@ const (
 	fineGrained        = 1
 	signalMemory       = 2
 	versionsPerMajor   = 10_000_000
+	versionsPerMinor   = 100_000
 )
 
 // hsaSuccess is from hsa.h.
@@ -90,7 +91,20 @@ func load(names ...string) (*driver, error) {
 		d.dialect = dialect5
 	}
 	d.IPCLazyPeerAccess = d.dialect.ipcLazyPeerAccess
+	d.describeMappings(version)
 	return d, nil
+}
+
+// describeMappings follows AMD's source, as the documents tell of none of this. Where a release is in doubt it is taken
+// not to count references, since one too many only keeps memory.
+func (d *driver) describeMappings(version int32) {
+	before := func(major, minor int32) bool { return version < major*versionsPerMajor+minor*versionsPerMinor }
+	_, functions := vendorlib.Functions(&d.MappingAPI, "hip")
+	d.NoMappings = before(6, 1) // whose hipMemGetAccess accepts any address
+	for _, f := range functions {
+		d.NoMappings = d.NoMappings || !f.Found()
+	}
+	d.RetainMayCrash, d.ImportByPointer, d.RetainIsUncounted = true, before(7, 1), before(7, 12)
 }
 
 // explain also clears the thread's last error, which the program's own calls would otherwise find there.

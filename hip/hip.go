@@ -7,8 +7,8 @@
 // [mk.Buf.Addr] is a device pointer. HIP has no contexts to wrap: mk.Open("hip:1") is the program's device 1.
 //
 // The first stream on a device takes a moment, as hiprtc compiles the reduction kernels. Without hiprtc, reductions go
-// through the host. HIP makes a call that frees memory wait for all work on the device, also for streams that are
-// waiting.
+// through the host, with a warning. HIP makes a call that frees memory wait for all work on the device, also for streams
+// that are waiting.
 //
 // A program built with -race ends by C's exit, which can crash in ROCm 6.3 on a thread that has called HIP.
 package hip
@@ -33,7 +33,8 @@ func WrapStream(k *mk.Kind, stream uintptr) (*mk.Stream, error) {
 }
 
 // WrapPointer returns n elements of the program's own device memory, which must lie within one allocation on k's
-// device. Host and managed memory are refused. The result needs no Free, and is valid while that memory and k are.
+// device or, from ROCm 6.1 on, in adjacent chunks from hipMemMap that the device may read and write. Host and managed
+// memory are refused. The result needs no Free, and is valid while that memory, its access rights and k are.
 func WrapPointer[T any](k *mk.Kind, pointer uintptr, n int) (mk.Buf[T], error) {
 	return vendorlib.WrapMemory[T](k, class.Name, pointer, n)
 }

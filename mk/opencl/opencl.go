@@ -7,7 +7,7 @@
 // and between processes pass through the host.
 //
 // A context's first stream compiles the reduction kernels. The host reduces instead, in the stream's order, where the
-// device has no compiler, lacks the type, or flushes its denormals to zero.
+// device has no compiler, lacks the type, or flushes its denormals to zero. It does so with a warning if the build fails.
 //
 // Some runtimes, such as PoCL, replace the process's signal handlers as they start. This package puts Go's back. A
 // program that also calls OpenCL itself should therefore call [mk.Count] first.

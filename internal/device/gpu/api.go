@@ -41,6 +41,8 @@ type IPCHandle struct {
 //
 // hipEventSynchronize locks the event while it waits, and so would block a query of it, or a stream's wait for it.
 type API struct {
+	MappingAPI
+
 	DeviceCount         dl.Func `cu:"cuDeviceGetCount" hip:"hipGetDeviceCount"`
 	DeviceGet           dl.Func `cu:"cuDeviceGet" hip:"hipDeviceGet"`
 	DeviceName          dl.Func `cu:"cuDeviceGetName" hip:"hipDeviceGetName"`

@@ -18,7 +18,8 @@ type Runtime struct {
 	loading sync.Mutex
 	vendor  Vendor
 
-	mappings vendorlib.Shared[mappingKey]
+	mappings   vendorlib.Shared[mappingKey]
+	dispensers sync.Map // of *dispenser, by the File of an exported handle
 
 	mu    sync.Mutex
 	peers map[[2]*Device]error // whether the first reaches the second
@@ -64,7 +65,7 @@ func (r *Runtime) Class() *mk.Class {
 
 		Alloc: alloc, Free: free, AllocPinned: allocPinned, FreePinned: freePinned, WrapMemory: wrapMemory,
 		Copy: copyNow, PeerAccess: peerAccess,
-		Export: export, Import: importSpan, Unimport: unimport, Expose: expose,
+		Export: export, Unexport: unexport, Import: importSpan, Unimport: unimport, Expose: expose,
 
 		StreamCreate: createStream, StreamDestroy: destroyStream, StreamCapturing: isCapturing,
 		CopyAsync: copyAsync, AllocAsync: allocAsync, FreeAsync: freeAsync, Reduce: reduce, Mean: reduce,

@@ -177,6 +177,9 @@ func peerAccess(on, peer mk.Device, m mk.Memory) (mk.Memory, error) {
 	if d.Context == other.Context {
 		return m, nil
 	}
+	if mapped, ok := m.State.(*mappedMemory); ok {
+		return m, mapped.checkPeer(d)
+	}
 	if _, plain := m.State.(plainMemory); !plain {
 		return mk.Memory{}, fmt.Errorf("%w: peer access may not cover this memory", errors.ErrUnsupported)
 	}

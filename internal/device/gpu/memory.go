@@ -85,28 +85,43 @@ func (d *Device) syncMemops(address uintptr) error {
 	return d.call(d.api.SetPointerAttribute, uintptr(unsafe.Pointer(&on)), PointerSyncMemops, address)
 }
 
-func wrapMemory(on mk.Device, native any, bytes int) (mk.Memory, error) {
-	d := device(on)
+func wrapMemory(on mk.Device, native any, bytes int) (m mk.Memory, err error) {
 	address, err := nativeHandle(native)
+	if err == nil {
+		err = device(on).Do(func() (err error) {
+			m, err = device(on).wrap(address, bytes)
+			return err
+		})
+	}
+	return m, err
+}
+
+// locateOwn fails unless an address is in this device's memory. The caller is within Do.
+func (d *Device) locateOwn(address uintptr) (Location, error) {
+	at, err := d.vendor.Locate(address)
+	switch {
+	case err != nil:
+		err = fmt.Errorf("%#x is not a device pointer: %w", address, err)
+	case at.Managed:
+		err = fmt.Errorf("%w: %#x is managed memory, whose pages move", errors.ErrUnsupported, address)
+	case !at.OnDevice:
+		err = fmt.Errorf("%#x is not a device pointer: it is host memory", address)
+	case at.Index != d.Index:
+		err = fmt.Errorf("%#x is on device %d", address, at.Index)
+	case at.Context != 0 && at.Context != d.Context:
+		err = fmt.Errorf("%#x belongs to another context, %#x: wrap that", address, at.Context)
+	}
+	return at, err
+}
+
+// wrap is called within Do.
+func (d *Device) wrap(address uintptr, bytes int) (mk.Memory, error) {
+	at, err := d.locateOwn(address)
 	if err != nil {
 		return mk.Memory{}, err
 	}
-	var at Location
-	err = d.Do(func() (err error) {
-		at, err = d.vendor.Locate(address)
-		return err
-	})
-	switch {
-	case err != nil:
-		return mk.Memory{}, fmt.Errorf("%#x is not a device pointer: %w", address, err)
-	case at.Managed:
-		return mk.Memory{}, fmt.Errorf("%w: %#x is managed memory, whose pages move", errors.ErrUnsupported, address)
-	case !at.OnDevice:
-		return mk.Memory{}, fmt.Errorf("%#x is not a device pointer: it is host memory", address)
-	case at.Index != d.Index:
-		return mk.Memory{}, fmt.Errorf("%#x is on device %d", address, at.Index)
-	case at.Context != 0 && at.Context != d.Context:
-		return mk.Memory{}, fmt.Errorf("%#x belongs to another context, %#x: wrap that", address, at.Context)
+	if d.isMapped(address) {
+		return d.wrapMapped(address, bytes)
 	}
 	base, size, err := d.allocationOf(address)
 	if err != nil {

@@ -29,6 +29,9 @@ type mappingKey struct {
 
 func export(on mk.Device, s mk.Span) (mk.Handle, error) {
 	d, address := device(on), vendorlib.Address(s)
+	if mapped, ok := s.Memory.State.(*mappedMemory); ok {
+		return mapped.export(d, address, s.Bytes)
+	}
 	var handle IPCHandle
 	base, _, err := d.allocationOf(address)
 	if err == nil {
@@ -43,6 +46,9 @@ func export(on mk.Device, s mk.Span) (mk.Handle, error) {
 }
 
 func importSpan(on mk.Device, h mk.Handle, bytes int) (mk.Span, error) {
+	if h.File != nil {
+		return device(on).importChunks(h, bytes)
+	}
 	var e exported
 	if n, err := binary.Decode(h.Data, binary.LittleEndian, &e); err != nil || n != len(h.Data) {
 		return mk.Span{}, fmt.Errorf("a handle has %d bytes, not %d", binary.Size(e), len(h.Data))
@@ -67,6 +73,9 @@ func importSpan(on mk.Device, h mk.Handle, bytes int) (mk.Span, error) {
 
 func unimport(on mk.Device, m mk.Memory) error {
 	d := device(on)
+	if chunks, ok := m.State.(*importedChunks); ok {
+		return chunks.close(d)
+	}
 	return d.runtime.mappings.Release(m.State.(mappingKey), func(base uintptr) error { return d.call(d.api.IPCClose, base) })
 }
 

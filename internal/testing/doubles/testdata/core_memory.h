@@ -45,6 +45,9 @@ struct Block : Object {
   Header *header = nullptr;
   std::atomic<pid_t> *import = nullptr;  // this process's place among the importers, if it is one
 
+  // Reports whether work may use count bytes from an offset that is in the block.
+  virtual bool holds(size_t offset, size_t count) const { return count <= bytes - offset; }
+
   ~Block() override {
     if (header) {
       munmap(header, header_bytes + bytes);
@@ -176,7 +179,7 @@ Range locate(Address address, size_t bytes) {
   BlockPtr b = block_at(address);
   if (!b) return {nullptr, (char *)(uintptr_t)address, bytes};
   size_t offset = (uintptr_t)address - b->base;
-  if (bytes <= b->bytes - offset) return {b, b->data + offset, bytes};
+  if (b->holds(offset, bytes)) return {b, b->data + offset, bytes};
   violation("%zu bytes at offset %zu overrun an allocation of %zu", bytes, offset, b->bytes);
   return {};
 }

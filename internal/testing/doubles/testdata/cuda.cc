@@ -474,3 +474,5 @@ Result cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned blocks_y, uns
   if (!s) return code::invalid_handle;
   return ptx::launch(s, ptx::parse(function->module->text, parameters), blocks, threads), code::ok;
 }
+
+#include "mapped_cuda.h"

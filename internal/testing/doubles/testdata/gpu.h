@@ -11,7 +11,7 @@
 namespace gpu __attribute__((visibility("hidden"))) {
 
 // Block::flags. A running kernel sees others' stores to memory that is fine_grained or coherent.
-enum : unsigned { from_pool = 1, sync_memops = 2, signal_memory = 4, fine_grained = 8, coherent = 16 };
+enum : unsigned { from_pool = 1, sync_memops = 2, signal_memory = 4, fine_grained = 8, coherent = 16, mapped = 32 };
 
 // Returns the stream on which work is about to be enqueued. Streams that are not non-blocking wait for the default
 // stream, and it for them.
@@ -147,7 +147,7 @@ bool address_range(Address *base, size_t *bytes, Address address) {
 inline Result set_sync_memops(const void *value, uintptr_t address) {
   auto b = core::block_at(address);
   if (!b || *(const unsigned *)value != 1) return broken(code::invalid_value, "SYNC_MEMOPS is set wrongly");
-  if (b->flags & from_pool) return code::not_supported;
+  if (b->flags & (from_pool | mapped)) return code::not_supported;
   return b->flags |= sync_memops, code::ok;
 }
 
@@ -251,6 +251,7 @@ inline Result enable_peer(Context *peer, unsigned flags) {
 
 // Peer access does not cover pools, nor what the peer has imported.
 inline bool reaches(const core::Block &b) {
+  if (b.flags & mapped) return true;  // core::locate has checked its access
   return b.owner == current || (b.flags & from_pool ? b.device == current->device
                                                     : !b.import && current->peers.count(b.owner));
 }

@@ -1,5 +1,5 @@
 // The double of libamdhip64, with hiprtc and one call of HSA. The headers are of version 5.2. It acts as version 6,
-// with the values of that one's header, unless GOGEX_DOUBLE_HIP_VERSION is 5.
+// with the values of that one's header, unless GOGEX_DOUBLE_HIP_VERSION is 5 or 7.
 #include <hip/hip_runtime_api.h>
 #include <hip/hiprtc.h>
 
@@ -47,6 +47,11 @@ gpu::Context *const device[core::devices] = {new gpu::Context(0), new gpu::Conte
 bool version5() {
   const char *version = getenv("GOGEX_DOUBLE_HIP_VERSION");
   return version && *version == '5';
+}
+
+bool version7() {
+  const char *version = getenv("GOGEX_DOUBLE_HIP_VERSION");
+  return version && *version == '7';
 }
 
 struct Error {
@@ -104,7 +109,7 @@ Result hipInit(unsigned flags) {
 
 Result hipRuntimeGetVersion(int *version) {
   HIP_THREAD_CALL();
-  return *version = version5() ? HIP_VERSION : 60342134, code::ok;
+  return *version = version5() ? HIP_VERSION : version7() ? 71260610 : 60342134, code::ok;
 }
 
 Result hipGetDeviceCount(int *count) {
@@ -475,3 +480,5 @@ hiprtcResult hiprtcGetProgramLog(hiprtcProgram handle, char *log) {
   core::Call call(__func__);
   return read_program(handle, &Program::log, nullptr, log);
 }
+
+#include "mapped_hip.h"
