@@ -31,7 +31,7 @@ func (d *driver) Kernels(index int) ([]byte, error) {
 	}
 	c, err := d.findCompiler()
 	if err == nil {
-		d.code[index], err = c.build(kernels.Source, compileOptions)
+		d.code[index], err = c.build(kernels.Source(), compileOptions)
 	}
 	return d.code[index], err
 }
@@ -62,7 +62,7 @@ func (c *compiler) call(f dl.Func, args ...uintptr) error {
 func (c *compiler) build(source string, options []string) (code []byte, err error) {
 	var program uintptr
 	err = c.call(c.createProgram, uintptr(unsafe.Pointer(&program)), uintptr(unsafe.Pointer(dl.CString(source))),
-		uintptr(unsafe.Pointer(dl.CString("reduce.hip"))), 0, 0, 0)
+		uintptr(unsafe.Pointer(dl.CString("kernels.hip"))), 0, 0, 0)
 	if err != nil {
 		return nil, err
 	}

@@ -176,15 +176,15 @@ func TestRealCompilersAcceptTheKernels(t *testing.T) {
 		c, err := d.findCompiler()
 		check(t, err)
 		options := append(slices.Clone(compileOptions), r.architecture)
-		code, err := c.build(kernels.Source, options)
+		code, err := c.build(kernels.Source(), options)
 		check(t, err)
 		object, err := elf.NewFile(bytes.NewReader(code))
 		check(t, err)
 		symbols, err := object.DynamicSymbols()
 		check(t, err)
-		for _, number := range kernels.Types {
-			if !slices.ContainsFunc(symbols, func(s elf.Symbol) bool { return s.Name == kernels.Name(number)+".kd" }) {
-				t.Errorf("the code has no kernel for %v", number)
+		for _, name := range kernels.Names(kernels.Types...) {
+			if !slices.ContainsFunc(symbols, func(s elf.Symbol) bool { return s.Name == name+".kd" }) {
+				t.Errorf("the code has no kernel %s", name)
 			}
 		}
 		_, err = c.build("#error misspelt", options)

@@ -2,7 +2,9 @@ package ze
 
 import (
 	"errors"
+	"fmt"
 	"runtime"
+	"slices"
 	"sync"
 	"unsafe"
 
@@ -22,14 +24,14 @@ const (
 	maxGroups    = 4096 // the kernels loop over what a grid does not cover
 )
 
-// A module is the reduction kernels, built for a device when its first stream is made.
+// A module is the kernels, built for a device when its first stream is made.
 type module struct {
 	once   sync.Once
 	handle uintptr
 	types  []mk.NumberType // those that the device reduces exactly; none if the build failed
 }
 
-// A kernel holds the arguments of its next launch, so each stream has its own.
+// A kernel holds the arguments of its next launch, so each stream makes its own, when it first needs it.
 type kernel struct {
 	handle    uintptr
 	groupSize uint32
@@ -72,18 +74,18 @@ func (m *module) destroy() error {
 	return call(api.ModuleDestroy, m.handle)
 }
 
-// newKernels returns the kernels that can be had. The host reduces the other types.
-func (d *device) newKernels() map[mk.NumberType]kernel {
-	d.module.once.Do(func() { d.module.build(d) })
-	made := map[mk.NumberType]kernel{}
-	for _, t := range d.module.types {
-		if k, err := d.module.newKernel(kernels.Name(t)); err == nil {
-			made[t] = k
-		} else {
-			vendorlib.WarnOfKernels(className, err)
-		}
+// kernel returns the stream's kernel of that name. If it cannot be had, the work is left to the host.
+func (s *stream) kernel(name string) (k kernel, err error) {
+	k, ok := s.kernels[name]
+	if ok {
+		return k, nil
 	}
-	return made
+	if k, err = s.module.newKernel(name); err != nil {
+		vendorlib.WarnOfKernels(className, err)
+		return k, fmt.Errorf("%w: %w", errors.ErrUnsupported, err)
+	}
+	s.kernels[name] = k
+	return k, nil
 }
 
 func (m *module) newKernel(name string) (k kernel, err error) {
@@ -108,22 +110,26 @@ func (m *module) newKernel(name string) (k kernel, err error) {
 }
 
 func (s *stream) reduce(args mk.ReduceArgs) error {
-	k, ok := s.kernels[args.Type]
-	if !ok {
+	if !slices.Contains(s.module.types, args.Type) {
 		return errors.ErrUnsupported
 	}
+	k, err := s.kernel(kernels.Name(args.Type, args.Op))
+	if err != nil {
+		return err
+	}
 	values := kernels.Values(args)
+	return s.launch(k, kernels.Blocks(args.Dst.Bytes, int(k.groupSize), maxGroups), values[:])
+}
+
+func (s *stream) launch(k kernel, groups int, values []uint64) error {
 	for i := range values {
-		size := kernels.SizeOf(i, len(values))
-		err := call(api.KernelSetArgumentValue, k.handle, uintptr(i), size, uintptr(unsafe.Pointer(&values[i])))
+		err := call(api.KernelSetArgumentValue, k.handle, uintptr(i), unsafe.Sizeof(values[i]), uintptr(unsafe.Pointer(&values[i])))
 		if err != nil {
 			return err
 		}
 	}
-	elements := values[kernels.Buffers]
-	groups := uint32(min((elements-1)/uint64(k.groupSize)+1, maxGroups))
 	return s.ordered(func() error {
-		grid := groupCount{groupCountX: groups, groupCountY: 1, groupCountZ: 1}
+		grid := groupCount{groupCountX: uint32(groups), groupCountY: 1, groupCountZ: 1}
 		return call(api.CommandListAppendLaunchKernel, s.list, k.handle, uintptr(unsafe.Pointer(&grid)), 0, 0, 0)
 	})
 }

@@ -185,8 +185,8 @@ func TestKernels(t *testing.T) {
 		}
 	}
 
-	// More elements than the largest grid has threads.
-	ones := slices.Repeat([]float64{1}, maxGroups*maxGroupSize+3)
+	// More vectors than the largest grid has threads.
+	ones := slices.Repeat([]float64{1}, 2*maxGroups*maxGroupSize+3)
 	sum := upload(k, ones)
 	check(t, mk.ReduceAsync(s, sum, mk.Sum, sum, sum))
 	check(t, s.Sync(t.Context()))

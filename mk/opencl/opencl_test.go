@@ -165,7 +165,7 @@ func TestEachFailureIsReportedAndLeaksNothing(t *testing.T) {
 	for call, times := range map[string]int{
 		"clCreateCommandQueue": 4, "clCreateBuffer": 3, "clEnqueueFillBuffer": 2, "clEnqueueMapBuffer": 1,
 		"clEnqueueWriteBuffer": 2, "clEnqueueReadBuffer": 2, "clEnqueueCopyBuffer": 2, "clWaitForEvents": 8,
-		"clCreateKernel": 2, "clGetKernelWorkGroupInfo": 2, "clSetKernelArg": 2, "clEnqueueNDRangeKernel": 1,
+		"clCreateKernel": 1, "clGetKernelWorkGroupInfo": 1, "clSetKernelArg": 2, "clEnqueueNDRangeKernel": 1,
 		"clEnqueueMarkerWithWaitList": 1, "clCreateUserEvent": 1, "clEnqueueBarrierWithWaitList": 1, "clFinish": 1,
 	} {
 		for nth := 1; nth <= times; nth++ {

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"slices"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/kernels"
@@ -17,9 +18,11 @@ const (
 	groupItems = 256
 	// maxGroups keeps a launch within every driver's limits. The kernels loop over what remains.
 	maxGroups = 1<<16 - 1
+	// itemVectors spreads the cost of a work-item's start, which is high on a CPU.
+	itemVectors = 4
 )
 
-// A program is the reduction kernels, as compiled for a device.
+// A program is the kernels, as compiled for a device.
 type program struct {
 	handle  uintptr // 0 if there is none
 	device  device
@@ -44,7 +47,7 @@ func (p *program) build(context uintptr) error {
 	if !float64s {
 		options += " -DGOGEX_NO_FLOAT64"
 	}
-	handle, err := compile(context, p.device.id, kernels.Source, options)
+	handle, err := compile(context, p.device.id, kernels.Source(), options)
 	if err == nil {
 		p.handle, p.types = handle, kernels.ExactTypes(p.device.exact(clDeviceSingleFPConfig), float64s)
 	}
@@ -79,8 +82,8 @@ func (p *program) release() error {
 // A kernel is a cl_kernel, with the size of its work-groups.
 type kernel struct{ handle, items uintptr }
 
-func (p *program) newKernel(t mk.NumberType) (kernel, error) {
-	handle, err := cl.createKernel.create(p.handle, uintptr(unsafe.Pointer(dl.CString(kernels.Name(t)))))
+func (p *program) newKernel(name string) (kernel, error) {
+	handle, err := cl.createKernel.create(p.handle, uintptr(unsafe.Pointer(dl.CString(name))))
 	if err != nil {
 		return kernel{}, err
 	}
@@ -105,23 +108,34 @@ func reduce(a mk.ReduceArgs) error {
 		}
 	}
 	s := streamOf(a.Stream)
-	k, ok := s.kernels[a.Type]
-	if !ok {
+	if !slices.Contains(s.program.types, a.Type) {
 		return errors.Join(errors.ErrUnsupported, s.program.failure)
 	}
 	buffers, scalars := kernels.Arguments(a)
-	values, elements := make([]uint64, 0, 2*len(buffers)+len(scalars)), uintptr(scalars[0])
+	return s.launch(kernels.Name(a.Type, a.Op), buffers[:], scalars)
+}
+
+// launch enqueues a kernel with a grid that suits the first buffer.
+func (s *stream) launch(name string, buffers []mk.Span, scalars [2]uint64) (err error) {
+	k, ok := s.kernels[name]
+	if !ok {
+		if k, err = s.program.newKernel(name); err != nil {
+			return err
+		}
+		s.kernels[name] = k
+	}
+	values := make([]uint64, 0, 2*len(buffers)+len(scalars))
 	for _, b := range buffers {
 		values = append(values, uint64(bufferOf(b.Memory)), uint64(b.Offset))
 	}
 	values = append(values, scalars[:]...)
 	for i := range values {
-		err := cl.setKernelArg.call(k.handle, uintptr(i), kernels.SizeOf(i, len(values)), uintptr(unsafe.Pointer(&values[i])))
+		err := cl.setKernelArg.call(k.handle, uintptr(i), unsafe.Sizeof(values[i]), uintptr(unsafe.Pointer(&values[i])))
 		if err != nil {
 			return err
 		}
 	}
-	grid := [2]uintptr{min((elements+k.items-1)/k.items, maxGroups) * k.items, k.items}
+	grid := [2]uintptr{uintptr(kernels.Blocks(buffers[0].Bytes, itemVectors*int(k.items), maxGroups)) * k.items, k.items}
 	return s.queue.start(cl.enqueueNDRangeKernel.call(uintptr(s.queue), k.handle, 1, 0,
 		uintptr(unsafe.Pointer(&grid[0])), uintptr(unsafe.Pointer(&grid[1])), 0, 0, 0))
 }

@@ -12,6 +12,7 @@ import (
 	"testing"
 	"unsafe"
 
+	"github.com/gogex/gogex/internal/device/kernels"
 	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
@@ -25,6 +26,8 @@ func compareWithHost[T mk.Number](t *testing.T, s *mk.Stream, lastOp mk.Op, isNa
 	random := rand.NewChaCha8([32]byte{})
 	var onHost, onDevice []mk.Buf[T]
 	for i := range mk.MaxSources + 1 {
+		// Up to three sources are aligned like the destination, so that vectors are used.
+		i := max(i%mk.MaxSources, 3)
 		values := make([]T, i+elements)
 		_, _ = random.Read(bytesOf(values))
 		onHost = append(onHost, mk.Of(values[i:]))
@@ -150,7 +153,7 @@ func TestHostReducesWhatTheDeviceCannot(t *testing.T) {
 
 func TestReductionLargerThanTheGrid(t *testing.T) {
 	k := open(t, spec)
-	values := make([]uint8, maxGroups*groupItems+1001)
+	values := make([]uint8, 3*itemVectors*groupItems*kernels.VectorBytes+1001)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(values)
 	s, b := must(k.NewStream()), upload(k, values...)
 	check(t, mk.ReduceAsync(s, b, mk.Sum, b, b))

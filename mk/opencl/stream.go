@@ -15,7 +15,7 @@ import (
 type stream struct {
 	queue   queue
 	program *program
-	kernels map[mk.NumberType]kernel
+	kernels map[string]kernel // each made when it is first needed
 }
 
 func streamOf(state any) *stream { return state.(*stream) }
@@ -34,16 +34,9 @@ func streamCreate(a mk.StreamCreateArgs) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stream{queue: q, program: k.built(), kernels: map[mk.NumberType]kernel{}}
+	s := &stream{queue: q, program: k.built(), kernels: map[string]kernel{}}
 	if !vendorlib.HasCode(s.program.failure, clCompilerNotAvailable) {
 		vendorlib.WarnOfKernels(className, s.program.failure)
-	}
-	for _, t := range s.program.types {
-		made, err := s.program.newKernel(t)
-		if err != nil {
-			return nil, errors.Join(err, s.destroy())
-		}
-		s.kernels[t] = made
 	}
 	return s, nil
 }

@@ -19,11 +19,11 @@ const (
 	maxBlocks    = 4096
 )
 
-// A module is the reduction kernels in one context.
+// A module is the kernels in one context.
 type module struct {
 	once      sync.Once
 	handle    uintptr
-	functions map[mk.NumberType]uintptr
+	functions map[string]uintptr
 	err       error
 }
 
@@ -46,17 +46,16 @@ func (m *module) load(d *Device) error {
 	if err != nil {
 		return err
 	}
-	m.handle, m.functions = handle, map[mk.NumberType]uintptr{}
+	m.handle, m.functions = handle, map[string]uintptr{}
 	// Asking for a function also makes a driver that loads lazily load it.
-	for _, t := range kernels.Types {
+	for _, name := range kernels.Names(kernels.Types...) {
 		var function uintptr
-		name := dl.CString(kernels.Name(t))
 		err := d.api.Call(d.api.ModuleFunction, uintptr(unsafe.Pointer(&function)), handle,
-			uintptr(unsafe.Pointer(name)))
+			uintptr(unsafe.Pointer(dl.CString(name))))
 		if err != nil {
 			return err
 		}
-		m.functions[t] = function
+		m.functions[name] = function
 	}
 	return nil
 }
@@ -68,27 +67,24 @@ func (d *Device) unloadKernels() error {
 	return d.api.Call(d.api.ModuleUnload, d.module.handle)
 }
 
-// parameters is a kernel's dst, sources, elements, number of sources and op. The driver reads each through a pointer,
-// and only the lower half of the last two.
-type parameters struct {
-	values   [kernels.Buffers + 3]uint64
-	pointers [kernels.Buffers + 3]*uint64
-}
-
-func reduce(a mk.ReduceArgs) error {
-	d := device(a.Device)
+// launch enqueues a kernel, whose only parameter is a struct.
+func launch[T any](d *Device, stream any, name string, blocks, threads int, argument T) error {
 	if d.module.err != nil {
 		return d.module.err
 	}
-	elements := a.Dst.Bytes / a.Type.Size()
-	p := &parameters{values: kernels.Values(a)}
-	for i := range p.values {
-		p.pointers[i] = &p.values[i]
-	}
+	p := &struct {
+		pointers [1]*T
+		argument T
+	}{argument: argument}
+	p.pointers[0] = &p.argument
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
 	pinner.Pin(p)
-	blocks := min((elements+blockThreads-1)/blockThreads, maxBlocks)
-	return d.call(d.api.Launch, d.module.functions[a.Type], uintptr(blocks), 1, 1, blockThreads, 1, 1, 0,
-		streamOf(a.Stream).handle, uintptr(unsafe.Pointer(&p.pointers)), 0)
+	return d.call(d.api.Launch, d.module.functions[name], uintptr(blocks), 1, 1, uintptr(threads), 1, 1, 0,
+		streamOf(stream).handle, uintptr(unsafe.Pointer(&p.pointers)), 0)
+}
+
+func reduce(a mk.ReduceArgs) error {
+	blocks := kernels.Blocks(a.Dst.Bytes, blockThreads, maxBlocks)
+	return launch(device(a.Device), a.Stream, kernels.Name(a.Type, a.Op), blocks, blockThreads, kernels.Values(a))
 }

@@ -50,11 +50,8 @@ func element(number mk.NumberType, b []byte) uint64 {
 
 // The sanitizers also catch signed overflow and access out of bounds.
 func TestKernelsGiveTheHostsBits(t *testing.T) {
-	program, list := filepath.Join(t.TempDir(), "host"), "-DKERNELS="
-	for _, number := range Types {
-		list += "K(" + Name(number) + ")"
-	}
-	run(t, nil, testenv.Tool(t, "g++", "g++"), "-Wall", "-Wextra", "-fsanitize=address,undefined", list,
+	program := filepath.Join(t.TempDir(), "host")
+	run(t, nil, testenv.Tool(t, "g++", "g++"), "-Wall", "-Wextra", "-fsanitize=address,undefined",
 		"-o", program, "testdata/host.cpp")
 
 	const elements = 601
@@ -67,7 +64,7 @@ func TestKernelsGiveTheHostsBits(t *testing.T) {
 	var requests []request
 	var input []byte
 	r := rand.New(rand.NewPCG(1, 2))
-	for index, number := range Types {
+	for _, number := range Types {
 		size := number.Size()
 		for sources := 1; sources <= mk.MaxSources; sources++ {
 			var data []byte
@@ -79,7 +76,14 @@ func TestKernelsGiveTheHostsBits(t *testing.T) {
 				leaves = append(leaves, unsafe.Pointer(&data[k*elements*size]))
 			}
 			for op := simd.Sum; simd.Supports(simd.Type(number), op); op++ {
-				for _, word := range []int{index, elements, sources, int(op)} {
+				input = append(append(input, Name(number, mk.Op(op))...), make([]byte, 32)...)[:len(input)+32]
+				words := []int{elements * size, sources}
+				for alike, shift := r.IntN(3) != 0, r.IntN(16/size); len(words) < 3+sources; {
+					if words = append(words, shift*size); !alike {
+						shift = r.IntN(16 / size)
+					}
+				}
+				for _, word := range words {
 					input = binary.LittleEndian.AppendUint64(input, uint64(word))
 				}
 				input = append(input, data...)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Compiles reduce.h to PTX and SPIR-V. The compiler reads its standard input and is kept from any CUDA toolkit, so that
+# Compiles kernels.h to PTX and SPIR-V. The compiler reads its standard input and is kept from any CUDA toolkit, so that
 # the output is the same in every folder and on every machine.
 set -euo pipefail
 cd "$(dirname "$0")"
@@ -7,13 +7,15 @@ cd "$(dirname "$0")"
 flags=(-Os -ffp-contract=off -fno-ident -fno-vectorize -fno-slp-vectorize -Wall -Werror)
 
 clang-15 "${flags[@]}" -x cuda --cuda-device-only --cuda-path=/nonexistent -nocudainc -nocudalib \
-	--cuda-gpu-arch=sm_70 -Xclang -target-feature -Xclang +ptx60 -fno-verbose-asm -S -o reduce.ptx - <reduce.h
+	--cuda-gpu-arch=sm_70 -Xclang -target-feature -Xclang +ptx60 -fno-verbose-asm -S -o kernels.ptx - <kernels.h
 
+# The driver optimizes. LLVM's passes would reorder blocks and select whole vectors, in ways that SPIR-V 1.0 forbids.
 spirv() {
 	local output=$1
 	shift
-	clang-15 "${flags[@]}" -x cl -cl-std=CL1.2 -target spir64 "$@" -emit-llvm -c -o - - <reduce.h |
-		llvm-spirv-15 --spirv-max-version=1.0 -o "$output" -
+	clang-15 "${flags[@]}" -x cl -cl-std=CL1.2 -target spir64 -Xclang -disable-llvm-passes \
+		-Xclang -disable-lifetime-markers "$@" -emit-llvm -c -o - - <kernels.h |
+		llvm-spirv-15 --spirv-max-version=1.0 --spirv-mem2reg -o "$output" -
 }
-spirv reduce.spv
-spirv reduce_no_float64.spv -DGOGEX_NO_FLOAT64
+spirv kernels.spv
+spirv kernels_no_float64.spv -DGOGEX_NO_FLOAT64

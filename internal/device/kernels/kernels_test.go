@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -32,14 +33,19 @@ func TestEveryTypeHasAKernel(t *testing.T) {
 			t.Fatalf("Types lacks %v", number)
 		}
 		count++
-		name := Name(number)
+	}
+	names, float64s := Names(Types...), Names(mk.TypeFloat64)
+	if entries := strings.Count(PTX, ".entry gogex_reduce_"); entries != len(names) {
+		t.Errorf("the PTX has %d reductions, and %d are used", entries, len(names))
+	}
+	for _, name := range names {
 		if !strings.Contains(PTX, ".entry "+name+"(") {
 			t.Errorf("PTX lacks %s", name)
 		}
 		if !bytes.Contains(SPIRV, []byte(name+"\x00")) {
 			t.Errorf("SPIRV lacks %s", name)
 		}
-		if has := bytes.Contains(SPIRVNoFloat64, []byte(name+"\x00")); has != (number != mk.TypeFloat64) {
+		if has := bytes.Contains(SPIRVNoFloat64, []byte(name+"\x00")); has == slices.Contains(float64s, name) {
 			t.Errorf("SPIRVNoFloat64 has %s: %v", name, has)
 		}
 	}
@@ -50,7 +56,7 @@ func TestPtxasAcceptsThePTX(t *testing.T) {
 	for _, architecture := range []string{"sm_70", "sm_120"} {
 		t.Run(architecture, func(t *testing.T) {
 			t.Parallel()
-			file := filepath.Join(t.TempDir(), "reduce.ptx")
+			file := filepath.Join(t.TempDir(), "kernels.ptx")
 			if err := os.WriteFile(file, []byte(PTX), 0o600); err != nil {
 				t.Fatal(err)
 			}

@@ -32,7 +32,7 @@ func TestPTXReducesToTheHostsBits(t *testing.T) {
 	for i, c := range fusedtest.Reductions {
 		t.Run(fmt.Sprint(c.Type, "/", c.Op), func(t *testing.T) {
 			t.Parallel()
-			k, size := compile(t, kernels.PTX, kernels.Name(c.Type)), c.Type.Size()
+			k, size := compile(t, kernels.PTX, kernels.Name(c.Type, mk.Op(c.Op))), c.Type.Size()
 			r := rand.New(rand.NewPCG(uint64(i), 0))
 			for sources := 1; sources <= mk.MaxSources; sources++ {
 				for _, layout := range []string{"aligned", "in place", "skewed alike", "one skewed", "all skewed"} {
@@ -55,8 +55,8 @@ func TestPTXReducesToTheHostsBits(t *testing.T) {
 						buffers[0] = buffers[1+r.IntN(sources)]
 					}
 					arguments, _ := binary.Append(nil, binary.LittleEndian, buffers)
-					arguments = binary.LittleEndian.AppendUint64(arguments, uint64(elements))
-					arguments = binary.LittleEndian.AppendUint64(arguments, uint64(c.Op)<<32|uint64(sources))
+					arguments = binary.LittleEndian.AppendUint64(arguments, uint64(elements*size))
+					arguments = binary.LittleEndian.AppendUint64(arguments, uint64(sources))
 					m.NewStream(0).Launch(k, 1+r.IntN(3), 1+r.IntN(5), arguments)
 					err := m.Run()
 					if err == nil {

@@ -123,7 +123,8 @@ func (r recipe) key(testdata string) (string, error) {
 		files = append(files, filepath.Join(testdata, source))
 	}
 	if r.kernels {
-		files = append(files, filepath.Join(testdata, "../../../device/kernels/reduce.h"))
+		kernels, _ := filepath.Glob(filepath.Join(testdata, "../../../device/kernels/*.h")) // the pattern is as good
+		files = append(files, kernels...)
 	}
 	hash := sha256.New()
 	fmt.Fprintf(hash, "%s %q %q\n", runtime.GOARCH, r.arguments(), r.preload)

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/gogex/gogex/internal/numeric/simd"
 )
 
 // A function ignores the bits of its operands above their type, and may leave any there in its result.
@@ -261,6 +263,14 @@ func compare(s *statement) function {
 }
 
 func convert(s *statement) function {
+	switch strings.Join(s.modifiers, ".") {
+	case "f32.f16":
+		s.modifiers = nil
+		return func(a, _, _ uint64) uint64 { return uint64(math.Float32bits(simd.Float16ToFloat32(uint16(a)))) }
+	case "rn.f16.f32":
+		s.modifiers = nil
+		return func(a, _, _ uint64) uint64 { return uint64(simd.Float16FromFloat32(math.Float32frombits(uint32(a)))) }
+	}
 	to, from := s.number("suf"), s.number("su")
 	if to.letter != 'f' {
 		return func(a, _, _ uint64) uint64 { return to.extend(from.extend(a)) }

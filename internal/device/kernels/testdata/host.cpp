@@ -1,32 +1,33 @@
-// Runs the kernels on the host. Each request is four uint64s (index in Types, elements, sources, op) and then the
-// sources; the reply is the result. KERNELS lists the kernels, as K(name) K(name) ...
+// Runs the reduction kernels on the host. A request is a kernel's name in 32 bytes; the uint64s bytes and count; the
+// shift from 16-byte alignment of dst and of each source; and the sources. The reply is the result.
 #define GOGEX_HOST
-#include "../reduce.h"
+#include "../kernels.h"
 
 #include <cstdio>
+#include <cstring>
+#include <map>
+#include <string>
 #include <vector>
 
-template <class T, class... Rest>
-static void serve(void (*kernel)(T *, Rest...), gogex_u64 elements, gogex_u32 sources, gogex_u32 op) {
-  std::vector<std::vector<T>> data(sources, std::vector<T>(elements));
-  const T *s[16] = {}; // so that reading an unused source faults
-  for (gogex_u32 k = 0; k < sources; k++) {
-    s[k] = data[k].data();
-    if (fread(data[k].data(), sizeof(T), elements, stdin) != elements) return;
-  }
-  T *dst = data[sources / 2].data();
-  gogex_threads = 7;
-  for (gogex_thread = 0; gogex_thread < gogex_threads; gogex_thread++) {
-    kernel(dst, s[0], s[1], s[2], s[3], s[4], s[5], s[6], s[7], s[8], s[9], s[10], s[11], s[12], s[13], s[14], s[15],
-           elements, sources, op);
-  }
-  fwrite(dst, sizeof(T), elements, stdout);
-}
+#define KERNEL(op, type, ...) {"gogex_reduce_" #op "_" #type, gogex_reduce_##op##_##type},
+static const std::map<std::string, void (*)(gogex_reduction)> kernels = {GOGEX_FOLDS(KERNEL)};
+
+static bool take(void *into, size_t bytes) { return fread(into, 1, bytes, stdin) == bytes; }
 
 int main() {
-  for (gogex_u64 request[4]; fread(request, sizeof request, 1, stdin) == 1;) {
-    gogex_u64 index = 0;
-#define K(name) if (index++ == request[0]) serve(name, request[1], request[2], request[3]);
-    KERNELS
+  for (char name[32]; take(name, sizeof name);) {
+    gogex_reduction r = {};  // so that reading an unused source faults
+    gogex_u64 shifts[1 + gogex_max_sources];
+    if (!take(&r.bytes, 8) || !take(&r.count, 8) || !take(shifts, 8 * (1 + r.count))) return 1;
+    std::vector<std::vector<char>> buffers;
+    auto buffer = [&](gogex_u64 shift) { return buffers.emplace_back(shift + r.bytes).data() + shift; };
+    for (gogex_u64 k = 0; k < r.count; k++)
+      if (!take(r.sources[k] = buffer(shifts[1 + k]), r.bytes)) return 1;
+    r.dst = shifts[0] == shifts[1 + r.count / 2] ? r.sources[r.count / 2] : buffer(shifts[0]);
+    for (gogex_u32 i = 0; i < 6; i++) {
+      gogex_place = {i % 3, 3, i / 3, 2};
+      kernels.at(name)(r);
+    }
+    fwrite(r.dst, 1, r.bytes, stdout);
   }
 }

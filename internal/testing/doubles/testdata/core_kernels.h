@@ -1,96 +1,93 @@
-// Runs the reduction kernels' own source on the host.
+// Runs the kernels' own source on the host. These never wait, so one thread does the work of the whole grid.
 #pragma once
 
-#include <utility>
+#include <array>
 
 #include "core_stream.h"
 
 #define GOGEX_HOST
 #pragma GCC visibility push(hidden)
-#include "../../../device/kernels/reduce.h"
+#include "../../../device/kernels/kernels.h"
 #pragma GCC visibility pop
 
 namespace core __attribute__((visibility("hidden"))) {
 
-constexpr int kernel_pointers = 17, kernel_parameters = 20;
+// The words of a kernel's struct, which are its parameters in SPIR-V.
+constexpr size_t most_parameters = sizeof(gogex_reduction) / 8;
+using KernelArgs = std::array<uint64_t, most_parameters>;
 
-struct KernelArgs {
-  uintptr_t pointers[kernel_pointers];  // the destination, then the sources
-  uint64_t elements;
-  uint32_t sources, op;
+// What a kernel touches through one of its pointers.
+struct Access {
+  size_t bytes, alignment;
 };
-
-// Returns the size that a launch must give a parameter.
-constexpr size_t parameter_bytes(int index) { return index <= kernel_pointers ? 8 : 4; }
-
-inline void set_parameter(KernelArgs &args, int index, const void *value) {
-  void *scalars[] = {&args.elements, &args.sources, &args.op};
-  memcpy(index < kernel_pointers ? &args.pointers[index] : scalars[index - kernel_pointers], value,
-         parameter_bytes(index));
-}
-
-// Reads an array of pointers to the parameters, as CUDA and HIP take them.
-inline KernelArgs kernel_args(void *const *parameters) {
-  KernelArgs args;
-  for (int i = 0; i < kernel_parameters; i++) set_parameter(args, i, parameters[i]);
-  return args;
-}
 
 struct Kernel {
   const char *name;
-  size_t element_bytes;
-  void (*run_thread)(const KernelArgs &);  // whose pointers the host can follow
+  size_t pointers, parameters;                        // the pointers come first
+  std::vector<Access> (*accesses)(const KernelArgs &);  // through the first pointers; none if the arguments are wrong
+  void (*run)(const KernelArgs &);                    // whose pointers the host can follow
 };
 
-template <class T, class... Rest, size_t... source>
-void call_kernel(void (*kernel)(T *, Rest...), const KernelArgs &a, std::index_sequence<source...>) {
-  kernel((T *)a.pointers[0], (const T *)a.pointers[1 + source]..., a.elements, a.sources, a.op);
+template <class T>
+T as_struct(const KernelArgs &args) {
+  T t;
+  return memcpy(&t, args.data(), sizeof t), t;
 }
 
-#define CORE_KERNEL(type, bytes)                                                             \
-  {"gogex_reduce_" #type, bytes, [](const KernelArgs &args) {                                \
-     call_kernel(gogex_reduce_##type, args, std::make_index_sequence<kernel_pointers - 1>()); \
-   }}
+template <size_t element_bytes>
+std::vector<Access> reduction_accesses(const KernelArgs &args) {
+  auto r = as_struct<gogex_reduction>(args);
+  if (r.count == 0 || r.count > gogex_max_sources || r.bytes % element_bytes != 0) return {};
+  return std::vector<Access>(1 + r.count, {r.bytes, element_bytes});
+}
+
+#define CORE_REDUCTION(op, type, T, ...)                                                        \
+  {"gogex_reduce_" #op "_" #type, 1 + gogex_max_sources, most_parameters, reduction_accesses<sizeof(T)>, \
+   [](const KernelArgs &args) { gogex_reduce_##op##_##type(as_struct<gogex_reduction>(args)); }},
 
 // Returns the kernel of that name, or null.
 inline const Kernel *find_kernel(const char *name) {
   static const Kernel kernels[] = {
-      CORE_KERNEL(int8, 1),    CORE_KERNEL(int16, 2),   CORE_KERNEL(int32, 4),   CORE_KERNEL(int64, 8),
-      CORE_KERNEL(uint8, 1),   CORE_KERNEL(uint16, 2),  CORE_KERNEL(uint32, 4),  CORE_KERNEL(uint64, 8),
-      CORE_KERNEL(float32, 4), CORE_KERNEL(float64, 8), CORE_KERNEL(float16, 2), CORE_KERNEL(bfloat16, 2),
+      GOGEX_FOLDS(CORE_REDUCTION)
   };
   for (auto &kernel : kernels)
     if (strcmp(kernel.name, name) == 0) return &kernel;
   return nullptr;
 }
 
-// Enqueues a launch. It returns false, with a violation, if a device would fault. `reaches` may refuse a block, such
-// as one of a peer to which access has not been enabled.
-inline bool launch(const StreamPtr &s, const Kernel &kernel, KernelArgs args, uint64_t threads,
-                   const std::function<bool(const Block &)> &reaches = nullptr) {
-  if (threads == 0 || args.sources == 0 || args.sources >= kernel_pointers || args.elements > memory_limit) {
-    violation("a launch has %lu threads, %u sources and %lu elements", threads, args.sources, args.elements);
-    return false;
-  }
+// Reads an array of pointers to the parameters, as CUDA and HIP take them. The struct is the only one.
+inline KernelArgs kernel_args(const Kernel &kernel, void *const *parameters) {
+  KernelArgs args{};
+  return memcpy(args.data(), parameters[0], 8 * kernel.parameters), args;
+}
+
+// May refuse a block, such as one of a peer to which access has not been enabled.
+using Reach = std::function<bool(const Block &)>;
+
+// Is locate for a kernel's pointer. The range is false, with a violation, if a device would fault.
+inline Range kernel_range(uintptr_t address, Access access, const Reach &reaches) {
+  Range r = locate(address, access.bytes);
+  if (!r.pageable() && address % access.alignment == 0 && reaches(*r.block)) return r;
+  return violation("the kernel's pointer %#lx is misaligned or out of the device's reach", address), Range{};
+}
+
+inline bool check_usable(const std::vector<Range> &ranges) {
+  return std::all_of(ranges.begin(), ranges.end(), [](auto &r) { return r.check_usable(); });
+}
+
+// Enqueues a launch. It returns false, with a violation, if a device would fault.
+inline bool launch(const StreamPtr &s, const Kernel &kernel, KernelArgs args, uint64_t threads, const Reach &reaches) {
+  auto accesses = kernel.accesses(args);
+  if (threads == 0 || accesses.empty()) return violation("%s has no threads, or wrong arguments", kernel.name), false;
   std::vector<Range> ranges;
-  for (uint32_t i = 0; i <= args.sources; i++) {
-    uintptr_t address = args.pointers[i];
-    Range r = locate(address, args.elements * kernel.element_bytes);
-    if (r.pageable() || address % kernel.element_bytes != 0 || (reaches && !reaches(*r.block))) {
-      violation("the kernel's pointer %u, %#lx, is misaligned or out of the device's reach", i, address);
-      return false;
-    }
-    args.pointers[i] = (uintptr_t)r.data;
-    ranges.push_back(r);
+  for (size_t i = 0; i < accesses.size(); i++) {
+    if (!ranges.emplace_back(kernel_range(args[i], accesses[i], reaches))) return false;
+    args[i] = (uintptr_t)ranges[i].data;
   }
-  enqueue(s, [=] {
-    for (auto &r : ranges)
-      if (!r.check_usable()) return;
-    gogex_threads = threads;
-    for (uint64_t thread = 0; thread < std::min(threads, args.elements); thread++) {
-      gogex_thread = thread;
-      kernel.run_thread(args);
-    }
+  enqueue_kernel(s, [=, run = kernel.run] {
+    gogex_place = {0, 1, 0, 1};
+    if (check_usable(ranges)) run(args);
+    return true;
   });
   return true;
 }

@@ -346,7 +346,7 @@ inline const Function *check_launch(void *handle, Shape shape, void **parameters
 
 inline Result launch_reduction(const core::Kernel &kernel, Shape shape, void *stream, void **parameters) {
   auto s = stream_for(stream);
-  return s && core::launch(s, kernel, core::kernel_args(parameters), uint64_t(shape.blocks) * shape.threads, reaches)
+  return s && core::launch(s, kernel, core::kernel_args(kernel, parameters), uint64_t(shape.blocks) * shape.threads, reaches)
              ? code::ok
              : code::invalid_value;
 }

@@ -32,8 +32,8 @@ struct Module : core::Object, Child<Context> {
 
 struct Kernel : core::Object, Child<Module> {
   const core::Kernel *code = nullptr;
-  core::KernelArgs args;
-  std::bitset<core::kernel_parameters> given;
+  core::KernelArgs args{};
+  std::bitset<core::most_parameters> given;
   uint32_t group_size = 0;
 };
 
@@ -99,9 +99,9 @@ ze_result_t kernelSetGroupSize(ze_kernel_handle_t handle, uint32_t x, uint32_t y
 ze_result_t kernelSetArgumentValue(ze_kernel_handle_t handle, uint32_t index, size_t bytes, const void *value) {
   ExclusiveCall call(__func__, handle);
   FIND(Kernel, kernel, handle);
-  REQUIRE(index < core::kernel_parameters && bytes == core::parameter_bytes(index) && value,
+  REQUIRE(index < kernel->code->parameters && bytes == 8 && value,
           "there is no parameter %u of %zu bytes", index, bytes);
-  core::set_parameter(kernel->args, index, value);
+  memcpy(&kernel->args[index], value, bytes);
   kernel->given[index] = true;
   return ok;
 }
@@ -115,10 +115,11 @@ ze_result_t listAppendLaunchKernel(ze_command_list_handle_t handle, ze_kernel_ha
   REQUIRE(list->desc.ordinal == compute_group, "a copy engine runs no kernels");
   REQUIRE(kernel->parent->parent == list->parent && kernel->parent->device == list->device,
           "the kernel was built for another context or device");
-  REQUIRE(kernel->given.all() && groups->groupCountY == 1 && groups->groupCountZ == 1,
+  REQUIRE(kernel->given.count() == kernel->code->parameters && groups->groupCountY == 1 && groups->groupCountZ == 1,
           "an argument is missing, or the grid has more than one dimension");
   // The driver looks up every pointer, used or not.
-  for (auto pointer : kernel->args.pointers) REQUIRE(core::block_at(pointer), "%#lx is not an allocation", pointer);
+  for (size_t i = 0; i < kernel->code->pointers; i++)
+    REQUIRE(core::block_at(kernel->args[i]), "%#lx is not an allocation", kernel->args[i]);
   uint64_t threads = uint64_t(groups->groupCountX) * kernel->group_size;
   return Command{signal, wait_count, waits}.append(*list, [&](auto &stream) {
     return core::launch(stream, *kernel->code, kernel->args, threads, [&](auto &b) { return list->reaches(b); });

@@ -1,0 +1,5 @@
+// All kernels. Package kernels joins these files for compilers that have no files to include.
+#include "dialect.h"
+#include "numbers.h"
+#include "folds.h"
+#include "reduce.h"
