@@ -121,6 +121,18 @@ func (s *stream) reduce(args mk.ReduceArgs) error {
 	return s.launch(k, kernels.Blocks(args.Dst.Bytes, int(k.groupSize), maxGroups), values[:])
 }
 
+func (s *stream) guardedCopy(args mk.GuardedCopyArgs) error {
+	if s.module.handle == 0 || args.Src.Memory.Addr == 0 || args.Guard.Memory.Addr == 0 {
+		return errors.ErrUnsupported
+	}
+	k, err := s.kernel(kernels.GuardedCopy)
+	if err != nil {
+		return err
+	}
+	values := kernels.CopyValues(args)
+	return s.launch(k, kernels.CopyBlocks(args.Dst.Bytes, int(k.groupSize)), values[:])
+}
+
 func (s *stream) launch(k kernel, groups int, values []uint64) error {
 	for i := range values {
 		err := call(api.KernelSetArgumentValue, k.handle, uintptr(i), unsafe.Sizeof(values[i]), uintptr(unsafe.Pointer(&values[i])))

@@ -16,6 +16,7 @@ type stream struct {
 	queue   queue
 	program *program
 	kernels map[string]kernel // each made when it is first needed
+	scratch nativeBuffer      // 0 before the first guarded copy
 }
 
 func streamOf(state any) *stream { return state.(*stream) }
@@ -62,6 +63,9 @@ func (k *kind) checkQueue(handle uintptr) error {
 func (s *stream) destroy() (err error) {
 	for _, k := range s.kernels {
 		err = errors.Join(err, k.release())
+	}
+	if s.scratch != 0 {
+		err = errors.Join(err, cl.releaseMemObject.call(uintptr(s.scratch)))
 	}
 	return errors.Join(err, s.queue.release())
 }

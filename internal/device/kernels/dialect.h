@@ -14,7 +14,7 @@ typedef unsigned long gogex_u64;
 
 #if defined(GOGEX_HOST)
 static struct { gogex_u32 thread, threads, block, blocks; } gogex_place;
-#define GOGEX_KERNEL static
+#define GOGEX_KERNEL static inline
 #define GOGEX_FUNCTION static inline
 #define GOGEX_GLOBAL
 #define GOGEX_THREAD gogex_place.thread

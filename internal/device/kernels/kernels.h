@@ -3,3 +3,5 @@
 #include "numbers.h"
 #include "folds.h"
 #include "reduce.h"
+#include "order.h"
+#include "copy.h"

@@ -3,7 +3,6 @@ package kernels
 import (
 	"slices"
 
-	"github.com/gogex/gogex/internal/device/vendorlib"
 	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/mk"
 )
@@ -74,7 +73,7 @@ func Arguments(a mk.ReduceArgs) (buffers [Buffers]mk.Span, scalars [2]uint64) {
 func Values(a mk.ReduceArgs) (values [Buffers + 2]uint64) {
 	buffers, scalars := Arguments(a)
 	for i, b := range buffers {
-		values[i] = uint64(vendorlib.Address(b))
+		values[i] = address(b)
 	}
 	copy(values[Buffers:], scalars[:])
 	return values

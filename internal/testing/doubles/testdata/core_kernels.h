@@ -8,6 +8,8 @@
 #define GOGEX_HOST
 #pragma GCC visibility push(hidden)
 #include "../../../device/kernels/kernels.h"
+
+inline bool gogex_any(bool vote) { return vote; }
 #pragma GCC visibility pop
 
 namespace core __attribute__((visibility("hidden"))) {
@@ -41,6 +43,11 @@ std::vector<Access> reduction_accesses(const KernelArgs &args) {
   return std::vector<Access>(1 + r.count, {r.bytes, element_bytes});
 }
 
+inline std::vector<Access> copy_accesses(const KernelArgs &args) {
+  auto c = as_struct<gogex_guarded>(args);
+  return {{c.bytes, 1}, {c.bytes, 1}, {8, 8}};
+}
+
 #define CORE_REDUCTION(op, type, T, ...)                                                        \
   {"gogex_reduce_" #op "_" #type, 1 + gogex_max_sources, most_parameters, reduction_accesses<sizeof(T)>, \
    [](const KernelArgs &args) { gogex_reduce_##op##_##type(as_struct<gogex_reduction>(args)); }},
@@ -48,6 +55,8 @@ std::vector<Access> reduction_accesses(const KernelArgs &args) {
 // Returns the kernel of that name, or null.
 inline const Kernel *find_kernel(const char *name) {
   static const Kernel kernels[] = {
+      {"gogex_guarded_copy", 3, sizeof(gogex_guarded) / 8, copy_accesses,
+       [](const KernelArgs &args) { gogex_guarded_copy(as_struct<gogex_guarded>(args)); }},
       GOGEX_FOLDS(CORE_REDUCTION)
   };
   for (auto &kernel : kernels)
