@@ -42,6 +42,7 @@ struct Stream : Object {
   uint64_t passed = 0;  // pieces of work
   bool advancing = false, listed = false, stopped = false;
   uint64_t polled = 0;               // the furthest position that poll has been asked about
+  uint64_t awaited = UINT64_MAX;     // the nearest position that a thread sleeps for
   Queue *queue = nullptr;            // without one the stream is unbounded, and independent of others
   std::function<void(Work)> divert;  // takes new work in the stream's place, during a capture
   unsigned flags = 0;                // for the double's use
@@ -61,6 +62,7 @@ struct Event : Object {
 struct Scheduler {
   std::vector<StreamPtr> busy;  // has every stream with work
   bool started = false;
+  int sleepers = 0;
   std::chrono::steady_clock::time_point helped;
   std::condition_variable_any has_work, gate_opened;
 };
@@ -74,6 +76,7 @@ inline bool passed(const Mark &m) { return !m.stream || m.stream->passed >= m.po
 inline void pass_first(Stream &s) {
   s.work.pop_front();
   s.passed++, s.stopped = false;
+  if (s.passed >= s.awaited) s.awaited = UINT64_MAX, scheduler.gate_opened.notify_all();
   if (s.queue) s.queue->order.pop_front();
 }
 
@@ -121,13 +124,16 @@ inline bool poll(const Mark &m) {
   return false;
 }
 
-// Waits until done, which may advance marks, returns true.
+// Waits until done, which may advance marks, returns true. Many sleepers poll no more often than one would.
 inline void wait_until(const std::function<bool()> &done) {
-  while (!done() && !(help() && done())) scheduler.gate_opened.wait_for(state.lock, gate_poll_period);
+  while (!done() && !(help() && done())) {
+    scheduler.gate_opened.wait_for(state.lock, gate_poll_period * ++scheduler.sleepers);
+    scheduler.sleepers--;
+  }
 }
 
 inline void wait(Mark m) {
-  wait_until([&] { return advance(m); });
+  wait_until([&] { return advance(m) || (m.stream->awaited = std::min(m.stream->awaited, m.position), false); });
 }
 
 inline void wait_device(int device) {
