@@ -107,6 +107,10 @@ func (s *Stream) finishQueue(number uint64) {
 		s.fail(number, s.awaitQueue())
 		s.idle = true
 	}
+	for _, last := range s.afterQueue {
+		last()
+	}
+	s.afterQueue = nil
 	s.retireThrough(number)
 }
 
@@ -151,6 +155,11 @@ func (s *Stream) pushBarrier(task func(), passed chan struct{}) {
 		task()
 		s.mu.Lock()
 		defer s.mu.Unlock()
+		if s.barriers == 1 && len(s.afterQueue) > 0 {
+			s.mu.Unlock()
+			s.finishQueue(s.lastLate)
+			s.mu.Lock()
+		}
 		if s.barriers--; passed != nil {
 			close(passed)
 		}

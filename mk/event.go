@@ -233,21 +233,26 @@ func (e *Event) wait(ctx context.Context) error {
 	if err := e.check(); err != nil {
 		return err
 	}
-	if !e.hasPassed() { // so that other ranks' requests are served meanwhile
-		doorbell.HandOver()
+	if !e.watched.Load() {
+		if done, err := e.test(); done {
+			return err
+		}
+	}
+	if !e.hasPassed() {
+		doorbell.HandOver() // so that other ranks' requests are served meanwhile
 		doorbell.BeginRest()
 		defer doorbell.EndRest()
 	}
-	if ctx.Done() == nil {
+	if ctx.Done() == nil && !e.watched.Load() {
 		e.await()
-	} else if done, err := e.test(); done {
-		return err
-	}
-	if !e.hasPassed() {
+	} else if !e.hasPassed() {
 		e.watch()
 		select {
 		case <-e.passed:
 		case <-ctx.Done():
+			if done, err := e.test(); done {
+				return err
+			}
 			return ctx.Err()
 		}
 	}

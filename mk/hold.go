@@ -76,6 +76,23 @@ func (t *turn) Start(fn func() error) (await func()) {
 	return step.await
 }
 
+func (t *turn) Finish(fn func() error) {
+	s := t.s
+	if t.mode != late || s.idle || t.err != nil {
+		t.Start(fn)
+		return
+	}
+	// The next work is likely to wait for the queue at once, and one wait then serves both.
+	s.afterQueue = append(s.afterQueue, func() { s.fail(t.number, fn()) })
+}
+
+// finishTurns does the last steps that late turns have left. The goroutine calls it before it waits.
+func (s *Stream) finishTurns(number uint64) {
+	if len(s.afterQueue) > 0 {
+		s.finishQueue(number)
+	}
+}
+
 // notify returns what waits for the queue to get this far. That must be called.
 func (t *turn) notify() func() error {
 	k := t.s.kind

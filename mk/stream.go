@@ -38,11 +38,14 @@ type Stream struct {
 	issued      uint64 // the number of the latest work
 	lastWatched uint64
 	holds       ability
-	exposed     atomic.Bool // the program has the queue. Stored under order
+	lastTurn    atomic.Uint64 // the number of the latest work, without events. Only a hint
+	exposed     atomic.Bool   // the program has the queue. Stored under order
 
 	// These belong to whoever may use the queue: the holder of order or, while there are barriers, the goroutine.
-	ring rawBuf
-	idle bool // the queue has been waited for, and given nothing since
+	ring       rawBuf
+	afterQueue []func() // see turn.Finish
+	lastLate   uint64   // the number of the latest work that the goroutine has enqueued
+	idle       bool     // the queue has been waited for, and given nothing since
 
 	retiring sync.Mutex           // so that work is retired in order
 	tasks    serial.Queue[func()] // for the goroutine
@@ -124,7 +127,11 @@ func (s *Stream) Sync(ctx context.Context) error {
 	err := s.lockEager()
 	if err == nil {
 		e := s.record()
-		s.boundUnretired()
+		// Where a wait cannot block the driver, the goroutine that is at work for the stream may as well see it end.
+		if e.hasMark && s.kind.class.QueueDepth == 0 && !s.tasks.Idle() {
+			e.watched.Store(true)
+			s.tasks.Push(e.await)
+		}
 		s.order.Unlock()
 		err = e.wait(ctx)
 	}

@@ -330,15 +330,15 @@ func TestStreamUsesTheHooksThatThereAre(t *testing.T) {
 		change func(*mk.Class)
 		want   calls
 	}{
-		"all":                {func(*mk.Class) {}, calls{0, 2, 1, 1, 1, 0, 1}},
-		"no streams":         {withoutStreams, calls{5, 0, 0, 0, 0, 0, 0}},
-		"no CopyAsync":       {func(c *mk.Class) { c.CopyAsync = nil }, calls{2, 0, 1, 1, 1, 3, 1}},
-		"no AllocAsync":      {func(c *mk.Class) { c.AllocAsync = nil }, calls{0, 2, 0, 0, 1, 0, 1}},
-		"no FreeAsync":       {func(c *mk.Class) { c.FreeAsync = nil }, calls{0, 2, 1, 0, 1, 0, 1}},
-		"no Reduce":          {func(c *mk.Class) { c.Reduce = nil }, calls{0, 5, 1, 1, 1, 2, 0}},
+		"all":                      {func(*mk.Class) {}, calls{0, 2, 1, 1, 1, 0, 1}},
+		"no streams":               {withoutStreams, calls{5, 0, 0, 0, 0, 0, 0}},
+		"no CopyAsync":             {func(c *mk.Class) { c.CopyAsync = nil }, calls{2, 0, 1, 1, 1, 3, 1}},
+		"no AllocAsync":            {func(c *mk.Class) { c.AllocAsync = nil }, calls{0, 2, 0, 0, 1, 0, 1}},
+		"no FreeAsync":             {func(c *mk.Class) { c.FreeAsync = nil }, calls{0, 2, 1, 0, 1, 0, 1}},
+		"no Reduce":                {func(c *mk.Class) { c.Reduce = nil }, calls{0, 5, 1, 1, 1, 2, 0}},
 		"no Reduce or GuardedCopy": {func(c *mk.Class) { c.Reduce, c.GuardedCopy = nil, nil }, calls{3, 2, 1, 1, 1, 2, 0}},
-		"no StreamWaitEvent": {func(c *mk.Class) { c.StreamWaitEvent = nil }, calls{0, 2, 1, 1, 0, 2, 1}},
-		"no EventQuery":      {func(c *mk.Class) { c.EventQuery = nil }, calls{0, 2, 1, 1, 1, 0, 1}},
+		"no StreamWaitEvent":       {func(c *mk.Class) { c.StreamWaitEvent = nil }, calls{0, 2, 1, 1, 0, 2, 1}},
+		"no EventQuery":            {func(c *mk.Class) { c.EventQuery = nil }, calls{0, 2, 1, 1, 1, 0, 1}},
 		"all declined": {func(c *mk.Class) {
 			c.CopyAsync = func(mk.Device, any, mk.Span, mk.Span) error { return unsupported }
 			c.AllocAsync = func(mk.Device, any, int) (mk.Memory, error) { return mk.Memory{}, unsupported }

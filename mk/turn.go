@@ -40,6 +40,7 @@ type turn struct {
 // newTurn is called with s.order held.
 func (s *Stream) newTurn() *turn {
 	s.issued++
+	s.lastTurn.Store(s.issued)
 	return &turn{s: s, number: s.issued}
 }
 
@@ -105,6 +106,7 @@ func (t *turn) countAsWaiting() {
 func (t *turn) runLate(p plan) {
 	s := t.s
 	if p.Wait != nil {
+		s.finishTurns(t.number)
 		p.Wait()
 	}
 	if !s.hasQueue || t.growRing(p.Ring) != nil {
@@ -144,6 +146,7 @@ func (t *turn) enqueued() error {
 
 // enqueuedLate is enqueued for the goroutine.
 func (t *turn) enqueuedLate() {
+	t.s.lastLate = t.number
 	t.s.fail(t.number, t.err)
 	if t.retireLater() >= retireEvery || t.s.idle {
 		t.s.finishQueue(t.number)
@@ -225,7 +228,11 @@ func (t *turn) drain() {
 }
 
 func (t *turn) Copy(dst, src rawBuf) {
-	if dst.bytes != 0 {
+	switch s := t.s; {
+	case dst.bytes == 0 || t.err != nil:
+	case t.mode == late && s.idle && !s.exposed.Load() && (dst.base != nil || s.lastTurn.Load() == t.number):
+		t.err = copyInUse(dst, src) // the queue would be waited for next, and this way needs no event
+	default:
 		t.onDevice(func() error { return t.s.copyOnDevice(dst, src) }, func() error { return copyInUse(dst, src) })
 	}
 }

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"runtime"
+	"sync"
 
 	"github.com/gogex/gogex/internal/device/fused"
 	"github.com/gogex/gogex/internal/sys/raw"
@@ -25,40 +25,72 @@ func (d *device) Fused() (fused.Traits, error) {
 
 func (*device) Fault() error { return nil }
 
+// A collective is a launch that has been checked.
+type collective struct {
+	*fused.Call
+	memory fused.Memory
+	stream *stream
+	uses   [4 + fused.MaxMembers]*allocation // and with them the regions
+	used   int
+}
+
+var collectives = sync.Pool{New: func() any { return new(collective) }}
+
 func (d *device) Launch(native any, c *fused.Call) error {
 	return enqueue(fusedCall, mk.Device{State: d}, native, Enqueues, func(s *stream) (err error) {
-		var m fused.Memory
-		operands := make([]operand, 0, 4+len(c.Workspaces))
-		resolve := func(span mk.Span) (o operand) {
+		k, _ := collectives.Get().(*collective)
+		k.Call, k.stream = c, s
+		resolve := func(span *mk.Span) (o operand) {
 			if span.Bytes > 0 && err == nil {
-				if o, err = d.operandOf(fusedCall, span); err == nil && o.allocation == nil {
+				if o, err = d.operandOf(fusedCall, *span); err == nil && o.allocation == nil {
 					err = misuse(fusedCall, "the host memory is not pinned")
 				}
-				operands = append(operands, o)
+				k.uses[k.used] = o.allocation
+				k.used++
 			}
 			return o
 		}
-		for member, span := range c.Workspaces {
-			m.Workspaces[member] = resolve(span).bytes
+		m := &k.memory
+		for member := range c.Workspaces {
+			m.Workspaces[member] = resolve(&c.Workspaces[member]).bytes
 		}
-		m.Dst, m.Src, m.FailedAt = resolve(c.Dst).bytes, resolve(c.Src).bytes, resolve(c.FailedAt).word()
-		if m.Control = (*fused.Control)(raw.Data(resolve(c.Control).bytes)); err != nil {
-			return err
+		m.Dst, m.Src, m.FailedAt = resolve(&c.Dst).bytes, resolve(&c.Src).bytes, resolve(&c.FailedAt).word()
+		if m.Control = (*fused.Control)(raw.Data(resolve(&c.Control).bytes)); err == nil {
+			s.pushTask(k)
 		}
-		s.push(func() error {
-			err := d.begin(fusedCall, Copies|Kernels)
-			for _, o := range operands {
-				err = cmp.Or(err, o.checkLive(fusedCall))
-			}
-			// A GPU would run nothing after a fault, and its host would find that out.
-			if earlier := s.failed(); earlier != nil || err != nil {
-				c.Host.Fail(cmp.Or(earlier, err), earlier != nil)
-				return err
-			}
-			fused.Run(c, &m)
-			runtime.KeepAlive(operands) // and with them the regions
-			return nil
-		})
-		return nil
+		return err
 	})
+}
+
+func (k *collective) checkLive() (err error) {
+	for _, a := range k.uses[:k.used] {
+		err = cmp.Or(err, a.checkLive(fusedCall))
+	}
+	return err
+}
+
+func (k *collective) run() error {
+	defer k.end()
+	err := cmp.Or(k.stream.device.begin(fusedCall, Copies|Kernels), k.checkLive())
+	// A GPU would run nothing after a fault, and its host would find that out.
+	if earlier := k.stream.failed(); earlier != nil || err != nil {
+		k.Host.Fail(cmp.Or(earlier, err), earlier != nil)
+		return err
+	}
+	fused.Run(k.Call, &k.memory)
+	return nil
+}
+
+func (k *collective) try() bool {
+	d := k.stream.device
+	if d.options.Delay != 0 || d.faults.used.Load() || k.checkLive() != nil || k.stream.failed() != nil || !fused.Try(k.Call, &k.memory) {
+		return false
+	}
+	k.end()
+	return true
+}
+
+func (k *collective) end() {
+	*k = collective{}
+	collectives.Put(k)
 }

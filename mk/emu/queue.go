@@ -1,6 +1,7 @@
 package emu
 
 import (
+	"math"
 	"sync"
 	"time"
 )
@@ -8,17 +9,32 @@ import (
 // lag is how long work lies in a queue if nothing waits for it. A program that forgets to wait sees old data.
 const lag = time.Millisecond
 
-// A queue runs tasks in order, on a goroutine that exists only while there are some.
+// A queue runs tasks in order: on the goroutine of whoever waits for them, or else on one that exists only meanwhile.
 type queue struct {
 	mu       sync.Mutex
 	progress sync.Cond
-	tasks    []func() error // the first may be running
+	tasks    []task // the first may be running
 	running  bool
+	since    time.Time // when it last had tasks and stood still
 	timer    *time.Timer
+	armed    bool
+	asked    uint64 // the furthest point that has been queried
 	passed   uint64 // tasks that have ended
 	failure  error  // of the first task to fail
 	failedAt uint64 // its number, counting from 1
 }
+
+// A task is work for a queue. try is run for a caller that must not wait, and reports false if it has left it undone.
+type task interface {
+	run() error
+	try() bool
+}
+
+// A function is a task that may take any time.
+type function func() error
+
+func (f function) run() error { return f() }
+func (function) try() bool    { return false }
 
 // A point is the place in a queue after some number of tasks.
 type point struct {
@@ -33,15 +49,13 @@ func newQueue() *queue {
 }
 
 // push adds a task, and returns the point after it.
-func (q *queue) push(task func() error) point {
+func (q *queue) push(f function) point { return q.pushTask(f) }
+
+func (q *queue) pushTask(t task) point {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if q.tasks = append(q.tasks, task); !q.running && q.timer == nil {
-		q.timer = time.AfterFunc(lag, func() {
-			q.mu.Lock()
-			defer q.mu.Unlock()
-			q.start()
-		})
+	if q.tasks = append(q.tasks, t); len(q.tasks) == 1 {
+		q.startLater()
 	}
 	return point{q, q.passed + uint64(len(q.tasks))}
 }
@@ -59,42 +73,82 @@ func (q *queue) failed() error {
 	return q.failure
 }
 
-// start is called with q.mu held.
-func (q *queue) start() {
-	if q.timer != nil {
-		q.timer.Stop()
-		q.timer = nil
+// startLater is called with q.mu held. It leaves a timer that is armed alone, as setting one may wake a thread.
+func (q *queue) startLater() {
+	switch q.since = time.Now(); {
+	case q.armed:
+	case q.timer == nil:
+		q.timer = time.AfterFunc(lag, q.startIfDue)
+	default:
+		q.timer.Reset(lag)
 	}
-	if !q.running && len(q.tasks) > 0 {
-		q.running = true
-		go q.run()
+	q.armed = true
+}
+
+func (q *queue) startIfDue() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.armed = false
+	switch left := lag - time.Since(q.since); {
+	case q.running || len(q.tasks) == 0:
+	case left > 0:
+		q.armed = true
+		q.timer.Reset(left)
+	default:
+		q.advance(math.MaxUint64, false)
 	}
 }
 
-func (q *queue) run() {
-	q.mu.Lock()
-	defer q.mu.Unlock()
-	for len(q.tasks) > 0 {
-		task := q.tasks[0]
-		q.mu.Unlock()
-		err := task()
-		q.mu.Lock()
-		q.tasks[0], q.tasks = nil, q.tasks[1:]
+// advance runs the tasks up to a point, or with hasty as many of them as it can at once. The caller holds q.mu, and the
+// queue is not running.
+func (q *queue) advance(to uint64, hasty bool) {
+	for q.running = true; len(q.tasks) > 0 && q.passed < to; {
+		var err error
+		t, done := q.tasks[0], true
+		if q.mu.Unlock(); hasty {
+			done = t.try()
+		} else {
+			err = t.run()
+		}
+		if q.mu.Lock(); !done {
+			break
+		}
+		if q.tasks[0] = nil; len(q.tasks) == 1 {
+			q.tasks = q.tasks[:0]
+		} else {
+			q.tasks = q.tasks[1:]
+		}
 		if q.passed++; err != nil && q.failure == nil {
 			q.failure, q.failedAt = err, q.passed
 		}
 		q.progress.Broadcast()
 	}
-	q.running = false
+	if q.running = false; len(q.tasks) > 0 {
+		q.startLater()
+		q.progress.Broadcast()
+	}
 }
 
-// query reports whether the queue has passed the point, and if so the first failure before it.
+// query reports whether the queue has passed the point, and if so the first failure before it. To be asked twice starts
+// the queue: one who asks once is about to wait.
 func (p point) query() (bool, error) {
 	q := p.queue
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	switch {
+	case q.running || q.passed >= p.tasks:
+	case q.asked < p.tasks:
+		q.asked = p.tasks
+		q.advance(p.tasks, true)
+	default:
+		q.running = true
+		go func() {
+			q.mu.Lock()
+			defer q.mu.Unlock()
+			q.advance(math.MaxUint64, false)
+		}()
+	}
 	if q.passed < p.tasks {
-		q.start()
 		return false, nil
 	}
 	return true, p.failure()
@@ -105,15 +159,19 @@ func (p point) wait() error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for q.passed < p.tasks {
-		q.start()
-		q.progress.Wait()
+		if q.running {
+			q.progress.Wait()
+		} else {
+			q.advance(p.tasks, false)
+		}
 	}
 	return p.failure()
 }
 
 func (p point) passed() bool {
-	done, _ := p.query()
-	return done
+	p.queue.mu.Lock()
+	defer p.queue.mu.Unlock()
+	return p.queue.passed >= p.tasks
 }
 
 // failure is called with the queue's lock held.

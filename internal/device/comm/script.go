@@ -24,7 +24,7 @@ func (k *call) script(entries, ring int, steps func(script)) memkind.Plan {
 			})()
 		}
 		steps(x)
-		t.Start(x.finish)
+		t.Finish(x.finish)
 		k.markEnqueued()
 	}}
 }

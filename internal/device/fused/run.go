@@ -25,6 +25,8 @@ type block struct {
 	order            *orderState
 	run              uint64 // the order's runs before this one
 
+	hasty bool // see Try
+
 	channel int
 	state   *channelState
 	signed  bool // it has passed a barrier
@@ -37,25 +39,37 @@ type block struct {
 var blocks [MaxMembers + 1]sync.Pool
 
 // Run is the kernel. It runs the blocks one after another, as a small GPU might.
-func Run(c *Call, m *Memory) {
+func Run(c *Call, m *Memory) { run(c, m, false) }
+
+// Try is Run for a caller that must not wait long. It reports false if the launch is yet to be run.
+//
+// It takes only a launch of one barrier. If the others are late for that, it steps back, and signals it again later.
+func Try(c *Call, m *Memory) bool {
+	oneRound := c.Shape != TwoShot && c.Shape != Spread && c.Block <= boxBytes/MaxMembers
+	return c.Order == Collectives && c.Shape != Gate && c.Channels == 1 && oneRound && run(c, m, true)
+}
+
+func run(c *Call, m *Memory, hasty bool) (ended bool) {
 	b, _ := blocks[c.Size].Get().(*block)
 	if b == nil {
 		b = new(block)
 	}
-	b.Call, b.Memory, b.rank, b.size, b.peer = c, m, int(c.Rank), int(c.Size), int(c.Peer)
+	b.Call, b.Memory, b.rank, b.size, b.peer, b.hasty = c, m, int(c.Rank), int(c.Size), int(c.Peer), hasty
 	b.order = &b.header(b.rank).orders[c.Order]
 	b.run = b.order.runs.Load()
-	if c.Shape == Gate {
+	if ended = true; c.Shape == Gate {
 		b.gate()
 	} else {
 		for b.channel = range int(c.Channels) {
-			b.work()
-			b.arrive()
+			if ended = b.work() || !hasty; ended {
+				b.arrive()
+			}
 		}
 	}
 	c.Host.Wake(b.rank)
 	b.Call, b.Memory = nil, nil
 	blocks[c.Size].Put(b)
+	return ended
 }
 
 func (b *block) header(member int) *header { return (*header)(raw.Data(b.Memory.Workspaces[member])) }
@@ -89,7 +103,11 @@ func (b *block) work() bool {
 	}
 	defer b.state.busy.Store(0)
 	b.signed = false
-	return move(share(int(b.Block), int(b.Channels), b.channel))
+	done := move(share(int(b.Block), int(b.Channels), b.channel))
+	if !done && b.hasty {
+		b.state.position--
+	}
+	return done
 }
 
 // arrive ends a block. The last one ends the launch.
@@ -122,6 +140,9 @@ func (b *block) linger(late int, ready func() bool) {
 
 // giveUp reports a cause, unless that is 0 or not the first, and waits to be released.
 func (b *block) giveUp(cause Cause, peer int, theirs Signature) bool {
+	if b.hasty {
+		return false
+	}
 	if c := b.control(); b.order.broken.Swap(1) == 0 && cause != 0 {
 		store(&c.Own, b.Signature)
 		store(&c.Theirs, theirs)
@@ -134,7 +155,11 @@ func (b *block) giveUp(cause Cause, peer int, theirs Signature) bool {
 
 // await waits until a member has brought a word of this one's workspace up to a value.
 func (b *block) await(member int, word *atomic.Uint64, value uint64) bool {
-	if word.Load() < value {
+	const briefly, patiently = 64, 512 // spins
+	for spins := 0; word.Load() < value && (spins < briefly || b.hasty && spins < patiently); spins++ {
+		raw.Relax()
+	}
+	if word.Load() < value && !b.hasty {
 		b.linger(member, func() bool { return word.Load() >= value })
 	}
 	return word.Load() >= value || b.giveUp(0, member, Signature{})

@@ -52,6 +52,9 @@ type Turn[Buf, Span any] interface {
 	// steps have ended. Its error fails the stream. Only after await is called does later work wait for it.
 	Start(fn func() error) (await func())
 
+	// Finish is Start for a last step, which nothing waits for.
+	Finish(fn func() error)
+
 	// Err returns the first refusal.
 	Err() error
 	// Failure is for a host step. It returns the stream's first failure up to this work.
