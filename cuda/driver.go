@@ -53,8 +53,15 @@ func bind(name string) (*driver, error) {
 	return d, vendorlib.Bind(library, d, "cu")
 }
 
+// queuesVariable sets how many hardware queues a context's streams share. A stream that waits stops the others on its
+// queue, so the usual 8 are raised to the most.
+const queuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS"
+
 func load(name string) (*driver, error) {
 	d, err := bind(name)
+	if _, set := os.LookupEnv(queuesVariable); err == nil && !set {
+		err = os.Setenv(queuesVariable, "32")
+	}
 	if err == nil {
 		dl.KeepSignalHandlers(func() { err = d.Call(d.initialize, 0) })
 	}

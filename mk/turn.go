@@ -230,7 +230,8 @@ func (t *turn) drain() {
 func (t *turn) Copy(dst, src rawBuf) {
 	switch s := t.s; {
 	case dst.bytes == 0 || t.err != nil:
-	case t.mode == late && s.idle && !s.exposed.Load() && (dst.base != nil || s.lastTurn.Load() == t.number):
+	case t.mode == late && s.idle && !s.exposed.Load() && s.kind.class.QueueDepth == 0 &&
+		(dst.base != nil || s.lastTurn.Load() == t.number):
 		t.err = copyInUse(dst, src) // the queue would be waited for next, and this way needs no event
 	default:
 		t.onDevice(func() error { return t.s.copyOnDevice(dst, src) }, func() error { return copyInUse(dst, src) })

@@ -74,7 +74,7 @@ func (p plan) check(t *testing.T) {
 	defer cancel()
 	job := exec.CommandContext(ctx, gexrun, "-label", "-n", "2", "-conduit", p.Conduit, "--",
 		must.Get(os.Executable()), string(must.Get(json.Marshal(p))))
-	job.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0")
+	job.Env = append(os.Environ(), "GORACE=atexit_sleep_ms=0", "CUDA_DEVICE_MAX_CONNECTIONS=8") // so that streams share them
 	job.Cancel = func() error { return job.Process.Signal(syscall.SIGTERM) }
 	job.WaitDelay = 5 * time.Second
 	out, err := job.CombinedOutput()

@@ -124,10 +124,11 @@ func (j *Job) verify(ctx context.Context, world *Team) error {
 // their buffers.
 func (j *Job) Close() {
 	for _, t := range values(j, j.teams) {
-		// The others' kernels must let go of a layer's memory before this rank can free that, and leave the job.
-		if l := t.layer.Load(); l != nil && t.Broken() == nil && !l.Idle() {
+		l := t.layer.Load()
+		abandoned := l != nil && t.Broken() == nil && !l.Idle()
+		t.shut(engine.ErrClientClosed)
+		if abandoned { // the others' kernels must let go of the layer's memory before this rank can free that, and leave
 			t.announce(0, &errs.PeerError{Rank: j.engine.Rank, Err: errors.New("it closed its client without the others")})
 		}
-		t.shut(engine.ErrClientClosed)
 	}
 }

@@ -32,6 +32,7 @@ type Device struct {
 	hasPools, hasWaitValue bool
 
 	copiers chan uintptr // idle streams for blocking copies
+	spares  spares
 	signals signals
 	health  health
 	module  module
@@ -161,7 +162,10 @@ func (d *Device) destroy() error {
 	err := d.Do(func() error {
 		err := errors.Join(d.unloadKernels(), d.freeSignals())
 		for copier := range d.copiers {
-			err = errors.Join(err, d.api.Call(d.api.StreamDestroy, copier))
+			d.spares.handles = append(d.spares.handles, copier)
+		}
+		for _, handle := range d.spares.handles {
+			err = errors.Join(err, d.api.Call(d.api.StreamDestroy, handle))
 		}
 		return err
 	})

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"sync"
 	"time"
 	"unsafe"
 
@@ -28,7 +29,7 @@ func createStream(a mk.StreamCreateArgs) (any, error) {
 		if s.wrapped {
 			s.handle, err = d.checkStream(a.Wrap)
 		} else {
-			s.handle, err = d.newStream(0)
+			s.handle, err = d.takeStream()
 		}
 		if err == nil {
 			// Both may wait for the device, so they are not left until some stream is held.
@@ -38,6 +39,27 @@ func createStream(a mk.StreamCreateArgs) (any, error) {
 		return err
 	})
 	return s, err
+}
+
+// spares is the streams that have been closed. A driver deals its streams out to a few hardware queues in turn, so using
+// them again keeps those that are open apart, and apart from the copiers.
+type spares struct {
+	mu      sync.Mutex
+	handles []uintptr
+}
+
+// takeStream is called within Do.
+func (d *Device) takeStream() (uintptr, error) {
+	s := &d.spares
+	s.mu.Lock()
+	if last := len(s.handles) - 1; last >= 0 {
+		defer s.mu.Unlock()
+		handle := s.handles[last]
+		s.handles = s.handles[:last]
+		return handle, nil
+	}
+	s.mu.Unlock()
+	return d.newStream(0)
 }
 
 func (d *Device) newStream(priority int32) (handle uintptr, err error) {
@@ -67,7 +89,13 @@ func destroyStream(on mk.Device, state any) error {
 	if s.wrapped {
 		return nil
 	}
-	return d.call(d.api.StreamDestroy, s.handle)
+	if capturing, err := isCapturing(on, s); capturing || err != nil {
+		return d.call(d.api.StreamDestroy, s.handle)
+	}
+	d.spares.mu.Lock()
+	defer d.spares.mu.Unlock()
+	d.spares.handles = append(d.spares.handles, s.handle)
+	return nil
 }
 
 func isCapturing(on mk.Device, state any) (bool, error) {
