@@ -182,7 +182,7 @@ func TestRealCompilersAcceptTheKernels(t *testing.T) {
 		check(t, err)
 		symbols, err := object.DynamicSymbols()
 		check(t, err)
-		for _, name := range append(kernels.Names(kernels.Types...), kernels.GuardedCopy) {
+		for _, name := range append(kernels.Names(kernels.Types...), kernels.GuardedCopy, kernels.Fused) {
 			if !slices.ContainsFunc(symbols, func(s elf.Symbol) bool { return s.Name == name+".kd" }) {
 				t.Errorf("the code has no kernel %s", name)
 			}

@@ -46,6 +46,8 @@ type API struct {
 	DeviceCount         dl.Func `cu:"cuDeviceGetCount" hip:"hipGetDeviceCount"`
 	DeviceGet           dl.Func `cu:"cuDeviceGet" hip:"hipDeviceGet"`
 	DeviceName          dl.Func `cu:"cuDeviceGetName" hip:"hipDeviceGetName"`
+	DeviceUUID          dl.Func `cu:"cuDeviceGetUuid_v2?" hip:"hipDeviceGetUuid?"`
+	WholeDeviceUUID     dl.Func `cu:"cuDeviceGetUuid?" hip:"-"` // the same for all MIG instances
 	DeviceAttribute     dl.Func `cu:"cuDeviceGetAttribute" hip:"hipDeviceGetAttribute"`
 	CanAccessPeer       dl.Func `cu:"cuDeviceCanAccessPeer" hip:"hipDeviceCanAccessPeer"`
 	GetContext          dl.Func `cu:"cuCtxGetCurrent" hip:"hipGetDevice"`

@@ -16,6 +16,7 @@ typedef unsigned long gogex_u64;
 static struct { gogex_u32 thread, threads, block, blocks; } gogex_place;
 #define GOGEX_KERNEL static inline
 #define GOGEX_FUNCTION static inline
+#define GOGEX_BOUNDS(threads)
 #define GOGEX_GLOBAL
 #define GOGEX_THREAD gogex_place.thread
 #define GOGEX_THREADS gogex_place.threads
@@ -38,16 +39,25 @@ static struct { gogex_u32 thread, threads, block, blocks; } gogex_place;
 #define GOGEX_FUNCTION static inline __attribute__((device, always_inline))
 #define GOGEX_GLOBAL __attribute__((address_space(1)))
 #ifdef __HIP__
+#define GOGEX_BOUNDS(threads) __attribute__((amdgpu_flat_work_group_size(1, threads)))
 #define GOGEX_THREAD ((gogex_u32)threadIdx.x)
 #define GOGEX_THREADS ((gogex_u32)blockDim.x)
 #define GOGEX_BLOCK ((gogex_u32)blockIdx.x)
 #define GOGEX_BLOCKS ((gogex_u32)gridDim.x)
 #else
 #define GOGEX_PTX
-#define GOGEX_THREAD ((gogex_u32)__nvvm_read_ptx_sreg_tid_x())
-#define GOGEX_THREADS ((gogex_u32)__nvvm_read_ptx_sreg_ntid_x())
-#define GOGEX_BLOCK ((gogex_u32)__nvvm_read_ptx_sreg_ctaid_x())
-#define GOGEX_BLOCKS ((gogex_u32)__nvvm_read_ptx_sreg_nctaid_x())
+#define GOGEX_BOUNDS(threads) __attribute__((launch_bounds(threads)))
+// The compiler may not move these, and so cannot fill the registers with all that inner loops derive from them.
+#define GOGEX_REGISTER(name)                                   \
+  ({                                                           \
+    gogex_u32 value;                                           \
+    asm volatile("mov.u32 %0, %%" #name ".x;" : "=r"(value));  \
+    value;                                                     \
+  })
+#define GOGEX_THREAD GOGEX_REGISTER(tid)
+#define GOGEX_THREADS GOGEX_REGISTER(ntid)
+#define GOGEX_BLOCK GOGEX_REGISTER(ctaid)
+#define GOGEX_BLOCKS GOGEX_REGISTER(nctaid)
 #endif
 #endif
 
@@ -57,8 +67,10 @@ static struct { gogex_u32 thread, threads, block, blocks; } gogex_place;
 // Loops stay as they are written, since a driver compiles all of this whenever a program starts.
 #ifdef GOGEX_HOST
 #define GOGEX_ROLLED
+#define GOGEX_UNROLLED
 #else
 #define GOGEX_ROLLED _Pragma("unroll 1")
+#define GOGEX_UNROLLED _Pragma("unroll")
 #endif
 
 typedef GOGEX_GLOBAL char *gogex_address;

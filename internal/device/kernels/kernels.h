@@ -5,3 +5,9 @@
 #include "reduce.h"
 #include "order.h"
 #include "copy.h"
+#ifndef GOGEX_OPENCL
+#include "fused_layout.h"
+#include "fused_fold.h"
+#include "fused_block.h"
+#include "fused.h"
+#endif

@@ -74,6 +74,15 @@ func TestPTXRoundsEachOperationExactly(t *testing.T) {
 	}
 }
 
+// A peer's box changes while the kernel runs, so no load may use the cache for data that does not.
+func TestPTXLoadsAreCoherent(t *testing.T) {
+	for stale := range strings.FieldsSeq(".nc. ldu.") {
+		if strings.Contains(PTX, stale) {
+			t.Errorf("the PTX has %q", stale)
+		}
+	}
+}
+
 func TestSpirvValAcceptsTheSPIRV(t *testing.T) {
 	validate, list := testenv.Tool(t, "spirv-val", "spirv-tools"), testenv.Tool(t, "spirv-dis", "spirv-tools")
 	for hasFloat64, module := range map[bool][]byte{true: SPIRV, false: SPIRVNoFloat64} {

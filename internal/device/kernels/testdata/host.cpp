@@ -12,8 +12,6 @@
 #define KERNEL(op, type, ...) {"gogex_reduce_" #op "_" #type, gogex_reduce_##op##_##type},
 static const std::map<std::string, void (*)(gogex_reduction)> kernels = {GOGEX_FOLDS(KERNEL)};
 
-bool gogex_any(bool vote) { return vote; }
-
 static bool take(void *into, size_t bytes) { return fread(into, 1, bytes, stdin) == bytes; }
 
 int main() {

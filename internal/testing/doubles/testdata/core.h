@@ -14,7 +14,8 @@
 // core_memory.h   device and pinned memory, and IPC
 // core_turn.h     which process runs kernels on a device
 // core_stream.h   streams, hardware queues, events, holds and copies
-// core_kernels.h  the reduction kernels, if the recipe asks for them
+// core_kernels.h  our kernels, if the recipe asks for them
+// core_fibers.h   the threads of a kernel that waits
 //
 // All core functions, and all work given to them, run under the lock; those that wait release it meanwhile. The current
 // device or context is the double's own thread_local. A double's globals must have no destructors, as work may run
@@ -25,5 +26,6 @@
 #include "core_state.h"
 #include "core_stream.h"
 #ifdef DOUBLE_KERNELS
+#include "core_fibers.h"
 #include "core_kernels.h"
 #endif

@@ -1,4 +1,4 @@
-// Runs the kernels' own source on the host. These never wait, so one thread does the work of the whole grid.
+// Runs the kernels' own source on the host. Those here never wait, so one thread does the work of the whole grid.
 #pragma once
 
 #include <array>
@@ -8,8 +8,6 @@
 #define GOGEX_HOST
 #pragma GCC visibility push(hidden)
 #include "../../../device/kernels/kernels.h"
-
-inline bool gogex_any(bool vote) { return vote; }
 #pragma GCC visibility pop
 
 namespace core __attribute__((visibility("hidden"))) {

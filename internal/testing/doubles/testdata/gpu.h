@@ -251,6 +251,7 @@ inline Result enable_peer(Context *peer, unsigned flags) {
 
 // Peer access does not cover pools, nor what the peer has imported.
 inline bool reaches(const core::Block &b) {
+  if (b.place == core::Place::pinned) return true;  // all devices share one address space
   if (b.flags & mapped) return true;  // core::locate has checked its access
   return b.owner == current || (b.flags & from_pool ? b.device == current->device
                                                     : !b.import && current->peers.count(b.owner));

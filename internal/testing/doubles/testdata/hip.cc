@@ -14,6 +14,7 @@ constexpr bool is_cuda = false;
 }
 
 #include "gpu.h"
+#include "gpu_fused.h"
 
 // These came after the header.
 extern "C" Result hipPointerSetAttribute(const void *value, hipPointer_attribute attribute, hipDeviceptr_t address);
@@ -415,6 +416,7 @@ Result hipModuleUnload(hipModule_t module) {
 Result hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
   HIP_CALL();
   if (name == empty_kernel) return gpu::get_function(function, module, name, "void " + empty_kernel + "() {}");
+  if (name == gpu::fused_kernel) return gpu::get_function(function, module, name, name);
   return core::find_kernel(name) ? gpu::get_function(function, module, name, "gogex_reduce_") : code::not_found;
 }
 
@@ -429,6 +431,7 @@ Result hipModuleLaunchKernel(hipFunction_t handle, unsigned blocks, unsigned blo
     auto s = gpu::stream_for(stream);
     return s ? (core::enqueue_kernel(s, [] { return true; }), code::ok) : code::invalid_handle;
   }
+  if (function->name == gpu::fused_kernel) return gpu::launch_fused(shape, stream, parameters);
   return gpu::launch_reduction(*core::find_kernel(function->name.c_str()), shape, stream, parameters);
 }
 

@@ -1,0 +1,160 @@
+//go:build linux && !gex_portable
+
+package gpu_test
+
+import (
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/gogex/gogex/internal/device/fused"
+	"github.com/gogex/gogex/internal/device/fused/fusedtest"
+	"github.com/gogex/gogex/internal/device/gpu/gputest"
+	"github.com/gogex/gogex/internal/sys/raw"
+	"github.com/gogex/gogex/mk"
+)
+
+// A machine is a double's devices, which take the members in turn. All memory is the first one's.
+type machine struct {
+	*bench
+	devices []mk.Device
+	streams map[[2]int]any // by rank and index
+	frees   []func() error
+	events  []event
+}
+
+type event struct {
+	device mk.Device
+	state  any
+}
+
+func (m *machine) Alloc(name string, bytes, skew, _ int) uint64 {
+	d := m.devices[0]
+	if name == "FailedAt" || strings.HasPrefix(name, "Control") {
+		memory := must(m.hooks.AllocPinned(d, bytes))
+		clear(memory.Host)
+		m.frees = append(m.frees, func() error { return m.hooks.FreePinned(d, memory) })
+		return uint64(memory.Addr)
+	}
+	memory := must(m.hooks.SegmentCreate(mk.SegmentCreateArgs{Device: d, Bytes: skew + bytes, Coherent: strings.HasPrefix(name, "workspace")}))
+	m.frees = append(m.frees, func() error { return m.hooks.SegmentDestroy(mk.SegmentDestroyArgs{Device: d, Memory: memory}) })
+	for _, other := range m.devices[1:] {
+		must(m.hooks.PeerAccess(other, d, memory))
+	}
+	return uint64(memory.Addr) + uint64(skew)
+}
+
+func spanAt(address uint64, bytes int) mk.Span {
+	return mk.Span{Memory: mk.Memory{Addr: uintptr(address)}, Bytes: bytes}
+}
+
+func hostSpan(data []byte) mk.Span { return mk.Span{Memory: mk.Memory{Host: data}, Bytes: len(data)} }
+
+func (m *machine) Write(address uint64, data []byte) {
+	m.check(m.hooks.Copy(m.devices[0], spanAt(address, len(data)), hostSpan(data)))
+}
+
+func (m *machine) Read(address uint64, bytes int) []byte {
+	data := make([]byte, bytes)
+	if bytes > 0 {
+		m.check(m.hooks.Copy(m.devices[0], hostSpan(data), spanAt(address, bytes)))
+	}
+	return data
+}
+
+func word(address uint64) *atomic.Uint64     { return (*atomic.Uint64)(raw.Pointer(uintptr(address))) }
+func (*machine) Load(address uint64) uint64  { return word(address).Load() }
+func (*machine) Store(address, value uint64) { word(address).Store(value) }
+
+func (m *machine) Launch(index int, l fusedtest.Launch) {
+	d, key := m.devices[int(l.Rank)%len(m.devices)], [2]int{int(l.Rank), index}
+	if m.streams[key] == nil {
+		s := must(m.hooks.StreamCreate(mk.StreamCreateArgs{Device: d}))
+		m.streams[key], m.frees = s, append(m.frees, func() error { return m.hooks.StreamDestroy(d, s) })
+	}
+	c := &fused.Call{
+		Scalars: l.Scalars, Dst: spanAt(l.Dst.Address, l.Dst.Bytes), Src: spanAt(l.Src.Address, l.Src.Bytes),
+		Control: spanAt(l.Control, fused.ControlBytes), FailedAt: spanAt(l.FailedAt, 8),
+	}
+	for _, address := range l.Workspaces[:l.Size] {
+		c.Workspaces = append(c.Workspaces, spanAt(address, fused.WorkspaceBytes(int(l.Size))))
+	}
+	m.check(d.State.(fused.Device).Launch(m.streams[key], c))
+	m.events = append(m.events, event{d, must(m.hooks.EventRecord(d, m.streams[key]))})
+}
+
+// Run relies on a double's running a stream's work when asked about it, and so needs no clock.
+func (m *machine) Run(until func() bool) (int, error) {
+	const patience = 100
+	for idle := 0; idle < patience && len(m.events) > 0 && !until(); idle++ {
+		var pending []event
+		for _, e := range m.events {
+			if must(m.hooks.EventQuery(e.device, e.state)) {
+				m.check(m.hooks.EventDestroy(e.device, e.state))
+				idle = 0
+			} else {
+				pending = append(pending, e)
+			}
+		}
+		m.events = pending
+	}
+	return len(m.events), nil
+}
+
+func (m *machine) Close() {
+	for _, free := range m.frees {
+		m.check(free())
+	}
+}
+
+// openAll opens every device, and loads its kernels.
+func (b *bench) openAll() (devices []mk.Device) {
+	for index := range b.devices {
+		k := b.open(index)
+		b.check(must(k.NewStream()).Close())
+		devices = append(devices, b.deviceOf(k))
+	}
+	return devices
+}
+
+// The cases and their oracles are those of the kernel in Go.
+func TestFusedKernel(t *testing.T) {
+	eachVendor(t, func(b *bench) {
+		// Members that share a device must not share a hardware queue.
+		if !b.double || !gputest.InChild(b.T, "CUDA_DEVICE_MAX_CONNECTIONS=32", "GPU_MAX_HW_QUEUES=32") {
+			return
+		}
+		devices := b.openAll()
+		for _, c := range fusedtest.Cases {
+			if b.Log(c.Name); c.Name != "EveryReduction" {
+				c.Seeds = min(c.Seeds, 7)
+			}
+			for seed := range uint64(c.Seeds) {
+				c.Once(b.T, &machine{bench: b, devices: devices, streams: map[[2]int]any{}}, seed)
+			}
+		}
+	})
+}
+
+func TestTraitsTellDevicesApart(t *testing.T) {
+	eachVersion(t, func(b *bench) {
+		seen := map[[16]byte]bool{{}: true}
+		for _, d := range b.openAll() {
+			traits := must(d.State.(fused.Device).Fused())
+			if seen[traits.GPU] || traits.Channels != fused.MaxChannels || traits.InGo {
+				b.Errorf("device %d has %+v", d.Index, traits)
+			}
+			seen[traits.GPU] = true
+		}
+	})
+}
+
+func TestKernelsThatDidNotLoadAreUnsupported(t *testing.T) {
+	eachDouble(t, "no-kernels", func(b *bench) {
+		d := b.openAll()[0]
+		_, err := d.State.(fused.Device).Fused()
+		b.wantText(err, "did not load")
+		b.wantIs(b.hooks.GuardedCopy(mk.GuardedCopyArgs{Device: d}), errors.ErrUnsupported)
+	})
+}

@@ -1,0 +1,140 @@
+// How a block of the fused kernel starts, waits, gives up and ends, as run.go of package fused has it.
+//
+// Any thread may give up. Its block learns of that at the next barrier and stops there. The thread then stays until the
+// host releases it, and so keeps the block from ending.
+
+namespace gogex_fuse {
+
+// A thread that waits turns to the host once in so many polls. On a GPU that is about 100 microseconds.
+#ifdef GOGEX_HOST
+enum : u32 { patience = 4 };
+#else
+enum : u32 { patience = 256 };
+#endif
+
+// One thread's view of its block.
+struct Block {
+  u32 rank, size, peer, shape;
+  GOGEX_GLOBAL OrderState *order;
+  GOGEX_GLOBAL ChannelState *state;
+  u64 run, position;
+
+  u64 release, failed_at;  // the host's words as thread 0 found them at the start
+  bool has_channel;        // this is thread 0, and it has set state->busy
+  bool given_up;
+  u32 late;  // once it has given up
+};
+
+GOGEX_FUNCTION GOGEX_GLOBAL Header *header(const Call &c, u32 member) {
+  return (GOGEX_GLOBAL Header *)c.workspaces[member];
+}
+
+GOGEX_FUNCTION Signature load(GOGEX_GLOBAL Signature *from) {
+  return {{gogex_load(from->words), gogex_load(from->words + 1), gogex_load(from->words + 2), gogex_load(from->words + 3)}};
+}
+
+GOGEX_FUNCTION void store(GOGEX_GLOBAL Signature *to, const Signature &s) {
+  gogex_store(to->words, s.words[0]), gogex_store(to->words + 1, s.words[1]);
+  gogex_store(to->words + 2, s.words[2]), gogex_store(to->words + 3, s.words[3]);
+}
+
+// Reports a cause, unless that is none or not the first. It returns false.
+GOGEX_FUNCTION bool give_up(const Call &c, Block &b, Cause cause, u32 peer, const Signature &theirs = {}) {
+  if (gogex_swap_here(&b.order->broken, 1) == 0 && cause != NoCause) {
+    store(&c.control->own, c.signature);
+    store(&c.control->theirs, theirs);
+    gogex_store(&c.control->peer, peer);
+    gogex_publish(&c.control->cause, cause);
+  }
+  b.given_up = true, b.late = peer;
+  return false;
+}
+
+// Tells the host that the thread is waiting. Many may be, so each says it again while it still is.
+GOGEX_FUNCTION void announce(const Call &c, const Block &b, u32 late) {
+  store(&c.control->own, c.signature);
+  gogex_store(&c.control->late, late);
+  gogex_publish(&c.control->waiting, b.run + 1);
+}
+
+GOGEX_FUNCTION bool released(const Call &c, const Block &b) {
+  u64 release = gogex_load(&c.control->release);
+  return release != 0 && (c.serial != 0 || release > b.run);
+}
+
+// Waits until a member has brought a word of this one's workspace up to a value, and acquires what that publishes.
+GOGEX_FUNCTION bool await(const Call &c, Block &b, u32 member, gogex_word word, u64 value) {
+  GOGEX_ROLLED for (u32 polls = 1; gogex_poll(word) < value; polls++) {
+    if (polls % patience == 0) {
+      announce(c, b, member);
+      if (released(c, b) && gogex_poll(word) < value) return give_up(c, b, NoCause, member);
+    }
+    gogex_pause();
+  }
+  gogex_acquire();
+  return true;
+}
+
+GOGEX_FUNCTION bool agrees(const Call &c, Block &b, u32 member, GOGEX_GLOBAL Signature *signature) {
+  const Signature theirs = load(signature);
+  const u64 *x = theirs.words, *y = c.signature.words;
+  return ((x[0] ^ y[0]) | (x[1] ^ y[1]) | (x[2] ^ y[2]) | (x[3] ^ y[3])) == 0 || give_up(c, b, Mismatch, member, theirs);
+}
+
+// Heeds the host's words. They take microseconds to come, so this is left until the block is about to wait, or to
+// store anywhere but in its own box or FIFO.
+GOGEX_FUNCTION bool allowed(const Call &c, Block &b) {
+  if (GOGEX_THREAD != 0 || (b.release == 0 && b.failed_at > c.number)) return true;
+  return give_up(c, b, b.release != 0 ? NoCause : Earlier, b.rank);
+}
+
+// Is a barrier for the block's threads, which says whether all of them go on.
+GOGEX_FUNCTION bool together(const Block &b) { return !gogex_any(b.given_up); }
+
+// Takes the channel.
+GOGEX_FUNCTION bool enter(const Call &c, Block &b) {
+  GOGEX_GLOBAL Header *own = header(c, b.rank);
+  b.state = b.shape == Send   ? &own->sends[b.peer][GOGEX_BLOCK]
+            : b.shape == Recv ? &own->recvs[b.peer][GOGEX_BLOCK]
+                              : &own->channels[GOGEX_BLOCK];
+  b.run = gogex_load(&b.order->runs);
+  if (GOGEX_THREAD == 0) {
+    b.release = gogex_load(&c.control->release), b.failed_at = gogex_load(c.failed_at);
+    const bool broken = gogex_load(&b.order->broken);
+    b.has_channel = gogex_swap_here(&b.state->busy, 1) == 0;
+    if (broken || (!b.has_channel && allowed(c, b))) give_up(c, b, broken ? NoCause : Overlap, b.rank);
+  }
+  if (!together(b)) return false;
+  b.position = b.state->position;
+  return true;
+}
+
+GOGEX_FUNCTION void stay(const Call &c, const Block &b) {
+  announce(c, b, b.late);
+  GOGEX_ROLLED while (!released(c, b)) gogex_pause();
+}
+
+// Ends a block, on thread 0 once the others have finished. The last block ends the launch.
+GOGEX_FUNCTION void arrive(const Call &c, const Block &b) {
+  if (b.has_channel) gogex_publish_here(&b.state->busy, 0);
+  if (c.channels > 1) {
+    if (gogex_add_here(&b.order->arrived, 1) + 1 < c.channels) return;
+    gogex_store(&b.order->arrived, 0);
+  }
+  gogex_store(&b.order->runs, b.run + 1);
+  const bool well = c.serial != 0 && gogex_load(&b.order->broken) == 0;
+  if (well) gogex_publish(&c.control->serial, c.serial);
+  gogex_publish(&c.control->runs, b.run + 1);
+  if (well) gogex_publish_here(&b.order->serial, c.serial);  // last, as it opens a gate
+}
+
+GOGEX_FUNCTION void gate(const Call &c, const Block &b) {
+  GOGEX_ROLLED for (u32 polls = 1; gogex_poll(&b.order->serial) < c.serial; polls++) {
+    if (polls % patience == 0 && gogex_load(&c.control->release) != 0 && gogex_poll(&b.order->serial) < c.serial)
+      return gogex_store(&b.order->broken, 1);
+    gogex_pause();
+  }
+  gogex_acquire();
+}
+
+}  // namespace gogex_fuse

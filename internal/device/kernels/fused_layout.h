@@ -1,0 +1,65 @@
+// The parameter of the fused kernel and the layout of its memory, as package fused has them and explains them.
+
+namespace gogex_fuse {
+
+typedef gogex_u32 u32;
+typedef gogex_u64 u64;
+
+enum : u32 {
+  max_members = gogex_max_sources,
+  max_channels = 32,
+  max_threads = 512,
+  pair_channels = 4,
+  piece_bytes = 64 << 10,
+  header_bytes = 128 << 10,
+  box_bytes = 128 << 10,
+  fifos_at = header_bytes + max_channels * 2 * box_bytes,
+  fifo_bytes = 640 << 10,
+  fifo_stride = 768 << 10,
+  record_align = 64,
+};
+
+enum Shape : u32 { Gate, Barrier, OneShot, TwoShot, ReduceScatter, AllGather, AllToAll, Broadcast, Spread, Send, Recv };
+enum Cause : u32 { NoCause, Mismatch, Earlier, Overlap };
+
+struct Signature {
+  u64 words[4];
+};
+
+struct OrderState {
+  u64 broken, serial, runs, arrived, unused[4];
+};
+
+struct ChannelState {
+  u64 busy, position, unused[6];
+  u64 other, unused_too[7];
+};
+
+struct Flag {
+  u64 epoch, unused[7];
+  Signature signatures[2];
+};
+
+struct Header {
+  OrderState orders[64];
+  ChannelState channels[max_channels];
+  ChannelState sends[max_members][pair_channels], recvs[max_members][pair_channels];
+  Flag flags[max_channels][max_members];
+};
+
+struct Control {
+  u64 release, unused[7];
+  u64 runs, serial, waiting, late, cause, peer, unused_too[2];
+  Signature own, theirs;
+};
+
+// An address is 0 if its span is empty. From `signature` on, this is fused.Scalars.
+struct Call {
+  gogex_address workspaces[max_members], dst, src;
+  GOGEX_GLOBAL Control *control;
+  gogex_word failed_at;
+  Signature signature;
+  u64 shape, channels, rank, size, peer, type, op, partial, block, from, to, order, serial, number;
+};
+
+}  // namespace gogex_fuse
