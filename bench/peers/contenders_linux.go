@@ -145,6 +145,9 @@ func newOurs(ctx context.Context, dir string, net *network, rdma *adapter) (cont
 		if t.kind != "" {
 			argv = append(argv, "-from", t.kind, "-to", t.kind)
 		}
+		if t.device != "" {
+			argv = append(argv, "-kind", t.device, "-sync="+strconv.FormatBool(t.sync))
+		}
 		if t.idle > 0 {
 			argv = append(argv, "-idle", t.idle.String())
 		}

@@ -3,6 +3,7 @@
 //	go run ./bench/peers -gasnet DIR
 //	go run ./bench/peers -rows net -gasnet-udp DIR
 //	go run ./bench/peers -rows coll
+//	go run ./bench/peers -rows devices
 //	go run ./bench/peers -rows ibv -rounds 21
 //	go run ./bench/peers -rows programs
 //
@@ -65,7 +66,8 @@ func parseOptions(args []string, help io.Writer) (*options, error) {
 	set := flag.NewFlagSet("peers", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
 	set.Func("rows", "the rows to measure: `names` with commas between; "+
-		"host, net, coll, coll-host, coll-net, coll-segments, ibv, programs and all stand for whole tables (default host)", o.choose)
+		"host, net, coll, coll-host, coll-net, coll-segments, devices, devices-emu, devices-opencl, devices-net, "+
+		"ibv, programs and all stand for whole tables (default host)", o.choose)
 	set.IntVar(&o.rounds, "rounds", 5, "how many times each contender runs each row")
 	set.Float64Var(&o.scale, "scale", 1, "multiplies the iterations, the warm-ups and the idle time")
 	set.Func("mpi", "`'DIR [FLAG...]'`: a folder with Open MPI's mpicc and mpirun, then flags for mpirun; "+

@@ -129,6 +129,20 @@ func TestCollectivesBesideOpenMPI(t *testing.T) {
 	}
 }
 
+// No such row needs Open MPI.
+func TestDevicesBesideStagingByHand(t *testing.T) {
+	out, err := compare(t, "-json", "-mpi", t.TempDir(), "-rounds", "1", "-scale", "0.001", "-rows", "ccl-emu-4k,ccl-emu-256k-sync")
+	var got report
+	if err != nil || json.Unmarshal(out, &got) != nil || len(got.Rows) != 2 {
+		t.Fatalf("%v in\n%s", err, out)
+	}
+	for _, r := range got.Rows {
+		if len(r.Series) != 2 || r.Against != byHand.name || r.Device != "emu" || r.Met == nil {
+			t.Errorf("row %s is %+v, want ours judged against %s", r.Name, r, byHand.name)
+		}
+	}
+}
+
 func hasMPIHeader(dirs string) bool {
 	return slices.ContainsFunc(strings.Fields(dirs), func(dir string) bool {
 		_, err := os.Stat(filepath.Join(dir, "mpi.h"))

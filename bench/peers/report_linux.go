@@ -40,6 +40,7 @@ type rowReport struct {
 	Slices     bool     `json:"slices,omitempty"`    // ours runs on ordinary Go memory
 	RDMA       bool     `json:"rdma,omitempty"`
 	Program    bool     `json:"program,omitempty"`
+	Device     string   `json:"device,omitempty"`  // the kind of a collective on devices
 	Against    string   `json:"against,omitempty"` // the series that is the target's basis
 	Ratio      *float64 `json:"ratio,omitempty"`   // to that series
 	Met        *bool    `json:"met"`               // null if the basis was not run, or there is no target
@@ -66,7 +67,7 @@ func (r row) unit() string {
 func summarise(r row, measured []series) rowReport {
 	result := rowReport{Name: r.name, Title: r.title, Ranks: r.ranks, Bytes: r.bytes, Iterations: r.iterations,
 		Warmups: r.warmups, Unit: r.unit(), Series: measured, Target: r.target, AtLeast: r.figures != "", Hosts: 1,
-		Encrypted: r.encrypted, Slices: r.slices, RDMA: r.overRDMA(), Program: r.program != nil, cell: r.cell}
+		Encrypted: r.encrypted, Slices: r.slices, RDMA: r.overRDMA(), Program: r.program != nil, Device: r.device, cell: r.cell}
 	if r.net != nil {
 		result.Hosts = len(hostNames)
 	}
@@ -180,6 +181,8 @@ func (r rowReport) table() (heading string, columns []side) {
 	switch {
 	case r.Program:
 		return "Program | gogex | Baseline", []side{ourSide, baselineSide}
+	case r.Device != "":
+		return "On devices | gogex | By hand", []side{ourSide, baselineSide}
 	case r.Hosts > 1:
 		return "Between two hosts" + peers + "Baseline", []side{ourSide, gasnetSide, mpiSide, baselineSide}
 	case r.RDMA:

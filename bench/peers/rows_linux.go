@@ -16,6 +16,8 @@ type row struct {
 	slices      bool   // ours runs on ordinary Go memory
 	static      bool   // ours is linked statically
 	kind        string // if set, both ends of ours are on it, and no peer runs the row
+	device      string // if set, the row is a collective on this kind, and no peer runs it
+	sync        bool   // each of those is waited for
 	ranks       int    // 2 if not set
 	// The warm-ups are about as many as GASNet's program runs, since that cannot be told.
 	iterations, warmups int
@@ -48,7 +50,9 @@ type target struct {
 // tables are the sets of rows that -rows can name as a whole.
 var tables = map[string][]row{
 	"host": rows, "net": netRows, "coll": collRows, "coll-host": collRows[:2], "coll-net": collRows[2:4],
-	"coll-segments": collRows[4:], "ibv": ibvRows, "programs": programRows, "all": slices.Concat(rows, netRows, collRows, ibvRows, programRows),
+	"coll-segments": collRows[4:], "ibv": ibvRows, "programs": programRows,
+	"devices": deviceRows, "devices-emu": deviceRows[:4], "devices-opencl": deviceRows[4:8], "devices-net": deviceRows[8:],
+	"all": slices.Concat(rows, netRows, collRows, deviceRows, ibvRows, programRows),
 }
 
 var pollingTarget = &baseline{name: "a polling target", change: func(t *trial) { t.bench = "am-poll" }}

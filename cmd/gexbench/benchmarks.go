@@ -19,6 +19,7 @@ type benchmark struct {
 	manyToOne  bool // each sender has a rate of its own
 	onKinds    bool // its two ends are on the kinds that the user chose; else all is on the host
 	onDevice   bool // it runs on the device that the user chose
+	overwrites bool // with -in-place, its result takes the place of its source
 	measureCPU bool // one iteration is run, and the result is the CPU that it used
 }
 
@@ -36,6 +37,7 @@ type operation interface {
 type sizeRule struct {
 	unit    int  // sizes are rounded down to a multiple of this; if 0, the benchmark is not swept
 	perRank bool // the unit is multiplied by the number of ranks
+	vector  int  // if set, a rank's block that is longer is rounded down to a multiple of this
 	empty   bool // size 0 is measured too
 	most    int  // the largest size, if there is one; the only size of a benchmark that is not swept
 }
@@ -101,6 +103,9 @@ func (r sizeRule) list(opts *options, ranks int) []point {
 	for _, p := range wanted {
 		if opts.sizes != nil && !r.empty { // a size that was asked for by name is not dropped for being small
 			p.bytes = max(p.bytes, step)
+		}
+		if blocks := r.vector * ranks; r.perRank && blocks > 0 && p.bytes > blocks {
+			p.bytes -= p.bytes % blocks
 		}
 		if p.bytes -= p.bytes % step; p.iterations == automatic {
 			p.iterations = opts.iterations

@@ -23,10 +23,11 @@ func (c corrupted) check(n int) error {
 
 func (b byteBuffers) corrupt()    { b.dst[len(b.dst)-1] ^= 1 }
 func (c *collective[T]) corrupt() { c.dst[len(c.dst)-1]++ }
-func (d *onDevice[T]) corrupt()   { d.deviceDst.Local()[len(d.dst)-1]++ }
 func (f *fetchAdd) corrupt()      { f.counter.Local()[0]++; f.last++ }
 func (k *kindCopy) corrupt()      { k.to.Local()[len(k.dst)-1] ^= 1 }
 func (b *barrier) corrupt()       { b.seen-- }
+
+func (d *deviceBuffers[T]) corrupt() { d.windows[0].deviceDst.Local()[len(d.dst)-1]++ }
 
 // lazy does its work in the warm-up, and none in the timed pass.
 type lazy struct {
@@ -43,9 +44,9 @@ func (l *lazy) loop(ctx context.Context, n int) error {
 }
 
 // runSpoiled runs b on 2 ranks, each with its operation wrapped by spoil, and returns the first error.
-func runSpoiled(t *testing.T, b benchmark, spoil func(op operation, rank int) operation) error {
+func runSpoiled(t *testing.T, b benchmark, spoil func(op operation, rank int) operation, flags ...string) error {
 	t.Helper()
-	opts, err := parseOptions(strings.Fields("-b 5000 -e 5000 -n 3 -w 3 -idle 1ms"), 2)
+	opts, err := parseOptions(append(strings.Fields("-b 5000 -e 5000 -n 3 -w 3 -idle 1ms"), flags...), 2)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -105,6 +106,15 @@ func TestWarmUpDataDoesNotCount(t *testing.T) {
 		err := runSpoiled(t, b, func(op operation, _ int) operation { return &lazy{operation: op, warm: b.measureCPU} })
 		if !errors.Is(err, errWrongData) {
 			t.Errorf("%s, with a timed loop that did nothing: got %v", b.name, err)
+		}
+	}
+}
+
+func TestCorruptedDataIsNoticedInPlace(t *testing.T) {
+	for _, b := range deviceCollectives {
+		err := runSpoiled(t, b, func(op operation, _ int) operation { return corrupted{op} }, "-in-place", "-bench", b.name)
+		if !errors.Is(err, errWrongData) {
+			t.Errorf("%s: got %v", b.name, err)
 		}
 	}
 }

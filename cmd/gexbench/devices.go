@@ -22,15 +22,14 @@ type device struct {
 }
 
 // onDevice is one of gex/ccl's collectives. A loop enqueues every iteration and then waits once, as nccl-tests does.
-// The shaped buffers are where the host fills and checks the device's.
 type onDevice[T element] struct {
-	shaped[T]
+	deviceBuffers[T]
 	*device
-	call                 func(d *onDevice[T]) error
-	memory               mk.Buf[T]
-	deviceSrc, deviceDst mk.Buf[T]
-	err                  error // of prepare
+	call func(d *onDevice[T]) error
 }
+
+// vectorBytes is what nccl-tests aligns each rank's block to.
+const vectorBytes = 16
 
 var deviceCollectives = []benchmark{
 	{name: "ccl-barrier", doc: "ccl's Barrier", open: openDeviceBarrier, onDevice: true},
@@ -50,6 +49,8 @@ var deviceCollectives = []benchmark{
 	inStream("ccl-allreduce", "ccl's AllReduce, float32 sum", allReducing, func(d *onDevice[float32]) error {
 		return ccl.AllReduce(d.comm, d.deviceDst, d.deviceSrc, gex.Sum, d.stream)
 	}),
+	{name: "ccl-allreduce-by-hand", doc: "an allreduce without ccl: Copy to pinned memory, coll's AllReduce, and Copy back",
+		sizes: allReducing.sizes, bus: allReducing.bus, open: openByHand, onDevice: true, overwrites: true},
 	inStream("ccl-reducescatter", "ccl's ReduceScatter, float32 sum; the size is that of the source", reduceScattering,
 		func(d *onDevice[float32]) error {
 			return ccl.ReduceScatter(d.comm, d.deviceDst, d.deviceSrc, gex.Sum, d.stream)
@@ -64,27 +65,37 @@ var deviceCollectives = []benchmark{
 
 func inStream[T element](name, doc string, s shape, call func(*onDevice[T]) error) benchmark {
 	open := func(ctx context.Context, j *job) (_ operation, err error) {
-		d := &onDevice[T]{shaped: shaped[T]{shape: s}, call: call}
-		if d.buffers, err = newBuffers[T](ctx, j, false); err != nil {
-			return nil, err
-		}
+		d := &onDevice[T]{call: call}
 		if d.device, err = j.openDevice(ctx); err != nil {
 			return nil, err
 		}
-		return d, d.allocate(ctx)
+		return d, d.allocate(ctx, j, d.kind, s)
 	}
-	return benchmark{name: name, doc: doc, sizes: s.sizes, bus: s.bus, open: open, onDevice: true}
+	s.sizes.vector = vectorBytes
+	return benchmark{name: name, doc: doc, sizes: s.sizes, bus: s.bus, open: open, onDevice: true, overwrites: !s.apart}
 }
 
-// openDevice is collective.
-func (j *job) openDevice(ctx context.Context) (_ *device, err error) {
-	d, spec := new(device), cmp.Or(j.opts.kind, "host")
+func (j *job) openKind() (*mk.Kind, error) {
+	spec := cmp.Or(j.opts.kind, "host")
 	if !strings.Contains(spec, ":") {
 		if count, _ := mk.Count(spec); count > 1 { // Open says why there are none
 			spec = fmt.Sprintf("%s:%d", spec, j.client.LocalRank()%count)
 		}
 	}
-	if d.kind, err = mk.Open(spec); err != nil {
+	kind, err := mk.Open(spec)
+	j.closers = append(j.closers, func(context.Context) error { return kind.Close() })
+	return kind, err
+}
+
+// closeFirst is for what must be given back before its kind is closed.
+func (j *job) closeFirst(release func(context.Context) error) {
+	j.closers = slices.Insert(j.closers, 0, release)
+}
+
+// openDevice is collective.
+func (j *job) openDevice(ctx context.Context) (_ *device, err error) {
+	d := new(device)
+	if d.kind, err = j.openKind(); err != nil {
 		return nil, err
 	}
 	if d.stream, err = d.kind.NewStream(); err != nil {
@@ -94,49 +105,29 @@ func (j *job) openDevice(ctx context.Context) (_ *device, err error) {
 		return nil, err
 	}
 	d.comm, err = ccl.NewComm(ctx, j.team, d.kind)
-	j.closers = append(j.closers, func(ctx context.Context) error {
-		return errors.Join(d.comm.Close(ctx), d.stream.Close(), d.inbound.Close(), d.kind.Close())
+	j.path = d.comm.Path()
+	j.closeFirst(func(ctx context.Context) error {
+		return errors.Join(d.comm.Close(ctx), d.stream.Close(), d.inbound.Close())
 	})
 	return d, err
-}
-
-// allocate is collective. The memory is given back before the kind is closed.
-func (d *onDevice[T]) allocate(ctx context.Context) (err error) {
-	release := func(context.Context) error { return d.memory.Free() }
-	if d.opts.memory == "slice" {
-		d.memory, err = mk.Alloc[T](d.kind, len(d.all))
-	} else {
-		var array *gex.Array[T]
-		if array, err = gex.Alloc[T](ctx, d.team, d.kind, len(d.all)); err == nil {
-			d.memory, release = array.Buf(), array.Close
-		}
-	}
-	d.closers = slices.Insert(d.closers, 0, release)
-	return err
-}
-
-func (d *onDevice[T]) prepare(bytes int, seed uint32) {
-	d.shaped.prepare(bytes, seed)
-	d.deviceSrc, d.deviceDst = d.memory.Slice(0, len(d.src)), d.memory.Slice(d.dstOffset, d.dstOffset+len(d.dst))
-	d.err = errors.Join(mk.Copy(d.deviceSrc, mk.Of(d.src)), mk.Copy(d.deviceDst, mk.Of(d.dst)))
 }
 
 func (d *onDevice[T]) loop(ctx context.Context, n int) error {
 	err := d.err
 	for i := 0; i < n && err == nil; i++ {
-		err = d.call(d)
+		d.turnTo(i)
+		if err = d.call(d); err == nil && (d.opts.sync || i == n-1) {
+			err = d.wait(ctx)
+		}
 	}
-	if err != nil {
-		return err
-	}
-	return errors.Join(d.stream.Sync(ctx), d.inbound.Sync(ctx))
+	return err
 }
 
-func (d *onDevice[T]) check(n int) error {
-	if err := mk.Copy(mk.Of(d.dst), d.deviceDst); err != nil {
+func (d *onDevice[T]) wait(ctx context.Context) error {
+	if err := d.stream.Sync(ctx); err != nil || !d.shape.apart { // a second Sync would add to the time of the others
 		return err
 	}
-	return d.shaped.check(n)
+	return d.inbound.Sync(ctx)
 }
 
 func openDeviceBarrier(ctx context.Context, j *job) (operation, error) {

@@ -47,7 +47,7 @@ func near(a, b float64) bool { return math.Abs(a-b) <= 1e-9*b }
 
 func busFactor(name string, ranks float64) float64 {
 	switch strings.TrimPrefix(name, "ccl-") {
-	case "allreduce", "allreduce-func":
+	case "allreduce", "allreduce-func", "allreduce-by-hand":
 		return 2 * (ranks - 1) / ranks
 	case "allgather", "allgatherv", "reducescatter", "alltoall", "alltoallv", "gather", "scatter":
 		return (ranks - 1) / ranks

@@ -42,7 +42,7 @@ func main() {
 
 func run(ctx context.Context, c *gex.Client, opts *options, out io.Writer) error {
 	report := benchfmt.Report{Version: benchfmt.Version, Ranks: c.Size(), Memory: opts.memory,
-		From: opts.from, To: opts.to, Kind: opts.kind}
+		From: opts.from, To: opts.to, Kind: opts.kind, Sync: opts.sync, Mean: opts.mean}
 	if c.Rank() == 0 {
 		report.Host = benchfmt.ThisHost()
 	}
@@ -54,7 +54,11 @@ func run(ctx context.Context, c *gex.Client, opts *options, out io.Writer) error
 		if table {
 			printColumns(out, b)
 		}
+		before := len(report.Results)
 		err := sweep(ctx, c, opts, b, func(r benchfmt.Result) {
+			if table && len(report.Results) == before {
+				printManner(out, r)
+			}
 			report.Results = append(report.Results, r)
 			if table {
 				printResult(out, b, r)

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/ccl"
 	"github.com/gogex/gogex/gex/coll"
 	"github.com/gogex/gogex/internal/diag/benchfmt"
 	"github.com/gogex/gogex/internal/sys/machine"
@@ -21,6 +22,8 @@ type job struct {
 	opts     *options
 	capacity int    // the largest size, in bytes
 	seed     uint32 // changes with every pass, so that no pass can rely on the data of an earlier one
+	inPlace  bool
+	path     ccl.Path // of the benchmark's communicator, if it has one
 	closers  []func(context.Context) error
 }
 
@@ -34,7 +37,7 @@ func (j *job) isTarget() bool { return j.team.Rank() == j.target() }
 // sweep measures b at each size, and hands each result to emit on every rank.
 func sweep(ctx context.Context, c *gex.Client, opts *options, b benchmark, emit func(benchfmt.Result)) error {
 	sizes := b.sizes.list(opts, c.Size())
-	j := &job{client: c, team: c.World(), opts: opts, capacity: sizes[len(sizes)-1].bytes}
+	j := &job{client: c, team: c.World(), opts: opts, capacity: sizes[len(sizes)-1].bytes, inPlace: opts.inPlace && b.overwrites}
 	op, err := b.open(ctx, j)
 	if err != nil {
 		return err
@@ -56,7 +59,8 @@ func sweep(ctx context.Context, c *gex.Client, opts *options, b benchmark, emit 
 
 func (j *job) measure(ctx context.Context, b benchmark, op operation, size point) (r benchfmt.Result, err error) {
 	bytes := size.bytes
-	r = benchfmt.Result{Benchmark: b.name, Bytes: bytes, Iterations: size.iterations, Warmups: j.opts.warmups}
+	r = benchfmt.Result{Benchmark: b.name, Bytes: bytes, Iterations: size.iterations, Warmups: j.opts.warmups,
+		Path: string(j.path), InPlace: j.inPlace}
 	if b.measureCPU {
 		r.Iterations, r.Warmups = 1, 0
 	}
@@ -115,7 +119,7 @@ func (j *job) calibrate(ctx context.Context, op operation, bytes int) (int, erro
 	}
 }
 
-// cost is what a loop took: wall on the slowest rank, and cpu on the busiest rank other than the origin.
+// cost is what a loop took: wall on the slowest rank, or with -mean on average, and cpu on the busiest rank other than the origin.
 type cost struct{ wall, cpu time.Duration }
 
 // pass runs n iterations on fresh data, and checks them.
@@ -140,9 +144,17 @@ func (j *job) pass(ctx context.Context, op operation, bytes, n int) (cost, error
 		return cost{}, err
 	}
 	// A rank that finds wrong data never joins the reduction, so no rank gets a result to print.
-	if err := op.check(n); err != nil {
+	if j.inPlace && n > 1 { // a call's result was a later one's source, so a call on fresh data is checked instead
+		if _, err := j.pass(ctx, op, bytes, 1); err != nil {
+			return cost{}, err
+		}
+	} else if err := op.check(n); err != nil {
 		return cost{}, fmt.Errorf("%w on rank %d: %w", errWrongData, j.team.Rank(), err)
 	}
-	err := coll.AllReduce(ctx, j.team, spent, spent, gex.Max)
+	combine := gex.Max
+	if j.opts.mean {
+		combine = gex.Avg
+	}
+	err := coll.AllReduce(ctx, j.team, spent, spent, combine)
 	return cost{wall: time.Duration(spent[0]), cpu: time.Duration(spent[1])}, err
 }

@@ -32,6 +32,7 @@ type options struct {
 	memory              string
 	from, to, kind      string // specs of kinds
 	idle                time.Duration
+	inPlace, sync, mean bool // for ccl
 	json, version       bool
 }
 
@@ -61,6 +62,9 @@ func (o *options) flags() *flag.FlagSet {
 	set.StringVar(&o.to, "to", "host", "the `kind` of a copy's destination")
 	set.StringVar(&o.kind, "kind", "", "the `kind` for ccl's collectives, such as emu:0; "+
 		"a class alone, such as cuda, deals its devices out to a host's ranks (default host)")
+	set.BoolVar(&o.inPlace, "in-place", false, "run ccl's collectives with the result in place of the source")
+	set.BoolVar(&o.sync, "sync", false, "wait for each of ccl's calls before the next")
+	set.BoolVar(&o.mean, "mean", false, "give the mean of the ranks' times for ccl's collectives, in place of the longest")
 	set.DurationVar(&o.idle, "idle", 2*time.Second, "how long the idle benchmark waits")
 	set.BoolVar(&o.json, "json", false, "print JSON in place of the table")
 	set.BoolVar(&o.version, "version", false, version.Usage)
@@ -116,6 +120,8 @@ func (o *options) allows(b benchmark, ranks int) error {
 		return fmt.Errorf("%s needs at least 2 ranks: run it under gexrun -n 2", b.name)
 	case !b.onDevice && o.kind != "":
 		return fmt.Errorf("%s takes no -kind, which is for the benchmarks whose names start with ccl", b.name)
+	case !b.onDevice && (o.inPlace || o.sync || o.mean):
+		return fmt.Errorf("%s takes no -in-place, -sync or -mean, which are for the benchmarks whose names start with ccl", b.name)
 	case b.onDevice && (o.from != "host" || o.to != "host"):
 		return fmt.Errorf("%s takes -kind: -from and -to are for copy, copy-pull and copy-flood", b.name)
 	case !b.onKinds && (o.from != "host" || o.to != "host"):
@@ -196,6 +202,6 @@ func printUsage(w io.Writer) {
 	set.PrintDefaults()
 	fmt.Fprint(w, "\nBenchmarks (those between two ranks use the first and the last):\n")
 	for _, b := range benchmarks {
-		fmt.Fprintf(w, "  %-17s %s\n", b.name, b.doc)
+		fmt.Fprintf(w, "  %-21s %s\n", b.name, b.doc)
 	}
 }

@@ -24,6 +24,7 @@ func TestBadOptions(t *testing.T) {
 		"-bench idle":                "idle needs at least 2 ranks",
 		"-bench put -to emu":         "put runs only on the host",
 		"-bench put -kind emu":       "put takes no -kind",
+		"-bench put -sync":           "put takes no -in-place, -sync or -mean",
 		"-bench ccl -to emu":         "ccl-barrier takes -kind",
 		"-kind emu -to emu":          "no benchmark takes all",
 		"-sizes 8,8":                 "each size above the one before",
@@ -46,6 +47,7 @@ func TestSizes(t *testing.T) {
 		"-bench allgather -b 1 -e 16 -f 2":    {3, 6, 15},
 		"-bench reduce -b 7 -e 14 -f 2":       {4, 12},
 		"-bench reducescatter -sizes 8,100:2": {12, 96},
+		"-bench ccl-allgather -sizes 8,128":   {6, 96},
 	} {
 		opts, err := parseOptions(strings.Fields(args), 3)
 		if err != nil {

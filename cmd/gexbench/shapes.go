@@ -13,6 +13,7 @@ type shape struct {
 	sizes              sizeRule
 	bus                func(ranks float64) float64
 	shortSrc, shortDst bool // that buffer is one block
+	apart              bool // the two are used by different streams, and so cannot be one
 	// origin says what element i of dst holds on a rank: the sum of one element of src over a span of ranks.
 	origin func(at place, i int) span
 }
@@ -56,7 +57,7 @@ var (
 		origin: func(at place, i int) span { return from(root, at.rank*at.block+i) }}
 	transposing = shape{sizes: byteBlocks, bus: others,
 		origin: func(at place, i int) span { return from(i/at.block, at.rank*at.block+i%at.block) }}
-	shifting = shape{sizes: anyBytes, bus: whole,
+	shifting = shape{sizes: anyBytes, bus: whole, apart: true,
 		origin: func(at place, i int) span { return from((at.rank+at.ranks-1)%at.ranks, i) }}
 
 	reducing = shape{sizes: floats, bus: whole,

@@ -13,10 +13,16 @@ import (
 func printHeading(w io.Writer, r benchfmt.Report) {
 	fmt.Fprintf(w, "# gexbench: %d ranks, buffers in %ss, copies from %s to %s, ccl on %s, %s %s %s\n",
 		r.Ranks, r.Memory, r.From, r.To, cmp.Or(r.Kind, "host"), r.Host.Go, r.Host.Arch, r.Host.CPU)
+	if r.Sync {
+		fmt.Fprintln(w, "# each call is waited for")
+	}
+	if r.Mean {
+		fmt.Fprintln(w, "# times are the mean of the ranks'")
+	}
 }
 
 func printColumns(w io.Writer, b benchmark) {
-	fmt.Fprintf(w, "#\n# %s\n%-17s %11s %11s %14s %10s %9s",
+	fmt.Fprintf(w, "#\n# %s\n%-21s %11s %11s %14s %10s %9s",
 		b.doc, "# benchmark", "bytes", "iterations", "ns/op", "Mop/s", "GB/s")
 	if b.bus != nil {
 		fmt.Fprintf(w, " %9s", "bus GB/s")
@@ -30,8 +36,18 @@ func printColumns(w io.Writer, b benchmark) {
 	fmt.Fprintln(w)
 }
 
+// printManner says what is the same in all of a benchmark's results.
+func printManner(w io.Writer, r benchfmt.Result) {
+	if r.Path != "" {
+		fmt.Fprintln(w, "# path:", r.Path)
+	}
+	if r.InPlace {
+		fmt.Fprintln(w, "# in place")
+	}
+}
+
 func printResult(w io.Writer, b benchmark, r benchfmt.Result) {
-	fmt.Fprintf(w, "%-17s %11d %11d %14.1f %10.4f %9.3f",
+	fmt.Fprintf(w, "%-21s %11d %11d %14.1f %10.4f %9.3f",
 		r.Benchmark, r.Bytes, r.Iterations, r.NsPerOp, r.OpsPerSecond/1e6, r.GBPerSecond)
 	if b.bus != nil {
 		fmt.Fprintf(w, " %9.3f", r.BusGBPerSec)

@@ -24,6 +24,8 @@ type Report struct {
 	From    string   `json:"from,omitempty"` // the kind of a copy's source
 	To      string   `json:"to,omitempty"`   // and of its destination
 	Kind    string   `json:"kind,omitempty"` // the kind that ccl's collectives ran on
+	Sync    bool     `json:"sync,omitempty"` // each of those was waited for before the next
+	Mean    bool     `json:"mean,omitempty"` // their times are the mean of the ranks', not the longest
 	Results []Result `json:"results"`
 }
 
@@ -47,6 +49,8 @@ type Result struct {
 	CPUPercent   *float64 `json:"cpu_percent,omitempty"`  // of one CPU; only where that is what is measured
 	// Where several ranks send at once: the lowest rate of any of them, from the start until one finished.
 	LeastGBPerSec *float64 `json:"least_gb_per_s,omitempty"`
+	Path          string   `json:"path,omitempty"` // that rank 0's communicator took
+	InPlace       bool     `json:"in_place,omitempty"`
 }
 
 // ThisHost describes the machine that it is called on.
