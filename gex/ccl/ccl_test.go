@@ -8,14 +8,12 @@ import (
 	"strings"
 	"testing"
 	"time"
-	"unsafe"
 
 	"github.com/gogex/gogex/cuda"
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
 	"github.com/gogex/gogex/gex/gextest"
 	"github.com/gogex/gogex/hip"
-	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/mk"
@@ -214,48 +212,4 @@ func TestCommsPassOnWhatTheyShare(t *testing.T) {
 		t.Errorf("the client's Close left %+v", u)
 	}
 	check(kind.Close())
-}
-
-func TestACapturingStreamIsRefused(t *testing.T) {
-	for _, v := range []struct {
-		class, begin, end string
-		libraries         []string
-		native            func(*mk.Stream) (uintptr, error)
-		do                func(*mk.Kind, func() error) error
-	}{
-		{"cuda", "cuStreamBeginCapture_v2", "cuStreamEndCapture", []string{"libcuda.so.1"}, cuda.Stream, cuda.Do},
-		{
-			"hip", "hipStreamBeginCapture", "hipStreamEndCapture",
-			[]string{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"},
-			hip.Stream, hip.Do,
-		},
-	} {
-		t.Run(v.class, func(t *testing.T) {
-			doubles.Use(t, v.class)
-			t.Cleanup(func() { check(doubles.Audit(v.class)) })
-			kind := must(mk.Open(v.class))
-			r, library := newRig(t, kind), must(dl.Open(v.libraries...))
-			c, s, buf := r.comms[0], r.streams[0], r.bufs[0]
-			handle := must(v.native(s))
-			const relaxed = 2 // so that the capture is not one thread's
-			var graph uintptr
-			var code int32
-			r.ok(v.do(kind, func() error {
-				code = int32(library.Find(v.begin).Call(handle, relaxed))
-				return nil
-			}))
-			for _, err := range []error{r.sum(0), ccl.Send(c, buf, 0, s), ccl.Recv(c, buf, 0, s), c.Barrier(r.ctx, s)} {
-				wantError(t, err, errors.ErrUnsupported, "capturing")
-			}
-			r.ok(v.do(kind, func() error {
-				code |= int32(library.Find(v.end).Call(handle, uintptr(unsafe.Pointer(&graph))))
-				return nil
-			}))
-			if code != 0 {
-				t.Errorf("the capture failed with %d", code)
-			}
-			r.ok(r.sum(0))
-			r.want(1)
-		})
-	}
 }

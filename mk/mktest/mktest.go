@@ -21,8 +21,8 @@ const workers = 8
 type step struct {
 	name string
 	run  func(*check)
-	// workers is how many of them run this step. Opening a device is slow, and a device may run several streams
-	// on one hardware queue, where a held one stops the others.
+	// workers is how many of them run this step. Opening a device is slow. A step that holds a stream runs alone,
+	// as that may stop others on its hardware queue, and all calls once another step frees memory.
 	workers int
 }
 
@@ -38,9 +38,10 @@ var steps = []step{
 	{"overlap", (*check).overlap, workers},
 	{"stream_order", (*check).streamOrder, workers},
 	{"shared_stream", (*check).sharedStream, workers},
-	{"events", (*check).events, workers},
-	{"stream_waits", (*check).streamWaits, workers},
+	{"events", (*check).events, 0},
+	{"stream_waits", (*check).streamWaits, 0},
 	{"held_stream", (*check).heldStream, 0},
+	{"guarded_copies", (*check).guardedCopies, workers},
 	{"stream_allocation", (*check).streamAllocation, workers},
 	{"reductions", (*check).reductions, workers},
 	{"reductions_across_kinds", (*check).reductionsAcrossKinds, workers},
@@ -56,8 +57,8 @@ type options struct{}
 // Run checks the device that spec names, as for [mk.Open], in subtests of t. Any class can pass: one with only
 // SegmentCreate, SegmentDestroy and Copy, and "host" too.
 //
-// It checks segments, allocation, copies, streams, events, holds, reductions and bad input, first one at a time and
-// then from many goroutines at once, and last that all that the hooks made was given back. Copies between kinds use
+// It checks segments, allocation, copies, streams, events, holds, guarded copies, reductions and bad input, first one at a time
+// and then from many goroutines at once, and last that all that the hooks made was given back. Copies between kinds use
 // the class's next device if it has several. A Reduce hook may decline some reductions, which is logged, but not all.
 // Import and Unimport are not checked, since they need a second process, nor WrapMemory and StreamCapturing, which need
 // the program's own objects. What Expose gives is compared with the segment only where the host can read it, since the

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"time"
 
+	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/private"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -123,7 +125,7 @@ func (c *check) streamWaits() {
 	c.sync(own)
 }
 
-// heldStream matters because the runtime makes blocking copies for a stream while it holds that stream.
+// heldStream matters because a stream that waits for another rank must not stop the transfers that this one serves.
 func (c *check) heldStream() {
 	const n = 70001
 	held, free := c.stream(c.kind), c.stream(c.kind)
@@ -153,6 +155,39 @@ func (c *check) heldStream() {
 	release()
 	c.must(end.Wait(c.deadline()))
 	c.expect(out, want, "a copy read its source before the stream had got to it")
+}
+
+// guardedCopies has the host fill pinned memory in the stream's order, and then fail the stream or not.
+func (c *check) guardedCopies() {
+	const n = 70001
+	if c.class.GuardedCopy == nil {
+		return
+	}
+	for _, failure := range []error{nil, errors.New("mktest fails the stream")} {
+		s, device := c.stream(c.kind), c.device(c.kind, n+3)
+		want, data, at := c.fill(device), c.data(n), c.random.IntN(4)
+		want = bytes.Clone(want)
+		err := memkind.TakeTurn(s, []buffer{device}, func(memkind.Place) (memkind.Plan, error) {
+			return memkind.Plan{Holding: private.EachStep, Ring: n + 1, Run: func(t memkind.Turn) {
+				room := t.Ring().Slice(1, n+1)
+				t.Start(func() error {
+					copy(room.Local(), data)
+					return failure
+				})()
+				t.Deliver(device.Slice(at, at+n), room)
+			}}, nil
+		})
+		if outcome := s.Sync(c.deadline()); errors.Is(err, errors.ErrUnsupported) {
+			c.Logf("GuardedCopy declined: %v", err)
+			return
+		} else if c.must(err); !errors.Is(outcome, failure) {
+			c.Fatalf("Sync gave %v, want %v", outcome, failure)
+		}
+		if failure == nil {
+			copy(want[at:], data)
+		}
+		c.expect(device, want, "a guarded copy, with the stream's failure %v", failure)
+	}
 }
 
 func (c *check) streamAllocation() {

@@ -1,0 +1,129 @@
+package ccl_test
+
+import (
+	"errors"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/ccl"
+	"github.com/gogex/gogex/internal/device/gpu/gputest"
+	"github.com/gogex/gogex/internal/diag/warn"
+	"github.com/gogex/gogex/internal/testing/doubles"
+	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/mk/emu"
+)
+
+func TestAShortAllReduceIsOneLaunch(t *testing.T) {
+	eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+		r.ok(errors.Join(r.sum(0), r.sum(1)))
+		r.want(3)
+		for rank := range r.comms {
+			doubles.Calls(r.class)
+			r.ok(r.sum(rank))
+			calls, total := doubles.Calls(r.class), 0
+			r.Logf("on device %d: %v", rank, calls)
+			for _, n := range calls {
+				total += n
+			}
+			most := 3
+			if r.class == "hip" && rank != 0 { // which has no stack of devices, so it takes a call to know the earlier one
+				most = 4
+			}
+			if calls != nil && (calls["cuLaunchKernel"]+calls["hipModuleLaunchKernel"] != 1 || total > most) {
+				r.Errorf("an AllReduce made the calls %v", calls)
+			}
+		}
+		r.want(6)
+	})
+}
+
+// One goroutine makes all of one member's calls before any of the other's, far more than a driver's queue takes.
+func TestCallsDoNotWaitForRoomInTheQueue(t *testing.T) {
+	for name, devices := range map[string][]int{"two devices": {0, 1}, "one device": {0, 0}} {
+		t.Run(name, func(t *testing.T) {
+			eachGPUClass(t, devices, func(r *gpuRig) {
+				for rank, c := range r.comms {
+					for range 700 {
+						r.ok(ccl.AllReduce(c, r.bufs[rank], r.bufs[rank], gex.Max, r.streams[rank]))
+					}
+					r.ok(r.sum(rank))
+				}
+				r.want(4)
+			})
+		})
+	}
+}
+
+func TestAFailedDriverReleasesEveryStream(t *testing.T) {
+	eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+		r.ok(errors.Join(ccl.Recv(r.comms[1], r.bufs[1], 0, r.streams[1]), r.sum(1), r.sum(0), doubles.Fail(r.class, 1)))
+		wantError(r.T, r.streams[0].Sync(r.ctx), nil, "700")
+		wantError(r.T, r.streams[1].Sync(r.ctx), nil, "700")
+		wantError(r.T, r.comms[1].Err(), nil, "700")
+		r.ok(doubles.Mend(r.class, 1))
+	})
+}
+
+// A free takes the driver's lock, and waits for a stream whose copies of ordinary memory are held up by another's.
+func TestHostWorkEndsWhileMemoryIsFreed(t *testing.T) {
+	eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+		const n = 1 << 20
+		driver, s := must(gputest.NewDriver(r.class, r.kinds[0])), r.streams[0]
+		address, device := must(driver.Alloc(8)), must(mk.Alloc[float32](r.kinds[0], n+1))
+		in, out := slices.Repeat([]float32{2, 3}, n/2), make([]float32, n)
+		must(driver.Handle(s))
+		r.ok(errors.Join(r.sum(0), mk.CopyAsync(s, device.Slice(0, n), mk.Of(in)), mk.CopyAsync(s, device.Slice(1, n+1), device.Slice(0, n)),
+			mk.ReduceAsync(s, mk.Of(out), mk.Sum, device.Slice(1, n+1), mk.Of(in)), r.sum(1), driver.Free(address)))
+		if r.want(3); !slices.Equal(out, slices.Repeat([]float32{4, 6}, n/2)) {
+			r.Errorf("got %v...", out[:4])
+		}
+	})
+}
+
+func TestAPathThatFailsItsTrialIsGivenUpWithOneWarning(t *testing.T) {
+	for _, test := range []struct {
+		fault    emu.Fault
+		want     ccl.Path
+		warnings []string
+	}{
+		{emu.Fault{On: emu.Frees, After: 1000}, ccl.PathKernel, nil},
+		{emu.Fault{On: emu.Kernels, Times: 1}, ccl.PathStreams, []string{`"kernel"`}},
+		{emu.Fault{On: emu.Kernels}, ccl.PathProxy, []string{`"kernel"`, `"streams"`}},
+	} {
+		t.Run(string(test.want), func(t *testing.T) {
+			warnings, failing := warn.Record(t), must(mk.Open("emu:1"))
+			must(emu.Inject(failing, test.fault))
+			r := newRig(t, must(mk.Open("emu:0")), failing)
+			r.ok(errors.Join(r.sum(0), r.sum(1)))
+			r.want(3)
+			if got := r.comms[0].Path(); got != test.want {
+				t.Errorf("the path is %q", got)
+			}
+			if got := warnings(); !slices.EqualFunc(got, test.warnings, func(text, path string) bool {
+				return strings.Contains(text, path) && strings.Contains(text, "injected")
+			}) {
+				t.Errorf("the warnings are %q", got)
+			}
+		})
+	}
+}
+
+func TestPathsOfDevicesThatLackSomething(t *testing.T) {
+	for want, options := range map[ccl.Path]emu.Options{
+		ccl.PathKernel:    {NoHolds: true},
+		ccl.PathStreams:   {NoKernels: true},
+		ccl.PathProxy:     {NoPeerAccess: true},
+		ccl.PathGoroutine: {NoPeerAccess: true, NoHolds: true},
+	} {
+		t.Run(string(want), func(t *testing.T) {
+			warnings := warn.Record(t)
+			r := newRig(t, must(emu.Open(0, options)), must(emu.Open(1, options)))
+			r.ok(errors.Join(r.sum(0), r.sum(1)))
+			if r.want(3); r.comms[0].Path() != want || len(warnings()) > 0 {
+				t.Errorf("the path is %q, with the warnings %q", r.comms[0].Path(), warnings())
+			}
+		})
+	}
+}
