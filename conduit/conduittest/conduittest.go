@@ -92,7 +92,10 @@ func (s step) try(name string, patience time.Duration) error {
 
 func leaks(name string, patience time.Duration) error {
 	held := func() (goroutines, descriptors int) {
-		open, _ := os.ReadDir("/proc/self/fd") // on other systems they go uncounted
+		if runtime.GOOS != "linux" { // an emulator's /proc lists its own descriptors too
+			return runtime.NumGoroutine(), 0
+		}
+		open, _ := os.ReadDir("/proc/self/fd")
 		return runtime.NumGoroutine(), len(open)
 	}
 	use := step{run: func(*job) {}}

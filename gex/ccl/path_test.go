@@ -90,7 +90,7 @@ func TestAPathThatFailsItsTrialIsGivenUpWithOneWarning(t *testing.T) {
 	}{
 		{emu.Fault{On: emu.Frees, After: 1000}, ccl.PathKernel, nil},
 		{emu.Fault{On: emu.Kernels, Times: 1}, ccl.PathStreams, []string{`"kernel"`}},
-		{emu.Fault{On: emu.Kernels}, ccl.PathProxy, []string{`"kernel"`, `"streams"`}},
+		{emu.Fault{On: emu.Kernels}, ccl.PathStreams, []string{`"kernel"`, "reduces on the host"}},
 	} {
 		t.Run(string(test.want), func(t *testing.T) {
 			warnings, failing := warn.Record(t), must(mk.Open("emu:1"))

@@ -121,6 +121,9 @@ var flaws = map[string]flaw{
 			return errors.Join(emulated.Sync(d), emulated.Copy(d, dst, src))
 		}
 	}},
+	"guard that is ignored": {"guarded_copies", "a guarded copy", func(c *mk.Class, emulated mk.Class) {
+		c.GuardedCopy = func(a mk.GuardedCopyArgs) error { return emulated.CopyAsync(a.Device, a.Stream, a.Dst, a.Src) }
+	}},
 	"failing export": {"exports", "Export failed", func(c *mk.Class, _ mk.Class) {
 		c.Export = func(mk.Device, mk.Span) (mk.Handle, error) { return mk.Handle{}, errors.New("no handle") }
 	}},

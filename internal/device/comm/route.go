@@ -231,31 +231,31 @@ func (c *Comm) probe(ctx context.Context) (kernels bool) {
 		return kernels
 	}
 	scratch, ahead := c.space.scratch(), false
-	try := func(run func(t memkind.Turn)) error {
-		return c.onNewStream(ctx, func(s *mk.Stream) error {
+	works := func(otherwise string, run func(t memkind.Turn)) bool {
+		err := c.onNewStream(ctx, func(s *mk.Stream) error {
 			return memkind.TakeTurn(s, []memkind.Buf{scratch}, func(memkind.Place) (memkind.Plan, error) {
 				return memkind.Plan{Run: run, Holding: private.EachStep, Ring: scratch.Len()}, nil
 			})
 		})
+		if err != nil && !errors.Is(err, errors.ErrUnsupported) && ctx.Err() == nil {
+			warn.Once("on %s, ccl %s, as a trial failed: %v", c.kind, otherwise, err)
+		}
+		return err == nil
 	}
-	err := try(func(t memkind.Turn) {
+	if !works("leaves its copies to the stream's goroutine", func(t memkind.Turn) {
 		ahead = t.Ahead()
 		t.Start(func() error { return nil })()
 		t.Deliver(scratch, t.Ring().Slice(0, scratch.Len()))
-	})
-	if err != nil {
-		if !errors.Is(err, errors.ErrUnsupported) && ctx.Err() == nil {
-			warn.Once("ccl gives up the path %q on %s for a slower one, as its trial failed: %v", PathProxy, c.kind, err)
-		}
+	}) {
 		return kernels
 	}
 	r.holding, r.ahead = private.EachStep, ahead
 	if r.protocol != byStreams || !kernels {
 		return kernels
 	}
-	return try(func(t memkind.Turn) { // a device may lack exact floats of either width
+	return works("reduces on the host", func(t memkind.Turn) { // a device may lack exact floats of either width
 		for _, number := range []simd.Type{simd.Int32, simd.Float32, simd.Float64} {
 			t.Reduce(scratch, []memkind.Buf{scratch}, number, simd.Avg)
 		}
-	}) == nil
+	})
 }
