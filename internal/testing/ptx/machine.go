@@ -20,11 +20,14 @@ import (
 	"slices"
 )
 
-// ErrStuck means that every thread is waiting. The host may act, and run the machine again.
+// ErrStuck means that every thread is waiting. All strong writes are then visible. The host may act, and run again.
 var ErrStuck = errors.New("no thread makes progress")
 
 // ErrRace marks a data race.
 var ErrRace = errors.New("data race")
+
+// ErrUnwritten marks a read of memory that nothing has written.
+var ErrUnwritten = errors.New("never written")
 
 // A Machine is for one goroutine, which plays the host. Its first fault ends it, and is returned by each later Run.
 type Machine struct {
@@ -39,7 +42,8 @@ type Machine struct {
 
 	slots, blocks int32 // how many have been numbered
 	ready, parked []*thread
-	quiet         int // instructions since the last progress
+	era           int // counts progress
+	stalls        int // counts ErrStucks
 	burst, rivals int // the seed's style of scheduling
 }
 
@@ -134,14 +138,18 @@ func (m *Machine) RunUntil(done func() bool) (err error) {
 		}
 	}()
 	defer m.catch()
-	for m.quiet = 0; m.err == nil && len(m.ready)+len(m.parked) > 0 && !done(); {
+	for m.era++; m.err == nil && len(m.ready)+len(m.parked) > 0 && !done(); {
 		if len(m.ready) == 0 {
-			m.wake(nil)
+			if m.wake(func(t *thread) bool { return !t.spent() }); len(m.ready) == 0 {
+				m.stalls++
+				return fmt.Errorf("%w: %v", ErrStuck, m.parked[0])
+			}
 		}
-		if m.quiet > m.Patience*(len(m.ready)+len(m.parked)) {
-			return fmt.Errorf("%w: %v", ErrStuck, m.ready[0])
+		if t := m.pick(); t.spent() {
+			m.parked = append(m.parked, t)
+		} else {
+			t.run(1 + m.random.IntN(m.burst))
 		}
-		m.pick().run(1 + m.random.IntN(m.burst))
 	}
 	return nil
 }
@@ -163,10 +171,10 @@ func (m *Machine) pick() *thread {
 	return t
 }
 
-// wake readies the threads that are polling a word, or all if that is nil.
-func (m *Machine) wake(w *word) {
+// wake readies some of the threads that were set aside for spinning.
+func (m *Machine) wake(which func(*thread) bool) {
 	m.parked = slices.DeleteFunc(m.parked, func(t *thread) bool {
-		if w != nil && t.polled != w {
+		if !which(t) {
 			return false
 		}
 		m.ready = append(m.ready, t)

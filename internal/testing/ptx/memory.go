@@ -103,7 +103,7 @@ func (t *thread) locate(s space, address uint64, bytes int, reads bool) location
 	}
 	at.cell = &page[index%pageCells]
 	if at = at.part(0, bytes); reads && at.mask&^at.cell.written != 0 && at.offset+bytes > r.skew+r.zeros {
-		t.fail("%v were never written", at)
+		t.fail("%v were %w", at, ErrUnwritten)
 	}
 	return at
 }
@@ -111,7 +111,8 @@ func (t *thread) locate(s space, address uint64, bytes int, reads bool) location
 // progress notes a write that another block could be waiting for.
 func (t *thread) progress(at location) {
 	if t.block == nil || at.region != &t.block.shared {
-		t.idle, t.m.quiet = 0, 0
+		t.idle = 0
+		t.m.era++
 	}
 }
 
@@ -194,5 +195,5 @@ func (m *Machine) Load(address uint64) uint64 {
 func (m *Machine) Store(address, value uint64) {
 	defer m.catch()
 	m.host.storeStrong(m.host.locate(global, address, 8, false), semantics{scope: sys, release: true}, value, false)
-	m.wake(nil)
+	m.wake(func(*thread) bool { return true })
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,8 +29,9 @@ func (k *Kernel) quote(line int32) string {
 type compiler struct {
 	*Kernel
 	line      int32
-	declared  map[string]bool  // registers, or the prefix of a numbered set
-	names     map[string]int32 // registers and variables; a variable is a constant, its address in its space
+	declared  map[string]bool    // the prefixes of numbered registers
+	scopes    []map[string]int32 // other registers, by the braces that they are in, where they hide any of their name
+	names     map[string]int32   // registers and variables; a variable is a constant, its address in its space
 	constants map[uint64]int32
 	labels    map[string]int32
 	jumps     map[int]string
@@ -80,7 +82,16 @@ func Compile(module, entry string) (k *Kernel, err error) {
 func reject(format string, args ...any) { panic(fault{fmt.Errorf(format, args...)}) }
 
 func (c *compiler) statement(text string) {
-	switch text = strings.TrimLeft(text, "{}) \t"); {
+	rest := strings.TrimLeft(text, "{}) \t")
+	for _, r := range text[:len(text)-len(rest)] {
+		switch last := len(c.scopes) - 1; {
+		case r == '{':
+			c.scopes = append(c.scopes, map[string]int32{})
+		case r == '}' && last >= 0:
+			c.scopes = c.scopes[:last]
+		}
+	}
+	switch text = rest; {
 	case text == "":
 	case text[0] == '.':
 		c.directive(text)
@@ -103,8 +114,13 @@ func (c *compiler) directive(text string) {
 		c.mostThreads = int(integer(words[1]))
 	case words[0] == ".reg" && len(words) > 2:
 		for _, name := range words[2:] {
-			name, _, _ = strings.Cut(name, "<")
-			c.declared[name] = true
+			if prefix, _, numbered := strings.Cut(name, "<"); numbered && len(c.scopes) == 1 {
+				c.declared[prefix] = true
+			} else if !numbered && len(c.scopes) > 0 {
+				c.scopes[len(c.scopes)-1][name] = c.newRegister(register{})
+			} else {
+				reject("unknown place for registers")
+			}
 		}
 	case variable.MatchString(text):
 		v, used := variable.FindStringSubmatch(text), &c.sharedBytes
@@ -167,10 +183,15 @@ func (c *compiler) constant(value uint64) int32 {
 }
 
 func (c *compiler) operand(text string) int32 {
+	for _, scope := range slices.Backward(c.scopes) {
+		if r, ok := scope[text]; ok {
+			return r
+		}
+	}
 	if r, ok := c.names[text]; ok {
 		return r
 	}
-	if text != "_" && !c.declared[text] && !c.declared[strings.TrimRight(text, "0123456789")] {
+	if text != "_" && !c.declared[strings.TrimRight(text, "0123456789")] {
 		return c.constant(integer(text))
 	}
 	c.names[text] = c.newRegister(register{})

@@ -62,12 +62,13 @@ func TestArithmetic(t *testing.T) {
 		"mul.rn.f32 D, 0f00000003, 0f3F000000": 2, // denormals are kept
 		"add.rn.f32 D, 0f7F800000, 0fFF800000": 0x7fffffff,
 
-		"setp.ne.f32 %p0, 0f7FC00000, 0f00000000; selp.b32 D, 1, 2, %p0":   2,
-		"setp.neu.f32 %p0, 0f7FC00000, 0f00000000; selp.b32 D, 1, 2, %p0":  1,
-		"setp.le.s32 %p0, -1, 0; not.pred %p1, %p0; selp.b32 D, 1, 2, %p1": 2,
-		"setp.lt.u32 %p0, 0, -1; selp.b32 D, 1, %r5, %p0":                  1,
-		"st.shared.u8 [tile+1], 0x80; ld.shared.s8 D, [tile+1]":            0xffffff80,
-		"atom.cas.b32 _, [%rd0], 0, 5; atom.add.u32 D, [%rd0], 1":          5,
+		"setp.ne.f32 %p0, 0f7FC00000, 0f00000000; selp.b32 D, 1, 2, %p0":    2,
+		"setp.neu.f32 %p0, 0f7FC00000, 0f00000000; selp.b32 D, 1, 2, %p0":   1,
+		"setp.le.s32 %p0, -1, 0; not.pred %p1, %p0; selp.b32 D, 1, 2, %p1":  2,
+		"setp.lt.u32 %p0, 0, -1; selp.b32 D, 1, %r5, %p0":                   1,
+		"mov.b32 %r3, 1; { .reg .b32 %r3; mov.b32 %r3, 2; } mov.b32 D, %r3": 1,
+		"st.shared.u8 [tile+1], 0x80; ld.shared.s8 D, [tile+1]":             0xffffff80,
+		"atom.cas.b32 _, [%rd0], 0, 5; atom.add.u32 D, [%rd0], 1":           5,
 	} {
 		m, width := New(1), "32"
 		if strings.Contains(text, "64") {

@@ -5,11 +5,13 @@ import "slices"
 // A word is a location of strong accesses. A weak write, or one of another size, ends it.
 type word struct {
 	mask     uint16
+	most     uint64    // only a greater value is progress, as threads that spin may take turns to write theirs
 	versions []version // oldest first
 }
 
 type version struct {
 	value    uint64
+	stalls   int    // the machine's, when it was written
 	write    access // zero for the value that the word began with
 	releases []release
 	readers  []event // each thread's first read
@@ -33,7 +35,7 @@ func (at location) word() *word {
 			return w
 		}
 	}
-	w := &word{at.mask, []version{{value: at.get()}}}
+	w := &word{mask: at.mask, versions: []version{{value: at.get()}}}
 	at.cell.words = append(at.cell.words, w)
 	return w
 }
@@ -48,8 +50,10 @@ func (at location) forget(but *word) {
 // oldest returns the first version that coherence still lets the thread read.
 func (t *thread) oldest(w *word) int {
 	i := len(w.versions) - 1
-	for i > 0 && !t.follows(w.versions[i].write.event) && !slices.ContainsFunc(w.versions[i].readers, t.follows) {
-		i--
+	for ; i > 0; i-- {
+		if v := &w.versions[i]; v.stalls < t.m.stalls || t.follows(v.write.event) || slices.ContainsFunc(v.readers, t.follows) {
+			break
+		}
 	}
 	return i
 }
@@ -64,7 +68,7 @@ func (t *thread) loadStrong(at location, s semantics) uint64 {
 	t.polled = w
 	t.observe(&w.versions[i], &a, s)
 	if i < last {
-		t.idle = 0 // no write need come to wake it
+		t.idle, t.era = 0, -1 // it has yet to see the last write, so it is not waiting for another
 	}
 	return w.versions[i].value
 }
@@ -91,7 +95,7 @@ func (t *thread) observe(v *version, read *access, s semantics) {
 func (t *thread) storeStrong(at location, s semantics, value uint64, isAtomic bool) {
 	a, w := t.record(at, s.scope, true), at.word()
 	last, own := &w.versions[len(w.versions)-1], release{t, t.fenced}
-	v := version{value: value, write: a}
+	v := version{value: value, stalls: t.m.stalls, write: a}
 	for _, r := range last.releases {
 		if r.by == t {
 			for d, c := range r.clocks {
@@ -109,9 +113,12 @@ func (t *thread) storeStrong(at location, s semantics, value uint64, isAtomic bo
 	if own.clocks[cta] != nil {
 		v.releases = append(v.releases, own)
 	}
-	if value != last.value {
+	if value > w.most {
+		w.most = value
 		t.progress(at)
-		t.m.wake(w)
+	}
+	if value != last.value {
+		t.m.wake(func(u *thread) bool { return u.polled == w })
 	}
 	const kept = 8
 	w.versions = append(w.versions[max(len(w.versions)-kept, 0):], v)

@@ -54,7 +54,17 @@ type thread struct {
 	observed byScope // what a fence of each scope would teach it
 	polled   *word   // by its last strong load
 	idle     int     // strong loads in a row that told it nothing new
+	era      int     // the machine's, at its last turn
+	steps    int     // instructions in that era
 	urgent   float32
+}
+
+// spent reports whether the thread has used up the machine's patience.
+func (t *thread) spent() bool {
+	if t.era != t.m.era {
+		t.era, t.steps = t.m.era, 0
+	}
+	return t.steps > t.m.Patience
 }
 
 func (t *thread) String() string {
@@ -110,7 +120,7 @@ func (t *thread) set(r int32, value uint64) { t.registers[r] = register{value, t
 
 // run gives the thread a turn of so many accesses, and then puts it where it waits for the next.
 func (t *thread) run(accesses int) {
-	const longestTurn, idlePolls = 1 << 12, 3
+	const longestTurn, idlePolls, longWait = 1 << 13, 3, 300
 	m, code, r, pc := t.m, t.block.code, t.registers, t.pc
 	for steps := 1; ; steps++ {
 		in := &code[pc]
@@ -146,7 +156,7 @@ func (t *thread) run(accesses int) {
 			t.fence(in.scope)
 			continue
 		case barrier:
-			t.pc, t.line, m.quiet = pc, in.line, m.quiet+steps
+			t.pc, t.line, t.steps = pc, in.line, t.steps+steps
 			t.arrive(in)
 			return
 		case exit:
@@ -158,10 +168,13 @@ func (t *thread) run(accesses int) {
 			t.execute(in)
 			accesses--
 		}
+		if t.idle >= idlePolls && m.random.IntN(longWait) == 0 {
+			t.idle, accesses = -longWait, longWait // so that what a kernel does after many polls also runs beside other work
+		}
 		if accesses > 0 && t.idle < idlePolls {
 			continue
 		}
-		t.pc, m.quiet = pc, m.quiet+steps
+		t.pc, t.steps = pc, t.steps+steps
 		if t.idle >= idlePolls {
 			t.idle, m.parked = idlePolls-1, append(m.parked, t)
 		} else {
@@ -202,7 +215,8 @@ func (t *thread) exit() {
 	}
 	b.files.Put(t.file)
 	b.after = b.after.absorb(t)
-	t.file, t.m.quiet = nil, 0
+	t.file = nil
+	t.m.era++
 	if b.exited++; b.exited == b.threads {
 		b.ended++
 		b.stream.advance()
