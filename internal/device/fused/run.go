@@ -126,16 +126,24 @@ func (b *block) arrive() {
 
 func (b *block) released() bool {
 	release := b.control().Release.Load()
-	return release != 0 && (b.Serial != 0 || release > b.run)
+	return release != 0 && (b.Serial != 0 || release > b.control().Runs.Load())
 }
 
 // linger tells the host that the block is waiting, and returns once ready or released.
 func (b *block) linger(late int, ready func() bool) {
 	c := b.control()
-	store(&c.Own, b.Signature)
-	c.Late.Store(uint64(late))
-	c.Waiting.Store(b.run + 1)
-	b.Host.Attend(late, func() bool { return ready() || b.released() })
+	announce := func() {
+		store(&c.Own, b.Signature)
+		c.Late.Store(uint64(late))
+		c.Waiting.Store(c.Runs.Load() + 1)
+	}
+	announce()
+	b.Host.Attend(late, func() bool {
+		if c.Waiting.Load() != c.Runs.Load()+1 { // a launch that overlapped this one has ended
+			announce()
+		}
+		return ready() || b.released()
+	})
 }
 
 // giveUp reports a cause, unless that is 0 or not the first, and waits to be released.

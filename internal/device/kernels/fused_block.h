@@ -17,8 +17,9 @@ struct Block {
   u32 rank, size, peer, shape;
   GOGEX_GLOBAL OrderState *order;
   GOGEX_GLOBAL ChannelState *state;
-  u64 run, position;
+  u64 position;
 
+  u64 run;                 // the order's runs before this one, on thread 0
   u64 release, failed_at;  // the host's words as thread 0 found them at the start
   bool has_channel;        // this is thread 0, and it has set state->busy
   bool given_up;
@@ -50,24 +51,25 @@ GOGEX_FUNCTION bool give_up(const Call &c, Block &b, Cause cause, u32 peer, cons
   return false;
 }
 
-// Tells the host that the thread is waiting. Many may be, so each says it again while it still is.
-GOGEX_FUNCTION void announce(const Call &c, const Block &b, u32 late) {
+// Tells the host that the thread is waiting. Many may be, so each says it again while it still is. It reads
+// the runs afresh, as a launch that overlapped this one may have ended.
+GOGEX_FUNCTION void announce(const Call &c, u32 late) {
   store(&c.control->own, c.signature);
   gogex_store(&c.control->late, late);
-  gogex_publish(&c.control->waiting, b.run + 1);
+  gogex_publish(&c.control->waiting, gogex_load(&c.control->runs) + 1);
 }
 
-GOGEX_FUNCTION bool released(const Call &c, const Block &b) {
+GOGEX_FUNCTION bool released(const Call &c) {
   u64 release = gogex_load(&c.control->release);
-  return release != 0 && (c.serial != 0 || release > b.run);
+  return release != 0 && (c.serial != 0 || release > gogex_load(&c.control->runs));
 }
 
 // Waits until a member has brought a word of this one's workspace up to a value, and acquires what that publishes.
 GOGEX_FUNCTION bool await(const Call &c, Block &b, u32 member, gogex_word word, u64 value) {
   GOGEX_ROLLED for (u32 polls = 1; gogex_poll(word) < value; polls++) {
     if (polls % patience == 0) {
-      announce(c, b, member);
-      if (released(c, b) && gogex_poll(word) < value) return give_up(c, b, NoCause, member);
+      announce(c, member);
+      if (released(c) && gogex_poll(word) < value) return give_up(c, b, NoCause, member);
     }
     gogex_pause();
   }
@@ -97,8 +99,8 @@ GOGEX_FUNCTION bool enter(const Call &c, Block &b) {
   b.state = b.shape == Send   ? &own->sends[b.peer][GOGEX_BLOCK]
             : b.shape == Recv ? &own->recvs[b.peer][GOGEX_BLOCK]
                               : &own->channels[GOGEX_BLOCK];
-  b.run = gogex_load(&b.order->runs);
   if (GOGEX_THREAD == 0) {
+    b.run = gogex_load(&b.order->runs);
     b.release = gogex_load(&c.control->release), b.failed_at = gogex_load(c.failed_at);
     const bool broken = gogex_load(&b.order->broken);
     b.has_channel = gogex_swap_here(&b.state->busy, 1) == 0;
@@ -110,8 +112,11 @@ GOGEX_FUNCTION bool enter(const Call &c, Block &b) {
 }
 
 GOGEX_FUNCTION void stay(const Call &c, const Block &b) {
-  announce(c, b, b.late);
-  GOGEX_ROLLED while (!released(c, b)) gogex_pause();
+  u32 polls = 0;
+  GOGEX_ROLLED do {
+    if (polls++ % patience == 0) announce(c, b.late);
+    gogex_pause();
+  } while (!released(c));
 }
 
 // Ends a block, on thread 0 once the others have finished. The last block ends the launch.

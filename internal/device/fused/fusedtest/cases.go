@@ -37,7 +37,8 @@ var Cases = []Case{
 	{"Broadcast", 50, 0, backToBack(fused.Broadcast)},
 	{"Spread", 50, 0, backToBack(fused.Spread)},
 	{"Mixed", 100, 0, backToBack(collectives...)},
-	{"EveryReduction", len(Reductions), 0, everyReduction},
+	{"EveryReduction", len(Reductions), 3, everyReduction},
+	{"EveryReductionOfMany", len(Reductions), 11, everyReductionOfMany},
 	{"EveryChannel", 2, 2, everyChannel},
 	{"Rounds", len(collectives) - 1, 2, rounds},
 	{"Messages", 100, 0, messages},
@@ -52,7 +53,7 @@ var Cases = []Case{
 	{"ReleasedGate", 5, 2, releasedGate},
 	{"ReleaseInAGraph", 5, 2, releaseInAGraph},
 	{"FailedAt", 10, 2, failedAt},
-	{"Overlap", 20, 2, overlap},
+	{"Overlap", 100, 2, overlap},
 }
 
 // Run runs the Cases, each seed on a new machine.
@@ -105,6 +106,13 @@ func everyReduction(t *Team) {
 	if c.partial = simd.Type(r.Type).Half(); c.partial {
 		t.launch(t.collective(c)...)
 	}
+	t.finish()
+}
+
+// everyReductionOfMany has members enough for each level of the tree.
+func everyReductionOfMany(t *Team) {
+	r := Reductions[t.seed]
+	t.launch(t.collective(call{shape: fused.OneShot, Reduction: r, elements: 56 / r.Type.Size(), channels: 1})...)
 	t.finish()
 }
 

@@ -49,7 +49,7 @@ func lateMember(t *Team) {
 	// Serial publishes Dst, which may be the host's memory, and Runs publishes Serial.
 	t.until(parts[0], "Serial", serial, 1)
 	t.check(parts[0])
-	t.until(parts[1], "Runs", runs, 1)
+	t.until(parts[1], "Runs", runs, start.runs+1)
 	t.expect(parts[1], "Serial", serial, 1)
 	t.finish()
 }
@@ -91,7 +91,7 @@ func mismatch(t *Team) {
 		t.fatalf("nobody reports the mismatch")
 	}
 	for _, p := range parts {
-		t.expect(p, "Waiting", waiting, 2)
+		t.expect(p, "Waiting", waiting, t.order(p).runs)
 	}
 	t.gaveUp(parts...)
 }
@@ -133,7 +133,7 @@ func releaseAtAnyTime(t *Team) {
 	}
 	t.settle(0)
 	for _, p := range t.parts {
-		if t.expect(p, "Runs", runs, 3); p.Serial <= t.load(p, serial) {
+		if t.expect(p, "Runs", runs, t.order(p).runs); p.Serial <= t.load(p, serial) {
 			t.check(p)
 		}
 	}
@@ -152,13 +152,14 @@ func releaseInAGraph(t *Team) {
 	p := t.anyCollective()[0]
 	t.launchOn(0, true, p)
 	t.launchOn(0, true, p)
-	for run := uint64(1); run <= 2; run++ {
-		t.settle(3 - int(run))
-		t.expect(p, "Waiting", waiting, run)
-		t.release(run, p)
+	t.release(1, p)
+	for ended := range uint64(2) {
+		t.settle(2 - int(ended))
+		t.expect(p, "Waiting", waiting, start.runs+ended+1)
+		t.release(start.runs+ended+1, p)
 	}
 	t.settle(0)
-	t.expect(p, "Runs", runs, 2)
+	t.expect(p, "Runs", runs, t.order(p).runs)
 	t.untouched(p)
 }
 
@@ -174,17 +175,27 @@ func failedAt(t *Team) {
 	t.gaveUp(after...)
 }
 
-// overlap replays one graph on two streams at once, while the peer is late.
+// overlap replays a graph beside another launch of its order, while the peer is late. Whichever ends first, the host
+// must be able to see that the other is still there.
 func overlap(t *Team) {
-	p := t.anyCollective()[0]
-	t.launchOn(0, true, p)
-	t.launchOn(1, true, p)
+	parts, bothInGraphs, peerComes := t.anyCollective(), t.seed%2 == 0, t.seed%4 < 2
+	p, replay := parts[0], *parts[0]
+	t.launchOn(0, bothInGraphs, p)
+	t.launchOn(1, true, &replay)
 	t.until(p, "Cause", cause, fused.Overlap)
-	t.settle(2)
-	for range 2 {
-		t.release(t.load(p, waiting), p)
+	if t.settle(2); peerComes {
+		t.launch(parts[1])
 		t.run(never)
 	}
-	t.settle(0)
-	t.untouched(p)
+	t.release(1, parts...)
+	for releases := 0; t.run(never) > 0; releases++ {
+		run := t.load(p, runs)
+		if t.expect(p, "Waiting", waiting, run+1); releases == 4 {
+			t.fatalf("a launch stays after %d releases", releases)
+		}
+		t.release(run+1, p)
+	}
+	if !peerComes {
+		t.untouched(p)
+	}
 }

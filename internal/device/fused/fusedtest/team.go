@@ -10,6 +10,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/fused"
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -38,7 +39,7 @@ type Machine interface {
 
 	// Launch enqueues a kernel on one of its Rank's streams.
 	Launch(stream int, l Launch)
-	// Run returns once until returns true, or no kernel can go on. It says how many launches have not ended.
+	// Run returns once until returns true, or no kernel can go on. Then it says how many launches have not ended.
 	Run(until func() bool) (pending int, err error)
 	Close()
 }
@@ -68,6 +69,22 @@ type part struct {
 	result       mk.NumberType
 }
 
+// start is what fused.Reset gives. Of a header it has the words that are not 0, by offset.
+var start = func() (s struct {
+	header map[uint64][]byte
+	runs   uint64
+}) {
+	controls := make([]fused.Control, fused.Orders)
+	header := fused.Reset(controls)
+	s.header, s.runs = map[uint64][]byte{}, controls[0].Runs.Load()
+	for i, word := range raw.Words(header) {
+		if word != 0 {
+			s.header[uint64(8*i)] = header[8*i:][:8]
+		}
+	}
+	return s
+}()
+
 // NewTeam makes the workspaces.
 func NewTeam(t testing.TB, m Machine, seed uint64, size int) *Team {
 	team := &Team{t: t, m: m, seed: seed, random: rand.New(rand.NewPCG(seed, 1))}
@@ -75,6 +92,9 @@ func NewTeam(t testing.TB, m Machine, seed uint64, size int) *Team {
 		failedAt := m.Alloc("FailedAt", 8, 0, 0)
 		m.Store(failedAt, math.MaxUint64)
 		workspace := m.Alloc(fmt.Sprint("workspace ", rank), fused.WorkspaceBytes(size), 0, fused.HeaderBytes)
+		for at, word := range start.header {
+			m.Write(workspace+at, word)
+		}
 		team.members = append(team.members, member{workspace, failedAt, map[uint64]*order{}})
 	}
 	return team
@@ -88,7 +108,9 @@ func (t *Team) fatalf(format string, args ...any) {
 func (t *Team) order(p *part) *order {
 	orders := t.members[p.Rank].orders
 	if orders[p.Order] == nil {
-		orders[p.Order] = &order{control: t.m.Alloc(fmt.Sprint("Control of ", p.Rank), fused.ControlBytes, 0, fused.ControlBytes)}
+		control := t.m.Alloc(fmt.Sprint("Control of ", p.Rank), fused.ControlBytes, 0, fused.ControlBytes)
+		t.m.Store(control+uint64(runs), start.runs)
+		orders[p.Order] = &order{control: control, runs: start.runs}
 	}
 	return orders[p.Order]
 }
