@@ -2,51 +2,16 @@ package kernels
 
 import (
 	"encoding/binary"
-	"math"
 	"math/rand/v2"
 	"path/filepath"
+	"slices"
 	"testing"
-	"unsafe"
 
+	"github.com/gogex/gogex/internal/device/fused/fusedtest"
 	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/mk"
 )
-
-// infinity is the bits of +Inf, for the floats.
-var infinity = map[mk.NumberType]uint64{
-	mk.TypeFloat16: 0x7c00, mk.TypeBFloat16: 0x7f80, mk.TypeFloat32: 0x7f80_0000, mk.TypeFloat64: 0x7ff << 52,
-}
-
-// sample returns an element's bits. Each column of the sources has one style, so that its values interact.
-func sample(r *rand.Rand, number mk.NumberType, column int) uint64 {
-	top, inf := uint64(1)<<(8*number.Size()-1), infinity[number]
-	sign, leastNormal := top*r.Uint64N(2), max(inf&-inf, 2)
-	switch column % 6 {
-	case 0:
-		return sign // zeros
-	case 1:
-		return sign | r.Uint64N(8*leastNormal) // denormals, and just above
-	case 2:
-		return sign | (inf>>1&inf - leastNormal + r.Uint64N(3*leastNormal)) // about 1, where order decides the rounding
-	case 3:
-		return sign | []uint64{0, 1, leastNormal, inf - 1, inf, inf + 1, top - 1}[r.IntN(7)]
-	case 4:
-		return r.Uint64N(20)
-	}
-	return r.Uint64()
-}
-
-// element returns the bits of the first element, with all NaNs alike.
-func element(number mk.NumberType, b []byte) uint64 {
-	var word [8]byte
-	copy(word[:], b[:number.Size()])
-	bits := binary.LittleEndian.Uint64(word[:])
-	if inf := infinity[number]; inf != 0 && bits&^(1<<(8*number.Size()-1)) > inf {
-		return math.MaxUint64
-	}
-	return bits
-}
 
 // The sanitizers also catch signed overflow and access out of bounds.
 func TestKernelsGiveTheHostsBits(t *testing.T) {
@@ -67,14 +32,7 @@ func TestKernelsGiveTheHostsBits(t *testing.T) {
 	for _, number := range Types {
 		size := number.Size()
 		for sources := 1; sources <= mk.MaxSources; sources++ {
-			var data []byte
-			for i := range sources * elements {
-				data = binary.LittleEndian.AppendUint64(data, sample(r, number, i%elements))[:len(data)+size]
-			}
-			var leaves []unsafe.Pointer
-			for k := range sources {
-				leaves = append(leaves, unsafe.Pointer(&data[k*elements*size]))
-			}
+			data := fusedtest.Samples(r, number, sources, elements)
 			for op := simd.Sum; simd.Supports(simd.Type(number), op); op++ {
 				input = append(append(input, Name(number, mk.Op(op))...), make([]byte, 32)...)[:len(input)+32]
 				words := []int{elements * size, sources}
@@ -86,12 +44,8 @@ func TestKernelsGiveTheHostsBits(t *testing.T) {
 				for _, word := range words {
 					input = binary.LittleEndian.AppendUint64(input, uint64(word))
 				}
-				input = append(input, data...)
-				var reducer simd.Reducer
-				reducer.Set(simd.Type(number), op, sources)
-				want := make([]byte, elements*size)
-				reducer.Fold(want, leaves, 0)
-				requests = append(requests, request{number, op, sources, want})
+				input = append(input, slices.Concat(data...)...)
+				requests = append(requests, request{number, op, sources, fusedtest.Reduce(number, op, data, false)})
 			}
 		}
 	}
@@ -101,11 +55,8 @@ func TestKernelsGiveTheHostsBits(t *testing.T) {
 
 	output := run(t, input, program)
 	for _, q := range requests {
-		for at := 0; at < len(q.want); at += q.number.Size() {
-			if got, want := element(q.number, output[at:]), element(q.number, q.want[at:]); got != want {
-				t.Errorf("%v of %d %v, at byte %d: got %#x, want %#x", q.op, q.sources, q.number, at, got, want)
-				break
-			}
+		if err := fusedtest.Compare(q.number, output, q.want); err != nil {
+			t.Errorf("%v of %d %v: %v", q.op, q.sources, q.number, err)
 		}
 		output = output[len(q.want):]
 	}

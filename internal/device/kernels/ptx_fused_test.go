@@ -1,0 +1,65 @@
+package kernels_test
+
+import (
+	"errors"
+	"math/rand/v2"
+	"testing"
+
+	"github.com/gogex/gogex/internal/device/fused/fusedtest"
+	"github.com/gogex/gogex/internal/device/kernels"
+	"github.com/gogex/gogex/internal/sys/raw"
+	"github.com/gogex/gogex/internal/testing/ptx"
+)
+
+// gpus gives each member a GPU of its own.
+type gpus struct {
+	*ptx.Machine
+	kernel  *ptx.Kernel
+	random  *rand.Rand
+	streams map[[2]int]*ptx.Stream
+}
+
+func newGPUs(k *ptx.Kernel, seed uint64) *gpus {
+	g := &gpus{ptx.New(seed), k, rand.New(rand.NewPCG(seed, 2)), map[[2]int]*ptx.Stream{}}
+	g.Patience = 1 << 13 // the kernel turns to the host after 256 polls
+	return g
+}
+
+func (*gpus) Close() {}
+
+func (g *gpus) Launch(stream int, l fusedtest.Launch) {
+	key := [2]int{int(l.Rank), stream}
+	if g.streams[key] == nil {
+		g.streams[key] = g.NewStream(int(l.Rank))
+		g.streams[key].Resident = max(g.random.IntN(8)-5, 0)
+	}
+	call := kernels.FusedCall{
+		Workspaces: l.Workspaces, Dst: l.Dst.Address, Src: l.Src.Address, Control: l.Control, FailedAt: l.FailedAt, Scalars: l.Scalars,
+	}
+	// Few threads are quick. Blocks of several warps divide their work differently.
+	threads := 2 + g.random.IntN(5)
+	if g.random.IntN(100) == 0 {
+		threads = []int{1, 32, 70, 160, kernels.FusedThreads}[g.random.IntN(5)]
+	}
+	g.streams[key].Launch(g.kernel, int(l.Channels), threads, raw.BytesOf(&call))
+}
+
+func (g *gpus) Run(until func() bool) (pending int, err error) {
+	stopped := false
+	if err = g.RunUntil(func() bool { stopped = until(); return stopped }); errors.Is(err, ptx.ErrStuck) {
+		err = nil
+	}
+	if stopped {
+		return 0, err // asking a stream would order its launches before the host
+	}
+	for _, s := range g.streams {
+		pending += s.Pending()
+	}
+	return pending, err
+}
+
+func TestPTXRunsTheFusedKernel(t *testing.T) {
+	t.Parallel()
+	k := compile(t, kernels.PTX, kernels.Fused)
+	fusedtest.Run(t, func(seed uint64) fusedtest.Machine { return newGPUs(k, seed) })
+}
