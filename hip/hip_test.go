@@ -183,8 +183,16 @@ func TestRealCompilersAcceptTheKernels(t *testing.T) {
 		symbols, err := object.DynamicSymbols()
 		check(t, err)
 		for _, name := range append(kernels.Names(kernels.Types...), kernels.GuardedCopy, kernels.Fused) {
-			if !slices.ContainsFunc(symbols, func(s elf.Symbol) bool { return s.Name == name+".kd" }) {
-				t.Errorf("the code has no kernel %s", name)
+			i := slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == name+".kd" })
+			if i < 0 {
+				t.Fatalf("the code has no kernel %s", name)
+			}
+			// The descriptor's second word is the scratch memory of a thread, which the runtime finds at a first launch.
+			section := object.Sections[symbols[i].Section]
+			var scratch [4]byte
+			_, err := section.ReadAt(scratch[:], int64(symbols[i].Value-section.Addr)+4)
+			if check(t, err); scratch != [4]byte{} {
+				t.Errorf("%s needs %d bytes of scratch memory", name, object.ByteOrder.Uint32(scratch[:]))
 			}
 		}
 		_, err = c.build("#error misspelt", options)

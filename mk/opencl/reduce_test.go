@@ -99,6 +99,7 @@ func underOclgrind(t *testing.T) string {
 func TestOclgrindReportsNothing(t *testing.T) {
 	if isChild() {
 		compareAllTypes(t)
+		compareGuardedCopies(t, must(open(t, spec).NewStream()), 70)
 	} else if report := underOclgrind(t); report != "" {
 		t.Error(report)
 	}

@@ -19,7 +19,8 @@ import (
 type machine struct {
 	*bench
 	devices []mk.Device
-	streams map[[2]int]any // by rank and index
+	streams map[[2]int]any   // by rank and index
+	spare   map[int][]uint64 // workspaces by size, which take long to make
 	frees   []func() error
 	events  []event
 }
@@ -29,7 +30,7 @@ type event struct {
 	state  any
 }
 
-func (m *machine) Alloc(name string, bytes, skew, _ int) uint64 {
+func (m *machine) Alloc(name string, bytes, skew, zeros int) uint64 {
 	d := m.devices[0]
 	if name == "FailedAt" || strings.HasPrefix(name, "Control") {
 		memory := must(m.hooks.AllocPinned(d, bytes))
@@ -37,12 +38,30 @@ func (m *machine) Alloc(name string, bytes, skew, _ int) uint64 {
 		m.frees = append(m.frees, func() error { return m.hooks.FreePinned(d, memory) })
 		return uint64(memory.Addr)
 	}
-	memory := must(m.hooks.SegmentCreate(mk.SegmentCreateArgs{Device: d, Bytes: skew + bytes, Coherent: strings.HasPrefix(name, "workspace")}))
-	m.frees = append(m.frees, func() error { return m.hooks.SegmentDestroy(mk.SegmentDestroyArgs{Device: d, Memory: memory}) })
+	if !strings.HasPrefix(name, "workspace") {
+		address, free := m.segment(skew+bytes, false)
+		m.frees = append(m.frees, free)
+		return address + uint64(skew)
+	}
+	if len(m.spare[bytes]) == 0 {
+		address, free := m.segment(bytes, true)
+		m.Cleanup(func() { m.check(free()) })
+		m.spare[bytes] = []uint64{address}
+	}
+	address := m.spare[bytes][0]
+	m.spare[bytes] = m.spare[bytes][1:]
+	m.frees = append(m.frees, func() error { m.spare[bytes] = append(m.spare[bytes], address); return nil })
+	m.Write(address, make([]byte, zeros))
+	return address
+}
+
+func (m *machine) segment(bytes int, coherent bool) (address uint64, free func() error) {
+	d := m.devices[0]
+	memory := must(m.hooks.SegmentCreate(mk.SegmentCreateArgs{Device: d, Bytes: bytes, Coherent: coherent}))
 	for _, other := range m.devices[1:] {
 		must(m.hooks.PeerAccess(other, d, memory))
 	}
-	return uint64(memory.Addr) + uint64(skew)
+	return uint64(memory.Addr), func() error { return m.hooks.SegmentDestroy(mk.SegmentDestroyArgs{Device: d, Memory: memory}) }
 }
 
 func spanAt(address uint64, bytes int) mk.Span {
@@ -125,13 +144,15 @@ func TestFusedKernel(t *testing.T) {
 		if !b.double || !gputest.InChild(b.T, "CUDA_DEVICE_MAX_CONNECTIONS=32", "GPU_MAX_HW_QUEUES=32") {
 			return
 		}
-		devices := b.openAll()
+		devices, spare := b.openAll(), map[int][]uint64{}
 		for _, c := range fusedtest.Cases {
 			if b.Log(c.Name); c.Name != "EveryReduction" {
 				c.Seeds = min(c.Seeds, 7)
+			} else {
+				c.Size = 3
 			}
 			for seed := range uint64(c.Seeds) {
-				c.Once(b.T, &machine{bench: b, devices: devices, streams: map[[2]int]any{}}, seed)
+				c.Once(b.T, &machine{bench: b, devices: devices, spare: spare, streams: map[[2]int]any{}}, seed)
 			}
 		}
 	})
