@@ -30,7 +30,7 @@ type Config struct {
 	// RMAOverMessages (GEX_RMA_OVER_MESSAGES) is for tests. No rank maps another's segments, so that all travels as
 	// it does between hosts.
 	RMAOverMessages bool
-	// CCLNoDirect (GEX_CCL_NO_DIRECT) keeps ccl.AllReduce on its general path, where no kernel reads a peer's memory.
+	// CCLNoDirect (GEX_CCL_NO_DIRECT) keeps package ccl on paths where no kernel reads a peer's memory.
 	CCLNoDirect bool
 
 	// UDPEncrypt (GEX_UDP_ENCRYPT=1) lets nothing leave a host in clear. UDP is encrypted by default; this also rules

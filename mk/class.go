@@ -97,9 +97,9 @@ type Class struct {
 	// CopyAsync enqueues a Copy. Its memory stays valid until the stream has passed it. Optional. Default: Copy, in
 	// the stream's order.
 	CopyAsync func(d Device, stream any, dst, src Span) error
-	// GuardedCopy enqueues a copy that the stream may turn out to skip. A class that has it, Hold, and a CopyAsync that
-	// takes pinned memory has every copy enqueued ahead of the holds, so a held stream needs no call but Release. Optional.
-	// Default: Copy is called while the stream is held.
+	// GuardedCopy enqueues a copy that the stream may turn out to skip. A class that has it, Hold, AllocPinned, and a
+	// CopyAsync that takes such memory has every copy enqueued ahead of the holds, so a held stream needs no call but
+	// Release. Optional. Default: Copy is called while the stream is held.
 	GuardedCopy func(GuardedCopyArgs) error
 	// AllocAsync is Alloc in a stream's order. Its memory may be given to FreeAsync or, once the stream has passed it,
 	// to Free. Optional. Default: Alloc.
@@ -178,7 +178,9 @@ func (c *Class) allocator(pinned bool) (func(Device, int) (Memory, error), func(
 }
 
 // copiesAhead reports whether the copies of host work can be enqueued ahead of its holds.
-func (c *Class) copiesAhead() bool { return c.GuardedCopy != nil && c.CopyAsync != nil }
+func (c *Class) copiesAhead() bool {
+	return c.GuardedCopy != nil && c.CopyAsync != nil && c.AllocPinned != nil
+}
 
 func (c *Class) lacks(hook string) error {
 	return fmt.Errorf("%w: class %s has no %s hook", errors.ErrUnsupported, c.Name, hook)

@@ -14,7 +14,7 @@ func init() {
 		"DeviceOf": func(k *Kind) Device { return k.device },
 		"Staging":  func(k *Kind) *staging.Pool { return &k.staging },
 		"Attach":   (*Kind).attach, "Detach": (*Kind).detach, "PrepareStaging": (*Kind).prepareStaging,
-		"Reach": (*Kind).reachOrWarn, "Import": (*Kind).importSegment, "Unimport": unimport,
+		"CopiesAhead": (*Class).copiesAhead, "Reach": (*Kind).reachOrWarn, "Import": (*Kind).importSegment, "Unimport": unimport,
 
 		"Copy": copyBytes, "Span": rawBuf.checkedSpan, "StartIn": startIn, "Kept": kept,
 		"Keep": func(b rawBuf) (func(), error) { return func() { b.block.endUse(nil) }, b.block.beginUse(nil) },

@@ -41,7 +41,7 @@ var steps = []step{
 	{"events", (*check).events, 0},
 	{"stream_waits", (*check).streamWaits, 0},
 	{"held_stream", (*check).heldStream, 0},
-	{"guarded_copies", (*check).guardedCopies, workers},
+	{"guarded_copies", (*check).guardedCopies, 0},
 	{"stream_allocation", (*check).streamAllocation, workers},
 	{"reductions", (*check).reductions, workers},
 	{"reductions_across_kinds", (*check).reductionsAcrossKinds, workers},

@@ -160,7 +160,7 @@ func (c *check) heldStream() {
 // guardedCopies has the host fill pinned memory in the stream's order, and then fail the stream or not.
 func (c *check) guardedCopies() {
 	const n = 70001
-	if c.class.GuardedCopy == nil {
+	if !memkind.CopiesAhead(&c.class) {
 		return
 	}
 	for _, failure := range []error{nil, errors.New("mktest fails the stream")} {

@@ -73,7 +73,7 @@ func (c *Comm) free(ctx context.Context) error {
 	c.handle.Release()
 	c.mu.Lock()
 	failed := c.failure != nil
-	spoilt := failed || c.captured || slices.ContainsFunc(c.lanes, func(l *lane) bool { return l.cutBy != nil })
+	spoilt := failed || c.captured || slices.ContainsFunc(c.monitors, func(m *monitor) bool { return m.cutBy != nil })
 	c.mu.Unlock()
 	if c.family == nil {
 		_ = c.team.Close(ctx) // settle has done that, unless the team is broken

@@ -57,9 +57,9 @@ type Comm struct {
 	current     *call // the collective for which the team is running
 	pairs       map[int]*pair
 
-	lanes    []*lane
-	watching bool     // a goroutine polls the lanes
-	sealed   bool     // the lanes have been released for good, and their memory may be gone
+	monitors []*monitor
+	watching bool     // a goroutine polls the monitors
+	sealed   bool     // the monitors have been released for good, and their memory may be gone
 	captured bool     // a graph may launch kernels at any time
 	keeps    []func() // end the uses of other members' workspaces for which graphs cannot be counted
 }

@@ -61,11 +61,11 @@ func (c *Comm) fail(cause error) error {
 	if c.failure == nil {
 		c.failure = fmt.Errorf("the communicator is broken: %w", cause)
 	}
-	failure, lanes := c.failure, c.lanes
+	failure, monitors := c.failure, c.monitors
 	c.mu.Unlock()
 	c.team.Break(cause)
-	for _, l := range lanes {
-		l.cut(failure)
+	for _, m := range monitors {
+		m.cut(failure)
 	}
 	c.letGoOfPeers()
 	return failure

@@ -22,12 +22,12 @@ func (k *call) capture(gone error) (memkind.Plan, error) {
 			"communicator's is %q", errCapturing, PathKernel, k.Path())
 	}
 	k.mu.Lock()
-	l, err := k.addLane(k.order), cmp.Or(k.admissible(), gone)
+	m, err := k.addMonitor(k.order), cmp.Or(k.admissible(), gone)
 	if err != nil {
 		k.mu.Unlock()
 		return memkind.Plan{}, err
 	}
-	other := l.capturedOn
+	other := m.capturedOn
 	k.mu.Unlock()
 	if other != nil && other != k.stream && memkind.Capturing(other) {
 		return memkind.Plan{}, fmt.Errorf("%w, and so is that of the call before it: a graph could run the two at once, so use one stream",
@@ -45,8 +45,8 @@ func (k *call) capture(gone error) (memkind.Plan, error) {
 	if k.captured = true; k.family != nil {
 		k.family.captured.Store(true)
 	}
-	l.captures++
-	k.tag, l.capturedOn = inGraph+l.captures, k.stream
+	m.captures++
+	k.tag, m.capturedOn = inGraph+m.captures, k.stream
 	k.watch()
 	return k.job.plan(k), nil
 }
@@ -89,10 +89,10 @@ func (c *Comm) awaitGraphs(ctx context.Context) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	runs := func(o *order) uint64 {
-		if c.addLane(o) == nil || c.sealed {
+		if c.addMonitor(o) == nil || c.sealed {
 			return 0
 		}
-		return o.lane.control.Runs.Load()
+		return o.monitor.control.Runs.Load()
 	}
 	for place := 0; c.route.device != nil && !c.route.inGo && place < len(c.route.workspaces); place++ {
 		if p := c.pairWith(c.route.first + place); p != nil && c.failure == nil {
@@ -105,8 +105,8 @@ func (c *Comm) awaitGraphs(ctx context.Context) error {
 // hearOfRuns takes how many kernels a member that is closing has run for each of its orders. The caller holds c.mu.
 func (c *Comm) hearOfRuns(from int, p *pair, collectives, sends, recvs uint64) {
 	for o, runs := range map[*order]uint64{&c.collectives: collectives, &p.recvs: sends, &p.sends: recvs} {
-		if l := c.addLane(o); l != nil && runs < l.runLimit {
-			l.runLimit, l.closer = runs, from
+		if m := c.addMonitor(o); m != nil && runs < m.runLimit {
+			m.runLimit, m.closer = runs, from
 		}
 	}
 }

@@ -70,14 +70,14 @@ func (k *call) launchOnly(s fused.Scalars, dst, src memkind.Buf) memkind.Plan {
 
 // launch adds what all of a call's kernels have in common, and enqueues one.
 func (k *call) launch(t memkind.Turn, s fused.Scalars, dst, src memkind.Buf) {
-	r, l := &k.route, k.order.lane
-	s.Signature[3], s.Rank, s.Size, s.Order = k.tag, uint64(k.rank-r.first), uint64(len(r.spans)), uint64(l.index)
+	r, m := &k.route, k.order.monitor
+	s.Signature[3], s.Rank, s.Size, s.Order = k.tag, uint64(k.rank-r.first), uint64(len(r.spans)), uint64(m.index)
 	if s.Shape != fused.Gate && k.tag < inGraph {
 		s.Serial = k.tag
 	}
 	s.SetChannels(r.channels)
 	t.Launch(func(queue any, failedAt mk.Span, number uint64) error {
-		c := &fused.Call{Scalars: s, Workspaces: r.spans, Control: l.span, FailedAt: failedAt, Host: l}
+		c := &fused.Call{Scalars: s, Workspaces: r.spans, Control: m.span, FailedAt: failedAt, Host: m}
 		if c.Number = number; failedAt.Bytes == 0 {
 			c.FailedAt = k.space.neverFailed
 		}

@@ -23,7 +23,7 @@ type order struct {
 	closer   int     // that member
 	vacancy  *vacancy
 	refusals map[uint64]*refusal // by ticket
-	lane     *lane               // nil unless its calls launch kernels
+	monitor  *monitor            // nil unless its calls launch kernels
 }
 
 const everyone = -1
@@ -47,7 +47,7 @@ type call struct {
 	ticket, number uint64
 	tag            uint64 // see fused.Signature
 	previous       *call  // the one before it, if that has not ended. It is dropped once the call is planned
-	oneKernel      bool   // its lane tells when it has ended
+	oneKernel      bool   // its monitor tells when it has ended
 
 	enqueued atomic.Bool // nothing is left for a driver to be given
 	ended    bool
@@ -139,8 +139,8 @@ func (k *call) takeTicket(bufs [2]memkind.Buf) (unfilled, err error) {
 		o.vacancy = &vacancy{k.job.String(), bufs}
 		return unfilled, err
 	}
-	if c.addLane(o) != nil {
-		o.lane.prune()
+	if c.addMonitor(o) != nil {
+		o.monitor.prune()
 		c.watch()
 	}
 	if len(o.calls) > 0 {
@@ -207,8 +207,8 @@ func (o *order) remove(k *call, well bool) {
 
 // quiet reports whether every call has ended. The caller holds c.mu.
 func (c *Comm) quiet() bool {
-	for _, l := range c.lanes {
-		l.prune()
+	for _, m := range c.monitors {
+		m.prune()
 	}
 	return c.pending == 0
 }

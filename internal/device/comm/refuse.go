@@ -139,8 +139,8 @@ func (c *Comm) refuse(o *order, which uint64, kind collective.Kind, enter func()
 	enter()
 	ticket := o.issued
 	o.issued++
-	if c.addLane(o) != nil {
-		o.lane.captures++ // in case it was meant for a graph
+	if c.addMonitor(o) != nil {
+		o.monitor.captures++ // in case it was meant for a graph
 	}
 	o.refusal(ticket).own = true
 	c.forgetIfAgreed(o, ticket)

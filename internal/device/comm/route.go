@@ -156,9 +156,9 @@ func (c *Comm) describe() (deviceInfo, error) {
 	if err != nil {
 		return own, errors.Unwrap(err)
 	}
-	device := memkind.DeviceOf(c.kind)
-	own.class, own.index = crc32.ChecksumIEEE([]byte(memkind.ClassOf(c.kind).Name)), device.Index
-	if d, ok := device.State.(fused.Device); ok && memkind.ClassOf(c.kind).StreamCreate != nil {
+	device, class := memkind.DeviceOf(c.kind), memkind.ClassOf(c.kind)
+	own.class, own.index = crc32.ChecksumIEEE([]byte(class.Name)), device.Index
+	if d, ok := device.State.(fused.Device); ok && class.StreamCreate != nil && class.AllocPinned != nil {
 		own.traits, err = d.Fused() // the class has warned of kernels that did not load
 		own.fused, c.route.device, c.route.inGo = err == nil, d, own.traits.InGo
 	}
@@ -227,7 +227,7 @@ func (c *Comm) mapGroup(addresses []rma.Addr, group int) bool {
 func (c *Comm) probe(ctx context.Context) (kernels bool) {
 	r, class := &c.route, memkind.ClassOf(c.kind)
 	kernels = class.Reduce != nil && class.StreamCreate != nil
-	if class.GuardedCopy == nil || class.CopyAsync == nil {
+	if !memkind.CopiesAhead(class) {
 		return kernels
 	}
 	scratch, ahead := c.space.scratch(), false

@@ -41,6 +41,8 @@ var (
 	PrepareStaging = private.Func[func(*mk.Kind)]("PrepareStaging")
 	// Staging returns a kind's pool. The kind cannot finish closing while a pinned stage is lent.
 	Staging = private.Func[func(*mk.Kind) *staging.Pool]("Staging")
+	// CopiesAhead reports whether a class has the hooks for a Plan that holds for each step.
+	CopiesAhead = private.Func[func(*mk.Class) bool]("CopiesAhead")
 	// DeviceOf returns what a kind's hooks are given for it.
 	DeviceOf = private.Func[func(*mk.Kind) mk.Device]("DeviceOf")
 	// Reach returns device memory, or the kind's pinned memory, as a kind's kernels can be given it.

@@ -17,9 +17,9 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-// A lane is the host's side of the kernels of one order. It implements [fused.Host]. A kernel that ends well needs nothing
+// A monitor is the host's side of the kernels of one order. It implements [fused.Host]. A kernel that ends well needs nothing
 // of it. For one that waits long, a goroutine waits too, so that deaths, stalls and deadlocks are found as for any call.
-type lane struct {
+type monitor struct {
 	*Comm
 	order   *order
 	index   int
@@ -35,11 +35,11 @@ type lane struct {
 	closer     int    // that member
 }
 
-// addLane returns an order's lane, if its calls launch kernels. The caller holds c.mu.
-func (c *Comm) addLane(o *order) *lane {
+// addMonitor returns an order's monitor, if its calls launch kernels. The caller holds c.mu.
+func (c *Comm) addMonitor(o *order) *monitor {
 	place, near := c.route.inGroup(o.peer)
-	if o.lane != nil || c.route.device == nil || o.peer != everyone && !near || c.sealed {
-		return o.lane
+	if o.monitor != nil || c.route.device == nil || o.peer != everyone && !near || c.sealed {
+		return o.monitor
 	}
 	index := fused.Collectives
 	switch {
@@ -49,37 +49,37 @@ func (c *Comm) addLane(o *order) *lane {
 	default:
 		index = fused.RecvsFrom(place)
 	}
-	o.lane = &lane{Comm: c, order: o, index: index, runLimit: math.MaxUint64}
-	o.lane.control, o.lane.span = c.space.control(index)
-	c.lanes = append(c.lanes, o.lane)
-	return o.lane
+	o.monitor = &monitor{Comm: c, order: o, index: index, runLimit: math.MaxUint64}
+	o.monitor.control, o.monitor.span = c.space.control(index)
+	c.monitors = append(c.monitors, o.monitor)
+	return o.monitor
 }
 
 // prune forgets the calls whose kernels have ended well. The caller holds c.mu.
-func (l *lane) prune() {
-	for o := l.order; !l.sealed && len(o.calls) > 0 && o.calls[0].oneKernel && o.calls[0].tag <= l.control.Serial.Load(); {
+func (m *monitor) prune() {
+	for o := m.order; !m.sealed && len(o.calls) > 0 && o.calls[0].oneKernel && o.calls[0].tag <= m.control.Serial.Load(); {
 		o.remove(o.calls[0], true)
 	}
 }
 
 // lingers reports whether a kernel is running that has waited for long, or given up.
-func (l *lane) lingers() bool { return l.control.Waiting.Load() == l.control.Runs.Load()+1 }
+func (m *monitor) lingers() bool { return m.control.Waiting.Load() == m.control.Runs.Load()+1 }
 
 // reached returns the number of the latest collective whose kernel is known to have started.
 func (c *Comm) reached() (number uint64, byKernels bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	l := c.collectives.lane
-	if l == nil || c.sealed || c.route.protocol != byKernel {
+	m := c.collectives.monitor
+	if m == nil || c.sealed || c.route.protocol != byKernel {
 		return 0, false
 	}
-	return max(l.control.Waiting.Load(), l.control.Runs.Load()) - 1, true
+	return max(m.control.Waiting.Load(), m.control.Runs.Load()) - 1, true
 }
 
-// watchEvery is how often the lanes are polled.
+// watchEvery is how often the monitors are polled.
 const watchEvery = time.Millisecond
 
-// watch makes sure that the lanes are polled while a kernel may run. The caller holds c.mu.
+// watch makes sure that the monitors are polled while a kernel may run. The caller holds c.mu.
 func (c *Comm) watch() {
 	if c.watching || c.route.inGo {
 		return
@@ -100,11 +100,11 @@ func (c *Comm) look() bool {
 		c.table.Engine.Ring()
 		return false
 	}
-	for _, l := range c.lanes {
-		if run := l.control.Runs.Load(); !l.attended && l.lingers() {
-			l.attended = true
+	for _, m := range c.monitors {
+		if run := m.control.Runs.Load(); !m.attended && m.lingers() {
+			m.attended = true
 			c.running++
-			go l.attendRun(run)
+			go m.attendRun(run)
 		}
 	}
 	err := c.route.device.Fault()
@@ -120,113 +120,113 @@ func (c *Comm) look() bool {
 	return true
 }
 
-func (l *lane) attendRun(run uint64) {
-	defer l.rest()
-	ended := func() bool { return l.control.Runs.Load() != run }
-	l.attend(false, ended)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.attended = false
+func (m *monitor) attendRun(run uint64) {
+	defer m.rest()
+	ended := func() bool { return m.control.Runs.Load() != run }
+	m.attend(false, ended)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.attended = false
 }
 
 // Attend is for a kernel in Go.
-func (l *lane) Attend(late int, ready func() bool) {
+func (m *monitor) Attend(late int, ready func() bool) {
 	for !ready() {
-		l.attend(late < 0, ready)
+		m.attend(late < 0, ready)
 	}
 }
 
 // attend waits until ready, or else releases the kernel.
-func (l *lane) attend(gate bool, ready func() bool) {
-	name := func() string { return l.describe(fused.Load(&l.control.Own), l.rank, false) }
+func (m *monitor) attend(gate bool, ready func() bool) {
+	name := func() string { return m.describe(fused.Load(&m.control.Own), m.rank, false) }
 	about := func() engine.About {
 		var number uint64
-		if l.order.peer == everyone && l.route.protocol == byKernel {
-			number = l.control.Runs.Load()
+		if m.order.peer == everyone && m.route.protocol == byKernel {
+			number = m.control.Runs.Load()
 		}
-		return l.team.About(name(), number, l.route.first+int(l.control.Late.Load()))
+		return m.team.About(name(), number, m.route.first+int(m.control.Late.Load()))
 	}
 	if gate {
 		about = nil
 	}
 	var verdict error
-	err := l.team.AwaitOn(context.Background(), doorbell.Collective, about, func() bool {
+	err := m.team.AwaitOn(context.Background(), doorbell.Collective, about, func() bool {
 		if ready() {
 			return true
 		}
 		if !gate {
-			verdict = l.verdict(name)
+			verdict = m.verdict(name)
 		}
 		return verdict != nil
 	})
 	if err = cmp.Or(verdict, err); isUnmatched(err) {
-		l.cut(err)
+		m.cut(err)
 	} else if err != nil {
-		_ = l.fail(err) // the streams report it
+		_ = m.fail(err) // the streams report it
 	}
 }
 
 // Wake is for a kernel in Go.
-func (l *lane) Wake(place int) { l.team.Wake(l.route.first + place) }
+func (m *monitor) Wake(place int) { m.team.Wake(m.route.first + place) }
 
 // Fail is for a kernel in Go.
-func (l *lane) Fail(cause error, earlier bool) {
+func (m *monitor) Fail(cause error, earlier bool) {
 	if earlier {
-		cause = l.earlierFailure(cause)
+		cause = m.earlierFailure(cause)
 	}
-	_ = l.fail(cause) // the streams report it
+	_ = m.fail(cause) // the streams report it
 }
 
 // verdict returns why the kernel that lingers cannot finish, if that is known.
-func (l *lane) verdict(name func() string) error {
-	cause := l.control.Cause.Load()
-	if cause == 0 && !l.heard.Load() && l.control.Release.Load() == 0 {
+func (m *monitor) verdict(name func() string) error {
+	cause := m.control.Cause.Load()
+	if cause == 0 && !m.heard.Load() && m.control.Release.Load() == 0 {
 		return nil
 	}
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	own := fused.Load(&l.control.Own)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	own := fused.Load(&m.control.Own)
 	switch tag := own[3]; {
-	case l.cutBy != nil:
-		return l.cutBy
-	case l.sealed:
+	case m.cutBy != nil:
+		return m.cutBy
+	case m.sealed:
 		return errClosed
-	case !l.lingers():
+	case !m.lingers():
 		return nil
-	case l.control.Runs.Load() >= l.runLimit:
-		return l.closedBefore(l.order, l.closer, name)
+	case m.control.Runs.Load() >= m.runLimit:
+		return m.closedBefore(m.order, m.closer, name)
 	case tag < inGraph:
-		if err := l.stranded(l.order, tag-1, name); err != nil {
+		if err := m.stranded(m.order, tag-1, name); err != nil {
 			return err
 		}
 	}
-	switch peer, theirs := l.route.first+int(l.control.Peer.Load()), fused.Load(&l.control.Theirs); {
+	switch peer, theirs := m.route.first+int(m.control.Peer.Load()), fused.Load(&m.control.Theirs); {
 	case cause == fused.Earlier:
-		at := slices.IndexFunc(l.order.calls, func(k *call) bool { return k.tag == own[3] })
+		at := slices.IndexFunc(m.order.calls, func(k *call) bool { return k.tag == own[3] })
 		if at < 0 {
 			return nil
 		}
-		return l.earlierFailure(memkind.Failure(l.order.calls[at].stream))
+		return m.earlierFailure(memkind.Failure(m.order.calls[at].stream))
 	case cause == fused.Overlap:
 		return fmt.Errorf("%w: on %s, a graph and another call of the communicator ran at once: wait for one first",
-			errs.ErrMismatch, l.team.Self())
+			errs.ErrMismatch, m.team.Self())
 	case cause != fused.Mismatch || own[3] != theirs[3] && max(own[3], theirs[3]) < inGraph: // word of a refusal is on its way
 		return nil
 	default:
-		alike := l.describe(own, l.rank, false) == l.describe(theirs, peer, false) ||
-			l.order.peer != everyone && labelIn(own).describe("", 0, false) == labelIn(theirs).describe("", 0, false)
-		return l.team.Mismatch(l.rank, l.describe(own, l.rank, alike), peer, l.describe(theirs, peer, alike))
+		alike := m.describe(own, m.rank, false) == m.describe(theirs, peer, false) ||
+			m.order.peer != everyone && labelIn(own).describe("", 0, false) == labelIn(theirs).describe("", 0, false)
+		return m.team.Mismatch(m.rank, m.describe(own, m.rank, alike), peer, m.describe(theirs, peer, alike))
 	}
 }
 
 // describe names the call that a member's kernel has a signature for.
-func (l *lane) describe(s fused.Signature, member int, withHash bool) (name string) {
-	sends := l.index < fused.RecvsFrom(0)
-	switch peer := l.order.peer; {
+func (m *monitor) describe(s fused.Signature, member int, withHash bool) (name string) {
+	sends := m.index < fused.RecvsFrom(0)
+	switch peer := m.order.peer; {
 	case peer == everyone:
 		name = collective.SignatureOf([3]uint64(s[:3])).Describe(withHash)
-	case member != l.rank:
-		name = labelIn(s).describe("Send", l.rank, withHash)
+	case member != m.rank:
+		name = labelIn(s).describe("Send", m.rank, withHash)
 	case sends:
 		name = labelIn(s).describe("Send", peer, withHash)
 	default:
@@ -238,35 +238,35 @@ func (l *lane) describe(s fused.Signature, member int, withHash bool) (name stri
 	return name
 }
 
-// cut fails the streams of the lane's calls, and then lets their kernels leave. It may be repeated.
-func (l *lane) cut(cause error) {
-	l.cutting.Lock()
-	defer l.cutting.Unlock()
-	l.mu.Lock()
-	if l.sealed {
-		l.mu.Unlock()
+// cut fails the streams of the monitor's calls, and then lets their kernels leave. It may be repeated.
+func (m *monitor) cut(cause error) {
+	m.cutting.Lock()
+	defer m.cutting.Unlock()
+	m.mu.Lock()
+	if m.sealed {
+		m.mu.Unlock()
 		return
 	}
-	l.prune()
-	l.cutBy = cmp.Or(l.cutBy, cause)
-	calls := slices.Clone(l.order.calls)
-	l.mu.Unlock()
+	m.prune()
+	m.cutBy = cmp.Or(m.cutBy, cause)
+	calls := slices.Clone(m.order.calls)
+	m.mu.Unlock()
 
 	for _, k := range calls {
-		memkind.Fail(k.stream, k.number, l.blame(k.stream, k.job.String(), cause))
+		memkind.Fail(k.stream, k.number, m.blame(k.stream, k.job.String(), cause))
 	}
-	release := max(l.control.Release.Load(), 1)
-	if run, own := l.control.Runs.Load(), fused.Load(&l.control.Own); l.lingers() && own[3] >= inGraph {
-		memkind.FailExposed(l.kind, l.blame(l.capturedOn, l.describe(own, l.rank, false), cause))
+	release := max(m.control.Release.Load(), 1)
+	if run, own := m.control.Runs.Load(), fused.Load(&m.control.Own); m.lingers() && own[3] >= inGraph {
+		memkind.FailExposed(m.kind, m.blame(m.capturedOn, m.describe(own, m.rank, false), cause))
 		release = run + 1
 	}
-	l.control.Release.Store(release)
+	m.control.Release.Store(release)
 	for _, k := range calls {
 		if k.oneKernel {
 			k.end(false)
 		}
 	}
-	l.table.Engine.Ring()
+	m.table.Engine.Ring()
 }
 
 // seal lets every kernel leave from now on, and parts the Comm from its pinned memory. It may be repeated.
@@ -279,9 +279,9 @@ func (c *Comm) seal() {
 	}
 	c.cutting.Lock()
 	c.mu.Lock()
-	for _, l := range c.lanes {
+	for _, m := range c.monitors {
 		if !c.sealed {
-			l.control.Release.Store(math.MaxUint64)
+			m.control.Release.Store(math.MaxUint64)
 		}
 	}
 	c.sealed = true
