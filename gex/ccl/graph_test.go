@@ -188,7 +188,7 @@ func TestFailuresReleaseAReplay(t *testing.T) {
 					r.Errorf("the failed replays left %v, want 1", got)
 				}
 				wantError(r.T, r.comms[1].Err(), test.target, "")
-				_ = r.streams[1].Sync(r.ctx) // whether or not it had a call
+				_ = r.streams[1].Close() // whether or not it had a call
 			})
 		})
 	}

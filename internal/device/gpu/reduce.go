@@ -80,7 +80,7 @@ func launch[T any](d *Device, stream any, name string, blocks, threads int, argu
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
 	pinner.Pin(p)
-	return d.call(d.api.Launch, d.module.functions[name], uintptr(blocks), 1, 1, uintptr(threads), 1, 1, 0,
+	return d.enqueue(d.api.Launch, d.module.functions[name], uintptr(blocks), 1, 1, uintptr(threads), 1, 1, 0,
 		streamOf(stream).handle, uintptr(unsafe.Pointer(&p.pointers)), 0)
 }
 
