@@ -123,6 +123,9 @@ GOGEX_FUNCTION void collective(const Call &c, Block &b, Part part) {
   const u32 slot = box_bytes / b.size & ~15u, step = has_two_shots(b) ? slot * b.size : scatters(b) ? slot : box_bytes;
   GOGEX_ROLLED for (u64 done = 0; done < part.bytes; done += step) {
     const Round r = {part.at + done, (u32)GOGEX_LESSER(part.bytes - done, step), slot};
+#ifdef GOGEX_PTX
+    asm volatile("" : "+r"(b.size), "+r"(b.rank), "+r"(b.shape));  // or what is derived from them is hoisted, and spills
+#endif
     stage(c, b, r);
     if (!barrier(c, b, done == 0)) return;
     combine(c, b, r);
