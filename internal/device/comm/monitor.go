@@ -24,7 +24,8 @@ type monitor struct {
 	order   *order
 	index   int
 	control *fused.Control
-	span    mk.Span // of control
+	span    mk.Span   // of control
+	spans   []mk.Span // the workspaces, but for those that its calls do not borrow
 
 	// Comm.mu guards these.
 	cutBy      error
@@ -51,6 +52,12 @@ func (c *Comm) addMonitor(o *order) *monitor {
 	}
 	o.monitor = &monitor{Comm: c, order: o, index: index, runLimit: math.MaxUint64}
 	o.monitor.control, o.monitor.span = c.space.control(index)
+	o.monitor.spans = slices.Clone(c.route.spans)
+	for i := range o.monitor.spans {
+		if o.peer != everyone && i != place && i != c.rank-c.route.first {
+			o.monitor.spans[i] = mk.Span{}
+		}
+	}
 	c.monitors = append(c.monitors, o.monitor)
 	return o.monitor
 }
