@@ -22,7 +22,7 @@ const root = "../.."
 // layers lists the packages from the top down. One may import from its own row and from those below.
 // A name that ends in a slash stands for everything under it.
 var layers = [][]string{
-	{"cmd/", "examples/", "tests/", "bench/", "internal/device/fused/fusedtest"},
+	{"cmd/", "examples/", "tests/", "bench/", "internal/device/fused/fusedtest", "internal/testing/ptx"},
 	{"gex/clique", "gex/ccl", "gex/coll", "gex/rpc", "gex/gextest", "mk/mktest", "conduit/conduittest", "mk/all"},
 	{"gex"},
 	{"internal/device/comm"},
@@ -49,7 +49,7 @@ var layers = [][]string{
 		"internal/sys/shm", "internal/numeric/elem", "internal/sys/machine", "internal/core/extent", "internal/sys/race", "internal/sys/raw",
 		"internal/sys/reassembly",
 		"conduit/ibv/internal/verbs", "internal/core/group", "conduit/udp/internal/reliable", "internal/sys/doorbell",
-		"internal/testing/ptx", "internal/diag/trace", "internal/diag/survey", "internal/diag/peek",
+		"internal/diag/trace", "internal/diag/survey", "internal/diag/peek",
 		"internal/testing/testenv", "internal/testing/testnet", "internal/testing/testslurm", "internal/testing/testguest", "internal/testing/testguest/",
 	},
 	{"internal/core/wire", "internal/sys/serial", "internal/core/settings", "internal/core/timeouts", "internal/core/errs", "internal/diag/benchfmt", "internal/diag/warn", "internal/core/version", "internal/testing/surface", "internal/testing/surface/"},

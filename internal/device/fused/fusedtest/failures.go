@@ -64,6 +64,9 @@ func (t *Team) expectMismatch(p *part, other *part) {
 
 // mismatch gives one member another call, or the same but for one bit of its signature.
 func mismatch(t *Team) {
+	if len(t.members) == 1 {
+		return
+	}
 	t.launch(t.anyCollective()...)
 	t.finish()
 	parts, odd := t.anyCollective(), t.random.IntN(len(t.members))
