@@ -243,7 +243,8 @@ func TestASeedFixesTheInterleaving(t *testing.T) {
 	}
 	orders := map[string]bool{}
 	for seed := range uint64(500) {
-		if orders[order(seed)] = true; order(seed) != order(seed) {
+		first := order(seed)
+		if orders[first] = true; order(seed) != first {
 			t.Fatalf("seed %d gives two orders", seed)
 		}
 	}
