@@ -44,6 +44,32 @@ func timed(r report, name string) string {
 	return strings.Join(slices.Sorted(maps.Keys(by)), " ")
 }
 
+// wantPaths checks the paths that cases have noted, each as the number of members and a name.
+func wantPaths(t *testing.T, r report, want map[string]string) {
+	t.Helper()
+	for _, c := range r.Cases {
+		var got []string
+		for _, note := range c.Notes {
+			if rest, is := strings.CutPrefix(note, "a communicator of "); is {
+				got = append(got, strings.Replace(rest, "took the path ", "", 1))
+			}
+		}
+		if paths, known := want[c.Name]; known && strings.Join(got, ", ") != paths {
+			t.Errorf("%s took the paths %q, want %s", c.Name, got, paths)
+		}
+	}
+}
+
+// withoutGPU returns the cases that only cuda and hip can run, and some more that are not to pass.
+func withoutGPU(more map[string]string) map[string]string {
+	skips := map[string]string{"memmap": "skipped: only the drivers", "time/nccl": "skipped: only on cuda"}
+	for _, name := range []string{"capture", "capture/refused", "kill/replay", "abort/replay"} {
+		skips[name] = "skipped: no graphs"
+	}
+	maps.Copy(skips, more)
+	return skips
+}
+
 func TestBundle(t *testing.T) {
 	bundle := filepath.Join(t.TempDir(), "a bundle")
 	if out, err := exec.CommandContext(t.Context(), testenv.Tool(t, "bash", "bash"), "../../.ci/bundle", bundle).CombinedOutput(); err != nil {
@@ -62,47 +88,51 @@ func TestBundle(t *testing.T) {
 
 	t.Run("emu", func(t *testing.T) {
 		r, status := runBundle(t, bundle, []string{noOpenCL}, "-kind", "emu")
-		wantCases(t, r, len(trials), map[string]string{"capture": "skipped: no graphs", "time/nccl": "skipped: only on cuda"})
+		wantCases(t, r, len(trials)-1, withoutGPU(nil))
+		wantPaths(t, r, map[string]string{"ccl/4": "4 kernel", "ccl/no-direct": "2 streams", "ccl/udp": "2 proxy", "time/allreduce": "2 kernel"})
 		got := []string{timed(r, "time/copy"), timed(r, "time/kernel"), timed(r, "time/allreduce")}
-		if status != 0 || !r.Accepted || len(r.Gexinfo) == 0 || !slices.Equal(got, []string{"gogex", "copy kernel", "gogex"}) {
+		if status != 0 || !r.Accepted || len(r.Gexinfo) == 0 || !slices.Equal(got, []string{"gogex", "copy kernel", "gogex staging"}) {
 			t.Errorf("status %d, accepted %t, %d bytes from gexinfo, times by %q", status, r.Accepted, len(r.Gexinfo), got)
 		}
 	})
 	t.Run("opencl", func(t *testing.T) {
 		testenv.OpenCL(t)
-		r, status := runBundle(t, bundle, nil, "-kind", "opencl:0")
-		wantCases(t, r, len(trials), map[string]string{"ipc": "skipped: no IPC", "capture": "skipped: no graphs", "time/nccl": "skipped: only on cuda"})
+		r, status := runBundle(t, bundle, nil, "-kind", "opencl:0", "-run", ".")
+		wantCases(t, r, len(trials), withoutGPU(map[string]string{"ipc": "skipped: no IPC"}))
 		if status != 0 || !r.Accepted {
 			t.Errorf("status %d, accepted %t", status, r.Accepted)
 		}
 	})
-	for _, class := range []string{"cuda", "hip"} {
-		t.Run("the driver's own calls on "+class, func(t *testing.T) {
-			args := []string{"-run", "ipc|capture|copy|nccl"}
-			want := 5
-			if class == "cuda" { // which is found first, and has a kernel of the bundle's own
-				args[1], want = args[1]+"|launching", 6
-			} else {
-				args = append(args, "-kind", "hip:0")
-			}
-			r, status := runBundle(t, bundle, append(doubles.Environ(t, class), noOpenCL), args...)
-			wantCases(t, r, want, map[string]string{"time/nccl": "skipped: no python3"})
-			if got := timed(r, "time/copy"); status != 0 || r.Kind != class+":0" || got != "driver gogex" {
-				t.Errorf("status %d on %q, with times by %q", status, r.Kind, got)
-			}
+	t.Run("several GPUs", func(t *testing.T) { // which are found without -kind
+		environ := append(doubles.Environ(t, "cuda"), noOpenCL)
+		r, status := runBundle(t, bundle, environ, "-run", "ipc|shared|freeing|launching|late|memmap|capture|replay|copy|nccl")
+		wantCases(t, r, 15, map[string]string{"time/nccl": "skipped: no python3"})
+		wantPaths(t, r, map[string]string{
+			"ccl/shared": "2 streams", "late": "2 kernel", "late/udp": "2 proxy", "capture": "2 kernel", "capture/refused": "2 streams",
 		})
-	}
+		if got := timed(r, "time/copy"); status != 0 || r.Kind != "cuda" || got != "driver gogex" {
+			t.Errorf("status %d on %q, with times by %q", status, r.Kind, got)
+		}
+	})
+	t.Run("one GPU", func(t *testing.T) {
+		r, status := runBundle(t, bundle, append(doubles.Environ(t, "hip"), noOpenCL), "-kind", "hip:0", "-run", "ipc|memmap|capture|replay|copy")
+		wantCases(t, r, 8, map[string]string{"kill/replay": "skipped: two GPUs", "abort/replay": "skipped: two GPUs"})
+		wantPaths(t, r, map[string]string{"capture": "2 streams, 1 kernel"})
+		if got := timed(r, "time/copy"); status != 0 || got != "driver gogex" {
+			t.Errorf("status %d, with times by %q", status, got)
+		}
+	})
 	t.Run("two hosts", func(t *testing.T) {
 		network, file := testnet.New(t, testnet.Options{Hosts: 2}), filepath.Join(t.TempDir(), "report.json")
 		out, err := network.Command(t.Context(), "a", "env", noOpenCL, filepath.Join(bundle, "hardware"), "-patience", "10", "-o", file,
-			"-kind", "emu", "-run", "rma/2|ipc|kill|allreduce", "--", "-H", "a,b", "-ship").CombinedOutput()
+			"-kind", "emu", "-run", "rma/2|ipc|kill$|allreduce", "--", "-H", "a,b", "-ship").CombinedOutput()
 		if err != nil {
 			t.Errorf("%v\n%s", err, out)
 		}
 		wantCases(t, readReport(t, file), 5, map[string]string{"ipc": "skipped: share no memory"})
 	})
 	t.Run("a device that is not there", func(t *testing.T) {
-		r, status := runBundle(t, bundle, []string{noOpenCL}, "-kind", "emu:999", "-run", "mktest|kill|capture")
+		r, status := runBundle(t, bundle, []string{noOpenCL}, "-kind", "emu:999", "-run", "mktest|kill$|capture$")
 		wantCases(t, r, 4, map[string]string{"mktest": "failed: FAIL: mktest", "kill": "failed: emu:999", "capture": "failed: emu:999"})
 		if status != 1 || r.Accepted {
 			t.Errorf("status %d, accepted %t", status, r.Accepted)

@@ -9,6 +9,7 @@ import (
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
 	"github.com/gogex/gogex/gex/coll"
+	"github.com/gogex/gogex/internal/device/gpu/gputest"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -17,7 +18,8 @@ type member struct {
 	*worker
 	team            *gex.Team
 	comm            *ccl.Comm
-	stream, inbound *mk.Stream // a ring of Sends that each held the stream of a later Recv would never move
+	stream, inbound *mk.Stream     // a ring of Sends that each held the stream of a later Recv would never move
+	graph           *gputest.Graph // if it has captured one
 	// around makes a call. It may do more while that is in the stream.
 	around func(call func() error)
 }
@@ -26,16 +28,24 @@ func (w *worker) join(ctx context.Context, team *gex.Team) *member {
 	m := &member{worker: w, team: team, around: func(call func() error) { check(call()) }}
 	m.stream, m.inbound = must(w.kind.NewStream()), must(w.kind.NewStream())
 	m.comm = must(ccl.NewComm(ctx, team, w.kind))
+	message{Note: pathNote(team.Size(), string(m.comm.Path()))}.send()
 	return m
 }
 
+func pathNote(members int, path string) string {
+	return fmt.Sprintf("a communicator of %d took the path %s", members, path)
+}
+
 func (m *member) close(ctx context.Context) error {
+	if m.graph != nil {
+		check(m.graph.Close())
+	}
 	return errors.Join(m.comm.Close(ctx), m.stream.Close(), m.inbound.Close())
 }
 
 func quiet(ctx context.Context, w *worker) { w.join(ctx, w.World()).compareAll(ctx) }
 
-// compareAll has lengths for each of ccl's paths: one shot, two shots, and the general one. It closes the kind.
+// compareAll has lengths for one shot, two shots, and more than a workspace holds. It closes the kind.
 func (m *member) compareAll(ctx context.Context) {
 	compare(ctx, m, to[float32], gex.Sum, inSegment, 1, 1001, 150_001, 2_200_001)
 	compare(ctx, m, to[float32], gex.Avg, outside, 1001, 150_001)
@@ -48,7 +58,7 @@ func (m *member) compareAll(ctx context.Context) {
 	check(m.kind.Close())
 }
 
-// A place is where a call's source lies. Peers read a segment in place, and other memory through the workspace.
+// A place is where a call's source lies.
 type place string
 
 const inSegment, outside place = "in a segment", "outside any segment"

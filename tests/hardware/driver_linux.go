@@ -7,17 +7,21 @@ import (
 
 	"github.com/gogex/gogex/cuda"
 	"github.com/gogex/gogex/hip"
+	"github.com/gogex/gogex/internal/device/gpu/gputest"
 	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/mk"
 )
 
 // A vendor has the names of the calls that the cases make without gogex.
 type vendor struct {
-	libraries                            []string
-	copy, sync, beginCapture, endCapture string
-	direction                            []uintptr // what copy takes between the length and the stream
-	stream                               func(*mk.Stream) (uintptr, error)
-	do                                   func(*mk.Kind, func() error) error
+	libraries  []string
+	copy, sync string
+	memory     string    // starts the names of the calls that map chunks
+	direction  []uintptr // what copy takes between the length and the stream
+	stream     func(*mk.Stream) (uintptr, error)
+	do         func(*mk.Kind, func() error) error
+	device     func(*mk.Kind) (int, error)
+	wrap       func(*mk.Kind, uintptr, int) (mk.Buf[float32], error)
 }
 
 const hipMemcpyDefault = 4
@@ -25,22 +29,23 @@ const hipMemcpyDefault = 4
 var vendors = map[string]vendor{
 	"cuda": {
 		libraries: []string{"libcuda.so.1"},
-		copy:      "cuMemcpyAsync", sync: "cuStreamSynchronize", beginCapture: "cuStreamBeginCapture_v2", endCapture: "cuStreamEndCapture",
-		stream: cuda.Stream, do: cuda.Do,
+		copy:      "cuMemcpyAsync", sync: "cuStreamSynchronize", memory: "cuMem",
+		stream: cuda.Stream, do: cuda.Do, device: cuda.Device, wrap: cuda.WrapPointer[float32],
 	},
 	"hip": {
 		libraries: []string{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"},
-		copy:      "hipMemcpyAsync", sync: "hipStreamSynchronize", beginCapture: "hipStreamBeginCapture", endCapture: "hipStreamEndCapture",
-		direction: []uintptr{hipMemcpyDefault}, stream: hip.Stream, do: hip.Do,
+		copy:      "hipMemcpyAsync", sync: "hipStreamSynchronize", memory: "hipMem",
+		direction: []uintptr{hipMemcpyDefault}, stream: hip.Stream, do: hip.Do, device: hip.Device, wrap: hip.WrapPointer[float32],
 	},
 }
 
 // A driver is a vendor's library, with a kind whose context its calls use.
 type driver struct {
 	vendor
-	library *dl.Library
-	kind    *mk.Kind
-	found   map[string]dl.Func // so that a timed loop looks up no symbols
+	*gputest.Driver // for what is not timed
+	library         *dl.Library
+	kind            *mk.Kind
+	found           map[string]dl.Func // so that a timed loop looks up no symbols
 }
 
 func (w *worker) driver() (*driver, error) {
@@ -49,7 +54,7 @@ func (w *worker) driver() (*driver, error) {
 		return nil, skip("the bundle calls only the drivers of cuda and hip itself")
 	}
 	library, err := dl.Open(v.libraries...)
-	return &driver{v, library, w.kind, map[string]dl.Func{}}, err
+	return &driver{v, must(gputest.NewDriver(classOf(w.spec), w.kind)), library, w.kind, map[string]dl.Func{}}, err
 }
 
 func (d *driver) within(f func()) { check(d.do(d.kind, func() error { return try(f) })) }
@@ -71,9 +76,13 @@ func (d *driver) call(name string, args ...uintptr) error {
 	return nil
 }
 
+func (d *driver) copyArguments(dst, src mk.Buf[byte], stream uintptr) []uintptr {
+	return append(append([]uintptr{dst.Addr(), src.Addr(), uintptr(src.Len())}, d.direction...), stream)
+}
+
 // copyAndWait is the least that a blocking copy can be. What it returns must be called from within.
 func (d *driver) copyAndWait(dst, src mk.Buf[byte], stream uintptr) func() error {
-	args := append(append([]uintptr{dst.Addr(), src.Addr(), uintptr(src.Len())}, d.direction...), stream)
+	args := d.copyArguments(dst, src, stream)
 	wait := args[len(args)-1:]
 	return func() error {
 		if err := d.call(d.copy, args...); err != nil {
@@ -81,18 +90,6 @@ func (d *driver) copyAndWait(dst, src mk.Buf[byte], stream uintptr) func() error
 		}
 		return d.call(d.sync, wait...)
 	}
-}
-
-// capturing runs f while a stream captures a graph. The graph, which should be empty, goes with the process.
-func (d *driver) capturing(s *mk.Stream, f func()) {
-	const global = 0 // the strictest mode, in which an unsafe call on any thread spoils the capture
-	stream := must(d.stream(s))
-	var graph uintptr
-	d.within(func() {
-		check(d.call(d.beginCapture, stream, global))
-		f()
-		check(d.call(d.endCapture, stream, uintptr(unsafe.Pointer(&graph))))
-	})
 }
 
 const incrementPTX = `.version 6.0

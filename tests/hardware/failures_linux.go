@@ -13,41 +13,34 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-// capture checks that a collective on a capturing stream is refused, and harms neither the capture nor the communicator.
-func capture(ctx context.Context, w *worker) {
-	if w.class().StreamCapturing == nil {
-		check(skip("the class has no graphs"))
-	}
-	d := must(w.driver())
-	m, b := w.warm(ctx)
-	w.step("AllReduce during a capture")
-	d.capturing(m.stream, func() {
-		if err := ccl.AllReduce(m.comm, b, b, gex.Sum, m.stream); !errors.Is(err, errors.ErrUnsupported) {
-			unexpected("AllReduce on a capturing stream", err, "errors.ErrUnsupported")
-		}
-	})
-	m.sample(ctx)
-	check(b.Free())
-	check(m.close(ctx))
+// A way prepares an AllReduce of b on every rank, and returns what enqueues it.
+type way func(ctx context.Context, m *member, b mk.Buf[float32]) (enqueue func() error)
+
+func eagerly(_ context.Context, m *member, b mk.Buf[float32]) func() error {
+	return func() error { return ccl.AllReduce(m.comm, b, b, gex.Sum, m.stream) }
 }
 
 // kill has the last rank die while its memory is mapped and the others' streams wait for it.
-func kill(ctx context.Context, w *worker) {
-	m, b := w.warm(ctx)
-	got := m.strand(ctx, b, func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })
-	if dead := (*gex.PeerError)(nil); !errors.As(got, &dead) || dead.Rank != w.Size()-1 {
-		unexpected("the stream that waited for a killed rank", got, "a *gex.PeerError that names it")
+func kill(prepare way) func(context.Context, *worker) {
+	return func(ctx context.Context, w *worker) {
+		m, b := w.warm(ctx)
+		got := m.strand(ctx, prepare(ctx, m, b), func() { _ = syscall.Kill(os.Getpid(), syscall.SIGKILL) })
+		if dead := (*gex.PeerError)(nil); !errors.As(got, &dead) || dead.Rank != w.Size()-1 {
+			unexpected("the stream that waited for a killed rank", got, "a *gex.PeerError that names it")
+		}
+		w.step("Shrink")
+		m.startAgain(ctx, b, must(w.World().Shrink(ctx)))
 	}
-	w.step("Shrink")
-	m.startAgain(ctx, b, must(w.World().Shrink(ctx)))
 }
 
-func abort(ctx context.Context, w *worker) {
-	m, b := w.warm(ctx)
-	if got := m.strand(ctx, b, m.comm.Abort); !errors.Is(got, gex.ErrClosed) {
-		unexpected("the aborted communicator", got, "gex.ErrClosed")
+func abort(prepare way) func(context.Context, *worker) {
+	return func(ctx context.Context, w *worker) {
+		m, b := w.warm(ctx)
+		if got := m.strand(ctx, prepare(ctx, m, b), m.comm.Abort); !errors.Is(got, gex.ErrClosed) {
+			unexpected("the aborted communicator", got, "gex.ErrClosed")
+		}
+		m.startAgain(ctx, b, w.World())
 	}
-	m.startAgain(ctx, b, w.World())
 }
 
 func unexpected(what string, got error, want string) {
@@ -65,10 +58,10 @@ func (w *worker) warm(ctx context.Context) (*member, mk.Buf[float32]) {
 func (m *member) sample(ctx context.Context) { compare(ctx, m, to[float32], gex.Sum, inSegment, 1001) }
 
 // strand has all ranks but the last enqueue an AllReduce, which the last answers with fail. It returns how that ended.
-func (m *member) strand(ctx context.Context, b mk.Buf[float32], fail func()) error {
+func (m *member) strand(ctx context.Context, enqueue func() error, fail func()) error {
 	m.step("AllReduce without the last rank")
 	if m.Rank() < m.Size()-1 {
-		check(ccl.AllReduce(m.comm, b, b, gex.Sum, m.stream))
+		check(enqueue())
 		_ = m.team.Barrier(ctx) // the last rank may be dead before this one has left it
 		return m.stream.Sync(ctx)
 	}

@@ -47,10 +47,10 @@ func main() {
 
 func newSession() (*session, error) {
 	s := &session{console: os.Stdout}
-	flag.StringVar(&s.kind, "kind", "", "the `device`, such as cuda:0, or a class whose devices are dealt out to the ranks (default the first found)")
+	flag.StringVar(&s.kind, "kind", "", "the `device`, such as cuda:0, or a class whose devices are dealt out to the ranks (default the first class found)")
 	flag.StringVar(&s.file, "o", "report.json", "write the report to this `file`")
 	pattern := flag.String("run", "", "run only gexinfo and the cases whose names match this `regexp`")
-	patience := flag.Int("patience", 1, "multiply each case's time-out by `N`")
+	patience := flag.Int("patience", 1, "multiply the time-outs by `N`")
 	flag.Parse()
 	s.launchFlags = flag.Args()
 	chosen, err := regexp.Compile(*pattern)
@@ -65,10 +65,11 @@ func newSession() (*session, error) {
 		return nil, errors.New("-run matches no case: docs/hardware.md lists them")
 	}
 	for _, t := range trials {
-		if t.limit *= time.Duration(*patience); t.name == survey || chosen.MatchString(t.name) {
+		if t.limit *= time.Duration(*patience); t.name == survey || chosen.MatchString(t.name) && (!t.onRequest || *pattern != "") {
 			s.trials = append(s.trials, t)
 		}
 	}
+	s.limit = wholeRun * time.Duration(*patience)
 	s.self, err = os.Executable()
 	s.folder = filepath.Dir(s.self)
 	return s, err

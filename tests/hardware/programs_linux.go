@@ -29,7 +29,7 @@ func gexinfo(s *session) ([]string, error) {
 	return []string{filepath.Join(s.folder, "gexinfo"), "-json"}, nil
 }
 
-// readGexinfo chooses a device if the user has not. One that does not open is still chosen: to pass on the next would
+// readGexinfo chooses the devices if the user has not. One that does not open is still chosen: to pass on the next would
 // hide the fault.
 func readGexinfo(s *session, stdout []byte, r *result) error {
 	var info struct {
@@ -50,7 +50,9 @@ func readGexinfo(s *session, stdout []byte, r *result) error {
 			}
 			for _, d := range k.Devices {
 				if r.Notes = append(r.Notes, "found "+d.Spec+": "+d.Description+d.Missing); s.kind == "" {
-					s.kind = d.Spec
+					if s.kind = d.Spec; len(k.Devices) > 1 && class != "opencl" { // whose devices may be of any sort
+						s.kind = class
+					}
 				}
 			}
 		}
@@ -62,13 +64,18 @@ func readGexinfo(s *session, stdout []byte, r *result) error {
 }
 
 func gexbench(s *session) ([]string, error) {
-	return []string{filepath.Join(s.folder, "gexbench"), "-json", "-kind", s.kind, "-bench", "ccl-allreduce", "-sizes", allReduceSizes}, nil
+	return []string{filepath.Join(s.folder, "gexbench"), "-json", "-kind", s.kind, "-in-place", // as PyTorch's is
+		"-bench", "ccl-allreduce,ccl-allreduce-by-hand", "-sizes", allReduceSizes}, nil
 }
 
 func readGexbench(_ *session, stdout []byte, r *result) error {
 	measured, err := benchfmt.Parse(stdout)
 	for _, m := range measured.Results {
-		r.Figures = append(r.Figures, figure{"allreduce", "gogex", m.Bytes, m.NsPerOp})
+		by := "staging"
+		if m.Path != "" {
+			by, r.Notes = "gogex", []string{pathNote(measured.Ranks, m.Path)}
+		}
+		r.Figures = append(r.Figures, figure{"allreduce", by, m.Bytes, m.NsPerOp})
 	}
 	return err
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"context"
 	"errors"
-	"strings"
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/mk"
@@ -55,7 +54,7 @@ func mapping(ctx context.Context, w *worker) {
 	array := must(gex.Alloc[float32](ctx, w.World(), w.kind, n))
 	peer := 1 - w.Rank()
 	theirs, mapped := gex.BufOf(w.Client, array.At(peer, 0), n)
-	if !mapped && !strings.Contains(w.spec, ":") {
+	if !mapped && !w.shared {
 		check(skip("the ranks' devices do not map one another"))
 	} else if !mapped {
 		check(errors.New("the driver did not map a peer's segment on the same device, so transfers go through the host"))

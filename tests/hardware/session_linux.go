@@ -15,11 +15,12 @@ import (
 // A session runs cases one after another.
 type session struct {
 	trials       []trial
-	kind         string   // empty until gexinfo has found one, unless the user gave it
-	launchFlags  []string // for gexrun
-	self, folder string   // this program, and where the commands are
-	scratch      string   // a folder that lasts for the run
-	file         string   // of the report
+	limit        time.Duration // of the whole run
+	kind         string        // empty until gexinfo has found one, unless the user gave it
+	launchFlags  []string      // for gexrun
+	self, folder string        // this program, and where the commands are
+	scratch      string        // a folder that lasts for the run
+	file         string        // of the report
 	console      io.Writer
 	report       report
 }
@@ -30,6 +31,8 @@ func (s *session) runAll(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(s.scratch)) }()
+	ctx, cancel := context.WithTimeoutCause(ctx, s.limit, fmt.Errorf("the run has used up its %v", s.limit))
+	defer cancel()
 	s.report = newReport(s.trials, s.launchFlags)
 	if err := s.report.save(s.file); err != nil {
 		return err
@@ -65,6 +68,9 @@ func (s *session) run(ctx context.Context, t trial, r *result) error {
 	}
 	out, err := execute(ctx, t.limit, argv)
 	r.Output = out.stderr.String()
+	if errors.As(readMessages(out.stdout.data, t.ranks, new(result)), new(skip)) {
+		t.loses = false // no rank is killed in a case that all have skipped
+	}
 	wanted, finishers := t.ending()
 	switch {
 	case err != nil:

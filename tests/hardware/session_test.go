@@ -49,8 +49,13 @@ func wantCases(t *testing.T, r report, n int, others map[string]string) {
 // runTrials runs cases of the test's own making, under the real gexrun.
 func runTrials(ctx context.Context, t *testing.T, kind string, list ...trial) report {
 	t.Helper()
+	return runWithin(ctx, t, time.Hour, kind, list...)
+}
+
+func runWithin(ctx context.Context, t *testing.T, limit time.Duration, kind string, list ...trial) report {
+	t.Helper()
 	s := &session{
-		trials: list, kind: kind, folder: filepath.Dir(testenv.Build(t, "cmd/gexrun")),
+		trials: list, limit: limit, kind: kind, folder: filepath.Dir(testenv.Build(t, "cmd/gexrun")),
 		file: filepath.Join(t.TempDir(), "report.json"), console: t.Output(),
 	}
 	err := s.runAll(ctx)
@@ -99,17 +104,19 @@ func TestAHungCaseIsReportedAndLeavesNothing(t *testing.T) {
 func TestOnlyAFinishedCasePasses(t *testing.T) {
 	t.Parallel()
 	peer, survivor := script("peer", 2, "echo no module named torch >&2; exit 1"), script("survivor", 3, finish)
-	peer.peer, survivor.loses = true, true
+	spared := script("spared", 2, `echo '`+messageMark+`{"Skip":"one GPU"}'; `+finish)
+	peer.peer, survivor.loses, spared.loses = true, true, true
 	r := runTrials(t.Context(), t, "emu",
 		script("silent", 0, "true"),
 		script("half", 2, "test $GEX_RANK = 0 || "+finish),
 		script("late", 0, finish+"; echo the driver broke >&2; exit 3"),
 		script("crash", 0, finish+"; kill -KILL $$"),
 		script("flood", 0, "head -c 9000000 /dev/zero | tr '\\0' x >&2; exit 1"),
-		peer, survivor)
-	wantCases(t, r, 7, map[string]string{
+		peer, survivor, spared)
+	wantCases(t, r, 8, map[string]string{
 		"silent": "failed: 0 of 1", "half": "failed: 1 of 2", "late": "failed: status 3: the driver broke", "crash": "failed: status 137",
 		"flood": "failed", "peer": "skipped: no module named torch", "survivor": "failed: status 0",
+		"spared": "skipped: one GPU",
 	})
 	if n := len(r.Cases[4].Output); n > 2*maxOutput {
 		t.Errorf("the report keeps %d bytes of a flood", n)
@@ -132,14 +139,10 @@ func TestCasesThatHadNoChanceAreNotAccepted(t *testing.T) {
 	}
 }
 
-func TestARunInWhichEveryCaseHangsEndsWithinEightMinutes(t *testing.T) {
-	var total time.Duration
-	for _, c := range trials {
-		total += c.limit + grace
-	}
-	if total >= 8*time.Minute {
-		t.Errorf("the limits add up to %v", total)
-	}
+func TestARunEndsAtItsLimit(t *testing.T) {
+	t.Parallel()
+	r := runWithin(t.Context(), t, time.Second, "emu", script("long", 2, "sleep 600"), script("next", 0, finish))
+	wantCases(t, r, 2, map[string]string{"long": "not run: used up its 1s", "next": "not run: ended before it"})
 }
 
 func TestOneWrongBitIsNamed(t *testing.T) {

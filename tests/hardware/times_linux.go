@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -11,7 +12,7 @@ import (
 )
 
 // measure reports the median of three loops of at least 10 ms. After its calls, each loop waits once with finish.
-func measure(f figure, call func() error, finish ...func() error) {
+func measure(f figure, call func() error, finish ...func() error) (nsPerOp float64) {
 	var times []float64
 	for n, warm := 1, false; len(times) < 3; warm = true {
 		began := time.Now()
@@ -30,6 +31,7 @@ func measure(f figure, call func() error, finish ...func() error) {
 	slices.Sort(times)
 	f.NsPerOp = times[1]
 	message{Figure: &f}.send()
+	return f.NsPerOp
 }
 
 // timeCopies times mk.Copy, between pinned memory and the device and within the device, beside the driver's own calls.
@@ -79,8 +81,9 @@ func timeKernel(ctx context.Context, w *worker) {
 	sync := func() error { return s.Sync(ctx) }
 	add := func() error { return mk.ReduceAsync(s, b.Slice(0, n), gex.Sum, b.Slice(n, 2*n), b.Slice(2*n, 3*n)) }
 	move := func() error { return mk.CopyAsync(s, b.Slice(0, 3*n/2), b.Slice(3*n/2, 3*n)) }
-	measure(figure{What: what, By: "kernel", Bytes: bytes}, add, sync)
+	kernel := measure(figure{What: what, By: "kernel", Bytes: bytes}, add, sync)
 	check(holds(b, slices.Repeat(block, n/len(block))))
-	measure(figure{What: what, By: "copy", Bytes: bytes}, move, sync)
+	copied := measure(figure{What: what, By: "copy", Bytes: bytes}, move, sync)
+	message{Note: fmt.Sprintf("the kernel reaches %.2f of the copy's bytes a second", copied/kernel)}.send()
 	check(errors.Join(s.Close(), b.Free(), w.kind.Close()))
 }

@@ -19,29 +19,51 @@ type trial struct {
 	// read takes what the program has found from its standard output. The default reads a worker's messages.
 	read func(s *session, stdout []byte, r *result) error
 
-	loses bool // whether a rank is killed on purpose
-	peer  bool // whether it runs another project's code, whose failure says nothing of gogex
+	shared    bool              // whether all of a host's ranks are on one device, however many it has
+	settings  map[string]string // for the ranks of a body
+	loses     bool              // whether a rank is killed on purpose
+	onRequest bool              // whether only -run chooses it: it shows a limit of gogex, and so says nothing of a machine
+	peer      bool              // whether it runs another project's code, whose failure says nothing of gogex
 }
 
 // survey comes first, since it finds the device.
 const survey = "gexinfo"
 
-// The limits, each with its grace, add up to less than 8 minutes.
+// wholeRun is the time after which no case goes on. It leaves the last one its grace within 8 minutes.
+const wholeRun = 8*time.Minute - 3*grace
+
+var (
+	noDirect = map[string]string{"GEX_CCL_NO_DIRECT": "1"}
+	overUDP  = map[string]string{"GEX_CONDUIT": "udp"} // ranks then share no memory, as if on different hosts
+)
+
+// The cases without collectives come first, so that a fault which hangs all the others cannot use up their time.
 var trials = []trial{
 	{name: survey, limit: 20 * time.Second, program: gexinfo, read: readGexinfo},
 	{name: "mktest", limit: 50 * time.Second},
 	{name: "rma/2", limit: 20 * time.Second, ranks: 2, body: transfers},
 	{name: "rma/4", limit: 25 * time.Second, ranks: 4, body: transfers},
 	{name: "ipc", limit: 20 * time.Second, ranks: 2, body: mapping},
-	{name: "ccl/2", limit: 30 * time.Second, ranks: 2, body: quiet},
-	{name: "ccl/4", limit: 35 * time.Second, ranks: 4, body: quiet},
-	{name: "ccl/freeing", limit: 25 * time.Second, ranks: 2, body: freeing},
-	{name: "ccl/launching", limit: 25 * time.Second, ranks: 2, body: launching},
-	{name: "capture", limit: 20 * time.Second, ranks: 2, body: capture},
-	{name: "kill", limit: 20 * time.Second, ranks: 3, body: kill, loses: true},
-	{name: "abort", limit: 20 * time.Second, ranks: 2, body: abort},
 	{name: "time/copy", limit: 20 * time.Second, body: timeCopies},
 	{name: "time/kernel", limit: 20 * time.Second, body: timeKernel},
+	{name: "ccl/2", limit: 30 * time.Second, ranks: 2, body: quiet},
+	{name: "ccl/4", limit: 35 * time.Second, ranks: 4, body: quiet},
+	{name: "ccl/shared", limit: 25 * time.Second, ranks: 2, body: quiet, shared: true},
+	{name: "ccl/no-direct", limit: 25 * time.Second, ranks: 2, body: quiet, settings: noDirect},
+	{name: "ccl/udp", limit: 25 * time.Second, ranks: 2, body: quiet, settings: overUDP},
+	{name: "ccl/freeing", limit: 25 * time.Second, ranks: 2, body: freeing},
+	{name: "ccl/launching", limit: 25 * time.Second, ranks: 2, body: launching},
+	{name: "late", limit: 25 * time.Second, ranks: 2, body: late},
+	{name: "late/shared", limit: 25 * time.Second, ranks: 2, body: late, shared: true},
+	{name: "late/udp", limit: 25 * time.Second, ranks: 2, body: late, settings: overUDP},
+	{name: "closing", limit: 20 * time.Second, ranks: 2, body: closing, onRequest: true},
+	{name: "memmap", limit: 20 * time.Second, ranks: 2, body: memMap},
+	{name: "capture", limit: 20 * time.Second, ranks: 2, body: capture},
+	{name: "capture/refused", limit: 20 * time.Second, ranks: 2, body: refusal, shared: true},
+	{name: "kill", limit: 20 * time.Second, ranks: 3, body: kill(eagerly), loses: true},
+	{name: "kill/replay", limit: 20 * time.Second, ranks: 2, body: kill(inReplay), loses: true},
+	{name: "abort", limit: 20 * time.Second, ranks: 2, body: abort(eagerly)},
+	{name: "abort/replay", limit: 20 * time.Second, ranks: 2, body: abort(inReplay)},
 	{name: "time/allreduce", limit: 25 * time.Second, ranks: 2, program: gexbench, read: readGexbench},
 	{name: "time/nccl", limit: 50 * time.Second, ranks: 2, program: nccl, read: readTorch, peer: true},
 }

@@ -20,8 +20,9 @@ import (
 // A worker is one process of a case.
 type worker struct {
 	*gex.Client
-	kind *mk.Kind
-	spec string // as the user gave it, so perhaps a class alone
+	kind   *mk.Kind
+	spec   string // as the user gave it, so perhaps a class alone
+	shared bool   // all of a host's ranks are on one device
 }
 
 // A message goes from a worker to the session, as one line of standard output after messageMark. One field is set.
@@ -74,10 +75,13 @@ func work(name, spec string) {
 	if trials[i].body == nil {
 		checkClass(spec)
 	}
+	for name, value := range trials[i].settings {
+		check(os.Setenv(name, value))
+	}
 	gex.Main(func(ctx context.Context, c *gex.Client) (err error) {
-		w, device := &worker{Client: c, spec: spec}, spec
-		if count, _ := mk.Count(spec); count > 1 && !strings.Contains(spec, ":") { // Open says why there are none
-			device = fmt.Sprintf("%s:%d", spec, c.LocalRank()%count)
+		w, device := &worker{Client: c, spec: spec, shared: true}, spec
+		if count, _ := mk.Count(spec); count > 1 && !strings.Contains(spec, ":") && !trials[i].shared { // Open says why there are none
+			device, w.shared = fmt.Sprintf("%s:%d", spec, c.LocalRank()%count), false
 		}
 		if w.kind, err = mk.Open(device); err != nil {
 			return err
