@@ -125,11 +125,13 @@ func TestBundle(t *testing.T) {
 	t.Run("two hosts", func(t *testing.T) {
 		network, file := testnet.New(t, testnet.Options{Hosts: 2}), filepath.Join(t.TempDir(), "report.json")
 		out, err := network.Command(t.Context(), "a", "env", noOpenCL, filepath.Join(bundle, "hardware"), "-patience", "10", "-o", file,
-			"-kind", "emu", "-run", "rma/2|ipc|kill$|allreduce", "--", "-H", "a,b", "-ship").CombinedOutput()
+			"-kind", "emu", "-run", "rma/2|ipc|ccl/4|kill$|allreduce", "--", "-H", "a,b", "-ship").CombinedOutput()
 		if err != nil {
 			t.Errorf("%v\n%s", err, out)
 		}
-		wantCases(t, readReport(t, file), 5, map[string]string{"ipc": "skipped: share no memory"})
+		r := readReport(t, file)
+		wantCases(t, r, 6, map[string]string{"ipc": "skipped: share no memory"})
+		wantPaths(t, r, map[string]string{"ccl/4": "4 hierarchical", "time/allreduce": "2 proxy"})
 	})
 	t.Run("a device that is not there", func(t *testing.T) {
 		r, status := runBundle(t, bundle, []string{noOpenCL}, "-kind", "emu:999", "-run", "mktest|kill$|capture$")
