@@ -78,7 +78,8 @@ func (t *turn) Start(fn func() error) (await func()) {
 
 func (t *turn) Finish(fn func() error) {
 	s := t.s
-	if t.mode != late || s.idle || t.err != nil {
+	// Where the driver can block, a later hold may wait for this step, and the wait for the queue could get behind that.
+	if t.mode != late || s.idle || t.err != nil || s.kind.class.QueueDepth != 0 {
 		t.Start(fn)
 		return
 	}

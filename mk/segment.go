@@ -20,6 +20,8 @@ type segment struct {
 	made   Memory  // what the hook returned
 	under  *block  // what it wraps, unless nobody frees that
 	handle *Handle // if it is exported
+
+	abandoned bool // it has ended and no longer counts as open, but has not been destroyed. Under owner.mu
 }
 
 // emptyHost is what an empty segment over no memory at all points to. Its type makes it aligned for any element.
@@ -101,12 +103,30 @@ func inSegment(b rawBuf) (_ *runtimeSegment, offset int) {
 	return &b.block.segment.runtimeSegment, b.offset - b.block.segment.Buf.offset
 }
 
+func (s *segment) Abandon() bool {
+	b := s.Buf.block
+	b.owner.mu.Lock()
+	defer b.owner.mu.Unlock()
+	if b.wraps > 0 || b.ended.Swap(true) {
+		return false
+	}
+	b.awaitUses()
+	s.abandoned = true
+	b.owner.segments--
+	return true
+}
+
 // Destroy leaves the memory to the last of the segments that wrap it, if there are any.
 func (s *segment) Destroy() error {
 	b := s.Buf.block
 	b.owner.mu.Lock()
-	last := !b.ended.Swap(true) && b.wraps == 0
+	last, abandoned := !b.ended.Swap(true) && b.wraps == 0, s.abandoned
+	s.abandoned = false
 	b.owner.mu.Unlock()
+	if abandoned {
+		b.owner.flushDeferred()
+		return s.giveBack()
+	}
 	if !last {
 		return nil
 	}
@@ -120,6 +140,11 @@ func (s *segment) release() error {
 	b.awaitUses()
 	k.mu.Unlock()
 	defer k.dropSegment()
+	return s.giveBack()
+}
+
+func (s *segment) giveBack() error {
+	k := s.Buf.block.owner
 	defer disown(s.made)
 	err := k.unexport(s.handle)
 	if k.class.SegmentDestroy != nil {

@@ -65,7 +65,7 @@ func newSession() (*session, error) {
 		return nil, errors.New("-run matches no case: docs/hardware.md lists them")
 	}
 	for _, t := range trials {
-		if t.limit *= time.Duration(*patience); t.name == survey || chosen.MatchString(t.name) && (!t.onRequest || *pattern != "") {
+		if t.limit *= time.Duration(*patience); t.name == survey || chosen.MatchString(t.name) {
 			s.trials = append(s.trials, t)
 		}
 	}

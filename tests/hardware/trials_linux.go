@@ -19,11 +19,10 @@ type trial struct {
 	// read takes what the program has found from its standard output. The default reads a worker's messages.
 	read func(s *session, stdout []byte, r *result) error
 
-	shared    bool              // whether all of a host's ranks are on one device, however many it has
-	settings  map[string]string // for the ranks of a body
-	loses     bool              // whether a rank is killed on purpose
-	onRequest bool              // whether only -run chooses it: it shows a limit of gogex, and so says nothing of a machine
-	peer      bool              // whether it runs another project's code, whose failure says nothing of gogex
+	shared   bool              // whether all of a host's ranks are on one device, however many it has
+	settings map[string]string // for the ranks of a body
+	loses    bool              // whether a rank is killed on purpose
+	peer     bool              // whether it runs another project's code, whose failure says nothing of gogex
 }
 
 // survey comes first, since it finds the device.
@@ -56,7 +55,7 @@ var trials = []trial{
 	{name: "late", limit: 25 * time.Second, ranks: 2, body: late},
 	{name: "late/shared", limit: 25 * time.Second, ranks: 2, body: late, shared: true},
 	{name: "late/udp", limit: 25 * time.Second, ranks: 2, body: late, settings: overUDP},
-	{name: "closing", limit: 20 * time.Second, ranks: 2, body: closing, onRequest: true},
+	{name: "closing", limit: 20 * time.Second, ranks: 2, body: closing},
 	{name: "memmap", limit: 20 * time.Second, ranks: 2, body: memMap},
 	{name: "capture", limit: 20 * time.Second, ranks: 2, body: capture},
 	{name: "capture/refused", limit: 20 * time.Second, ranks: 2, body: refusal, shared: true},

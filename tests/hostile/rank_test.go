@@ -205,9 +205,16 @@ func (r *rank) openSegment() {
 			panic(fmt.Sprint("the Get did not open the peer's segment: it called ", calls))
 		}
 	})
-	r.barrier()
+	// The early rank can unmap the other's segment only once its collectives have ended, and they wait for that rank.
+	if r.barrier(); !r.early {
+		time.Sleep(lateness)
+		must.Do(segment.Close())
+	}
+	r.allReduce(short)
+	for _, s := range r.streams {
+		must.Do(s.Sync(r.ctx))
+	}
 	must.Do(segment.Close())
-	r.barrier()
 }
 
 // watch takes a step, and ends the process if it hangs.

@@ -21,7 +21,7 @@ func withEndpoints(t *testing.T, window uint64, test func(t *testing.T, sender, 
 			end := world.msg.endpoint
 			if window != 0 {
 				end = world.NewEndpoint(window)
-				world.SetLayer(Layer{Messages: end})
+				world.SetLayer(Layer{Messages: end, Idle: func() bool { return true }})
 			}
 			ends = append(ends, end)
 		}

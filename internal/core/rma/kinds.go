@@ -18,6 +18,30 @@ type kinds struct {
 	mu     sync.Mutex // held while the conduits' hooks run
 	closed bool
 	used   atomic.Pointer[[]*mk.Kind] // replaced, never changed
+
+	freeing sync.Map // from the chan error of each segment that is being freed in the background, to its kind
+}
+
+// freeLater runs free on a goroutine, for which LetGo waits.
+func (all *kinds) freeLater(k *mk.Kind, free func() error) {
+	outcome := make(chan error, 1)
+	all.freeing.Store(outcome, k)
+	go func() {
+		err := free()
+		if outcome <- err; err == nil {
+			all.freeing.Delete(outcome)
+		}
+	}()
+}
+
+func (all *kinds) awaitFrees(k *mk.Kind) (err error) {
+	for key, kind := range all.freeing.Range {
+		if outcome, _ := key.(chan error); kind == k {
+			err = errors.Join(err, <-outcome)
+			all.freeing.Delete(key)
+		}
+	}
+	return err
 }
 
 // useKind readies the conduits, and the staging memory, for a segment's kind.
@@ -75,7 +99,7 @@ func (st *SegmentTable) LetGo(k *mk.Kind) (err error) {
 	for _, d := range st.othersDevices() {
 		err = errors.Join(err, d.unimport(k))
 	}
-	return errors.Join(err, destroyKind(st.Engine.Conduits, k))
+	return errors.Join(err, st.kinds.awaitFrees(k), destroyKind(st.Engine.Conduits, k))
 }
 
 func (st *SegmentTable) letGoOfKinds() (err error) {

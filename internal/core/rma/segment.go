@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"runtime"
+	"time"
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/core/engine"
@@ -80,14 +81,31 @@ func (st *SegmentTable) CloseSegment(id SegmentID) error {
 	for rank := range desc.knowers {
 		revoking = append(revoking, st.revoke(desc, rank))
 	}
-	for _, event := range revoking {
-		_ = wait(event) // the only failures are a dead peer and a closed client, and neither has a descriptor left
+	finish := func() error {
+		for _, event := range revoking {
+			_ = wait(event) // the only failures are a dead peer and a closed client, and neither has a descriptor left
+		}
+		if desc.lent.Load() {
+			_ = st.Drain(context.Background()) // it fails only once the client is closed, which has ended all transfers
+		}
+		return desc.release()
 	}
-	if desc.lent.Load() {
-		_ = st.Drain(context.Background()) // it fails only once the client is closed, which has ended all transfers
+	// A GPU's driver unmaps only once its device is idle, and that may be waiting for this rank's next call.
+	if m := desc.memory; desc.device != nil && desc.device.offer.Exported && !m.Wrapped && memkind.ClassOf(m.Buf.Kind()).QueueDepth != 0 {
+		ctx, cancel := context.WithTimeout(context.Background(), revokePatience)
+		defer cancel()
+		for _, event := range revoking {
+			if errors.Is(event.Wait(ctx), context.DeadlineExceeded) && m.Abandon() {
+				st.kinds.freeLater(m.Buf.Kind(), finish)
+				return nil
+			}
+		}
 	}
-	return desc.release()
+	return finish()
 }
+
+// revokePatience is how long the closing of a GPU's segment waits for others to unmap it. Then it is freed in the background.
+const revokePatience = 200 * time.Millisecond
 
 func (st *SegmentTable) revoke(desc *SegmentDesc, rank int) engine.Event {
 	if desc.device != nil {

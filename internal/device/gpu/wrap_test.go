@@ -82,7 +82,7 @@ func TestStreamsThatAreRefused(t *testing.T) {
 		b.check(s.Close())
 		b.wantIs(failure(b.stream(s)), errs.ErrClosed)
 		other := b.open(0)
-		b.check(k.Close()) // which destroys its spare streams
+		b.check(k.Close())                                           // which destroys its spare streams
 		if b.double && failure(b.wrapStream(other, handle)) == nil { // a real driver may follow the pointer
 			b.Error("a destroyed stream was wrapped")
 		}

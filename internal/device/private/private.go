@@ -41,6 +41,9 @@ type SegmentOwner[Handle, Exposure any] interface {
 	Export() *Handle
 	// Expose is for a device segment that is not empty, and whose class has the hook.
 	Expose() (Exposure, error)
+	// Abandon ends the segment but for its memory, which a later Destroy gives back before the kind's users have let go. It
+	// reports false, and does nothing, if other segments wrap it.
+	Abandon() bool
 	// Destroy ends the segment, after the copies that use its buffer. If other segments wrap that, the memory is given back
 	// when the last of them is destroyed. It may be repeated.
 	Destroy() error

@@ -75,7 +75,8 @@ func (f frame) public() bool {
 		return false
 	}
 	name := f.name()
-	return token.IsExported(name[strings.LastIndexByte(name, '.')+1:]) && name != "gex.Main" && name != "gex.InitAll"
+	_, within, _ := strings.Cut(name, ".") // which may start with a type
+	return token.IsExported(within) && token.IsExported(name[strings.LastIndexByte(name, '.')+1:]) && name != "gex.Main" && name != "gex.InitAll"
 }
 
 // placeOf finds, in frames that run from the innermost outwards, the program's latest line and what it called.
