@@ -160,6 +160,6 @@ func (s *Stream) freeAtRetirement(b *block) (freed bool, err error) {
 		defer b.endUse(s)
 		return b.giveBack()
 	}})
-	s.tasks.Push(s.record().await) // or the memory would be kept until the program next waits
+	s.record().watch() // or the memory would be kept until the program next waits
 	return true, err
 }

@@ -59,8 +59,33 @@ func (s *Stream) capture(w work) error {
 	return cmp.Or(t.err, t.retire())
 }
 
+// lendGuardToGraphs keeps the stream's guard from being used again, as a graph may outlast the stream.
+func (s *Stream) lendGuardToGraphs() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.guardsGraphs = true
+}
+
+// retireGuard is called with s.mu held, as the stream closes.
+func (s *Stream) retireGuard() {
+	p := &s.kind.rings
+	if s.guardsGraphs {
+		p.mu.Lock()
+		p.orphans = append(p.orphans, s.guard)
+		p.mu.Unlock()
+	} else {
+		p.put(s.guard)
+	}
+	s.guard = rawBuf{}
+}
+
 // failExposed is for the failure of a graph, which may have been launched on any stream whose queue the program has.
 func (k *Kind) failExposed(err error) {
+	k.rings.mu.Lock()
+	for _, guard := range k.rings.orphans {
+		word(guard).Store(0)
+	}
+	k.rings.mu.Unlock()
 	for _, s := range k.openStreams() {
 		if s.exposed.Load() {
 			s.mu.Lock()

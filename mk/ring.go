@@ -14,6 +14,8 @@ import (
 type ringPool struct {
 	mu   sync.Mutex
 	idle map[int][]rawBuf // by size, a power of two
+
+	orphans []rawBuf // the guards of closed streams, which graphs still read
 }
 
 // ringSlab is the least that is allocated at a time.
@@ -38,17 +40,15 @@ func (k *Kind) getRing(bytes int) (rawBuf, error) {
 	return slab.Slice(0, size), nil
 }
 
-// put passes over empty buffers.
-func (p *ringPool) put(rings ...rawBuf) {
+// put passes over an empty buffer.
+func (p *ringPool) put(ring rawBuf) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.idle == nil {
 		p.idle = map[int][]rawBuf{}
 	}
-	for _, ring := range rings {
-		if ring.bytes != 0 {
-			p.idle[ring.bytes] = append(p.idle[ring.bytes], ring)
-		}
+	if ring.bytes != 0 {
+		p.idle[ring.bytes] = append(p.idle[ring.bytes], ring)
 	}
 }
 

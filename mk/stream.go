@@ -50,16 +50,17 @@ type Stream struct {
 	retiring sync.Mutex           // so that work is retired in order
 	tasks    serial.Queue[func()] // for the goroutine
 
-	mu         sync.Mutex
-	barriers   int // tasks that later work must follow
-	unretired  []retirement
-	retired    uint64 // the number up to which work has been
-	backlog    int    // about how many entries the unretired work has put in the queue
-	guard      rawBuf // pinned, once a kernel has needed it: failedAt, or else the greatest number
-	failure    error
-	failedAt   uint64
-	reported   bool
-	dependents map[dependent]struct{}
+	mu           sync.Mutex
+	barriers     int // tasks that later work must follow
+	unretired    []retirement
+	retired      uint64 // the number up to which work has been
+	backlog      int    // about how many entries the unretired work has put in the queue
+	guard        rawBuf // pinned, once a kernel has needed it: failedAt, or else the greatest number
+	guardsGraphs bool
+	failure      error
+	failedAt     uint64
+	reported     bool
+	dependents   map[dependent]struct{}
 }
 
 var (
@@ -140,7 +141,12 @@ func (s *Stream) Sync(ctx context.Context) error {
 
 // Close waits for the stream's work and gives the stream back. It returns a failure only if no Sync or event has.
 // It may be repeated.
-func (s *Stream) Close() error { return s.explain("close", s.close()) }
+func (s *Stream) Close() error {
+	if s.valid() && s.isCapturing() {
+		return s.explain("close", errCapturing)
+	}
+	return s.explain("close", s.close())
+}
 
 func (s *Stream) close() (err error) {
 	if !s.valid() {
@@ -160,8 +166,8 @@ func (s *Stream) close() (err error) {
 	if !s.reported {
 		err = s.failure
 	}
-	s.kind.rings.put(s.ring, s.guard)
-	s.guard = rawBuf{}
+	s.kind.rings.put(s.ring)
+	s.retireGuard()
 	s.mu.Unlock()
 	if s.hasQueue {
 		err = errors.Join(err, undo(s.kind.class.StreamDestroy, s.kind.device, s.queue))

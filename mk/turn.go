@@ -3,6 +3,7 @@ package mk
 import (
 	"cmp"
 	"errors"
+	"math"
 
 	"github.com/gogex/gogex/internal/device/private"
 	"github.com/gogex/gogex/internal/numeric/simd"
@@ -263,12 +264,13 @@ func (t *turn) Reduce(dst rawBuf, sources []rawBuf, number simd.Type, op simd.Op
 
 func (t *turn) Launch(hook func(queue any, failedAt Span, number uint64) error) {
 	t.onDevice(func() error {
-		if t.mode == captured { // a graph may outlast the stream, and be launched on another
-			return hook(t.s.queue, Span{}, 0)
-		}
 		guard, err := t.s.guardSpan()
-		if err != nil {
+		switch {
+		case err != nil:
 			return err
+		case t.mode == captured: // it may run after any of the stream's work
+			t.s.lendGuardToGraphs()
+			return hook(t.s.queue, guard, math.MaxUint64-1)
 		}
 		return hook(t.s.queue, guard, t.number)
 	}, nil)

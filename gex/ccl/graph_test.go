@@ -117,7 +117,8 @@ func TestWhatCannotBeCapturedLeavesTheCaptureWhole(t *testing.T) {
 				}
 				_, recordErr := s.Record()
 				for _, err := range []error{
-					c.Barrier(r.ctx, s), s.Sync(r.ctx), r.kinds[rank].Sync(), recordErr, mk.FreeAsync(s, buf), mk.CopyAsync(s, buf, mk.Of([]float32{9})),
+					c.Barrier(r.ctx, s), s.Sync(r.ctx), s.Close(),
+					r.kinds[rank].Sync(), recordErr, mk.FreeAsync(s, buf), mk.CopyAsync(s, buf, mk.Of([]float32{9})),
 				} {
 					wantError(r.T, err, errors.ErrUnsupported, "capturing")
 				}
@@ -200,5 +201,62 @@ func TestAReplayThatOverlapsACallIsAnError(t *testing.T) {
 		r.ok(errors.Join(r.sum(0), graphs[0].Launch(other)))
 		wantError(r.T, other.Sync(r.ctx), gex.ErrMismatch, "ran at once")
 		wantError(r.T, r.streams[0].Sync(r.ctx), gex.ErrMismatch, "ran at once")
+	})
+}
+
+func TestAFailedReplayFailsTheRestOfItsGraph(t *testing.T) {
+	eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+		third := must(mk.Open(r.class + ":2"))
+		next, s, buf := must(ccl.InitAll(r.ctx, r.kinds[0], third)), must(third.NewStream()), upload(third, 100)
+		both := r.capture(0, func() {
+			r.ok(errors.Join(r.sum(0), ccl.AllReduce(next[0], r.bufs[0], r.bufs[0], gex.Sum, r.streams[0])))
+		})
+		second := gputest.Capture(r.T, r.class, third, s, gputest.Global, func() { r.ok(ccl.AllReduce(next[1], buf, buf, gex.Sum, s)) })
+		r.ok(errors.Join(both.Launch(r.streams[0]), second.Launch(s)))
+		r.comms[1].Abort()
+		wantError(r.T, r.streams[0].Sync(r.ctx), gex.ErrClosed, "aborted")
+		wantError(r.T, s.Sync(r.ctx), nil, "earlier work on rank 0's stream failed")
+		r.ok(errors.Join(second.Close(), next[0].Close(r.ctx), next[1].Close(r.ctx), third.Close()))
+	})
+}
+
+func TestAReplayThatIsStillToRunFailsWhenItsBrokenCommCloses(t *testing.T) {
+	eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+		graphs, other := r.captureSums(), must(ccl.InitAll(r.ctx, r.kinds...))
+		sum := func(rank int) {
+			check(ccl.AllReduce(other[rank], r.bufs[rank], r.bufs[rank], gex.Sum, r.streams[rank]))
+		}
+		sum(0) // which keeps the replay from starting
+		r.ok(graphs[0].Launch(r.streams[0]))
+		r.comms[1].Abort()
+		time.AfterFunc(50*time.Millisecond, func() { sum(1) })
+		r.ok(errors.Join(r.comms[0].Close(r.ctx), r.comms[1].Close(r.ctx)))
+		wantError(r.T, r.streams[0].Sync(r.ctx), gex.ErrClosed, "aborted")
+		r.ok(errors.Join(other[0].Close(r.ctx), other[1].Close(r.ctx)))
+	})
+}
+
+func TestReplaysThatHaveNoMatch(t *testing.T) {
+	t.Run("a collective", func(t *testing.T) {
+		eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+			graphs := r.captureSums()
+			r.ok(errors.Join(r.comms[0].Close(r.ctx), graphs[1].Launch(r.streams[1])))
+			wantError(r.T, r.streams[1].Sync(r.ctx), gex.ErrMismatch, "rank 0 called Close")
+		})
+	})
+	t.Run("a short Send", func(t *testing.T) {
+		eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+			send := r.capture(0, func() { r.ok(ccl.Send(r.comms[0], r.bufs[0], 1, r.streams[0])) })
+			r.ok(errors.Join(send.Launch(r.streams[0]), r.streams[0].Sync(r.ctx), r.comms[0].Close(r.ctx)))
+			wantError(r.T, r.comms[1].Close(r.ctx), gex.ErrClosed, "1 of rank 0's Sends went unreceived")
+		})
+	})
+	t.Run("behind its match", func(t *testing.T) {
+		eachGPUClass(t, []int{0}, func(r *gpuRig) {
+			r.capture(0, func() {
+				r.ok(ccl.Recv(r.comms[0], r.bufs[0], 0, r.streams[0]))
+				wantError(r.T, ccl.Send(r.comms[0], r.bufs[0], 0, r.streams[0]), nil, "same stream")
+			})
+		})
 	})
 }

@@ -2,6 +2,7 @@ package ccl_test
 
 import (
 	"errors"
+	"path"
 	"slices"
 	"strings"
 	"testing"
@@ -74,7 +75,8 @@ func TestHostWorkEndsWhileMemoryIsFreed(t *testing.T) {
 		address, device := must(driver.Alloc(8)), must(mk.Alloc[float32](r.kinds[0], n+1))
 		in, out := slices.Repeat([]float32{2, 3}, n/2), make([]float32, n)
 		must(driver.Handle(s))
-		r.ok(errors.Join(r.sum(0), mk.CopyAsync(s, device.Slice(0, n), mk.Of(in)), mk.CopyAsync(s, device.Slice(1, n+1), device.Slice(0, n)),
+		r.ok(errors.Join(r.sum(0), mk.FreeAsync(s, must(mk.Alloc[byte](mk.Host, 1)))))
+		r.ok(errors.Join(mk.CopyAsync(s, device.Slice(0, n), mk.Of(in)), mk.CopyAsync(s, device.Slice(1, n+1), device.Slice(0, n)),
 			mk.ReduceAsync(s, mk.Of(out), mk.Sum, device.Slice(1, n+1), mk.Of(in)), r.sum(1), driver.Free(address)))
 		if r.want(3); !slices.Equal(out, slices.Repeat([]float32{4, 6}, n/2)) {
 			r.Errorf("got %v...", out[:4])
@@ -111,19 +113,24 @@ func TestAPathThatFailsItsTrialIsGivenUpWithOneWarning(t *testing.T) {
 }
 
 func TestPathsOfDevicesThatLackSomething(t *testing.T) {
-	for want, options := range map[ccl.Path]emu.Options{
-		ccl.PathKernel:    {NoHolds: true},
-		ccl.PathStreams:   {NoKernels: true},
-		ccl.PathProxy:     {NoPeerAccess: true},
-		ccl.PathGoroutine: {NoPeerAccess: true, NoHolds: true},
-	} {
-		t.Run(string(want), func(t *testing.T) {
-			warnings := warn.Record(t)
-			r := newRig(t, must(emu.Open(0, options)), must(emu.Open(1, options)))
-			r.ok(errors.Join(r.sum(0), r.sum(1)))
-			if r.want(3); r.comms[0].Path() != want || len(warnings()) > 0 {
-				t.Errorf("the path is %q, with the warnings %q", r.comms[0].Path(), warnings())
-			}
-		})
-	}
+	eachEmuPath(t, func(t *testing.T, options emu.Options) {
+		warnings := warn.Record(t)
+		r := newRig(t, must(emu.Open(0, options)), must(emu.Open(1, options)))
+		r.ok(errors.Join(r.sum(0), r.sum(1)))
+		if r.want(3); string(r.comms[0].Path()) != path.Base(t.Name()) || len(warnings()) > 0 {
+			t.Errorf("the path is %q, with the warnings %q", r.comms[0].Path(), warnings())
+		}
+	})
+}
+
+func TestOneLongCallDoesNotFillANativeStream(t *testing.T) {
+	eachGPUClass(t, []int{0, 0}, func(r *gpuRig) {
+		for rank, c := range r.comms {
+			must(must(gputest.NewDriver(r.class, r.kinds[rank])).Handle(r.streams[rank]))
+			long := must(mk.Alloc[float32](r.kinds[rank], 160<<20/4))
+			r.bufs[rank] = long.Slice(long.Len()-1, long.Len())
+			r.ok(errors.Join(mk.CopyAsync(r.streams[rank], r.bufs[rank], mk.Of([]float32{float32(rank)})), ccl.Broadcast(c, long, 1, r.streams[rank])))
+		}
+		r.want(1)
+	})
 }

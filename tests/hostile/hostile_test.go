@@ -20,6 +20,7 @@ import (
 
 var (
 	onlyStep = flag.String("step", "", "take only the step of this `name`")
+	mix      = flag.Int("mix", 5, "off the kernel's path, make one in `n` of the many calls a collective, and the others copies, which are far quicker")
 	patience = flag.Duration("patience", time.Minute, "how long a step may take before it counts as hung")
 )
 
@@ -41,6 +42,7 @@ type plan struct {
 	Conduit  string
 	Native   bool // whether the program takes the handles of half of its streams
 	Step     string
+	Mix      int
 	Patience time.Duration
 }
 
@@ -56,7 +58,7 @@ func TestBlockingCallsWhileAPeerIsLate(t *testing.T) {
 		} {
 			for _, streams := range []string{"plain", "native"} {
 				t.Run(class+"/"+place.name+"/"+streams, func(t *testing.T) {
-					plan{class, place.devices, place.conduit, streams == "native", *onlyStep, *patience}.check(t)
+					plan{class, place.devices, place.conduit, streams == "native", *onlyStep, *mix, *patience}.check(t)
 				})
 			}
 		}

@@ -26,7 +26,6 @@ import (
 const (
 	streamCount = 16
 	moreCalls   = 5000        // enough to fill every hardware queue
-	mix         = 5           // one in so many of those is a collective, unless that is as quick as a copy
 	short, long = 4, 64 << 10 // elements of a call
 	elements    = long + (streamCount+moreCalls)*short
 
@@ -77,7 +76,7 @@ var steps = []step{
 	{"more-calls", func(r *rank) {
 		r.whilePeerIsLate(func() {
 			for i := range moreCalls {
-				if i%mix == 0 || r.comm.Path() == ccl.PathKernel {
+				if i%r.Mix == 0 || r.comm.Path() == ccl.PathKernel {
 					r.allReduce(short)
 				} else {
 					r.copy(short)

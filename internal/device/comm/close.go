@@ -29,12 +29,15 @@ func (c *Comm) Close(ctx context.Context) (err error) {
 	}
 	c.leave()
 	if c.family == nil {
-		return errors.Join(c.finish(ctx, known), c.free(ctx))
+		return errors.Join(c.finish(ctx, known), c.lostReplays(), c.free(ctx))
 	}
 	due := c.family.due(c)
+	if len(due) == 0 {
+		c.closeLater()
+	}
 	err = errors.Join(errs.AtOnce(len(due), func(i int) error { return due[i].finish(ctx, known) })...)
 	for _, member := range due { // only now, as freeing may wait for a stream that one of them held
-		err = errors.Join(err, member.free(ctx))
+		err = errors.Join(err, member.lostReplays(), member.free(ctx))
 	}
 	return err
 }
@@ -61,6 +64,7 @@ func (c *Comm) finish(ctx context.Context, known error) (err error) {
 			err = nil
 		}
 	}
+	_ = c.awaitReplays(ctx) // after a failure, so that each reports it. If that fails, seal does
 	c.seal()
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -116,7 +120,11 @@ func (c *Comm) awaitCalls(ctx context.Context, name func() string) error {
 	if err := c.await(ctx, name, c.rank, c.quiet); err != nil {
 		return err
 	}
-	return c.awaitGraphs(ctx)
+	err := c.awaitReplays(ctx)
+	if err == nil {
+		c.tellOfRuns()
+	}
+	return err
 }
 
 // settle waits for this member's calls to end and, outside a Family, for the others to close.
@@ -143,6 +151,9 @@ func (c *Comm) awaitCounts(ctx context.Context) error {
 	for member := range c.size {
 		if err := c.await(ctx, c.doing, member, func() bool {
 			p := c.pairs[member]
+			if p != nil && p.sends.monitor != nil && p.sends.monitor.capturedOn != nil {
+				return p.sends.monitor.runLimit != math.MaxUint64 // which follows the counts
+			}
 			return p == nil || p.sends.passed == 0 || p.sends.limit != math.MaxUint64
 		}); err != nil {
 			return err
@@ -165,10 +176,14 @@ func (c *Comm) lostSends() error {
 			matched = p.sends.issued - c.localMatcher.unmatchedSends(link{c.rank, member})
 		}
 		if p.sends.passed > matched {
-			return fmt.Errorf("%d of %s's Sends went unreceived: %w", p.sends.passed-matched, c.team.Self(), unmatched{c.team.Members().Name(member)})
+			return c.unreceived(p.sends.passed-matched, member)
 		}
 	}
 	return nil
+}
+
+func (c *Comm) unreceived(sends uint64, peer int) error {
+	return fmt.Errorf("%d of %s's Sends went unreceived: %w", sends, c.team.Self(), unmatched{c.team.Members().Name(peer)})
 }
 
 // A Family is all the members of a Comm, where one program drives them. No Close waits for a call yet to be made.

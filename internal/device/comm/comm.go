@@ -46,7 +46,7 @@ type Comm struct {
 	heard   atomic.Bool // some member has closed or been refused a call. Stored under mu
 
 	mu          sync.Mutex           // handlers take it, so no holder polls or calls a driver
-	idle        sync.Cond            // signalled when running falls to 0
+	idle        sync.Cond            // signalled when running falls to 0, or a script ends
 	freeing     bool                 // Close has been called
 	failure     error                // set once the program has been told, or a call has failed with it
 	told        bool                 // a call has returned failure itself, and not through a stream
@@ -57,11 +57,14 @@ type Comm struct {
 	current     *call // the collective for which the team is running
 	pairs       map[int]*pair
 
-	monitors []*monitor
-	watching bool     // a goroutine polls the monitors
-	sealed   bool     // the monitors have been released for good, and their memory may be gone
-	captured bool     // a graph may launch kernels at any time
-	keeps    []func() // end the uses of other members' workspaces for which graphs cannot be counted
+	monitors     []*monitor
+	watching     bool   // a goroutine polls the monitors
+	sealed       bool   // the monitors have been released for good, and their memory may be gone
+	captured     bool   // a graph may launch kernels at any time
+	replayed     bool   // the device has been waited for since the program closed the Comm
+	stopWaiting  func() // see closeLater
+	selfCaptures *localMatcher
+	keeps        []func() // end the uses of other members' workspaces for which graphs cannot be counted
 }
 
 // Rank returns this member's rank.

@@ -35,6 +35,12 @@ func (k *call) capture(gone error) (memkind.Plan, error) {
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
+	if own, ok := k.job.(*message); ok && own.peer == k.rank {
+		k.selfCaptures = cmp.Or(k.selfCaptures, newLocalMatcher(0))
+		if err := own.enterIn(k.selfCaptures); err != nil {
+			return memkind.Plan{}, err
+		}
+	}
 	for i := 0; !k.captured && i < len(k.route.workspaces); i++ {
 		done, err := memkind.Keep(k.route.workspaces[i])
 		if err != nil {
@@ -62,41 +68,82 @@ func (c *Comm) letGoOfPeers() {
 	}
 }
 
-// awaitGraphs waits for the device, if a graph may have been launched, and then tells the group how many kernels have run.
-func (c *Comm) awaitGraphs(ctx context.Context) error {
+// awaitReplays waits for the device, if a graph may have been launched.
+func (c *Comm) awaitReplays(ctx context.Context) error {
 	c.mu.Lock()
-	captured := c.captured
+	due := c.captured && !c.replayed && !c.sealed
 	c.mu.Unlock()
-	if sync := memkind.ClassOf(c.kind).Sync; captured && sync != nil {
-		done, err := memkind.Keep(c.space.buf) // and with it the kind
-		if err != nil {
-			return err
-		}
-		synced := make(chan error, 1)
-		go func() {
-			defer done()
-			synced <- sync(memkind.DeviceOf(c.kind))
-		}()
-		select {
-		case err = <-synced:
-		case <-ctx.Done():
-			err = ctx.Err()
-		}
-		if err != nil {
-			return err
+	sync := memkind.ClassOf(c.kind).Sync
+	if !due || sync == nil {
+		return nil
+	}
+	done, err := memkind.Keep(c.space.buf) // and with it the kind
+	if err != nil {
+		return err
+	}
+	synced := make(chan error, 1)
+	go func() {
+		defer done()
+		synced <- sync(memkind.DeviceOf(c.kind))
+	}()
+	select {
+	case err = <-synced:
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.replayed = true // or the device has failed, and runs nothing
+		return err
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}
+
+// tellOfRuns tells the group how many kernels have run, once no more will.
+func (c *Comm) tellOfRuns() {
+	if c.route.device == nil || c.route.inGo {
+		return
+	}
+	runs := func(o *order) uint64 {
+		m := c.addMonitor(o)
+		m.ran = m.control.Runs.Load()
+		return m.ran
+	}
+	notes := map[int][]uint64{}
+	c.mu.Lock()
+	for place := 0; place < len(c.route.workspaces) && c.failure == nil && !c.sealed; place++ {
+		p := c.pairWith(c.route.first + place)
+		notes[c.route.first+place] = []uint64{noteRuns, runs(&c.collectives), runs(&p.sends), runs(&p.recvs)}
+	}
+	c.mu.Unlock()
+	for member, note := range notes {
+		if c.family != nil {
+			c.family.members[member].hear(c.rank, note)
+		} else {
+			c.handle.Tell(member, note...)
 		}
 	}
+}
+
+// closeLater is for a member of a Family whose Close has been left to another's. Their replays may be waiting for it.
+func (c *Comm) closeLater() {
+	ctx, cancel := context.WithCancel(context.Background())
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	runs := func(o *order) uint64 {
-		if c.addMonitor(o) == nil || c.sealed {
-			return 0
-		}
-		return o.monitor.control.Runs.Load()
+	if c.stopWaiting = cancel; !c.sealed && c.family.captured.Load() {
+		c.running++
+		go func() {
+			defer c.rest()
+			_ = c.awaitCalls(ctx, nil) // that Close reports what this would
+		}()
 	}
-	for place := 0; c.route.device != nil && !c.route.inGo && place < len(c.route.workspaces); place++ {
-		if p := c.pairWith(c.route.first + place); p != nil && c.failure == nil {
-			c.handle.Tell(c.route.first+place, noteRuns, runs(&c.collectives), runs(&p.sends), runs(&p.recvs))
+}
+
+// lostReplays reports Sends that graphs have passed, and whose peer closed without their Recvs.
+func (c *Comm) lostReplays() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, m := range c.monitors {
+		if c.failure == nil && m.cutBy == nil && m.capturedOn != nil && m.sends() && m.ran > m.runLimit {
+			return c.unreceived(m.ran-m.runLimit, m.order.peer)
 		}
 	}
 	return nil

@@ -78,9 +78,7 @@ func (k *call) launch(t memkind.Turn, s fused.Scalars, dst, src memkind.Buf) {
 	s.SetChannels(r.channels)
 	t.Launch(func(queue any, failedAt mk.Span, number uint64) error {
 		c := &fused.Call{Scalars: s, Workspaces: m.spans, Control: m.span, FailedAt: failedAt, Host: m}
-		if c.Number = number; failedAt.Bytes == 0 {
-			c.FailedAt = k.space.neverFailed
-		}
+		c.Number = number
 		var dstErr, srcErr error
 		if dst.Len() > 0 {
 			c.Dst, dstErr = memkind.Reach(k.kind, dst)

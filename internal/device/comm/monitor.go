@@ -3,6 +3,7 @@ package comm
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -32,6 +33,7 @@ type monitor struct {
 	attended   bool
 	captures   uint64
 	capturedOn *mk.Stream
+	ran        uint64 // how many kernels had run as it closed
 	runLimit   uint64 // how many kernels a member that has closed ran
 	closer     int    // that member
 }
@@ -61,6 +63,8 @@ func (c *Comm) addMonitor(o *order) *monitor {
 	c.monitors = append(c.monitors, o.monitor)
 	return o.monitor
 }
+
+func (m *monitor) sends() bool { return m.order.peer != everyone && m.index < fused.RecvsFrom(0) }
 
 // prune forgets the calls whose kernels have ended well. The caller holds c.mu.
 func (m *monitor) prune() {
@@ -192,15 +196,15 @@ func (m *monitor) verdict(name func() string) error {
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	own := fused.Load(&m.control.Own)
+	run, own := m.control.Runs.Load(), fused.Load(&m.control.Own)
 	switch tag := own[3]; {
 	case m.cutBy != nil:
 		return m.cutBy
 	case m.sealed:
 		return errClosed
-	case !m.lingers():
+	case m.control.Waiting.Load() != run+1:
 		return nil
-	case m.control.Runs.Load() >= m.runLimit:
+	case run >= m.runLimit:
 		return m.closedBefore(m.order, m.closer, name)
 	case tag < inGraph:
 		if err := m.stranded(m.order, tag-1, name); err != nil {
@@ -210,10 +214,12 @@ func (m *monitor) verdict(name func() string) error {
 	switch peer, theirs := m.route.first+int(m.control.Peer.Load()), fused.Load(&m.control.Theirs); {
 	case cause == fused.Earlier:
 		at := slices.IndexFunc(m.order.calls, func(k *call) bool { return k.tag == own[3] })
-		if at < 0 {
-			return nil
+		if at >= 0 {
+			return m.earlierFailure(memkind.Failure(m.order.calls[at].stream))
+		} else if own[3] >= inGraph {
+			return m.earlierFailure(cmp.Or(memkind.Failure(m.capturedOn), errors.New("another graph has failed")))
 		}
-		return m.earlierFailure(memkind.Failure(m.order.calls[at].stream))
+		return nil
 	case cause == fused.Overlap:
 		return fmt.Errorf("%w: on %s, a graph and another call of the communicator ran at once: wait for one first",
 			errs.ErrMismatch, m.team.Self())
@@ -228,13 +234,12 @@ func (m *monitor) verdict(name func() string) error {
 
 // describe names the call that a member's kernel has a signature for.
 func (m *monitor) describe(s fused.Signature, member int, withHash bool) (name string) {
-	sends := m.index < fused.RecvsFrom(0)
 	switch peer := m.order.peer; {
 	case peer == everyone:
 		name = collective.SignatureOf([3]uint64(s[:3])).Describe(withHash)
 	case member != m.rank:
 		name = labelIn(s).describe("Send", m.rank, withHash)
-	case sends:
+	case m.sends():
 		name = labelIn(s).describe("Send", peer, withHash)
 	default:
 		name = labelIn(s).describe("Recv", peer, withHash)
@@ -256,7 +261,7 @@ func (m *monitor) cut(cause error) {
 	}
 	m.prune()
 	m.cutBy = cmp.Or(m.cutBy, cause)
-	calls := slices.Clone(m.order.calls)
+	calls, capturedOn := slices.Clone(m.order.calls), m.capturedOn
 	m.mu.Unlock()
 
 	for _, k := range calls {
@@ -264,7 +269,7 @@ func (m *monitor) cut(cause error) {
 	}
 	release := max(m.control.Release.Load(), 1)
 	if run, own := m.control.Runs.Load(), fused.Load(&m.control.Own); m.lingers() && own[3] >= inGraph {
-		memkind.FailExposed(m.kind, m.blame(m.capturedOn, m.describe(own, m.rank, false), cause))
+		memkind.FailExposed(m.kind, m.blame(capturedOn, m.describe(own, m.rank, false), cause))
 		release = run + 1
 	}
 	m.control.Release.Store(release)
@@ -279,8 +284,14 @@ func (m *monitor) cut(cause error) {
 // seal lets every kernel leave from now on, and parts the Comm from its pinned memory. It may be repeated.
 func (c *Comm) seal() {
 	c.mu.Lock()
-	quiet := c.quiet()
+	quiet, replays, failure := c.quiet(), c.captured && !c.replayed && !c.sealed, cmp.Or(c.failure, engine.ErrClientClosed)
+	if c.stopWaiting != nil {
+		c.stopWaiting()
+	}
 	c.mu.Unlock()
+	if replays { // some may be yet to run, and will do nothing
+		memkind.FailExposed(c.kind, fmt.Errorf("ccl: any replay on %s: %w", c.team.Self(), failure))
+	}
 	if !quiet {
 		_ = c.fail(engine.ErrClientClosed) // a Close of its own has failed it before
 	}

@@ -1,6 +1,7 @@
 package comm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -47,9 +48,11 @@ type call struct {
 	ticket, number uint64
 	tag            uint64 // see fused.Signature
 	previous       *call  // the one before it, if that has not ended. It is dropped once the call is planned
+	cutBy          error  // its monitor's, as it took its ticket
 	oneKernel      bool   // its monitor tells when it has ended
 
 	enqueued atomic.Bool // nothing is left for a driver to be given
+	begun    bool        // its stream has reached a step of the host
 	ended    bool
 	err      error // its script's failure, for the stream's goroutine
 }
@@ -140,6 +143,7 @@ func (k *call) takeTicket(bufs [2]memkind.Buf) (unfilled, err error) {
 		return unfilled, err
 	}
 	if c.addMonitor(o) != nil {
+		k.cutBy = o.monitor.cutBy
 		o.monitor.prune()
 		c.watch()
 	}
@@ -152,20 +156,15 @@ func (k *call) takeTicket(bufs [2]memkind.Buf) (unfilled, err error) {
 	return nil, nil
 }
 
-// plan is the job's, unless a member's workspace has gone, for which the call fails in its turn.
+// plan is the job's, unless its order's kernels have been released or a member's workspace has gone.
 func (k *call) plan(gone error) (p memkind.Plan) {
 	if k.heard.Load() && k.order.peer != everyone {
 		k.breakIf(func() error { return k.refusedElsewhere(k.order, k.ticket, k.job.String) })
 	}
-	if gone == nil {
-		p = k.job.plan(k)
+	if cause := cmp.Or(k.cutBy, gone); cause != nil {
+		p = k.doomed(cause)
 	} else {
-		k.mu.Lock()
-		k.oneKernel = false
-		k.mu.Unlock()
-		p = k.script(2, 0, func(x script) {
-			x.start(func() error { return k.firstCause(k.order, k.ticket, k.job.String, gone) })()
-		})
+		p = k.job.plan(k)
 	}
 	// In a hardware queue that streams share, a call that waits must not get ahead of the one that it waits for.
 	if before := k.previous; before != nil && !before.enqueued.Load() && p.Holding != private.AllSteps && !k.route.shy &&
@@ -185,6 +184,7 @@ func (k *call) markEnqueued() {
 func (k *call) end(well bool) {
 	k.mu.Lock()
 	k.order.remove(k, well)
+	k.idle.Broadcast()
 	k.mu.Unlock()
 	k.markEnqueued()
 }

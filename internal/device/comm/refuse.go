@@ -48,7 +48,12 @@ func (c *Comm) hear(from int, note []uint64) (wellFormed bool) {
 	}
 	c.breakIf(func() error {
 		p := c.pairWith(from)
-		if p == nil {
+		if p == nil { // it has finished, but its Family may not have
+			for _, m := range c.monitors {
+				if note[0] == noteRuns && m.sends() && m.order.peer == from {
+					m.runLimit = note[3]
+				}
+			}
 			return nil
 		}
 		c.heard.Store(true)

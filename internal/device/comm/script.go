@@ -2,9 +2,11 @@ package comm
 
 import (
 	"context"
+	"slices"
 
 	"github.com/gogex/gogex/internal/coll/collective"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/private"
 )
 
 // A script is a call that is giving its steps to its stream.
@@ -16,12 +18,15 @@ type script struct {
 // script plans a call of steps. They call about so many hooks, and need a ring of so many bytes.
 func (k *call) script(entries, ring int, steps func(script)) memkind.Plan {
 	before := k.previous
-	return memkind.Plan{Holding: k.route.holding, Shy: k.route.shy, Entries: entries + 3, Ring: ring, Run: func(t memkind.Turn) {
+	holding := k.route.holding
+	// One goroutine may make all of a Family's calls, so one that would fill the queue must not be enqueued ahead.
+	if depth := memkind.ClassOf(k.kind).QueueDepth; k.family != nil && depth != 0 && entries > 3*depth {
+		holding = private.AllSteps
+	}
+	return memkind.Plan{Holding: holding, Shy: k.route.shy, Entries: entries + 3, Ring: ring, Run: func(t memkind.Turn) {
 		x := script{k, t}
 		if before != nil && before.stream != k.stream {
-			x.start(func() error {
-				return k.await(context.Background(), nil, k.rank, func() bool { return k.quiet() || before.ended })
-			})()
+			t.Start(func() error { return x.follow(before) })()
 		}
 		steps(x)
 		t.Finish(x.finish)
@@ -29,24 +34,52 @@ func (k *call) script(entries, ring int, steps func(script)) memkind.Plan {
 	}}
 }
 
-// start is Turn.Start for a step that is skipped once the call or the Comm has failed.
-func (x script) start(step func() error) (await func()) {
-	return x.Start(func() error {
-		if x.err != nil {
-			return x.err
-		}
-		x.mu.Lock()
-		err := x.failure
-		x.running++
-		x.mu.Unlock()
-		defer x.rest()
-		if earlier := x.Failure(); err == nil && earlier != nil {
-			err = x.earlierFailure(earlier)
-		}
-		if err == nil {
-			err = step()
-		}
-		return x.failWith(err)
+// follow waits for the call before, which is on another stream.
+func (x script) follow(before *call) error {
+	err := x.step(func() error {
+		return x.await(context.Background(), nil, x.rank, func() bool { return x.quiet() || before.ended })
+	})
+	// The stream goes on to write to the workspace even so, where an earlier call may still have its result.
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	for err != nil && slices.ContainsFunc(x.order.calls, func(k *call) bool { return k.begun && k.ticket < x.ticket }) {
+		x.idle.Wait()
+	}
+	return err
+}
+
+// start is Turn.Start for a step.
+func (x script) start(fn func() error) (await func()) {
+	return x.Start(func() error { return x.step(fn) })
+}
+
+// step calls fn, unless the call or the Comm has failed.
+func (x script) step(fn func() error) error {
+	if x.err != nil {
+		return x.err
+	}
+	x.mu.Lock()
+	err := x.failure
+	x.begun = true
+	x.running++
+	x.mu.Unlock()
+	defer x.rest()
+	if earlier := x.Failure(); err == nil && earlier != nil {
+		err = x.earlierFailure(earlier)
+	}
+	if err == nil {
+		err = fn()
+	}
+	return x.failWith(err)
+}
+
+// doomed plans a call that is to fail in its turn.
+func (k *call) doomed(cause error) memkind.Plan {
+	k.mu.Lock()
+	k.oneKernel = false
+	k.mu.Unlock()
+	return k.script(2, 0, func(x script) {
+		x.start(func() error { return k.firstCause(k.order, k.ticket, k.job.String, cause) })()
 	})
 }
 

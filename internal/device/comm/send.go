@@ -83,19 +83,25 @@ func (m *message) refuse(c *Comm) { c.refuseMessage(m.verb(), m.peer) }
 
 // enter records the message in the localMatcher, if its other half is in sight.
 func (m *message) enter(*call) error {
-	switch {
-	case m.family == nil && m.peer != m.rank:
+	if m.family == nil && m.peer != m.rank {
 		return nil
-	case m.sends:
-		return m.localMatcher.enterMessage(link{m.rank, m.peer}, half{stream: m.stream, send: true, waits: m.buf.Len() > eagerBytes})
 	}
-	return m.localMatcher.enterMessage(link{m.peer, m.rank}, half{stream: m.stream, waits: true})
+	return m.enterIn(m.localMatcher)
+}
+
+func (m *message) enterIn(matcher *localMatcher) error {
+	if m.sends {
+		return matcher.enterMessage(link{m.rank, m.peer}, half{stream: m.stream, send: true, waits: m.buf.Len() > eagerBytes})
+	}
+	return matcher.enterMessage(link{m.peer, m.rank}, half{stream: m.stream, waits: true})
 }
 
 func (m *message) plan(*call) memkind.Plan {
 	place, near := m.route.inGroup(m.peer)
 	bounces := staging.Ring{Total: m.buf.Len(), Piece: fused.PairBytes / 2, Width: 1}
 	switch {
+	case m.oneKernel && m.sends && m.team.Broken() != nil: // which a short one's kernel would not notice
+		return m.doomed(m.team.Broken())
 	case m.launchesOnly(m.order):
 		s := fused.Scalars{Signature: m.label.signature(), Shape: fused.Send, Peer: uint64(place), Block: uint64(m.buf.Len())}
 		if m.sends {
@@ -128,7 +134,8 @@ func (m *message) plan(*call) memkind.Plan {
 func (m *message) bounce(x script, bounces staging.Ring) {
 	if m.sends {
 		bounces.Run(func(p staging.Piece) func() {
-			x.Copy(x.box(m.rank, fused.PairAt(m.peer)+p.Slot, p.Bytes), part(m.buf, p.At, p.Bytes))
+			// Not a plain copy, as after a failure the peer may still be reading.
+			x.Deliver(x.box(m.rank, fused.PairAt(m.peer)+p.Slot, p.Bytes), part(m.buf, p.At, p.Bytes))
 			return x.start(func() error { return m.offerBounce(p.Bytes, p.Last) })
 		}, func(staging.Piece) {})
 		return

@@ -2,7 +2,6 @@ package comm
 
 import (
 	"errors"
-	"math"
 	"slices"
 	"sync"
 	"unsafe"
@@ -23,9 +22,8 @@ type workspace struct {
 	buf   memkind.Buf
 
 	// These are for the kernel.
-	pinned      memkind.Buf // a fused.Control for each order, and then neverFailed
-	span        mk.Span     // of pinned
-	neverFailed mk.Span
+	pinned memkind.Buf // a fused.Control for each order
+	span   mk.Span     // of pinned
 }
 
 const scratchBytes = 8
@@ -103,17 +101,13 @@ func (p *pool) reuse(c *Comm, group int) (w *workspace, err error) {
 
 // reset readies the workspace for the kernel.
 func (w *workspace) reset(kind *mk.Kind) (err error) {
-	const controlBytes = fused.Orders * fused.ControlBytes
 	if w.pinned.Len() == 0 {
-		if w.pinned, err = mk.AllocPinned[byte](kind, controlBytes+8); err != nil {
+		if w.pinned, err = mk.AllocPinned[byte](kind, fused.Orders*fused.ControlBytes); err != nil {
 			return err
 		}
 		if w.span, err = memkind.Reach(kind, w.pinned); err != nil {
 			return err
 		}
-		w.neverFailed = w.span
-		w.neverFailed.Offset, w.neverFailed.Bytes = controlBytes, 8
-		*(*uint64)(raw.Data(w.neverFailed.Host())) = math.MaxUint64
 	}
 	header := fused.Reset(unsafe.Slice((*fused.Control)(raw.Data(w.span.Host())), fused.Orders))
 	return memkind.Copy(w.buf.Slice(0, len(header)), mk.Of(header))

@@ -45,7 +45,7 @@ type Turn[Buf, Span any] interface {
 	Deliver(dst, src Buf)
 	Reduce(dst Buf, sources []Buf, t simd.Type, op simd.Op)
 	// Launch calls a function as if it were a hook. The pinned word failedAt is at most number if the stream has failed
-	// before it. A graph has no such word.
+	// before it. In a graph it also tells of the failure of any other graph.
 	Launch(hook func(queue any, failedAt Span, number uint64) error)
 
 	// Start has the host run fn, which must not call the device's driver, once the stream has got here and earlier host
