@@ -50,7 +50,7 @@ func (s *Stream) lockEager() error {
 
 // capture records work. The program keeps its buffers for as long as the graph.
 func (s *Stream) capture(w work) error {
-	t := s.newTurn()
+	t := s.newTurn(false)
 	if t.use(w.uses); t.err == nil {
 		if t.err = w.device(); unsupported(t.err) {
 			t.err = errHostPart

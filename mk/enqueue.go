@@ -57,7 +57,7 @@ func (s *Stream) submit(w work) error {
 
 // enqueue is called with s.order held.
 func (s *Stream) enqueue(w work) error {
-	t := s.newTurn()
+	t := s.newTurn(false)
 	if w.retire != nil {
 		t.atRetirement(w.retire)
 	}

@@ -238,8 +238,9 @@ func (e *Event) wait(ctx context.Context) error {
 			return err
 		}
 	}
-	if !e.hasPassed() {
-		doorbell.HandOver() // so that other ranks' requests are served meanwhile
+	// Other ranks' requests are to be served meanwhile, but not by a rival to a host step that polls for them itself.
+	if s := e.stream; !e.hasPassed() && (!s.polls.Load() || s.tasks.Idle()) {
+		doorbell.HandOver()
 		doorbell.BeginRest()
 		defer doorbell.EndRest()
 	}

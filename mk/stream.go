@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime"
 	"sync"
 	"sync/atomic"
 
@@ -38,6 +39,7 @@ type Stream struct {
 	issued      uint64 // the number of the latest work
 	lastWatched uint64
 	holds       ability
+	polls       atomic.Bool   // the latest work is a Plan of the runtime's, whose host steps poll the network. Only a hint
 	lastTurn    atomic.Uint64 // the number of the latest work, without events. Only a hint
 	exposed     atomic.Bool   // the program has the queue. Stored under order
 
@@ -95,7 +97,7 @@ func (k *Kind) newStream(native any) (_ *Stream, err error) {
 	defer k.leave()
 	s := &Stream{kind: k, hasQueue: k.class.StreamCreate != nil, dependents: map[dependent]struct{}{}}
 	s.exposed.Store(native != nil)
-	s.tasks.Start(serial.Run)
+	s.tasks.Start(serve)
 	if s.hasQueue {
 		s.queue, err = k.class.StreamCreate(StreamCreateArgs{Device: k.device, Wrap: native})
 	} else if native != nil {
@@ -112,6 +114,19 @@ func (k *Kind) newStream(native any) (_ *Stream, err error) {
 		return nil, errors.Join(k.errClosed(), s.close())
 	}
 	return s, nil
+}
+
+func serve(tasks []func()) {
+	growStack()
+	serial.Run(tasks)
+}
+
+// growStack spares a new goroutine from doubling its stack again and again, deep in a host step.
+//
+//go:noinline
+func growStack() {
+	var frame [12 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 // Kind returns the kind on which the stream was made.

@@ -39,7 +39,8 @@ type turn struct {
 }
 
 // newTurn is called with s.order held.
-func (s *Stream) newTurn() *turn {
+func (s *Stream) newTurn(polls bool) *turn {
+	s.polls.Store(polls)
 	s.issued++
 	s.lastTurn.Store(s.issued)
 	return &turn{s: s, number: s.issued}
@@ -54,7 +55,7 @@ func (s *Stream) takeTurn(uses []rawBuf, admit func(private.Place) (plan, error)
 	if err != nil {
 		return err
 	}
-	t := s.newTurn()
+	t := s.newTurn(true)
 	var p plan
 	if t.use(uses); t.err == nil {
 		p, t.err = admit(private.Place{Number: t.number, Capturing: capturing})

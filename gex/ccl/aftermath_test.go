@@ -55,7 +55,7 @@ func TestAShortSendFailsOnceItsPeerHasAborted(t *testing.T) {
 				err = errors.Join(ccl.Send(c, buf, 1, s), s.Sync(ctx))
 			}
 			wantError(t, err, gex.ErrClosed, "rank 1 aborted")
-			return errors.Join(c.Close(ctx), kind.Close())
+			return errors.Join(client.World().Barrier(ctx), c.Close(ctx), kind.Close())
 		})
 	})
 }

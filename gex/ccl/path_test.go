@@ -127,7 +127,7 @@ func TestOneLongCallDoesNotFillANativeStream(t *testing.T) {
 	eachGPUClass(t, []int{0, 0}, func(r *gpuRig) {
 		for rank, c := range r.comms {
 			must(must(gputest.NewDriver(r.class, r.kinds[rank])).Handle(r.streams[rank]))
-			long := must(mk.Alloc[float32](r.kinds[rank], 160<<20/4))
+			long := must(mk.Alloc[float32](r.kinds[rank], 200<<20/4))
 			r.bufs[rank] = long.Slice(long.Len()-1, long.Len())
 			r.ok(errors.Join(mk.CopyAsync(r.streams[rank], r.bufs[rank], mk.Of([]float32{float32(rank)})), ccl.Broadcast(c, long, 1, r.streams[rank])))
 		}

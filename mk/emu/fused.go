@@ -27,7 +27,7 @@ func (*device) Fault() error { return nil }
 
 // A collective is a launch that has been checked.
 type collective struct {
-	*fused.Call
+	fused.Call
 	memory fused.Memory
 	stream *stream
 	uses   [4 + fused.MaxMembers]*allocation // and with them the regions
@@ -39,7 +39,7 @@ var collectives = sync.Pool{New: func() any { return new(collective) }}
 func (d *device) Launch(native any, c *fused.Call) error {
 	return enqueue(fusedCall, mk.Device{State: d}, native, Enqueues, func(s *stream) (err error) {
 		k, _ := collectives.Get().(*collective)
-		k.Call, k.stream = c, s
+		k.Call, k.stream = *c, s
 		resolve := func(span *mk.Span) (o operand) {
 			if span.Bytes > 0 && err == nil {
 				if o, err = d.operandOf(fusedCall, *span); err == nil && o.allocation == nil {
@@ -77,13 +77,13 @@ func (k *collective) run() error {
 		k.Host.Fail(cmp.Or(earlier, err), earlier != nil)
 		return err
 	}
-	fused.Run(k.Call, &k.memory)
+	fused.Run(&k.Call, &k.memory)
 	return nil
 }
 
 func (k *collective) try() bool {
 	d := k.stream.device
-	if d.options.Delay != 0 || d.faults.used.Load() || k.checkLive() != nil || k.stream.failed() != nil || !fused.Try(k.Call, &k.memory) {
+	if d.options.Delay != 0 || d.faults.used.Load() || k.checkLive() != nil || k.stream.failed() != nil || !fused.Try(&k.Call, &k.memory) {
 		return false
 	}
 	k.end()

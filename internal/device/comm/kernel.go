@@ -2,6 +2,7 @@ package comm
 
 import (
 	"cmp"
+	"sync"
 
 	"github.com/gogex/gogex/internal/coll/collective"
 	"github.com/gogex/gogex/internal/device/fused"
@@ -20,7 +21,8 @@ func (r *request) launch(c *Comm) fused.Scalars {
 	if r.Kind.Reduces() {
 		s.Type = uint64(r.Elem.Number)
 	}
-	short := c.size <= 2 || r.block*c.size <= oneShotBytes // between two, a second shot saves no reading
+	// Between two members a second shot saves no reading, only arithmetic, of which a GPU has plenty.
+	short := r.block*c.size < oneShotBytes || c.size == 1 || c.size == 2 && (!c.route.inGo || !r.Kind.Reduces())
 	switch {
 	case r.block == 0:
 		s.Shape = fused.Barrier
@@ -68,6 +70,8 @@ func (k *call) launchOnly(s fused.Scalars, dst, src memkind.Buf) memkind.Plan {
 	}}
 }
 
+var launches = sync.Pool{New: func() any { return new(fused.Call) }}
+
 // launch adds what all of a call's kernels have in common, and enqueues one.
 func (k *call) launch(t memkind.Turn, s fused.Scalars, dst, src memkind.Buf) {
 	r, m := &k.route, k.order.monitor
@@ -77,7 +81,12 @@ func (k *call) launch(t memkind.Turn, s fused.Scalars, dst, src memkind.Buf) {
 	}
 	s.SetChannels(r.channels)
 	t.Launch(func(queue any, failedAt mk.Span, number uint64) error {
-		c := &fused.Call{Scalars: s, Workspaces: m.spans, Control: m.span, FailedAt: failedAt, Host: m}
+		c, _ := launches.Get().(*fused.Call)
+		defer func() {
+			*c = fused.Call{}
+			launches.Put(c)
+		}()
+		c.Scalars, c.Workspaces, c.Control, c.FailedAt, c.Host = s, m.spans, m.span, failedAt, m
 		c.Number = number
 		var dstErr, srcErr error
 		if dst.Len() > 0 {

@@ -35,7 +35,7 @@ func (k *call) inStreams(r *request) memkind.Plan {
 	switch {
 	case r.Kind == collective.Broadcast:
 		step = boxBytes
-	case r.Kind == collective.ReduceScatter || r.Kind.Reduces() && r.block*k.size <= oneShotBytes:
+	case r.Kind == collective.ReduceScatter || r.Kind.Reduces() && r.block*k.size < oneShotBytes:
 		round = exchanger.reduceOnce
 	case r.Kind.Reduces():
 		round, step = exchanger.reduceInShares, slot*k.size

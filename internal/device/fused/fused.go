@@ -72,7 +72,7 @@ type Call struct {
 type Device interface {
 	// Fused describes the kernel, or says why it cannot be had. It is called after a stream has been made.
 	Fused() (Traits, error)
-	// Launch enqueues the kernel, as a hook of mk.Class would. It may keep the Call.
+	// Launch enqueues the kernel, as a hook of mk.Class would. It does not keep the Call.
 	Launch(stream any, c *Call) error
 	// Fault returns the device's failure, if that is known. It never waits, so it may first learn of one in a later call.
 	Fault() error
