@@ -134,3 +134,14 @@ func TestOneLongCallDoesNotFillANativeStream(t *testing.T) {
 		r.want(1)
 	})
 }
+
+func TestKernelsCountAsCollectives(t *testing.T) {
+	clients, kind := must(gex.InitAll(t.Context(), 1, gex.Config{CountCalls: true})), must(mk.Open("emu:0"))
+	c, s, buf := must(ccl.NewComm(t.Context(), clients[0].World(), kind)), must(kind.NewStream()), upload(kind, 1, 2)
+	before := clients[0].Stats().Calls.Collectives
+	check(errors.Join(ccl.AllReduce(c, buf, buf, gex.Sum, s), s.Sync(t.Context())))
+	if after := clients[0].Stats().Calls.Collectives; after.Bytes != before.Bytes+8 {
+		t.Errorf("the counts went from %v to %v", before, after)
+	}
+	check(errors.Join(c.Close(t.Context()), clients[0].Close(t.Context()), kind.Close()))
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/core/rma"
 	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/diag/trace"
 	"github.com/gogex/gogex/internal/sys/doorbell"
 )
 
@@ -40,6 +41,15 @@ func (t *Team) reached() uint64 {
 		}
 	}
 	return t.number.Load()
+}
+
+// Measure counts and traces a layer's collective that does not pass through the team, while enqueue runs.
+func (t *Team) Measure(kind Kind, bytes int, enqueue func() error) error {
+	if m := t.job.engine.Meter; m != nil {
+		m.Count(engine.Collectives, bytes)
+		defer m.End(m.Begin(trace.Collective, t.label(kind.String()), trace.NoPeer, bytes))
+	}
+	return enqueue()
 }
 
 // label adds the layer's name, if there is one, to that of a call.

@@ -105,7 +105,11 @@ func (c *Comm) enqueueCollective(s *mk.Stream, r *request) error {
 	default:
 		r.src = memkind.Buf{}
 	}
-	return k.enqueue(bufs, c.route.workspaces)
+	enqueue := func() error { return k.enqueue(bufs, c.route.workspaces) }
+	if c.route.protocol == byKernel {
+		return c.team.Measure(r.Kind, max(r.dst.Len(), r.src.Len()), enqueue)
+	}
+	return enqueue()
 }
 
 func (r *request) enter(k *call) error {

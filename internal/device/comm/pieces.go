@@ -31,8 +31,8 @@ const (
 
 // A reader is a Recv's place in its pieces.
 type reader struct {
-	in      match.Message
-	pending bool // the sender is to hear when in has been finished with
+	in         match.Message
+	unfinished bool // the sender is to hear when in has been finished with
 }
 
 // awaitPeer is await, but gives up if the peer has closed without the other end of the message.
@@ -104,10 +104,10 @@ func (m *message) offerBounce(bytes int, last bool) error {
 
 // finish is done with the piece in hand, if there is one.
 func (m *message) finish() error {
-	if !m.reader.pending {
+	if !m.unfinished {
 		return nil
 	}
-	m.reader.pending = false
+	m.unfinished = false
 	m.in.Data.Return(nil)
 	return m.messages.Finish(&m.in)
 }
@@ -120,7 +120,7 @@ func (m *message) next(payload, bounce int, last bool) error {
 	if err := m.awaitPeer(func() bool { return m.messages.Take(m.peer, &m.in) }); err != nil {
 		return err
 	}
-	m.reader.pending = true
+	m.unfinished = true
 	h := &m.in.Header
 	switch theirs := (label{h[headerCount], h[headerElem]}); {
 	case h[headerTicket]/2 != m.ticket: // one of the two was refused a call, for which the other breaks the team

@@ -113,5 +113,5 @@ func (x exchanger) reduce(dst memkind.Buf, at int) {
 			sources[member] = fetched
 		}
 	}
-	x.Turn.Reduce(dst, sources, x.Elem.Number, x.Op)
+	x.Reduce(dst, sources, x.Elem.Number, x.Op)
 }
