@@ -1,19 +1,24 @@
 package mk
 
 import (
+	"errors"
 	"math"
 	"math/bits"
 	"sync"
 	"sync/atomic"
 
+	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // A ringPool is the pinned memory through which a kind's streams and the host's steps pass data. Each stream has its own,
-// so its order is all that guards it. The memory is kept until the kind closes, as freeing it may wait for every stream.
+// so its order is all that guards it. The memory is kept while there are streams, and until the kind closes if freeing it
+// could block the driver.
 type ringPool struct {
-	mu   sync.Mutex
-	idle map[int][]rawBuf // by size, a power of two
+	mu      sync.Mutex
+	streams int
+	slabs   []rawBuf
+	idle    map[int][]rawBuf // by size, a power of two
 
 	orphans []rawBuf // the guards of closed streams, which graphs still read
 }
@@ -34,10 +39,30 @@ func (k *Kind) getRing(bytes int) (rawBuf, error) {
 	if err != nil {
 		return rawBuf{}, err
 	}
+	p.mu.Lock()
+	p.slabs = append(p.slabs, slab)
+	p.mu.Unlock()
 	for at := size; at < slab.bytes; at += size {
 		p.put(slab.Slice(at, at+size))
 	}
 	return slab.Slice(0, size), nil
+}
+
+// countStream adds a stream to the pool's users, or with -1 takes away one that has given back its memory.
+func (k *Kind) countStream(change int) (err error) {
+	var spent []rawBuf
+	p := &k.rings
+	p.mu.Lock()
+	if p.streams += change; p.streams == 0 && k.class.QueueDepth == 0 && len(p.orphans) == 0 {
+		spent, p.slabs, p.idle = p.slabs, nil, nil
+	}
+	p.mu.Unlock()
+	for _, slab := range spent {
+		if failure := slab.block.free(); !errors.Is(failure, errs.ErrClosed) { // or else the kind's Close frees it
+			err = errors.Join(err, failure)
+		}
+	}
+	return err
 }
 
 // put passes over an empty buffer.

@@ -106,6 +106,7 @@ func (k *Kind) newStream(native any) (_ *Stream, err error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = k.countStream(1) // which frees nothing
 	k.mu.Lock()
 	closed := k.closed
 	k.streams[s] = struct{}{}
@@ -187,6 +188,7 @@ func (s *Stream) close() (err error) {
 	if s.hasQueue {
 		err = errors.Join(err, undo(s.kind.class.StreamDestroy, s.kind.device, s.queue))
 	}
+	err = errors.Join(err, s.kind.countStream(-1))
 	s.kind.mu.Lock()
 	defer s.kind.mu.Unlock()
 	delete(s.kind.streams, s)

@@ -25,7 +25,7 @@ func eachGPUClass(t *testing.T, devices []int, test func(*gpuRig)) {
 	for _, class := range []string{"cuda", "hip"} {
 		t.Run(class, func(t *testing.T) {
 			doubles.Use(t, class)
-			t.Cleanup(func() { check(doubles.Audit(class)) })
+			t.Cleanup(func() { wantNone(t, doubles.Audit(class)) })
 			r := &gpuRig{class: class}
 			for _, device := range devices {
 				r.kinds = append(r.kinds, must(mk.Open(fmt.Sprintf("%s:%d", class, device))))
@@ -201,6 +201,7 @@ func TestAReplayThatOverlapsACallIsAnError(t *testing.T) {
 		r.ok(errors.Join(r.sum(0), graphs[0].Launch(other)))
 		wantError(r.T, other.Sync(r.ctx), gex.ErrMismatch, "ran at once")
 		wantError(r.T, r.streams[0].Sync(r.ctx), gex.ErrMismatch, "ran at once")
+		wantError(r.T, errors.Join(r.sum(1), r.sum(1), r.streams[1].Sync(r.ctx)), gex.ErrMismatch, "ran at once")
 	})
 }
 
@@ -259,4 +260,11 @@ func TestReplaysThatHaveNoMatch(t *testing.T) {
 			})
 		})
 	})
+}
+
+func wantNone(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Error(err)
+	}
 }

@@ -88,7 +88,7 @@ func TestBundle(t *testing.T) {
 
 	t.Run("emu", func(t *testing.T) {
 		r, status := runBundle(t, bundle, []string{noOpenCL}, "-kind", "emu")
-		wantCases(t, r, len(trials)-1, withoutGPU(nil))
+		wantCases(t, r, len(trials), withoutGPU(nil))
 		wantPaths(t, r, map[string]string{"ccl/4": "4 kernel", "ccl/no-direct": "2 streams", "ccl/udp": "2 proxy", "time/allreduce": "2 kernel"})
 		got := []string{timed(r, "time/copy"), timed(r, "time/kernel"), timed(r, "time/allreduce")}
 		if status != 0 || !r.Accepted || len(r.Gexinfo) == 0 || !slices.Equal(got, []string{"gogex", "copy kernel", "gogex staging"}) {
