@@ -6,7 +6,7 @@
 // The functions here let a program's own HIP code share streams and memory with a kind. Handles are uintptrs, and
 // [mk.Buf.Addr] is a device pointer. HIP has no contexts to wrap: mk.Open("hip:1") is the program's device 1.
 //
-// The first stream on a device takes a moment, as hiprtc compiles the reduction kernels. Without hiprtc, reductions go
+// The first stream on a device takes a moment, as hiprtc compiles the kernels. Without hiprtc, reductions go
 // through the host, with a warning. HIP makes a call that frees memory wait for all work on the device, also for streams
 // that are waiting.
 //

@@ -66,8 +66,8 @@ func TestBlockingCallsWhileAPeerIsLate(t *testing.T) {
 }
 
 func (p plan) check(t *testing.T) {
-	doubles.Use(t, p.Class)
-	if must.Get(mk.Count(p.Class)) <= p.Devices[1] {
+	// A double always has enough devices, so there a missing one fails the job.
+	if !doubles.Use(t, p.Class) && must.Get(mk.Count(p.Class)) <= p.Devices[1] {
 		t.Skip("the machine has one device")
 	}
 	gexrun := testenv.Build(t, "cmd/gexrun")

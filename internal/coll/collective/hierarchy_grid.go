@@ -27,10 +27,7 @@ func (x *hierarchy) alongRail(stride int, dst, src []byte) error {
 	t, final := x.team, &x.final
 	final.Set(t.call.Elem.Number, t.call.Op, t.members.Size())
 	t.reducer.Set(final.Partial, t.call.Op.Partial(), t.members.Size())
-	place := t.rank / stride
-	t.msg.subgroup = subgroup{
-		place: place, size: t.members.Size() / stride, stride: stride, first: t.rank % stride, rootPlace: place, root: t.rank,
-	}
+	t.msg.subgroup = t.rail(stride)
 	err := t.msg.allReduce(src, src)
 	if err == nil && len(dst) > 0 {
 		final.Finish(dst, raw.Data(src), len(dst)/final.Size)
@@ -45,12 +42,16 @@ func (x *hierarchy) withinSubtree(s *allToAllV) error {
 
 func (x *hierarchy) acrossSubtrees(s *allToAllV) error {
 	t := x.team
-	place := t.rank / x.subtreeSize
-	t.msg.subgroup = subgroup{
-		place: place, size: t.members.Size() / x.subtreeSize, stride: x.subtreeSize, first: t.rank % x.subtreeSize,
-		rootPlace: place, root: t.rank,
-	}
+	t.msg.subgroup = t.rail(x.subtreeSize)
 	return t.msg.allToAllVInSubgroup(s)
+}
+
+// rail returns the members whose ranks are a multiple of stride away from the caller's.
+func (t *Team) rail(stride int) subgroup {
+	place := t.rank / stride
+	return subgroup{
+		place: place, size: t.members.Size() / stride, stride: stride, first: t.rank % stride, rootPlace: place, root: t.rank,
+	}
 }
 
 // reduceScatter reduces, within the subtree, the blocks of each subtree's members, and then each block across the subtrees,

@@ -73,7 +73,7 @@ var Table = []Setting{
 	},
 	{
 		Name: "GEX_CCL_NO_DIRECT", Field: "CCLNoDirect", Default: "0",
-		Doc: "Keep `ccl.AllReduce` on its [general path](ccl.md#paths), where no kernel reads a peer's memory.",
+		Doc: "Keep `ccl` on the [paths](ccl.md#paths) where no kernel reads a peer's memory.",
 	},
 	{
 		Name: "GEX_UDP_ENCRYPT", Field: "UDPEncrypt", Off: "UDPNoEncrypt", Default: auto,

@@ -16,7 +16,7 @@ import (
 )
 
 func TestBadInput(t *testing.T) {
-	eachVersion(t, func(b *bench) {
+	eachVendorAndHIP(t, "5", func(b *bench) {
 		b.wantText(failure(mk.Open(fmt.Sprintf("%s:%d", b.class, b.devices))), "there is no device")
 		b.wantText(failure(mk.Open(b.class+":first")), "not a device's number")
 

@@ -159,7 +159,7 @@ func TestFusedKernel(t *testing.T) {
 }
 
 func TestTraitsTellDevicesApart(t *testing.T) {
-	eachVersion(t, func(b *bench) {
+	eachVendorAndHIP(t, "5", func(b *bench) {
 		seen := map[[16]byte]bool{{}: true}
 		for _, d := range b.openAll() {
 			traits := must(d.State.(fused.Device).Fused())

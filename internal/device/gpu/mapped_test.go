@@ -4,33 +4,17 @@ package gpu_test
 
 import (
 	"errors"
-	"os"
 	"testing"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/gpu"
-	"github.com/gogex/gogex/internal/device/gpu/gputest"
 	"github.com/gogex/gogex/internal/diag/warn"
-	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/mk"
 )
 
 // granule is a multiple of every driver's granularity.
 const granule = 2 << 20
-
-// eachMapper is eachVendor, and runs f on the double of HIP 7 too.
-func eachMapper(t *testing.T, f func(*bench)) {
-	eachVendor(t, f)
-	t.Run("hip7", func(t *testing.T) {
-		const variable = "GOGEX_DOUBLE_HIP_VERSION"
-		if os.Getenv(variable) == "7" {
-			f(newBench(t, vendors[1]))
-		} else if doubles.Use(t, "hip") {
-			gputest.Rerun(t, variable+"=7")
-		}
-	})
-}
 
 // An arena is a reserved range, as PyTorch has for an expandable segment. It is given back when the test ends.
 type arena struct {
@@ -84,7 +68,7 @@ func (a *arena) wrap(offset, bytes int) (mk.Buf[byte], error) {
 }
 
 func TestMappedMemoryIsWrappedAcrossChunks(t *testing.T) {
-	eachMapper(t, func(b *bench) {
+	eachVendorAndHIP(t, "7", func(b *bench) {
 		k := b.open(b.devices - 1)
 		a, s := b.reserve(k, 8).expand(0, 1, 2, 1), must(k.NewStream())
 		whole, seam := must(a.wrap(0, 4*granule)), must(a.wrap(3*granule-1, 2))
@@ -95,7 +79,7 @@ func TestMappedMemoryIsWrappedAcrossChunks(t *testing.T) {
 }
 
 func TestMappedMemoryThatIsRefused(t *testing.T) {
-	eachMapper(t, func(b *bench) {
+	eachVendorAndHIP(t, "7", func(b *bench) {
 		a := b.reserve(b.open(0), 6).expand(0, 1)
 		a.create(2, 1, 0, 0)
 		a.grant(2, 1, 0, gpu.AccessReadWrite)
@@ -119,7 +103,7 @@ func TestMappedMemoryThatIsRefused(t *testing.T) {
 }
 
 func TestPeersReachMappedMemoryWhereItIsGranted(t *testing.T) {
-	eachMapper(t, func(b *bench) {
+	eachVendorAndHIP(t, "7", func(b *bench) {
 		if !b.double {
 			return // the devices may have no path between them
 		}

@@ -33,7 +33,7 @@ const manyChunks = 400
 
 func TestSharingManyChunks(t *testing.T) {
 	const variable, bytes = "GOGEX_TEST_CHUNKS", (manyChunks-2)*granule + 2
-	eachMapper(t, func(b *bench) {
+	eachVendorAndHIP(t, "7", func(b *bench) {
 		k := b.open(0)
 		if given := os.Getenv(variable); given != "" {
 			var descriptor uintptr

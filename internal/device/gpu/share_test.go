@@ -16,7 +16,7 @@ import (
 const handlesVariable = "GOGEX_TEST_HANDLES"
 
 func TestSharingBetweenProcesses(t *testing.T) {
-	eachVersion(t, func(b *bench) {
+	eachVendorAndHIP(t, "5", func(b *bench) {
 		if handles := os.Getenv(handlesVariable); handles != "" {
 			importAndSwap(b, strings.Fields(handles))
 			return

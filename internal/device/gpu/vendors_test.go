@@ -86,15 +86,15 @@ func eachDouble(t *testing.T, quirks string, f func(*bench)) {
 	})
 }
 
-// eachVersion is eachVendor, and runs f on the double of HIP 5 too.
-func eachVersion(t *testing.T, f func(*bench)) {
+// eachVendorAndHIP is eachVendor, and runs f on the double of another major version of HIP too.
+func eachVendorAndHIP(t *testing.T, version string, f func(*bench)) {
 	eachVendor(t, f)
-	t.Run("hip5", func(t *testing.T) {
+	t.Run("hip"+version, func(t *testing.T) {
 		const variable = "GOGEX_DOUBLE_HIP_VERSION"
-		if os.Getenv(variable) == "5" {
+		if os.Getenv(variable) == version {
 			f(newBench(t, vendors[1]))
 		} else if doubles.Use(t, "hip") {
-			gputest.Rerun(t, variable+"=5")
+			gputest.Rerun(t, variable+"="+version)
 		}
 	})
 }

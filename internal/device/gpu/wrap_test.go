@@ -14,7 +14,7 @@ import (
 )
 
 func TestWrappedPointersAndStreams(t *testing.T) {
-	eachVersion(t, func(b *bench) {
+	eachVendorAndHIP(t, "5", func(b *bench) {
 		k := b.open(b.devices - 1)
 		if index := must(b.device(k)); index != b.devices-1 {
 			b.Errorf("the device is %d", index)
@@ -41,7 +41,7 @@ func TestWrappedPointersAndStreams(t *testing.T) {
 }
 
 func TestPointersThatAreRefused(t *testing.T) {
-	eachVersion(t, func(b *bench) {
+	eachVendorAndHIP(t, "5", func(b *bench) {
 		k := b.open(0)
 		wrap := func(pointer uintptr, n int) error { return failure(b.wrapPointer(k, pointer, n)) }
 		const invalidValue, invalidDevicePointer, notFound = 1, 17, 500
