@@ -49,8 +49,12 @@ func (s *Stream) submit(w work) error {
 		return err
 	}
 	defer s.order.Unlock()
-	if capturing, err := s.capturing(); capturing || err != nil {
-		return cmp.Or(err, s.capture(w))
+	capturing, err := s.capturing()
+	if err != nil {
+		return err
+	}
+	if capturing {
+		return s.capture(w)
 	}
 	return s.enqueue(w)
 }
