@@ -101,6 +101,9 @@ type Class struct {
 	// CopyAsync that takes such memory has every copy enqueued ahead of the holds, so a held stream needs no call but
 	// Release. Optional. Default: Copy is called while the stream is held.
 	GuardedCopy func(GuardedCopyArgs) error
+	// CopyPieces does a strided or indexed copy in one call, at once or on a stream. Optional. Default: the host packs the
+	// pieces, and Copy moves them.
+	CopyPieces func(CopyPiecesArgs) error
 	// AllocAsync is Alloc in a stream's order. Its memory may be given to FreeAsync or, once the stream has passed it,
 	// to Free. Optional. Default: Alloc.
 	AllocAsync func(d Device, stream any, bytes int) (Memory, error)

@@ -120,6 +120,7 @@ func init() {
 		StreamCreate:  streamCreate,
 		StreamDestroy: func(_ mk.Device, s any) error { return s.(*stream).close() },
 		CopyAsync:     func(_ mk.Device, s any, dst, src mk.Span) error { return s.(*stream).copyAsync(dst, src) },
+		CopyPieces:    copyPieces,
 		GuardedCopy:   func(a mk.GuardedCopyArgs) error { return a.Stream.(*stream).guardedCopy(a) },
 		Reduce:        func(a mk.ReduceArgs) error { return a.Stream.(*stream).reduce(a) },
 		Mean:          func(a mk.ReduceArgs) error { return a.Stream.(*stream).reduce(a) },

@@ -118,6 +118,7 @@ func init() {
 		StreamCreate:  streamCreate,
 		StreamDestroy: streamDestroy,
 		CopyAsync:     copyAsync,
+		CopyPieces:    copyPieces,
 		GuardedCopy:   guardedCopy,
 		AllocAsync:    allocAsync,
 		FreeAsync:     freeAsync,

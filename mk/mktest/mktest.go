@@ -42,6 +42,7 @@ var steps = []step{
 	{"stream_waits", (*check).streamWaits, 0},
 	{"held_stream", (*check).heldStream, 0},
 	{"guarded_copies", (*check).guardedCopies, 0},
+	{"pieces", (*check).pieces, workers},
 	{"stream_allocation", (*check).streamAllocation, workers},
 	{"reductions", (*check).reductions, workers},
 	{"reductions_across_kinds", (*check).reductionsAcrossKinds, workers},

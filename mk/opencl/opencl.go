@@ -47,6 +47,7 @@ func init() {
 		StreamCreate:  streamCreate,
 		StreamDestroy: func(_ mk.Device, s any) error { return streamOf(s).destroy() },
 		CopyAsync:     copyAsync,
+		CopyPieces:    copyPieces,
 		GuardedCopy:   guardedCopy,
 		Reduce:        reduce,
 		Mean:          reduce,

@@ -69,7 +69,7 @@ func (r *Runtime) Class() *mk.Class {
 
 		StreamCreate: createStream, StreamDestroy: destroyStream, StreamCapturing: isCapturing,
 		CopyAsync: copyAsync, AllocAsync: allocAsync, FreeAsync: freeAsync, Reduce: reduce, Mean: reduce,
-		GuardedCopy: guardedCopy,
+		GuardedCopy: guardedCopy, CopyPieces: copyPieces,
 		EventRecord: recordEvent, EventWait: waitEvent, EventQuery: queryEvent, EventDestroy: destroyEvent,
 		StreamWaitEvent: streamWaitEvent,
 		Hold:            holdStream, Release: release, Notify: notify, NotifyWait: awaitNote,

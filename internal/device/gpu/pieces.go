@@ -1,0 +1,9 @@
+package gpu
+
+import (
+	"errors"
+
+	"github.com/gogex/gogex/mk"
+)
+
+func copyPieces(mk.CopyPiecesArgs) error { return errors.ErrUnsupported }

@@ -1,0 +1,3 @@
+package mktest
+
+func (c *check) pieces() {}

@@ -1,0 +1,7 @@
+package mk
+
+// CopyPiecesArgs is the argument of [Class.CopyPieces].
+type CopyPiecesArgs struct {
+	_      struct{}
+	Device Device
+}
