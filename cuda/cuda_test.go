@@ -62,6 +62,7 @@ func TestAgreesWithTheHeader(t *testing.T) {
 		"CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED":        deviceHasPools,
 		"CU_DEVICE_ATTRIBUTE_CAN_USE_64_BIT_STREAM_MEM_OPS": deviceHasWaitValue64,
 		"CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED":             deviceHasDMABuf,
+		"CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED":   linkHasAtomics,
 		"CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD":               rangeHandleDMABuf,
 		"CU_POINTER_ATTRIBUTE_CONTEXT":                      pointerContext,
 		"CU_POINTER_ATTRIBUTE_MEMORY_TYPE":                  pointerMemoryType,

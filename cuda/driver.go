@@ -18,6 +18,7 @@ const (
 	deviceHasPools       = 115
 	deviceHasWaitValue64 = 122
 	deviceHasDMABuf      = 124
+	linkHasAtomics       = 3
 	rangeHandleDMABuf    = 1
 	pointerContext       = 1
 	pointerMemoryType    = 2
@@ -49,6 +50,7 @@ func bind(name string) (*driver, error) {
 	}
 	d := new(driver)
 	d.PoolsAttribute, d.WaitValueAttribute = deviceHasPools, deviceHasWaitValue64
+	d.NativeAtomicsAttribute = linkHasAtomics
 	d.IPCLazyPeerAccess, d.Explain = ipcLazyPeerAccess, d.explain
 	return d, vendorlib.Bind(library, d, "cu")
 }

@@ -15,6 +15,7 @@ import (
 const (
 	deviceHasPools     = 88
 	deviceHasWaitValue = 10013
+	linkHasAtomics     = 2
 	copyAnyDirection   = 4
 	fineGrained        = 1
 	signalMemory       = 2
@@ -70,6 +71,7 @@ func bind(names ...string) (*driver, error) {
 	}
 	d := &driver{library: library, code: map[int][]byte{}}
 	d.PoolsAttribute, d.WaitValueAttribute, d.Explain = deviceHasPools, deviceHasWaitValue, d.explain
+	d.NativeAtomicsAttribute = linkHasAtomics
 	return d, vendorlib.Bind(library, d, "hip")
 }
 

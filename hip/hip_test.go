@@ -80,6 +80,7 @@ func TestAgreesWithTheHeader(t *testing.T) {
 		"hipErrorPeerAccessAlreadyEnabled":        gpu.ErrorPeerAlreadyEnabled,
 		"hipDeviceAttributeMemoryPoolsSupported":  deviceHasPools,
 		"hipDeviceAttributeCanUseStreamWaitValue": deviceHasWaitValue,
+		"hipDevP2PAttrNativeAtomicSupported":      linkHasAtomics,
 		"HIP_POINTER_ATTRIBUTE_SYNC_MEMOPS":       gpu.PointerSyncMemops,
 		"hipMemcpyDefault":                        copyAnyDirection,
 		"hipDeviceMallocFinegrained":              fineGrained,

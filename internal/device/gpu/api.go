@@ -50,6 +50,7 @@ type API struct {
 	WholeDeviceUUID     dl.Func `cu:"cuDeviceGetUuid?" hip:"-"` // the same for all MIG instances
 	DeviceAttribute     dl.Func `cu:"cuDeviceGetAttribute" hip:"hipDeviceGetAttribute"`
 	CanAccessPeer       dl.Func `cu:"cuDeviceCanAccessPeer" hip:"hipDeviceCanAccessPeer"`
+	P2PAttribute        dl.Func `cu:"cuDeviceGetP2PAttribute?" hip:"hipDeviceGetP2PAttribute?"`
 	GetContext          dl.Func `cu:"cuCtxGetCurrent" hip:"hipGetDevice"`
 	PushContext         dl.Func `cu:"cuCtxPushCurrent_v2" hip:"-"`
 	PopContext          dl.Func `cu:"cuCtxPopCurrent_v2" hip:"-"`
@@ -89,6 +90,7 @@ type API struct {
 	WaitValue64         dl.Func `cu:"cuStreamWaitValue64_v2?" hip:"hipStreamWaitValue64?"`
 
 	PoolsAttribute, WaitValueAttribute uintptr // of a device that has AllocAsync, or WaitValue64
+	NativeAtomicsAttribute             uintptr // for P2PAttribute, of two different devices whose link carries atomics
 	IPCLazyPeerAccess                  uint32
 	Explain                            func(code int32) string
 }

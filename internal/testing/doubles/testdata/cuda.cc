@@ -144,6 +144,13 @@ Result cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
   return gpu::can_access_peer(can, device - first_device, peer - first_device);
 }
 
+Result cuDeviceGetP2PAttribute(int *value, CUdevice_P2PAttribute attribute, CUdevice device, CUdevice peer) {
+  DEVICE_CALL(device - first_device);
+  if (attribute != CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED)
+    return broken(code::invalid_value, "the double does not have this attribute");
+  return gpu::has_peer_atomics(value, device - first_device, peer - first_device);
+}
+
 Result cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
   DEVICE_CALL(device - first_device);
   auto &p = primary[device - first_device];

@@ -4,6 +4,7 @@
 // no-streams, no-dma-buf, refused-dma-buf, with which only the export fails, and faults, with which every event fails.
 // With refused-peers and refused-signals, enabling peer access and allocating a word to wait on fail.
 // With signals-only, HIP refuses to wait on memory other than its signals, as some of its releases and settings do.
+// With no-peer-atomics, the links between devices have no native atomics.
 #pragma once
 
 #include "gpu_capture.h"
@@ -240,6 +241,12 @@ inline Result wait_event(void *stream, void *event, unsigned flags) {
 inline Result can_access_peer(int *can, int device, int peer) {
   if (!valid_device(device) || !valid_device(peer)) return code::invalid_device;
   return *can = device != peer && !quirk("no-peers"), code::ok;
+}
+
+// Both vendors refuse the question for a device and itself.
+inline Result has_peer_atomics(int *has, int device, int peer) {
+  if (!valid_device(device) || !valid_device(peer) || device == peer) return code::invalid_device;
+  return *has = !quirk("no-peer-atomics"), code::ok;
 }
 
 inline Result enable_peer(Context *peer, unsigned flags) {

@@ -163,6 +163,13 @@ Result hipDeviceCanAccessPeer(int *can, int ordinal, int peer) {
   return gpu::can_access_peer(can, ordinal, peer);
 }
 
+Result hipDeviceGetP2PAttribute(int *value, hipDeviceP2PAttr attribute, int ordinal, int peer) {
+  HIP_THREAD_CALL();
+  if (attribute != hipDevP2PAttrNativeAtomicSupported)
+    return broken(code::invalid_value, "the double does not have this attribute");
+  return gpu::has_peer_atomics(value, ordinal, peer);
+}
+
 Result hipDeviceEnablePeerAccess(int peer, unsigned flags) {
   HIP_CALL();
   return gpu::enable_peer(gpu::valid_device(peer) ? device[peer] : nullptr, flags);
