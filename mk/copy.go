@@ -35,6 +35,11 @@ func copyFailure[T any](dst, src Buf[T], cause error) error {
 }
 
 func copyBytes(dst, src rawBuf) error {
+	return whileInUse(dst, src, func() error { return copyInUse(dst, src) })
+}
+
+// whileInUse keeps both buffers from being given back while do runs.
+func whileInUse(dst, src rawBuf, do func() error) error {
 	if err := dst.unkept().beginUse(nil); err != nil {
 		return fmt.Errorf("destination: %w", err)
 	}
@@ -43,7 +48,7 @@ func copyBytes(dst, src rawBuf) error {
 		return fmt.Errorf("source: %w", err)
 	}
 	defer src.unkept().endUse(nil)
-	return copyInUse(dst, src)
+	return do()
 }
 
 // copyInUse is Copy of Bufs that the caller keeps from being given back.

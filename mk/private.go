@@ -16,6 +16,8 @@ func init() {
 		"Attach":   (*Kind).attach, "Detach": (*Kind).detach, "PrepareStaging": (*Kind).prepareStaging,
 		"CopiesAhead": (*Class).copiesAhead, "Reach": (*Kind).reachOrWarn, "Import": (*Kind).importSegment, "Unimport": unimport,
 
+		"CopyPieces": copyPieces, "CopiesPieces": (*Kind).copiesPieces, "PiecesOf": CopyPiecesArgs.set,
+
 		"Copy": copyBytes, "Span": rawBuf.checkedSpan, "StartIn": startIn, "Kept": kept,
 		"Keep": func(b rawBuf) (func(), error) { return func() { b.block.endUse(nil) }, b.block.beginUse(nil) },
 

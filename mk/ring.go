@@ -21,6 +21,7 @@ type ringPool struct {
 	idle    map[int][]rawBuf // by size, a power of two
 
 	orphans []rawBuf // the guards of closed streams, which graphs still read
+	lasting bool     // it has lent memory to a graph or a blocking copy
 }
 
 // ringSlab is the least that is allocated at a time.
@@ -53,7 +54,7 @@ func (k *Kind) countStream(change int) (err error) {
 	var spent []rawBuf
 	p := &k.rings
 	p.mu.Lock()
-	if p.streams += change; p.streams == 0 && k.class.QueueDepth == 0 && len(p.orphans) == 0 {
+	if p.streams += change; p.streams == 0 && k.class.QueueDepth == 0 && len(p.orphans) == 0 && !p.lasting {
 		spent, p.slabs, p.idle = p.slabs, nil, nil
 	}
 	p.mu.Unlock()

@@ -7,6 +7,7 @@ import (
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/wire"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/internal/device/staging"
 	"github.com/gogex/gogex/internal/sys/reassembly"
 	"github.com/gogex/gogex/mk"
@@ -137,17 +138,17 @@ func (st *SegmentTable) runProxyOp(x *proxyOp) error {
 	}
 	switch x.verb {
 	case proxyPut:
-		return st.copyBuf(target, mk.Of(x.stage.Bytes))
+		return st.serveCopy(target, mk.Of(x.stage.Bytes), pieces.One(x.bytes))
 	case proxyGet:
 		x.stage = memkind.Staging(target.Kind()).Get(x.bytes)
 		st.Staged.Add(x.bytes)
-		return st.copyBuf(mk.Of(x.stage.Bytes), target)
+		return st.serveCopy(mk.Of(x.stage.Bytes), target, pieces.One(x.bytes))
 	}
 	source, err := st.ownBuf(x.source, x.bytes)
 	if err != nil {
 		return err
 	}
-	return st.copyBuf(target, source)
+	return st.serveCopy(target, source, pieces.One(x.bytes))
 }
 
 // ownBuf returns bytes of one of this rank's segments, of any kind.

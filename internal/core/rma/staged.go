@@ -170,12 +170,16 @@ func (st *SegmentTable) GetBuf(dst memkind.Buf, src Addr) error {
 
 // copyBuf copies between buffers that this process has, and counts that.
 func (st *SegmentTable) copyBuf(dst, src memkind.Buf) error {
-	if dst.Kind() == mk.Host && src.Kind() == mk.Host {
-		st.Engine.Meter.Count(engine.Mapped, src.Len())
-	} else {
-		st.DeviceCopies.Add(src.Len())
-	}
+	st.countCopy(dst, src, src.Len())
 	return memkind.Copy(dst, src)
+}
+
+func (st *SegmentTable) countCopy(dst, src memkind.Buf, bytes int) {
+	if dst.Kind() == mk.Host && src.Kind() == mk.Host {
+		st.Engine.Meter.Count(engine.Mapped, bytes)
+	} else {
+		st.DeviceCopies.Add(bytes)
+	}
 }
 
 // maxPipelines bounds the pipelines that run at once, and so their goroutines and buffers.

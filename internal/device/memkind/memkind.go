@@ -9,6 +9,7 @@ package memkind
 import (
 	"unsafe"
 
+	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/internal/device/private"
 	"github.com/gogex/gogex/internal/device/staging"
 	"github.com/gogex/gogex/mk"
@@ -65,6 +66,16 @@ var (
 	Keep = private.Func[func(Buf) (done func(), err error)]("Keep")
 	// Kept returns a buffer for use within a Turn that was given it, where it works even if it is waiting to be freed.
 	Kept = private.Func[func(Buf) Buf]("Kept")
+)
+
+// Strided and indexed copies.
+var (
+	// CopyPieces is Copy of pieces, between any two kinds. Each may overlap its own source, but not another's.
+	CopyPieces = private.Func[func(dst, src Buf, set pieces.Set) error]("CopyPieces")
+	// CopiesPieces reports whether a Turn's CopyPieces can be enqueued ahead on a kind's streams.
+	CopiesPieces = private.Func[func(*mk.Kind) bool]("CopiesPieces")
+	// PiecesOf returns the pieces that a hook is given.
+	PiecesOf = private.Func[func(mk.CopyPiecesArgs) pieces.Set]("PiecesOf")
 )
 
 // Segments.

@@ -1,6 +1,9 @@
 package private
 
-import "github.com/gogex/gogex/internal/numeric/simd"
+import (
+	"github.com/gogex/gogex/internal/device/pieces"
+	"github.com/gogex/gogex/internal/numeric/simd"
+)
 
 // A Place is where in a stream work is about to go.
 type Place struct {
@@ -43,6 +46,10 @@ type Turn[Buf, Span any] interface {
 	Copy(dst, src Buf)
 	// Deliver is a Copy that is skipped if the stream has failed by then.
 	Deliver(dst, src Buf)
+	// CopyPieces is Deliver for pieces, none of which overlaps a source. One end is on the stream's device, and the other
+	// is within its reach or pinned. It is one entry if the class has the hook and pinned pieces lie end to end, as they do
+	// in the Ring. Otherwise it may be one for each piece, and then only those that go to the device can be skipped.
+	CopyPieces(dst, src Buf, set pieces.Set)
 	Reduce(dst Buf, sources []Buf, t simd.Type, op simd.Op)
 	// Launch calls a function as if it were a hook. The pinned word failedAt is at most number if the stream has failed
 	// before it. In a graph it also tells of the failure of any other graph.

@@ -1,0 +1,104 @@
+package rma
+
+import (
+	"fmt"
+
+	"github.com/gogex/gogex/internal/core/errs"
+	"github.com/gogex/gogex/internal/device/pieces"
+)
+
+// A pieceGroup is the entries of an indexed transfer that have the same two segments, in their order. Its places are the
+// starts of those.
+type pieceGroup struct {
+	dst, src place
+	set      pieces.Set
+}
+
+// groupPieces checks an indexed copy of n elements of the given size from each src[i] to dst[i], and groups its entries.
+// It keeps neither list. An error names the operation and the entry. There is no group if there are no bytes.
+func (st *SegmentTable) groupPieces(operation string, dst, src []Addr, n, size int) ([]pieceGroup, error) {
+	if _, err := st.checkLists(operation, dst, src, n, size); err != nil {
+		return nil, err
+	}
+	return st.group(operation, dst, src, n*size)
+}
+
+// checkLists also reports whether any entry is on a device.
+func (st *SegmentTable) checkLists(operation string, dst, src []Addr, n, size int) (onDevice bool, err error) {
+	if len(dst) != len(src) {
+		return false, fmt.Errorf("gex: %s: dst has %d entries and src has %d, so entry %d has no partner",
+			operation, len(dst), len(src), min(len(dst), len(src)))
+	}
+	if onDevice, err = st.checkList(operation, "dst", dst, n, size); err != nil {
+		return false, err
+	}
+	fromDevice, err := st.checkList(operation, "src", src, n, size)
+	return onDevice || fromDevice, err
+}
+
+func (st *SegmentTable) checkList(operation, name string, list []Addr, n, size int) (onDevice bool, err error) {
+	if n < 0 || n > MaxOffset/max(size, 1)/max(len(list), 1) {
+		return false, fmt.Errorf("gex: %s of %d elements for each entry of %s: %w (the length is negative or overflows)",
+			operation, n, name, errs.ErrBounds)
+	}
+	var desc *SegmentDesc
+	for i, a := range list {
+		if desc == nil || desc.id != a.Segment {
+			desc, err = st.resolve(a, n*size)
+		} else {
+			err = desc.check(a.Offset, n*size)
+		}
+		if err != nil {
+			return false, fmt.Errorf("gex: %s: entry %d of %s, %s at %w", operation, i, name, elements(n), wordError(a, max(size, 1), err))
+		}
+		onDevice = onDevice || desc.device != nil
+	}
+	return onDevice, nil
+}
+
+// group is for lists that have been checked. An empty list beside the other stands for a slice that has the pieces end
+// to end, and gives zero places.
+func (st *SegmentTable) group(operation string, dst, src []Addr, bytes int) (groups []pieceGroup, err error) {
+	entries := max(len(dst), len(src))
+	if bytes == 0 {
+		return nil, nil
+	}
+	entry := func(list []Addr, i int) Addr {
+		if len(list) == 0 {
+			return Addr{Offset: int64(i * bytes)}
+		}
+		return list[i]
+	}
+	start := func(id SegmentID) (p place) {
+		if id != 0 && err == nil {
+			p.addr.Segment = id
+			if p.desc, err = st.desc(id); err != nil { // it has closed since the check
+				err = fmt.Errorf("gex: %s: %v: %w", operation, id, err)
+			}
+		}
+		return p
+	}
+	var lists [][]pieces.Pair
+	index, last, g := map[[2]SegmentID]int{}, [2]SegmentID{}, 0
+	for i := range entries {
+		to, from := entry(dst, i), entry(src, i)
+		if key := [2]SegmentID{to.Segment, from.Segment}; key != last {
+			var known bool
+			if g, known = index[key]; !known {
+				g, index[key] = len(groups), len(groups)
+				groups, lists = append(groups, pieceGroup{dst: start(key[0]), src: start(key[1])}), append(lists, nil)
+			}
+			if last = key; i == 0 {
+				lists[0] = make([]pieces.Pair, 0, entries) // most transfers have one group
+			}
+		}
+		lists[g] = append(lists[g], pieces.Pair{Dst: int(to.Offset), Src: int(from.Offset)})
+	}
+	if err != nil {
+		return nil, err
+	}
+	for g, list := range lists {
+		groups[g].set = pieces.List(bytes, list)
+	}
+	return groups, nil
+}
