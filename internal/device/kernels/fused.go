@@ -9,6 +9,9 @@ import (
 // Fused is the kernel of package fused, for CUDA and HIP. It has a block for each channel, and takes a [FusedCall].
 const Fused = "gogex_fused"
 
+// FusedNames is every kernel of package fused.
+var FusedNames = []string{Fused}
+
 // FusedThreads is the most threads that one of its blocks may have. Any fewer will do.
 const FusedThreads = 512
 

@@ -476,7 +476,7 @@ Result cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned blocks_y, uns
   gpu::Shape shape{blocks, blocks_y, blocks_z, threads, threads_y, threads_z, shared_bytes};
   auto function = gpu::check_launch(handle, shape, parameters, extra);
   if (!function) return code::invalid_value;
-  if (function->name == gpu::fused_kernel) return gpu::launch_fused(shape, stream, parameters);
+  if (gpu::is_fused(function->name)) return gpu::launch_fused(function->name, shape, stream, parameters);
   if (auto kernel = core::find_kernel(function->name.c_str()))
     return gpu::launch_reduction(*kernel, shape, stream, parameters);
   auto s = gpu::stream_for(stream);

@@ -5,7 +5,7 @@
 
 namespace gpu __attribute__((visibility("hidden"))) {
 
-inline const std::string fused_kernel = "gogex_fused";
+inline bool is_fused(const std::string &name) { return name.rfind("gogex_fused", 0) == 0; }
 
 // Few threads keep a launch cheap. The PTX interpreter runs blocks of other sizes.
 constexpr unsigned fused_threads = 4;
@@ -29,7 +29,7 @@ inline bool valid(const gogex_fuse::Call &c, Shape shape) {
          c.order <= 2 * max_members && c.control && c.failed_at && c.workspaces[c.rank];
 }
 
-inline Result launch_fused(Shape shape, void *stream, void **parameters) {
+inline Result launch_fused(const std::string &, Shape shape, void *stream, void **parameters) {
   using namespace gogex_fuse;
   auto s = stream_for(stream);
   if (!s) return code::invalid_handle;

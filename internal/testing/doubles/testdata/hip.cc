@@ -423,7 +423,7 @@ Result hipModuleUnload(hipModule_t module) {
 Result hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
   HIP_CALL();
   if (name == empty_kernel) return gpu::get_function(function, module, name, "void " + empty_kernel + "() {}");
-  if (name == gpu::fused_kernel) return gpu::get_function(function, module, name, name);
+  if (gpu::is_fused(name)) return gpu::get_function(function, module, name, name);
   return core::find_kernel(name) ? gpu::get_function(function, module, name, "gogex_reduce_") : code::not_found;
 }
 
@@ -438,7 +438,7 @@ Result hipModuleLaunchKernel(hipFunction_t handle, unsigned blocks, unsigned blo
     auto s = gpu::stream_for(stream);
     return s ? (core::enqueue_kernel(s, [] { return true; }), code::ok) : code::invalid_handle;
   }
-  if (function->name == gpu::fused_kernel) return gpu::launch_fused(shape, stream, parameters);
+  if (gpu::is_fused(function->name)) return gpu::launch_fused(function->name, shape, stream, parameters);
   return gpu::launch_reduction(*core::find_kernel(function->name.c_str()), shape, stream, parameters);
 }
 
