@@ -57,6 +57,8 @@ func (a CopyPiecesArgs) set() pieces.Set {
 const (
 	// maxListed bounds the list of one blocking call, and so its memory.
 	maxListed = 64 << 10
+	// fewPieces take no longer one by one, and then no kernel has to be built.
+	fewPieces = 3
 	// longPiece is the length from which a piece repays a call of its own, rather than another pass over its bytes.
 	longPiece = 256 << 10
 )
@@ -112,7 +114,7 @@ func copyPiecesInUse(dst, src rawBuf, set pieces.Set) error {
 			return nil
 		}
 	}
-	if k.class.CopyPieces != nil {
+	if k.class.CopyPieces != nil && set.Count() > fewPieces {
 		if err := k.copyPiecesByHook(dst, src, set); !unsupported(err) {
 			return err
 		}
@@ -184,9 +186,6 @@ func (k *Kind) callCopyPieces(dst, src rawBuf, set pieces.Set) error {
 	entries := set.Entries(MaxPieceDims)
 	if entries == 0 {
 		return call(set, rawBuf{})
-	}
-	if ahead, overlaps := startIn(dst, src); entries > maxListed && overlaps && set.OverlapsItself(ahead) {
-		return errors.ErrUnsupported // before any is done, as such a piece cannot be copied twice
 	}
 	for some := range set.Chunks(maxListed * max(set.Count()/entries, 1)) {
 		loan := raw.Borrow(listBytes(some))

@@ -24,6 +24,7 @@ type device struct {
 	copiers chan *copier // the idle ones; nil for one that has not been made
 	peers   sync.Map     // *gpu to whether it is reached
 	module  module
+	packers map[uint32]*stream // by engine, for blocking kernels; under choosing
 }
 
 // ownDevice is what the program gives to be wrapped.
@@ -42,7 +43,7 @@ func create(args mk.CreateArgs) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	d := &device{gpu: gpus[args.Index]}
+	d := &device{gpu: gpus[args.Index], packers: map[uint32]*stream{}}
 	switch own := args.Wrap.(type) {
 	case nil:
 		d.context, err = d.driver.retainContext()
@@ -97,7 +98,7 @@ func (d *device) newList(desc queueDesc) (list uintptr, err error) {
 }
 
 func (d *device) destroy() error {
-	err := errors.Join(d.destroyCopiers(), d.module.destroy(), d.events.destroy())
+	err := errors.Join(d.destroyCopiers(), d.destroyPackers(), d.module.destroy(), d.events.destroy())
 	if d.wrapped {
 		return err
 	}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/vendorlib"
@@ -29,6 +30,9 @@ type gpu struct {
 
 	mu      sync.Mutex
 	streams map[uint32]int // how many are on each compute engine, from all kinds
+
+	choosing sync.Mutex   // held to give a stream an engine, and while a blocking kernel has one that is idle
+	ownLists atomic.Int32 // streams that are the program's lists; publishes nothing
 }
 
 // findGPUs lists the GPUs of all drivers. A kind's index is a position in the list.
@@ -119,6 +123,8 @@ func (g *gpu) reaches(peer *gpu) (bool, error) {
 
 // takeEngine returns the compute engine with the fewest streams, as one that waits stops the others on its engine.
 func (g *gpu) takeEngine(engines uint32) (best uint32) {
+	g.choosing.Lock()
+	defer g.choosing.Unlock()
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for engine := range engines {

@@ -32,7 +32,11 @@ func streamCreate(a mk.StreamCreateArgs) (any, error) {
 		}
 	case uintptr:
 		s.list, s.ownList = list, true
-		err = s.checkList()
+		if err = s.checkList(); err == nil {
+			d.choosing.Lock()
+			d.ownLists.Add(1)
+			d.choosing.Unlock()
+		}
 	default:
 		err = errNotFromHere(list)
 	}
@@ -94,10 +98,16 @@ func (d *device) computes(ordinal uintptr) bool {
 }
 
 func (s *stream) close() (err error) {
-	if !s.ownList {
+	if s.ownList {
+		s.ownLists.Add(-1)
+	} else {
 		s.leaveEngine(s.engine)
 		err = call(api.CommandListDestroy, s.list)
 	}
+	return errors.Join(err, s.destroyKernels())
+}
+
+func (s *stream) destroyKernels() (err error) {
 	for _, k := range s.kernels {
 		err = errors.Join(err, call(api.KernelDestroy, k.handle))
 	}

@@ -37,7 +37,7 @@ type Options struct {
 	NoIPC        bool // other processes cannot map its segments, nor it theirs
 	NoPeerAccess bool // it reaches no other device's memory, nor they its
 	NoRDMA       bool // no network adapter reaches its memory
-	NoKernels    bool // reductions go through the host; [Launch] still works
+	NoKernels    bool // reductions and strided copies go through the host; [Launch] still works
 	NoHolds      bool // the host cannot stop its streams: see [mk.Class.Hold]
 }
 

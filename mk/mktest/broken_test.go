@@ -124,6 +124,20 @@ var flaws = map[string]flaw{
 	"guard that is ignored": {"guarded_copies", "a guarded copy", func(c *mk.Class, emulated mk.Class) {
 		c.GuardedCopy = func(a mk.GuardedCopyArgs) error { return emulated.CopyAsync(a.Device, a.Stream, a.Dst, a.Src) }
 	}},
+	"list that is cut short": {"pieces", "pieces from", func(c *mk.Class, emulated mk.Class) {
+		c.CopyPieces = func(a mk.CopyPiecesArgs) error {
+			if a.List.Bytes != 0 && len(a.Dims) == 0 && a.Count > 1 {
+				a.Count--
+			}
+			return emulated.CopyPieces(a)
+		}
+	}},
+	"pieces that ignore their guard": {"pieces", "guarded pieces", func(c *mk.Class, emulated mk.Class) {
+		c.CopyPieces = func(a mk.CopyPiecesArgs) error {
+			a.Number = 0
+			return emulated.CopyPieces(a)
+		}
+	}},
 	"failing export": {"exports", "Export failed", func(c *mk.Class, _ mk.Class) {
 		c.Export = func(mk.Device, mk.Span) (mk.Handle, error) { return mk.Handle{}, errors.New("no handle") }
 	}},

@@ -40,7 +40,8 @@ func TestOptionalHooksMayBeMissing(t *testing.T) {
 		"queries and waits": func(c *mk.Class, _ mk.Class) {
 			c.EventQuery, c.StreamWaitEvent, c.Sync = nil, nil, nil
 		},
-		"holds": func(c *mk.Class, _ mk.Class) { c.Hold = nil },
+		"pieces": func(c *mk.Class, _ mk.Class) { c.CopyPieces = nil },
+		"holds":  func(c *mk.Class, _ mk.Class) { c.Hold = nil },
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -54,6 +55,12 @@ func TestOptionalHooksMayDecline(t *testing.T) {
 		c.Create = func(args mk.CreateArgs) (any, error) {
 			args.Wrap = emu.Options{NoIPC: true, NoPeerAccess: true, NoHolds: true}
 			return emulated.Create(args)
+		}
+		c.CopyPieces = func(args mk.CopyPiecesArgs) error {
+			if args.Bytes%8 == 0 {
+				return errors.ErrUnsupported
+			}
+			return emulated.CopyPieces(args)
 		}
 		c.Reduce = func(args mk.ReduceArgs) error {
 			if args.Type == mk.TypeFloat64 {

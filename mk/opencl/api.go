@@ -17,6 +17,8 @@ const (
 	clCompilerNotAvailable          = -3
 	clComplete                      = 0
 	clDeviceTypeAll                 = 0xffffffff
+	clDeviceTypeCPU                 = 1 << 1
+	clDeviceType                    = 0x1000
 	clDeviceMaxWorkItemSizes        = 0x1005
 	clDeviceSingleFPConfig          = 0x101b
 	clDeviceName                    = 0x102b

@@ -105,6 +105,7 @@ func (c *deviceContext) newQueue() (queue, error) {
 type kind struct {
 	*deviceContext
 	reads, writes, within queue
+	packers               packers
 }
 
 func kindOf(d mk.Device) *kind { return d.State.(*kind) }
@@ -133,7 +134,8 @@ func create(a mk.CreateArgs) (any, error) {
 	return k, nil
 }
 
-func (k *kind) destroy() (err error) {
+func (k *kind) destroy() error {
+	err := k.packers.destroy()
 	for _, q := range k.queues() {
 		if *q != 0 {
 			err = errors.Join(err, q.release())

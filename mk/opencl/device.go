@@ -69,6 +69,11 @@ func (d device) model() string {
 	return cmp.Or(strings.TrimSpace(name), "unnamed")
 }
 
+func (d device) isCPU() bool {
+	sort, err := info[uint64](&cl.getDeviceInfo, d.id, clDeviceType)
+	return err == nil && sort&clDeviceTypeCPU != 0
+}
+
 // checkVersion refuses a driver whose entry points for OpenCL 1.2 would be null.
 func (d device) checkVersion() error {
 	version, err := infoText(&cl.getDeviceInfo, d.id, clDeviceVersion)

@@ -16,20 +16,34 @@ const (
 	scratchBytes = 2*kernels.VectorBytes + pieceBytes
 )
 
+func (s *stream) makeScratch(k *kind) error {
+	if s.scratch != 0 {
+		return nil
+	}
+	buffer, err := cl.createBuffer.create(k.handle, clMemReadWrite, scratchBytes, 0)
+	if err != nil {
+		return allocationFailure(err)
+	}
+	s.scratch = nativeBuffer(buffer)
+	return nil
+}
+
+// upload enqueues a copy of host memory into a buffer, and returns where it will be.
+func (s *stream) upload(buffer nativeBuffer, offset int, host mk.Span) (mk.Span, error) {
+	there := mk.Span{Memory: mk.Memory{State: buffer}, Offset: offset, Bytes: host.Bytes}
+	return there, s.queue.start(s.queue.copy(there, host, clFalse, nil))
+}
+
 func guardedCopy(a mk.GuardedCopyArgs) error {
 	s := streamOf(a.Stream)
 	if s.program.failure != nil {
 		return errors.Join(errors.ErrUnsupported, s.program.failure)
 	}
-	if s.scratch == 0 {
-		buffer, err := cl.createBuffer.create(kindOf(a.Device).handle, clMemReadWrite, scratchBytes, 0)
-		if err != nil {
-			return allocationFailure(err)
-		}
-		s.scratch = nativeBuffer(buffer)
+	if err := s.makeScratch(kindOf(a.Device)); err != nil {
+		return err
 	}
-	guard := mk.Span{Memory: mk.Memory{State: s.scratch}, Bytes: a.Guard.Bytes}
-	if err := s.queue.start(s.queue.copy(guard, a.Guard, clFalse, nil)); err != nil {
+	guard, err := s.upload(s.scratch, 0, a.Guard)
+	if err != nil {
 		return err
 	}
 	copyIfGuarded := func(dst, src mk.Span) error {

@@ -26,6 +26,7 @@ const (
 type program struct {
 	handle  uintptr // 0 if there is none
 	device  device
+	onCPU   bool
 	types   []mk.NumberType // those for which the device gives the host's bits
 	failure error           // why it has no types
 }
@@ -35,7 +36,7 @@ func (c *deviceContext) built() *program {
 	c.building.Lock()
 	defer c.building.Unlock()
 	if c.program == nil || c.program.failure != nil {
-		p := &program{device: c.device}
+		p := &program{device: c.device, onCPU: c.isCPU()}
 		dl.KeepSignalHandlers(func() { p.failure = p.build(c.handle) })
 		c.program = p
 	}
@@ -116,7 +117,14 @@ func reduce(a mk.ReduceArgs) error {
 }
 
 // launch enqueues a kernel with a grid that suits the first buffer.
-func (s *stream) launch(name string, buffers []mk.Span, scalars [2]uint64) (err error) {
+func (s *stream) launch(name string, buffers []mk.Span, scalars [2]uint64) error {
+	return s.launchGrid(name, buffers, scalars[:], func(items int) int {
+		return kernels.Blocks(buffers[0].Bytes, itemVectors*items, maxGroups)
+	})
+}
+
+// launchGrid enqueues a kernel. groups returns how many work-groups it gets, given their size.
+func (s *stream) launchGrid(name string, buffers []mk.Span, scalars []uint64, groups func(items int) int) (err error) {
 	k, ok := s.kernels[name]
 	if !ok {
 		if k, err = s.program.newKernel(name); err != nil {
@@ -128,14 +136,14 @@ func (s *stream) launch(name string, buffers []mk.Span, scalars [2]uint64) (err 
 	for _, b := range buffers {
 		values = append(values, uint64(bufferOf(b.Memory)), uint64(b.Offset))
 	}
-	values = append(values, scalars[:]...)
+	values = append(values, scalars...)
 	for i := range values {
 		err := cl.setKernelArg.call(k.handle, uintptr(i), unsafe.Sizeof(values[i]), uintptr(unsafe.Pointer(&values[i])))
 		if err != nil {
 			return err
 		}
 	}
-	grid := [2]uintptr{uintptr(kernels.Blocks(buffers[0].Bytes, itemVectors*int(k.items), maxGroups)) * k.items, k.items}
+	grid := [2]uintptr{uintptr(groups(int(k.items))) * k.items, k.items}
 	return s.queue.start(cl.enqueueNDRangeKernel.call(uintptr(s.queue), k.handle, 1, 0,
 		uintptr(unsafe.Pointer(&grid[0])), uintptr(unsafe.Pointer(&grid[1])), 0, 0, 0))
 }

@@ -17,6 +17,7 @@ type stream struct {
 	program *program
 	kernels map[string]kernel // each made when it is first needed
 	scratch nativeBuffer      // 0 before the first guarded copy
+	list    mk.Span           // for CopyPieces; empty before the first
 }
 
 func streamOf(state any) *stream { return state.(*stream) }
@@ -66,6 +67,9 @@ func (s *stream) destroy() (err error) {
 	}
 	if s.scratch != 0 {
 		err = errors.Join(err, cl.releaseMemObject.call(uintptr(s.scratch)))
+	}
+	if s.list.Bytes != 0 {
+		err = errors.Join(err, cl.releaseMemObject.call(bufferOf(s.list.Memory)))
 	}
 	return errors.Join(err, s.queue.release())
 }

@@ -43,7 +43,7 @@ var layers = [][]string{
 	},
 	{"internal/device/memkind", "internal/device/fused"},
 	{"mk"},
-	{"internal/device/pieces", "internal/device/private", "internal/device/staging"},
+	{"internal/device/pieces", "internal/device/pieces/piecestest", "internal/device/private", "internal/device/staging"},
 	{
 		"internal/bootstrap", "internal/bootstrap/", "internal/numeric/simd", "internal/sys/dl",
 		"internal/sys/shm", "internal/numeric/elem", "internal/sys/machine", "internal/core/extent", "internal/sys/race", "internal/sys/raw",

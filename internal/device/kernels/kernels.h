@@ -5,6 +5,7 @@
 #include "reduce.h"
 #include "order.h"
 #include "copy.h"
+#include "pieces.h"
 #ifndef GOGEX_OPENCL
 #include "fused_layout.h"
 #include "fused_fold.h"

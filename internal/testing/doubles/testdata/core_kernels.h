@@ -1,6 +1,7 @@
 // Runs the kernels' own source on the host. Those here never wait, so one thread does the work of the whole grid.
 #pragma once
 
+#include <algorithm>
 #include <array>
 
 #include "core_stream.h"
@@ -13,7 +14,7 @@
 namespace core __attribute__((visibility("hidden"))) {
 
 // The words of a kernel's struct, which are its parameters in SPIR-V.
-constexpr size_t most_parameters = sizeof(gogex_reduction) / 8;
+constexpr size_t most_parameters = std::max(sizeof(gogex_reduction), sizeof(gogex_pieces)) / 8;
 using KernelArgs = std::array<uint64_t, most_parameters>;
 
 // What a kernel touches through one of its pointers.
@@ -46,8 +47,28 @@ inline std::vector<Access> copy_accesses(const KernelArgs &args) {
   return {{c.bytes, 1}, {c.bytes, 1}, {8, 8}};
 }
 
+// The list is read here, at the launch, to learn how far the pieces reach.
+inline std::vector<Access> pieces_accesses(const KernelArgs &args) {
+  auto p = as_struct<gogex_pieces>(args);
+  if (p.bytes == 0 || p.count == 0 || p.lane_bits > 5) return {};
+  size_t last_entry = p.first + p.count - 1, dst = 0, src = 0;
+  for (auto &dim : p.dims) last_entry /= std::max<size_t>(dim.count, 1);
+  Access list = p.listed ? Access{16 * (last_entry + 1), 8} : Access{1, 1};
+  if (p.listed) {
+    Range r = locate((uintptr_t)p.list, list.bytes);
+    if (r.pageable()) return {};
+    p.list = r.data;
+  }
+  for (size_t i = 0; i < p.count; i++) {
+    auto at = gogex_find_piece(&p, p.first + i);
+    if (int64_t(at.dst) < 0 || int64_t(at.src) < 0) return {};
+    dst = std::max(dst, at.dst + p.bytes), src = std::max(src, at.src + p.bytes);
+  }
+  return {{dst, 1}, {src, 1}, list, p.number ? Access{8, 8} : Access{1, 1}};
+}
+
 #define CORE_REDUCTION(op, type, T, ...)                                                        \
-  {"gogex_reduce_" #op "_" #type, 1 + gogex_max_sources, most_parameters, reduction_accesses<sizeof(T)>, \
+  {"gogex_reduce_" #op "_" #type, 1 + gogex_max_sources, sizeof(gogex_reduction) / 8, reduction_accesses<sizeof(T)>, \
    [](const KernelArgs &args) { gogex_reduce_##op##_##type(as_struct<gogex_reduction>(args)); }},
 
 // Returns the kernel of that name, or null.
@@ -55,6 +76,8 @@ inline const Kernel *find_kernel(const char *name) {
   static const Kernel kernels[] = {
       {"gogex_guarded_copy", 3, sizeof(gogex_guarded) / 8, copy_accesses,
        [](const KernelArgs &args) { gogex_guarded_copy(as_struct<gogex_guarded>(args)); }},
+      {"gogex_copy_pieces", 4, sizeof(gogex_pieces) / 8, pieces_accesses,
+       [](const KernelArgs &args) { gogex_copy_pieces(as_struct<gogex_pieces>(args)); }},
       GOGEX_FOLDS(CORE_REDUCTION)
   };
   for (auto &kernel : kernels)
