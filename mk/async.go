@@ -13,14 +13,17 @@ import (
 func CopyAsync[T any](s *Stream, dst, src Buf[T]) error {
 	err := checkCopy(dst, src)
 	if err == nil {
-		to, from := dst.raw(), src.raw()
-		err = s.submit(work{
-			uses:   []rawBuf{to, from},
-			device: func() error { return s.copyOnDevice(to, from) },
-			host:   func() error { return copyInUse(to, from) },
-		})
+		err = s.submit(s.copying(dst.raw(), src.raw()))
 	}
 	return copyFailure(dst, src, err)
+}
+
+func (s *Stream) copying(dst, src rawBuf) work {
+	return work{
+		uses:   []rawBuf{dst, src},
+		device: func() error { return s.copyOnDevice(dst, src) },
+		host:   func() error { return copyInUse(dst, src) },
+	}
 }
 
 func (s *Stream) copyOnDevice(dst, src rawBuf) (err error) {

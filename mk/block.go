@@ -18,6 +18,7 @@ const (
 	ofSegment
 	imported // from another process
 	foreign  // the program's own
+	ofKernel // not memory: see Kernel
 )
 
 // A block is the lifetime that all Bufs into one allocation or segment share.
@@ -68,6 +69,8 @@ func (b *block) check() error {
 		return b.owner.errClosed()
 	case !b.ended.Load():
 		return nil
+	case b.origin == ofKernel:
+		return fmt.Errorf("the kernel is %w", errs.ErrClosed)
 	case b.origin == ofSegment || b.origin == imported:
 		return fmt.Errorf("the buffer's segment is %w", errs.ErrClosed)
 	}
@@ -185,8 +188,11 @@ func (b *block) end() error {
 
 func (b *block) giveBack() error {
 	k := b.owner
-	if b.origin == imported {
+	switch b.origin {
+	case imported:
 		return undo(k.class.Unimport, k.device, b.memory)
+	case ofKernel:
+		return k.unloadKernel(b)
 	}
 	defer disown(b.memory)
 	_, free := k.class.allocator(b.origin == pinned)

@@ -1,6 +1,7 @@
 package mk
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"unsafe"
@@ -104,6 +105,28 @@ func (b Buf[T]) Slice(i, j int) Buf[T] {
 	}
 	b.offset, b.bytes = b.offset+i*sizeOf[T](), (j-i)*sizeOf[T]()
 	return b
+}
+
+// Cast returns b's memory as elements of another type. The result shares that memory, and either may free it. Cast fails
+// if a type holds Go pointers, if b does not start at a multiple of U's alignment, or if it is not a whole number of Us.
+func Cast[U, T any](b Buf[T]) (Buf[U], error) {
+	to, from := elem.Of[U](), elem.Of[T]()
+	err := cmp.Or(to.Err, from.Err)
+	switch {
+	case err != nil:
+	case b.bytes%to.Size != 0:
+		err = fmt.Errorf("%d bytes are not a multiple of %d: slice the buffer", b.bytes, to.Size)
+	case !b.alignedTo(to.Align):
+		err = fmt.Errorf("the buffer does not start at a multiple of %d bytes", to.Align)
+	default:
+		return recast[U](b), nil
+	}
+	return Buf[U]{}, fmt.Errorf("mk: cast of %d elements of %s on %s to %s: %w", b.Len(), from.Name, b.Kind(), to.Name, err)
+}
+
+// alignedTo goes by the offset on a device that has no addresses.
+func (b Buf[T]) alignedTo(bytes int) bool {
+	return cmp.Or(b.Addr(), uintptr(b.offset))%uintptr(bytes) == 0
 }
 
 // Kind returns the kind of the memory.

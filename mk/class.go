@@ -45,6 +45,9 @@ type Class struct {
 	Count func() (int, error)
 	// Sync waits for all work on a device. Default: nothing.
 	Sync func(Device) error
+	// MemInfo returns the bytes of a device's memory. If only the total is known, free is negative. Default:
+	// [errors.ErrUnsupported].
+	MemInfo func(Device) (free, total int, err error)
 
 	// Alloc allocates at least one byte on a device, aligned for any Go type. Default: [errors.ErrUnsupported].
 	Alloc func(d Device, bytes int) (Memory, error)
@@ -104,6 +107,8 @@ type Class struct {
 	// CopyPieces does a strided or indexed copy in one call, at once or on a stream. Optional. Default: the host packs the
 	// pieces, and Copy moves them.
 	CopyPieces func(CopyPiecesArgs) error
+	// Fill enqueues the setting of memory to a repeated pattern. Optional. Default: copies that double what is set.
+	Fill func(FillArgs) error
 	// AllocAsync is Alloc in a stream's order. Its memory may be given to FreeAsync or, once the stream has passed it,
 	// to Free. Optional. Default: Alloc.
 	AllocAsync func(d Device, stream any, bytes int) (Memory, error)
@@ -114,6 +119,17 @@ type Class struct {
 	Reduce func(ReduceArgs) error
 	// Mean is Reduce for Avg of integers, whose sum must not wrap. Optional. Default: staging through the host.
 	Mean func(ReduceArgs) error
+
+	// KernelForm is the form in which the class takes a program's own kernels. It needs KernelLaunch.
+	KernelForm KernelForm
+	// KernelLoad readies a kernel, and does all for it that could block the driver. An error of compilation has the log.
+	// Default, for the form Go alone: no state.
+	KernelLoad func(KernelLoadArgs) (LoadedKernel, error)
+	// KernelUnload undoes KernelLoad, once the streams have passed the kernel's launches. Default: nothing.
+	KernelUnload func(d Device, kernel any) error
+	// KernelLaunch enqueues a kernel, which may be launched on several streams at once. The buffers stay valid until the
+	// stream has passed it. Default: [errors.ErrUnsupported], from [Kind.LoadKernel].
+	KernelLaunch func(KernelLaunchArgs) error
 
 	// EventRecord enqueues a mark on a stream. The stream reaches it with no further call.
 	EventRecord func(d Device, stream any) (event any, err error)
@@ -244,6 +260,10 @@ func (c *Class) unmetNeed() string {
 		return "Notify needs NotifyWait"
 	case c.Export != nil && c.Import == nil:
 		return "Export needs Import"
+	case (c.KernelForm == "") != (c.KernelLaunch == nil):
+		return "KernelForm and KernelLaunch need each other"
+	case c.KernelForm != "" && c.KernelForm != FormGo && c.KernelLoad == nil:
+		return "a KernelForm other than Go needs KernelLoad"
 	}
 	return ""
 }

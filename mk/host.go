@@ -26,6 +26,9 @@ var hostClass = &Class{
 	Alloc:          allocHost,
 	Free:           freeHost,
 	FreeNeverWaits: true,
+	MemInfo:        hostMemInfo,
+	KernelForm:     FormGo,
+	KernelLaunch:   launchOnHost,
 }
 
 func allocHost(_ Device, bytes int) (Memory, error) {

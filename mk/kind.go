@@ -2,8 +2,8 @@
 //
 // A [Kind] is one place where memory can be: [Host], or a device from [Open]. A [Buf] is a typed range of this
 // process's memory on some kind, and [Copy] moves data between any two. A [Stream] does such work in order while the
-// program goes on. Package gex makes segments on kinds, for other ranks to reach. A [Class] is the table of hooks that
-// stands for one family of devices.
+// program goes on, and runs the program's own code as a [Kernel]. Package gex makes segments on kinds, for other ranks to
+// reach. A [Class] is the table of hooks that stands for one family of devices.
 //
 // Any goroutine may call anything, and there is no current device to set. Element types hold no Go pointers. Using a
 // closed kind or a freed buffer gives an error that wraps gex.ErrClosed, and asking a class for what it lacks gives one
@@ -44,6 +44,11 @@ type Kind struct {
 	rings   ringPool
 	waiting atomic.Int64 // turns in the queues that may wait for other ranks, and have not been retired
 
+	seeding sync.Mutex
+	seeds   map[string]rawBuf // of the fills in graphs, by their contents
+
+	segmentBytes atomic.Int64 // of those that the class has allocated; publishes nothing
+
 	mu       sync.Mutex // also guards the counts in this kind's blocks
 	quiet    sync.Cond  // signalled when calls, or a block's uses, falls to 0
 	closing  bool       // no segment can be made
@@ -59,7 +64,7 @@ type Kind struct {
 func newKind(class *Class, device Device) *Kind {
 	k := &Kind{
 		class: class, device: device, name: class.Name, buffers: map[*block]struct{}{},
-		streams: map[*Stream]struct{}{}, loans: map[loan]int{}, users: map[user]struct{}{},
+		streams: map[*Stream]struct{}{}, loans: map[loan]int{}, users: map[user]struct{}{}, seeds: map[string]rawBuf{},
 	}
 	if k.quiet.L = &k.mu; class.Format != nil {
 		k.name = class.Format(device)
@@ -130,6 +135,14 @@ func (k *Kind) String() string {
 	return k.name
 }
 
+// Class returns the name of the kind's class, as [Open] takes it: "cuda", for example. It is empty for a nil kind.
+func (k *Kind) Class() string {
+	if !k.valid() {
+		return ""
+	}
+	return k.class.Name
+}
+
 // Sync waits until the device has finished all the work that it has been given, on every stream. It reports a
 // stream that has failed.
 func (k *Kind) Sync() error {
@@ -159,9 +172,9 @@ func (k *Kind) openStreams() []*Stream {
 	return slices.Collect(maps.Keys(k.streams))
 }
 
-// Close closes the streams and frees the buffers that remain on the kind, pinned ones too, and lets go of the device.
-// While the kind has open segments it fails and changes nothing. It may be repeated. [Host] stays open: closing it does
-// nothing.
+// Close closes the streams and kernels and frees the buffers that remain on the kind, pinned ones too, and lets go of the
+// device. While the kind has open segments it fails and changes nothing. It may be repeated. [Host] stays open: closing
+// it does nothing.
 func (k *Kind) Close() error {
 	if !k.valid() {
 		return k.explain("close", errNoKind)

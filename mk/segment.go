@@ -64,6 +64,7 @@ func (k *Kind) createSegment(s *segment, args SegmentCreateArgs) (_ *runtimeSegm
 	}
 	if wrap == nil {
 		b.memory = s.made
+		k.segmentBytes.Add(int64(bytes))
 		s.Shared, _ = s.made.State.(*shm.Region)
 	}
 	s.SegmentOwner, s.Buf, s.Wrapped = s, b.buf(offset, bytes), wrap != nil
@@ -145,6 +146,9 @@ func (s *segment) release() error {
 
 func (s *segment) giveBack() error {
 	k := s.Buf.block.owner
+	if !s.Wrapped {
+		k.segmentBytes.Add(-int64(s.Buf.bytes))
+	}
 	defer disown(s.made)
 	err := k.unexport(s.handle)
 	if k.class.SegmentDestroy != nil {

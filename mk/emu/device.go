@@ -90,6 +90,19 @@ func (d *device) reaches(peer *device) bool {
 	return d == peer || !d.options.NoPeerAccess && !peer.options.NoPeerAccess
 }
 
+func memInfo(handle mk.Device) (free, total int, err error) {
+	d, err := deviceOf("MemInfo", handle)
+	switch {
+	case err != nil:
+		return 0, 0, err
+	case d.options.MemoryLimit == 0:
+		return mk.Host.MemInfo()
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.options.MemoryLimit - d.usage.DeviceBytes, d.options.MemoryLimit, nil
+}
+
 // syncDevice leaves failures to the streams' events.
 func syncDevice(handle mk.Device) error {
 	d, err := deviceOf("Sync", handle)

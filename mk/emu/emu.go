@@ -7,8 +7,9 @@
 //   - Memory from [mk.AllocAsync] exists only from the point in its stream at which it was asked for.
 //   - A call that breaks a rule of [mk.Class] fails.
 //
-// [Options] limit and slow a device and take features away, [Inject] makes it fail, [UsageOf] tells what is in use, and
-// [Launch] runs a Go function as a kernel. Each open kind has its own options, faults and usage.
+// [Options] limit and slow a device and take features away, [Inject] makes it fail, and [UsageOf] tells what is in use.
+// Each open kind has its own options, faults and usage. A kernel is a Go function: see [mk.KernelSource.Go], or [Launch]
+// for one that stands for code of which package mk knows nothing.
 //
 // Every allocation holds a file descriptor and two mappings.
 package emu
@@ -37,7 +38,7 @@ type Options struct {
 	NoIPC        bool // other processes cannot map its segments, nor it theirs
 	NoPeerAccess bool // it reaches no other device's memory, nor they its
 	NoRDMA       bool // no network adapter reaches its memory
-	NoKernels    bool // reductions and strided copies go through the host; [Launch] still works
+	NoKernels    bool // reductions and strided copies go through the host; the program's own kernels still work
 	NoHolds      bool // the host cannot stop its streams: see [mk.Class.Hold]
 }
 
@@ -98,6 +99,7 @@ func init() {
 		Destroy: destroy,
 		Format:  func(d mk.Device) string { return fmt.Sprintf("%s:%d", className, d.Index) },
 		Sync:    syncDevice,
+		MemInfo: memInfo,
 
 		SegmentCreate:  segmentCreate,
 		SegmentDestroy: segmentDestroy,
@@ -120,10 +122,14 @@ func init() {
 		CopyAsync:     copyAsync,
 		CopyPieces:    copyPieces,
 		GuardedCopy:   guardedCopy,
+		Fill:          fill,
 		AllocAsync:    allocAsync,
 		FreeAsync:     freeAsync,
 		Reduce:        reduce,
 		Mean:          reduce,
+
+		KernelForm:   mk.FormGo,
+		KernelLaunch: launchKernel,
 
 		EventRecord:     eventRecord,
 		EventWait:       eventWait,

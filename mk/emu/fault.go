@@ -19,8 +19,8 @@ const (
 	Allocs       Operations = 1 << iota // of buffers and segments on the device, stream-ordered ones too
 	PinnedAllocs                        // of pinned memory
 	Frees                               // of any memory, which is given back all the same
-	Copies                              // a blocking copy fails at once, and one on a stream when its turn comes
-	Kernels                             // reductions and [Launch], when their turn comes
+	Copies                              // a blocking copy fails at once, and a copy or fill on a stream when its turn comes
+	Kernels                             // reductions and the program's own kernels, when their turn comes
 	NewStreams                          // making a stream
 	Enqueues                            // a stream refuses a copy, kernel, wait or hold, and does not itself fail
 	Records                             // a stream refuses an event

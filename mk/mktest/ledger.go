@@ -19,6 +19,7 @@ type ledger struct {
 	served, declined int                    // reductions
 	declinedTypes    map[mk.NumberType]bool // of the latter
 	exportFailure    error
+	undescribed      bool // a kernel has been loaded whose parameters are not known
 }
 
 var registrations atomic.Int64
@@ -69,6 +70,15 @@ func (l *ledger) register(class mk.Class) string {
 			return h, err
 		}
 	}
+	if class.KernelLoad != nil {
+		c.KernelLoad = func(args mk.KernelLoadArgs) (mk.LoadedKernel, error) {
+			loaded, err := class.KernelLoad(args)
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			l.undescribed = l.undescribed || err == nil && !loaded.Described && class.KernelForm != mk.FormGo
+			return loaded, err
+		}
+	}
 	count(l, "devices", &c.Create, &c.Destroy)
 	count(l, "segments", &c.SegmentCreate, &c.SegmentDestroy)
 	count(l, "buffers", &c.Alloc, &c.Free)
@@ -77,6 +87,7 @@ func (l *ledger) register(class mk.Class) string {
 	count(l, "streams", &c.StreamCreate, &c.StreamDestroy)
 	count(l, "events", &c.EventRecord, &c.EventDestroy)
 	count(l, "holds", &c.Hold, &c.HoldDestroy)
+	count(l, "kernels", &c.KernelLoad, &c.KernelUnload)
 	count(l, "exports", &c.Export, &c.Unexport)
 	if class.FreeAsync == nil { // its default is to call Free
 		c.FreeAsync = nil
@@ -104,6 +115,12 @@ func (l *ledger) failedExport() error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.exportFailure
+}
+
+func (l *ledger) describesKernels() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return !l.undescribed
 }
 
 func (l *ledger) noteReduction(t mk.NumberType, err error) error {

@@ -43,9 +43,13 @@ var steps = []step{
 	{"held_stream", (*check).heldStream, 0},
 	{"guarded_copies", (*check).guardedCopies, 0},
 	{"pieces", (*check).pieces, workers},
+	{"fills", (*check).fills, 2},
 	{"stream_allocation", (*check).streamAllocation, workers},
 	{"reductions", (*check).reductions, workers},
 	{"reductions_across_kinds", (*check).reductionsAcrossKinds, workers},
+	{"kernels", (*check).kernels, 2},
+	{"bad_kernels", (*check).badKernels, 0},
+	{"mem_info", (*check).memInfo, workers},
 	{"bad_input", (*check).badInput, workers},
 	{"closing", (*check).closing, 2},
 }
@@ -58,9 +62,10 @@ type options struct{}
 // Run checks the device that spec names, as for [mk.Open], in subtests of t. Any class can pass: one with only
 // SegmentCreate, SegmentDestroy and Copy, and "host" too.
 //
-// It checks segments, allocation, copies, streams, events, holds, guarded copies, pieces, reductions and bad input, first one at a
-// time and then from many goroutines at once, and last that all that the hooks made was given back. Copies between kinds use
-// the class's next device if it has several. A Reduce hook may decline some reductions, which is logged, but not all.
+// It checks segments, allocation, copies, streams, events, holds, guarded copies, pieces, fills, reductions, a kernel of its own and
+// bad input, first one at a time and then from many goroutines at once, and last that all that the hooks made was given back.
+// Copies between kinds use the class's next device if it has several.
+// A Reduce hook may decline some reductions, which is logged, but not all.
 // Import and Unimport are not checked, since they need a second process, nor WrapMemory and StreamCapturing, which need
 // the program's own objects. What Expose gives is compared with the segment only where the host can read it, since the
 // rest needs an adapter.

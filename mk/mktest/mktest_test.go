@@ -36,7 +36,8 @@ func TestOptionalHooksMayBeMissing(t *testing.T) {
 		"sharing and stream-ordered allocation": func(c *mk.Class, _ mk.Class) {
 			c.PeerAccess, c.Export, c.Count, c.AllocAsync = nil, nil, nil, nil
 		},
-		"work on streams": func(c *mk.Class, _ mk.Class) { c.CopyAsync, c.Reduce, c.FreeAsync = nil, nil, nil },
+		"work on streams":   func(c *mk.Class, _ mk.Class) { c.CopyAsync, c.Reduce, c.FreeAsync, c.Fill = nil, nil, nil, nil },
+		"fills and kernels": func(c *mk.Class, _ mk.Class) { c.Fill, c.MemInfo, c.KernelForm, c.KernelLaunch = nil, nil, "", nil },
 		"queries and waits": func(c *mk.Class, _ mk.Class) {
 			c.EventQuery, c.StreamWaitEvent, c.Sync = nil, nil, nil
 		},

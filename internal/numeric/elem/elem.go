@@ -47,6 +47,9 @@ func Of[T any]() *Info {
 	return find((*T)(nil))
 }
 
+// OfType is Of for a type that is known only at run time.
+func OfType(t reflect.Type) *Info { return find(reflect.Zero(reflect.PointerTo(t)).Interface()) }
+
 // find takes a nil *T. An interface's first word identifies its dynamic type.
 func find(pointer any) *Info {
 	key := *(*unsafe.Pointer)(unsafe.Pointer(&pointer))
