@@ -17,7 +17,7 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-var class = &gpu.Runtime{Name: "cuda", Load: func() (gpu.Vendor, error) { return load("libcuda.so.1") }}
+var class = &gpu.Runtime{Name: "cuda", Form: mk.FormPTX, Load: func() (gpu.Vendor, error) { return load("libcuda.so.1") }}
 
 func init() { mk.Register(class.Class()) }
 

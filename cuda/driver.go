@@ -25,6 +25,8 @@ const (
 	pointerIsManaged     = 8
 	pointerDeviceOrdinal = 9
 	memoryTypeDevice     = 2
+	jitErrorLog          = 5
+	jitErrorLogBytes     = 6
 	ipcLazyPeerAccess    = 1
 )
 
@@ -40,6 +42,7 @@ type driver struct {
 	copyAsync        dl.Func `cu:"cuMemcpyAsync"`
 	pointerAttribute dl.Func `cu:"cuPointerGetAttribute"`
 	streamContext    dl.Func `cu:"cuStreamGetCtx"`
+	loadWithOptions  dl.Func `cu:"cuModuleLoadDataEx"`
 	rangeHandle      dl.Func `cu:"cuMemGetHandleForAddressRange?"`
 }
 

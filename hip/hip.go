@@ -22,7 +22,7 @@ import (
 // libraries ends with ROCm's own folder, which its packages do not always tell the dynamic linker of.
 var libraries = []string{"libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5", "/opt/rocm/lib/libamdhip64.so"}
 
-var class = &gpu.Runtime{Name: "hip", Load: func() (gpu.Vendor, error) { return load(libraries...) }}
+var class = &gpu.Runtime{Name: "hip", Form: mk.FormHIP, Load: func() (gpu.Vendor, error) { return load(libraries...) }}
 
 func init() { mk.Register(class.Class()) }
 

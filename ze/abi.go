@@ -6,8 +6,10 @@ import "structs"
 
 const (
 	stypeDeviceProperties     = 0x3
+	stypeComputeProperties    = 0x4
 	stypeModuleProperties     = 0x5
 	stypeQueueGroupProperties = 0x6
+	stypeMemoryProperties     = 0x7
 	stypeContextDesc          = 0xd
 	stypeQueueDesc            = 0xe
 	stypeEventPoolDesc        = 0x10
@@ -75,6 +77,25 @@ type deviceProperties struct {
 	kernelTimestampValidBits uint32
 	uuid                     uuid
 	name                     [256]byte
+}
+
+type computeProperties struct {
+	_                                                              structs.HostLayout
+	stype                                                          uint32
+	pNext                                                          uintptr
+	maxTotalGroupSize, maxGroupSizeX, maxGroupSizeY, maxGroupSizeZ uint32
+	maxGroupCountX, maxGroupCountY, maxGroupCountZ                 uint32
+	maxSharedLocalMemory, numSubGroupSizes                         uint32
+	subGroupSizes                                                  [8]uint32
+}
+
+type memoryProperties struct {
+	_                                structs.HostLayout
+	stype                            uint32
+	pNext                            uintptr
+	flags, maxClockRate, maxBusWidth uint32
+	totalSize                        uint64
+	name                             [256]byte
 }
 
 type moduleProperties struct {

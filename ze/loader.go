@@ -10,6 +10,7 @@ var api struct {
 	Init, DriverGet, DriverGetApiVersion                                             dl.Func
 	DeviceGet, DeviceGetSubDevices, DeviceCanAccessPeer, DeviceGetProperties         dl.Func
 	DeviceGetModuleProperties, DeviceGetCommandQueueGroupProperties                  dl.Func
+	DeviceGetComputeProperties, DeviceGetMemoryProperties                            dl.Func
 	ContextCreate, ContextDestroy, ContextMakeMemoryResident                         dl.Func
 	MemAllocDevice, MemAllocHost, MemFree, MemGetAllocProperties, MemGetAddressRange dl.Func
 	MemGetIpcHandle, MemOpenIpcHandle, MemCloseIpcHandle                             dl.Func
@@ -19,6 +20,7 @@ var api struct {
 	EventPoolCreate, EventPoolDestroy, EventCreate, EventDestroy                     dl.Func
 	EventHostSignal, EventHostSynchronize, EventHostReset, EventQueryStatus          dl.Func
 	ModuleCreate, ModuleDestroy, KernelCreate, KernelDestroy                         dl.Func
+	ModuleBuildLogGetString, ModuleBuildLogDestroy                                   dl.Func
 	KernelSuggestGroupSize, KernelSetGroupSize, KernelSetArgumentValue               dl.Func
 
 	// Older loaders lack these.

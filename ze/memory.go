@@ -51,6 +51,20 @@ func (d *device) allocPinned(bytes int) (mk.Memory, error) {
 
 func (d *device) free(m mk.Memory) error { return call(api.MemFree, d.context, m.Addr) }
 
+// memInfo leaves what is free unknown. Only Sysman tells that, and it must be turned on for the whole process.
+func (d *device) memInfo() (free, total int, err error) {
+	memories, err := vendorlib.List(memoryProperties{stype: stypeMemoryProperties}, func(count *uint32, into *memoryProperties) error {
+		return call(api.DeviceGetMemoryProperties, d.handle, uintptr(unsafe.Pointer(count)), uintptr(unsafe.Pointer(into)))
+	})
+	for _, m := range memories {
+		total += int(m.totalSize)
+	}
+	if err == nil && total == 0 {
+		err = fmt.Errorf("%w: the driver lists no memory for the device", errors.ErrUnsupported)
+	}
+	return -1, total, err
+}
+
 func (d *device) createSegment(bytes int, wrap *mk.Span) (mk.Memory, error) {
 	switch {
 	case bytes == 0:

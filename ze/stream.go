@@ -141,6 +141,17 @@ func (s *stream) copyAsync(dst, src mk.Span) error {
 	return s.ordered(func() error { return appendCopy(s.list, dst, src, 0) })
 }
 
+func (s *stream) fill(dst mk.Span, pattern []byte) error {
+	// The program's own list may be of another group of engines.
+	if limit := s.groups[s.compute].maxMemoryFillPatternSize; len(pattern) > 1 && (s.ownList || uintptr(len(pattern)) > limit) {
+		return errors.ErrUnsupported
+	}
+	return s.ordered(func() error {
+		return call(api.CommandListAppendMemoryFill, s.list, vendorlib.Address(dst), uintptr(unsafe.Pointer(&pattern[0])),
+			uintptr(len(pattern)), uintptr(dst.Bytes), 0, 0, 0)
+	})
+}
+
 func (s *stream) waitFor(e event) error {
 	return call(api.CommandListAppendWaitOnEvents, s.list, 1, uintptr(unsafe.Pointer(&e)))
 }

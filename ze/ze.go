@@ -90,6 +90,7 @@ func init() {
 		Create:  create,
 		Destroy: func(a mk.DestroyArgs) error { return deviceOf(a.Device).destroy() },
 		Format:  func(d mk.Device) string { return fmt.Sprintf("%s:%d (%s)", className, d.Index, deviceOf(d)) },
+		MemInfo: func(d mk.Device) (int, int, error) { return deviceOf(d).memInfo() },
 
 		SegmentCreate: func(a mk.SegmentCreateArgs) (mk.Memory, error) {
 			return deviceOf(a.Device).createSegment(a.Bytes, a.Wrap)
@@ -122,8 +123,14 @@ func init() {
 		CopyAsync:     func(_ mk.Device, s any, dst, src mk.Span) error { return s.(*stream).copyAsync(dst, src) },
 		CopyPieces:    copyPieces,
 		GuardedCopy:   func(a mk.GuardedCopyArgs) error { return a.Stream.(*stream).guardedCopy(a) },
+		Fill:          func(a mk.FillArgs) error { return a.Stream.(*stream).fill(a.Dst, a.Pattern) },
 		Reduce:        func(a mk.ReduceArgs) error { return a.Stream.(*stream).reduce(a) },
 		Mean:          func(a mk.ReduceArgs) error { return a.Stream.(*stream).reduce(a) },
+
+		KernelForm:   mk.FormSPIRV,
+		KernelLoad:   loadKernel,
+		KernelUnload: func(_ mk.Device, k any) error { return k.(*ownKernel).unload() },
+		KernelLaunch: launchKernel,
 
 		EventRecord:     func(_ mk.Device, s any) (any, error) { return s.(*stream).record() },
 		EventWait:       func(_ mk.Device, e any) error { return e.(event).wait() },

@@ -23,7 +23,7 @@ const (
 // api is the library's functions, under their names less "cnrt".
 var api struct {
 	getDeviceCount, getDevice, setDevice, syncDevice, getPeerAccessibility, deviceGetPCIBusId dl.Func
-	malloc, free, hostMalloc, freeHost, memset, memcpy                                        dl.Func
+	malloc, free, hostMalloc, freeHost, memset, memcpy, memGetInfo                            dl.Func
 	acquireMemHandle, mapMemHandle, unMapMemHandle                                            dl.Func
 	queueCreate, queueDestroy, queueSync, queueQuery                                          dl.Func
 	notifierCreate, notifierDestroy, placeNotifier, waitNotifier, queryNotifier               dl.Func

@@ -22,6 +22,7 @@ func init() {
 		Name:          "cnrt",
 		Count:         count,
 		Sync:          func(d mk.Device) error { return callOn(d, api.syncDevice) },
+		MemInfo:       memInfo,
 		Alloc:         alloc,
 		Free:          free,
 		AllocPinned:   allocPinned,
@@ -48,6 +49,11 @@ func count() (int, error) {
 	var n uint32
 	err := call(api.getDeviceCount, uintptr(unsafe.Pointer(&n)))
 	return int(n), err
+}
+
+func memInfo(d mk.Device) (free, total int, err error) {
+	err = callOn(d, api.memGetInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	return free, total, err
 }
 
 func alloc(d mk.Device, bytes int) (mk.Memory, error) {

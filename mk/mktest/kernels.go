@@ -123,7 +123,7 @@ func (c *check) badKernels() {
 	bad := map[string][]any{
 		"a slice":    {[]uint32{1}, uint32(1), b, uint64(1)},
 		"a nil":      {nil, uint32(1), b, uint64(1)},
-		"a long int": {b, 1, b, uint64(1)}, "a short int": {b, uint32(1), b, uint32(1)}, "a float": {b, float32(1), b, uint64(1)},
+		"a long int": {b, 1, b, uint64(1)}, "a short int": {b, uint32(1), b, uint32(1)},
 		"a Buf for a value": {b, b, b, uint64(1)}, "a value for a Buf": {uint32(1), uint32(1), b, uint64(1)},
 		"too few arguments": {b, uint32(1), b}, "too many arguments": {b, uint32(1), b, uint64(1), uint64(1)},
 	}

@@ -15,12 +15,14 @@ const (
 	clFalse                         = 0
 	clTrue                          = 1
 	clCompilerNotAvailable          = -3
+	clInvalidKernelName             = -46
 	clComplete                      = 0
 	clDeviceTypeAll                 = 0xffffffff
 	clDeviceTypeCPU                 = 1 << 1
 	clDeviceType                    = 0x1000
 	clDeviceMaxWorkItemSizes        = 0x1005
 	clDeviceSingleFPConfig          = 0x101b
+	clDeviceGlobalMemSize           = 0x101f
 	clDeviceName                    = 0x102b
 	clDeviceVersion                 = 0x102f
 	clDeviceDoubleFPConfig          = 0x1032
@@ -48,7 +50,15 @@ const (
 	clMapRead                       = 1 << 0
 	clMapWrite                      = 1 << 1
 	clProgramBuildLog               = 0x1183
+	clKernelNumArgs                 = 0x1191
+	clKernelArgAddressQualifier     = 0x1196
+	clKernelArgTypeName             = 0x1198
+	clKernelArgAddressGlobal        = 0x119b
+	clKernelArgAddressLocal         = 0x119c
+	clKernelArgAddressConstant      = 0x119d
 	clKernelWorkGroupSize           = 0x11b0
+	clKernelCompileWorkGroupSize    = 0x11b1
+	clKernelLocalMemSize            = 0x11b2
 	clEventCommandExecutionStatus   = 0x11d3
 )
 
@@ -65,6 +75,7 @@ var cl struct {
 	enqueueMarkerWithWaitList, enqueueBarrierWithWaitList, createUserEvent, setUserEventStatus      function
 	waitForEvents, getEventInfo, releaseEvent                                                       function
 	createProgramWithSource, buildProgram, getProgramBuildInfo, releaseProgram                      function
+	getKernelInfo, getKernelArgInfo                                                                 function
 	createKernel, getKernelWorkGroupInfo, setKernelArg, enqueueNDRangeKernel, releaseKernel         function
 }
 

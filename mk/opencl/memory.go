@@ -33,6 +33,12 @@ func alloc(d mk.Device, bytes int) (mk.Memory, error) {
 
 func free(_ mk.Device, m mk.Memory) error { return cl.releaseMemObject.call(bufferOf(m)) }
 
+// memInfo leaves what is free unknown, as OpenCL has no query for it.
+func memInfo(d mk.Device) (free, total int, err error) {
+	bytes, err := info[uint64](&cl.getDeviceInfo, kindOf(d).id, clDeviceGlobalMemSize)
+	return -1, int(bytes), err
+}
+
 // allocPinned keeps a host-side buffer mapped, which is how OpenCL's drivers hand out page-locked memory. Copies use
 // the pointer and never the buffer.
 func allocPinned(d mk.Device, bytes int) (mk.Memory, error) {

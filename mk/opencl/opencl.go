@@ -33,6 +33,7 @@ func init() {
 		Destroy: func(a mk.DestroyArgs) error { return kindOf(a.Device).destroy() },
 		Format:  func(d mk.Device) string { return fmt.Sprintf("%s:%d (%s)", className, d.Index, kindOf(d).model()) },
 		Sync:    syncCopies,
+		MemInfo: memInfo,
 
 		Alloc:       alloc,
 		Free:        free,
@@ -49,8 +50,14 @@ func init() {
 		CopyAsync:     copyAsync,
 		CopyPieces:    copyPieces,
 		GuardedCopy:   guardedCopy,
+		Fill:          fill,
 		Reduce:        reduce,
 		Mean:          reduce,
+
+		KernelForm:   mk.FormOpenCL,
+		KernelLoad:   loadKernel,
+		KernelUnload: func(_ mk.Device, k any) error { return k.(*ownKernel).unload() },
+		KernelLaunch: launchKernel,
 
 		EventRecord:     eventRecord,
 		EventWait:       func(_ mk.Device, e any) error { return e.(event).wait() },

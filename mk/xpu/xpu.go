@@ -4,7 +4,8 @@
 //
 // It has the runtime's streams, events and pinned memory, and its asynchronous copies in releases that have
 // xpu_memcpy_async. Without that, a blocking copy to the device also waits for the default stream. Event queries,
-// reductions, stream-ordered allocation, and copies between devices or processes have the defaults of [mk.Class].
+// reductions, stream-ordered allocation, and copies between devices or processes have the defaults of [mk.Class]. So
+// has MemInfo, as the runtime documents no query for a device's memory.
 //
 // The class has run only against a test double, and never on hardware.
 package xpu

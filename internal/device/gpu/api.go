@@ -16,6 +16,7 @@ import (
 const (
 	ErrorOutOfMemory        = 2
 	ErrorPeerUnsupported    = 217
+	ErrorNotFound           = 500
 	ErrorNotReady           = 600
 	ErrorPeerAlreadyEnabled = 704
 	StreamNonBlocking       = 1
@@ -26,6 +27,7 @@ const (
 	HostMapped              = 2
 	PointerSyncMemops       = 6
 	CaptureRelaxed          = 2
+	FunctionMaxThreads      = 0
 	WaitAtLeast             = 0
 )
 
@@ -64,6 +66,9 @@ type API struct {
 	FreeHost            dl.Func `cu:"cuMemFreeHost" hip:"hipHostFree"`
 	AddressRange        dl.Func `cu:"cuMemGetAddressRange_v2" hip:"hipMemGetAddressRange"`
 	SetBytes            dl.Func `cu:"cuMemsetD8Async" hip:"hipMemsetD8Async"`
+	Set16               dl.Func `cu:"cuMemsetD16Async" hip:"hipMemsetD16Async"`
+	Set32               dl.Func `cu:"cuMemsetD32Async" hip:"hipMemsetD32Async"`
+	MemInfo             dl.Func `cu:"cuMemGetInfo_v2" hip:"hipMemGetInfo"`
 	SetPointerAttribute dl.Func `cu:"cuPointerSetAttribute" hip:"hipPointerSetAttribute?"`
 	IPCGet              dl.Func `cu:"cuIpcGetMemHandle" hip:"hipIpcGetMemHandle"`
 	IPCOpen             dl.Func `cu:"cuIpcOpenMemHandle_v2" hip:"hipIpcOpenMemHandle"`
@@ -81,6 +86,7 @@ type API struct {
 	ModuleLoad          dl.Func `cu:"cuModuleLoadData" hip:"hipModuleLoadData"`
 	ModuleUnload        dl.Func `cu:"cuModuleUnload" hip:"hipModuleUnload"`
 	ModuleFunction      dl.Func `cu:"cuModuleGetFunction" hip:"hipModuleGetFunction"`
+	FunctionAttribute   dl.Func `cu:"cuFuncGetAttribute" hip:"hipFuncGetAttribute"`
 	Launch              dl.Func `cu:"cuLaunchKernel" hip:"hipModuleLaunchKernel"`
 	IsCapturing         dl.Func `cu:"cuStreamIsCapturing?" hip:"hipStreamIsCapturing?"`
 	ExchangeCaptureMode dl.Func `cu:"cuThreadExchangeStreamCaptureMode?" hip:"hipThreadExchangeStreamCaptureMode?"`
@@ -133,6 +139,8 @@ type Vendor interface {
 	FreeSignals(address uintptr) error
 	// Kernels returns the reduction kernels as ModuleLoad takes them.
 	Kernels(index int) ([]byte, error)
+	// LoadProgram compiles and loads the form of kernel that the class takes.
+	LoadProgram(code []byte) (Program, error)
 }
 
 // A Location is what a vendor says of an address.

@@ -13,6 +13,7 @@ import (
 // A Runtime is one vendor's state in this process.
 type Runtime struct {
 	Name string                 // of the class
+	Form mk.KernelForm          // in which it takes kernels
 	Load func() (Vendor, error) // called at each use until it succeeds
 
 	loading sync.Mutex
@@ -63,13 +64,14 @@ func (r *Runtime) Class() *mk.Class {
 		Format:  func(d mk.Device) string { return fmt.Sprintf("%s:%d (%s)", r.Name, d.Index, device(d).model) },
 		Sync:    func(d mk.Device) error { return device(d).call(device(d).api.Synchronize) },
 
-		Alloc: alloc, Free: free, AllocPinned: allocPinned, FreePinned: freePinned, WrapMemory: wrapMemory,
+		Alloc: alloc, Free: free, AllocPinned: allocPinned, FreePinned: freePinned, WrapMemory: wrapMemory, MemInfo: memInfo,
 		Copy: copyNow, PeerAccess: peerAccess,
 		Export: export, Unexport: unexport, Import: importSpan, Unimport: unimport, Expose: expose,
 
 		StreamCreate: createStream, StreamDestroy: destroyStream, StreamCapturing: isCapturing,
 		CopyAsync: copyAsync, AllocAsync: allocAsync, FreeAsync: freeAsync, Reduce: reduce, Mean: reduce,
 		GuardedCopy: guardedCopy, CopyPieces: copyPieces,
+		Fill: fill, KernelForm: r.Form, KernelLoad: loadKernel, KernelUnload: unloadKernel, KernelLaunch: launchKernel,
 		EventRecord: recordEvent, EventWait: waitEvent, EventQuery: queryEvent, EventDestroy: destroyEvent,
 		StreamWaitEvent: streamWaitEvent,
 		Hold:            holdStream, Release: release, Notify: notify, NotifyWait: awaitNote,

@@ -23,6 +23,11 @@ func alloc(on mk.Device, bytes int) (mk.Memory, error) {
 
 func free(on mk.Device, m mk.Memory) error { return device(on).call(device(on).api.Free, m.Addr) }
 
+func memInfo(on mk.Device) (free, total int, err error) {
+	err = device(on).call(device(on).api.MemInfo, uintptr(unsafe.Pointer(&free)), uintptr(unsafe.Pointer(&total)))
+	return free, total, err
+}
+
 // allocPinned maps the memory, as kernels poll it and HIP makes it coherent only then.
 func allocPinned(on mk.Device, bytes int) (mk.Memory, error) {
 	d := device(on)

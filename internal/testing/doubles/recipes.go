@@ -53,7 +53,7 @@ func HIPHeader(t testing.TB) string {
 func hipRecipe(t testing.TB) recipe {
 	return recipe{
 		soname:  "libamdhip64.so.7", // the first that the class tries, whichever version the double acts as
-		sources: []string{"hip.cc", "mapped.h", "mapped_hip.h", "gpu.h", "gpu_fused.h", "gpu_capture.h", "gpu_context.h"},
+		sources: []string{"hip.cc", "hip_source.h", "mapped.h", "mapped_hip.h", "gpu.h", "gpu_fused.h", "gpu_capture.h", "gpu_context.h"},
 		headers: []string{HIPHeader(t), debianHeader(t, "/usr/include/hip/hiprtc.h", "libamdhip64-dev")},
 		flags:   []string{"-D__HIP_PLATFORM_AMD__", "-DDOUBLE_DEVICES=4"},
 		kernels: true,
@@ -64,7 +64,7 @@ func hipRecipe(t testing.TB) recipe {
 func zeRecipe(t testing.TB) recipe {
 	r := recipe{
 		soname:   "libze_double.so.1",
-		sources:  []string{"ze.cc", "dmabuf.h", "ze_device.h", "ze_memory.h", "ze_list.h", "ze_kernel.h"},
+		sources:  []string{"ze.cc", "dmabuf.h", "ze_device.h", "ze_memory.h", "ze_list.h", "ze_kernel.h", "spirv.h"},
 		kernels:  true,
 		indirect: true,
 		environ: func(library string) []string {

@@ -185,6 +185,11 @@ Status cnrtUnMapMemHandle(void *address) {
   return release(address, core::Place::device, true);
 }
 
+Status cnrtMemGetInfo(size_t *free, size_t *total) {
+  core::Call call(__func__);
+  return *total = core::memory_limit, *free = *total - core::heap.used[current], Success;
+}
+
 Status cnrtMemset(void *address, int byte, size_t bytes) {
   core::Call call(__func__);
   auto range = core::device_range(address, bytes);

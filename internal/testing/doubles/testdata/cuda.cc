@@ -297,6 +297,21 @@ Result cuMemsetD8Async(CUdeviceptr dst, unsigned char byte, size_t bytes, CUstre
   return gpu::fill(dst, byte, bytes, stream);
 }
 
+Result cuMemsetD16Async(CUdeviceptr dst, unsigned short value, size_t count, CUstream stream) {
+  GPU_STREAM_CALL(stream);
+  return gpu::fill(dst, value, count, stream);
+}
+
+Result cuMemsetD32Async(CUdeviceptr dst, unsigned value, size_t count, CUstream stream) {
+  GPU_STREAM_CALL(stream);
+  return gpu::fill(dst, value, count, stream);
+}
+
+Result cuMemGetInfo(size_t *free, size_t *total) {
+  GPU_CALL();
+  return gpu::memory_info(free, total);
+}
+
 Result cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address) {
   GPU_CALL();
   return gpu::export_memory(handle, address);
@@ -446,6 +461,27 @@ Result cuModuleLoadData(CUmodule *module, const void *image) {
   return gpu::load_module(module, (const char *)image);
 }
 
+Result cuModuleLoadDataEx(CUmodule *module, const void *image, unsigned count, CUjit_option *options, void **values) {
+  GPU_CALL();
+  char *log = nullptr;
+  size_t capacity = 0;
+  for (unsigned i = 0; i < count; i++) {
+    if (options[i] == CU_JIT_ERROR_LOG_BUFFER) log = (char *)values[i];
+    else if (options[i] == CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES) capacity = unsigned(uintptr_t(values[i]));
+    else return broken(code::invalid_value, "the double does not have this option");
+  }
+  Result result = cuModuleLoadData(module, image);
+  if (result == CUDA_ERROR_INVALID_PTX && log) snprintf(log, capacity, "the double finds no .target directive");
+  return result;
+}
+
+Result cuFuncGetAttribute(int *value, CUfunction_attribute attribute, CUfunction function) {
+  GPU_CALL();
+  if (attribute != CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+    return broken(code::invalid_value, "the double does not have this attribute");
+  return gpu::find_function(function) ? (*value = gpu::most_threads(), code::ok) : code::invalid_handle;
+}
+
 Result cuModuleUnload(CUmodule module) {
   GPU_RELEASE_CALL();
   return gpu::unload_module(module);
@@ -481,7 +517,7 @@ Result cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned blocks_y, uns
     return gpu::launch_reduction(*kernel, shape, stream, parameters);
   auto s = gpu::stream_for(stream);
   if (!s) return code::invalid_handle;
-  return ptx::launch(s, ptx::parse(function->module->text, parameters), blocks, threads), code::ok;
+  return ptx::launch(s, ptx::parse(function->module->text, function->name, parameters), shape), code::ok;
 }
 
 #include "mapped_cuda.h"

@@ -7,6 +7,8 @@
 // With no-peer-atomics, the links between devices have no native atomics.
 #pragma once
 
+#include <array>
+
 #include "gpu_capture.h"
 
 namespace gpu __attribute__((visibility("hidden"))) {
@@ -162,10 +164,20 @@ inline Result copy(uintptr_t dst, uintptr_t src, size_t bytes, void *stream) {
   return code::ok;
 }
 
-inline Result fill(uintptr_t dst, int byte, size_t bytes, void *stream) {
+template <class T>
+Result fill(uintptr_t dst, T value, size_t count, void *stream) {
+  if (dst % sizeof value) return broken(code::invalid_value, "the address is not aligned for the value");
   auto s = stream_for(stream);
-  auto to = core::device_range(dst, bytes);
-  return s && to ? (core::fill_async(s, to, byte), code::ok) : code::invalid_value;
+  auto to = core::device_range(dst, count * sizeof value);
+  if (!s || !to) return code::invalid_value;
+  core::enqueue(s, [=] {
+    if (to.check_usable()) std::fill_n((T *)to.data, count, value);
+  });
+  return code::ok;
+}
+
+inline Result memory_info(size_t *free, size_t *total) {
+  return *total = core::memory_limit, *free = *total - core::heap.used[current->device], code::ok;
 }
 
 // Finds a word that a stream can wait on or write. CUDA takes any memory that the device has mapped. HIP documents
@@ -304,6 +316,7 @@ struct Function {
 
 struct Module : core::Object {
   std::string text;
+  void *library = nullptr;  // of a program's own source, as the double of HIP has compiled it
   std::deque<Function> functions;
 
   Function &function(const std::string &name) {
@@ -339,17 +352,38 @@ Result get_function(Handle *handle, void *module, const char *name, const std::s
 
 struct Shape {
   unsigned blocks, blocks_y, blocks_z, threads, threads_y, threads_z, shared_bytes;
+
+  uint64_t all_threads() const { return uint64_t(blocks) * blocks_y * blocks_z * threads * threads_y * threads_z; }
+
+  // Returns a thread's index, its block's, the size of a block and that of the grid, each in x, y and z.
+  std::array<unsigned, 12> place(uint64_t thread) const {
+    std::array<unsigned, 12> p{0, 0, 0, 0, 0, 0, threads, threads_y, threads_z, blocks, blocks_y, blocks_z};
+    for (int i = 0; i < 6; i++) p[i] = thread % p[6 + i], thread /= p[6 + i];
+    return p;
+  }
 };
+
+// With the quirk small-blocks, every kernel needs so many registers that it has fewer.
+inline int most_threads() { return quirk("small-blocks") ? 256 : 1024; }
+
+inline Function *find_function(void *handle) {
+  for (auto &m : core::all<Module>())
+    for (auto &function : m->functions)
+      if (&function == handle && m->owner == current) return &function;
+  return core::violation("the function is not loaded in this thread's context or device"), nullptr;
+}
 
 // Returns the function, loaded, if the launch is one that the double can make.
 inline const Function *check_launch(void *handle, Shape shape, void **parameters, void **extra) {
-  if (!shape.blocks || !shape.threads || shape.threads > 1024 || shape.blocks_y != 1 || shape.blocks_z != 1 ||
-      shape.threads_y != 1 || shape.threads_z != 1 || shape.shared_bytes || !parameters || extra)
-    return core::violation("the launch is not of one dimension, with its parameters in an array"), nullptr;
-  for (auto &m : core::all<Module>())
-    for (auto &function : m->functions)
-      if (&function == handle && m->owner == current) return function.load(), &function;
-  return core::violation("the function is not loaded in this thread's context or device"), nullptr;
+  uint64_t block = uint64_t(shape.threads) * shape.threads_y * shape.threads_z;
+  if (!shape.all_threads() || block > uint64_t(most_threads()) || shape.threads_z > 64 || shape.blocks >> 31 ||
+      shape.blocks_y > 65535 || shape.blocks_z > 65535 || shape.shared_bytes || !parameters || extra)
+    return core::violation("the launch is not within the limits, with its parameters in an array"), nullptr;
+  auto function = find_function(handle);
+  if (!function) return nullptr;
+  if (function->name.rfind("gogex_", 0) == 0 && shape.all_threads() != uint64_t(shape.blocks) * shape.threads)
+    return core::violation("the runtime's kernels have one dimension"), nullptr;
+  return function->load(), function;
 }
 
 inline Result launch_reduction(const core::Kernel &kernel, Shape shape, void *stream, void **parameters) {

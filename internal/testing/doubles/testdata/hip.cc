@@ -15,6 +15,7 @@ constexpr bool is_cuda = false;
 
 #include "gpu.h"
 #include "gpu_fused.h"
+#include "hip_source.h"
 
 // These came after the header.
 extern "C" Result hipPointerSetAttribute(const void *value, hipPointer_attribute attribute, hipDeviceptr_t address);
@@ -78,10 +79,11 @@ const Error &explain(Result code) {
   return *std::find_if(errors, std::end(errors) - 1, [&](auto &error) { return error.code == code; });
 }
 
-// A code object is this, the number of the device that it is for, and the source.
+// A code object is this, the number of the device that it is for, and the source. hip_source.h has those of a program's
+// own kernels.
 const std::string code_prefix = "compiled for device ";
 
-// The one kernel of a program's own that the double can run.
+// A kernel that the double runs without compiling it.
 const std::string empty_kernel = "nothing";
 
 struct Program : core::Object {
@@ -267,6 +269,21 @@ Result hipMemsetD8Async(hipDeviceptr_t dst, unsigned char byte, size_t bytes, hi
   return gpu::fill((uintptr_t)dst, byte, bytes, stream);
 }
 
+Result hipMemsetD16Async(hipDeviceptr_t dst, unsigned short value, size_t count, hipStream_t stream) {
+  HIP_STREAM_CALL(stream);
+  return gpu::fill((uintptr_t)dst, value, count, stream);
+}
+
+Result hipMemsetD32Async(hipDeviceptr_t dst, int value, size_t count, hipStream_t stream) {
+  HIP_STREAM_CALL(stream);
+  return gpu::fill((uintptr_t)dst, value, count, stream);
+}
+
+Result hipMemGetInfo(size_t *free, size_t *total) {
+  HIP_CALL();
+  return gpu::memory_info(free, total);
+}
+
 Result hipIpcGetMemHandle(hipIpcMemHandle_t *handle, void *address) {
   HIP_CALL();
   return gpu::export_memory(handle, (uintptr_t)address);
@@ -409,10 +426,20 @@ Result hipEventDestroy(hipEvent_t event) {
 
 Result hipModuleLoadData(hipModule_t *module, const void *image) {
   HIP_CALL();
+  void *library = source::open_object(image);
   std::string wanted = code_prefix + std::to_string(current->device);
   if (strncmp((const char *)image, wanted.c_str(), wanted.size()) != 0)
     return broken(hipErrorNoBinaryForGpu, "the code is not for this thread's device");
-  return gpu::load_module(module, (const char *)image);
+  Result result = gpu::load_module(module, (const char *)image);
+  if (result == code::ok) core::lookup<gpu::Module>(*module)->library = library;
+  return result;
+}
+
+Result hipFuncGetAttribute(int *value, hipFunction_attribute attribute, hipFunction_t function) {
+  HIP_CALL();
+  if (attribute != HIP_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)
+    return broken(code::invalid_value, "the double does not have this attribute");
+  return gpu::find_function(function) ? (*value = gpu::most_threads(), code::ok) : code::invalid_handle;
 }
 
 Result hipModuleUnload(hipModule_t module) {
@@ -422,6 +449,8 @@ Result hipModuleUnload(hipModule_t module) {
 
 Result hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const char *name) {
   HIP_CALL();
+  if (auto m = core::lookup<gpu::Module>(module); m && m->library)
+    return source::find(m->library, name) ? gpu::get_function(function, module, name, "") : code::not_found;
   if (name == empty_kernel) return gpu::get_function(function, module, name, "void " + empty_kernel + "() {}");
   if (gpu::is_fused(name)) return gpu::get_function(function, module, name, name);
   return core::find_kernel(name) ? gpu::get_function(function, module, name, "gogex_reduce_") : code::not_found;
@@ -434,6 +463,8 @@ Result hipModuleLaunchKernel(hipFunction_t handle, unsigned blocks, unsigned blo
   gpu::Shape shape{blocks, blocks_y, blocks_z, threads, threads_y, threads_z, shared_bytes};
   auto function = gpu::check_launch(handle, shape, parameters, extra);
   if (!function) return code::invalid_value;
+  if (void *library = function->module->library)
+    return source::launch(*source::find(library, function->name), shape, stream, parameters);
   if (function->name == empty_kernel) {
     auto s = gpu::stream_for(stream);
     return s ? (core::enqueue_kernel(s, [] { return true; }), code::ok) : code::invalid_handle;
@@ -463,6 +494,11 @@ hiprtcResult hiprtcCompileProgram(hiprtcProgram handle, int count, const char **
     return HIPRTC_ERROR_INVALID_OPTION;
   if (gpu::quirk("no-kernels")) return p->log = "the double refuses to compile", HIPRTC_ERROR_COMPILATION;
   p->code = code_prefix + std::to_string(current ? current->device : 0) + p->source;
+  if (p->source.find("gogex_reduce_") != std::string::npos || p->source.find(empty_kernel + "() {}") != std::string::npos)
+    return HIPRTC_SUCCESS;
+  void *library = source::compile(p->source, p->log);
+  if (!library) return HIPRTC_ERROR_COMPILATION;
+  p->code = source::make_object(library, p->code);
   return HIPRTC_SUCCESS;
 }
 

@@ -42,6 +42,8 @@ ze_result_t zeGetDeviceProcAddrTable(ze_api_version_t, ze_device_dditable_t *tab
   table->pfnGet = deviceGet;
   table->pfnGetSubDevices = deviceGetSubDevices;
   table->pfnGetProperties = deviceGetProperties;
+  table->pfnGetComputeProperties = deviceGetComputeProperties;
+  table->pfnGetMemoryProperties = deviceGetMemoryProperties;
   table->pfnGetModuleProperties = deviceGetModuleProperties;
   table->pfnGetCommandQueueGroupProperties = deviceGetGroupProperties;
   table->pfnCanAccessPeer = deviceCanAccessPeer;
@@ -93,6 +95,12 @@ ze_result_t zeGetModuleProcAddrTable(ze_api_version_t, ze_module_dditable_t *tab
   return ok;
 }
 
+ze_result_t zeGetModuleBuildLogProcAddrTable(ze_api_version_t, ze_module_build_log_dditable_t *table) {
+  table->pfnGetString = logGetString;
+  table->pfnDestroy = logDestroy;
+  return ok;
+}
+
 ze_result_t zeGetKernelProcAddrTable(ze_api_version_t, ze_kernel_dditable_t *table) {
   table->pfnCreate = kernelCreate;
   table->pfnDestroy = kernelDestroy;
@@ -123,7 +131,7 @@ template <class Table>
 Table table_of(ze_result_t (*)(ze_api_version_t, Table));
 
 EMPTY(zeGetDeviceExp) EMPTY(zeGetCommandQueue) EMPTY(zeGetImage) EMPTY(zeGetImageExp) EMPTY(zeGetFence)
-EMPTY(zeGetEventExp) EMPTY(zeGetModuleBuildLog) EMPTY(zeGetKernelExp) EMPTY(zeGetSampler) EMPTY(zeGetPhysicalMem)
+EMPTY(zeGetEventExp) EMPTY(zeGetKernelExp) EMPTY(zeGetSampler) EMPTY(zeGetPhysicalMem)
 EMPTY(zeGetVirtualMem) EMPTY(zeGetFabricVertexExp) EMPTY(zeGetFabricEdgeExp) EMPTY(zesGetDriver) EMPTY(zesGetDevice)
 EMPTY(zesGetScheduler) EMPTY(zesGetPerformanceFactor) EMPTY(zesGetPower) EMPTY(zesGetFrequency) EMPTY(zesGetEngine)
 EMPTY(zesGetStandby) EMPTY(zesGetFirmware) EMPTY(zesGetMemory) EMPTY(zesGetFabricPort) EMPTY(zesGetTemperature)

@@ -46,6 +46,8 @@ enum Group : uint32_t { compute_group, copy_group };
 uint32_t group_count() { return variant("no-copy-engine") ? 1 : 2; }
 uint32_t engine_count(uint32_t group) { return group == compute_group && !variant("one-compute-engine") ? 4 : 1; }
 
+constexpr uint32_t max_group_size = 128;
+constexpr size_t max_pattern(uint32_t group) { return group == compute_group ? 4 : 1; }
 constexpr uint64_t max_allocation = core::memory_limit / 2;
 
 struct Context : core::Object {
@@ -106,6 +108,22 @@ ze_result_t deviceGetProperties(ze_device_handle_t handle, ze_device_properties_
   return ok;
 }
 
+ze_result_t deviceGetComputeProperties(ze_device_handle_t, ze_device_compute_properties_t *p) {
+  core::Call call(__func__);
+  REQUIRE_STYPE(p, DEVICE_COMPUTE_PROPERTIES);
+  *p = {p->stype, p->pNext, max_group_size, max_group_size, max_group_size, max_group_size, ~0u, ~0u, ~0u};
+  return ok;
+}
+
+// A device has two memories, as one with two tiles does.
+ze_result_t deviceGetMemoryProperties(ze_device_handle_t, uint32_t *count, ze_device_memory_properties_t *all) {
+  core::Call call(__func__);
+  return enumerate(2, count, all, [](auto &memory, uint32_t) {
+    if (memory.stype != ZE_STRUCTURE_TYPE_DEVICE_MEMORY_PROPERTIES) core::violation("a memory has a wrong stype");
+    memory.totalSize = core::memory_limit / 2;
+  });
+}
+
 ze_result_t deviceGetModuleProperties(ze_device_handle_t, ze_device_module_properties_t *p) {
   core::Call call(__func__);
   REQUIRE_STYPE(p, DEVICE_MODULE_PROPERTIES);
@@ -125,7 +143,7 @@ ze_result_t deviceGetGroupProperties(ze_device_handle_t, uint32_t *count, ze_com
     if (group.stype != ZE_STRUCTURE_TYPE_COMMAND_QUEUE_GROUP_PROPERTIES) core::violation("a group has a wrong stype");
     group.flags = ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COPY;
     if (ordinal == compute_group) group.flags |= ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE;
-    group.maxMemoryFillPatternSize = 1;
+    group.maxMemoryFillPatternSize = max_pattern(ordinal);
     group.numQueues = engine_count(ordinal);
   });
 }

@@ -252,9 +252,17 @@ ze_result_t listAppendMemoryFill(ze_command_list_handle_t handle, void *dst, con
   FIND(List, list, handle);
   auto to = core::locate(dst, bytes);
   REQUIRE(to && !to.pageable() && list->reaches(*to.block), "the memory is out of reach");
-  REQUIRE(pattern_bytes == 1, "the pattern is longer than the engine's limit");
-  return Command{signal, wait_count, waits}.append(
-      *list, [&](auto &stream) { return core::fill_async(stream, to, *(const unsigned char *)pattern), true; });
+  REQUIRE(__builtin_popcountl(pattern_bytes) == 1 && pattern_bytes <= max_pattern(list->desc.ordinal),
+          "the pattern's size is not a power of two within the engine's limit");
+  // Nothing says that the pattern is read at the call.
+  return Command{signal, wait_count, waits}.append(*list, [&](auto &stream) {
+    core::enqueue(stream, [=] {
+      if (!to.check_usable()) return;
+      memcpy(to.data, pattern, std::min(pattern_bytes, bytes));
+      for (size_t done = pattern_bytes; done < bytes; done *= 2) memcpy(to.data + done, to.data, std::min(done, bytes - done));
+    });
+    return true;
+  });
 }
 
 // Is one of the functions that return a fact about a list.
