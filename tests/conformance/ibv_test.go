@@ -24,7 +24,7 @@ func TestIBV(t *testing.T) {
 		return configuration{sizes: []int{size}, flags: []string{"-conduit", "ibv"}, nbrhd: alone}
 	}
 	onEmu := func(size int) configuration {
-		config := onHost(size).running(kindCases())
+		config := onHost(size).running(kindCases(), piecesCases, longPiecesCases)
 		config.kinds = []string{"emu:0", "host"}
 		return config
 	}

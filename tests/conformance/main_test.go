@@ -104,7 +104,7 @@ func (tc testCase) appliesTo(config configuration, size int) bool {
 }
 
 func suite() []testCase {
-	return slices.Concat(jobCases, memoryCases, rmaCases, modelCases, eventCases, atomicCases, signalCases, messageCases,
+	return slices.Concat(jobCases, memoryCases, rmaCases, piecesCases, modelCases, eventCases, atomicCases, signalCases, messageCases,
 		collectiveCases, reductionCases, teamCases, visibilityCases, badInputCases, allocationCases, closingCases,
 		brokenCases())
 }

@@ -25,16 +25,21 @@ type account struct {
 func (a *account) update(unflushed bool, event engine.Event) (unlisted bool) {
 	a.mu.Lock()
 	if event != (engine.Event{}) {
-		if len(a.events) == cap(a.events) { // leaves room for as many again, so the cost is amortised
-			a.events = withoutSettled(a.events)
-			a.events = slices.Grow(a.events, len(a.events))
-		}
-		a.events = append(a.events, event)
+		a.events = addEvent(a.events, event)
 	}
 	unlisted, a.listed, a.unflushed = !a.listed, true, unflushed
 	a.abandoned = false
 	a.mu.Unlock()
 	return unlisted
+}
+
+// addEvent appends to a list, from which it now and then drops what is settled.
+func addEvent(events []engine.Event, event engine.Event) []engine.Event {
+	if len(events) == cap(events) { // leaves room for as many again, so the cost is amortised
+		events = withoutSettled(events)
+		events = slices.Grow(events, len(events))
+	}
+	return append(events, event)
 }
 
 // withoutSettled drops the events that are complete, but for the first that has failed.

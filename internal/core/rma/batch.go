@@ -23,8 +23,9 @@ type Batch struct {
 
 	targets []target       // by rank; made by the first message
 	touched []int          // the ranks that have been sent anything
-	copies  []engine.Event // and transfers to or from devices
+	copies  []engine.Event // within host memory
 	held    *heldUpdates   // made by the first update to mapped memory
+	devices deviceWork
 }
 
 type target struct {
@@ -100,8 +101,10 @@ func (b *Batch) Put(dst Addr, src []byte) {
 	}
 	switch desc := b.remains(dst, src); {
 	case desc == nil:
+	case desc.device != nil && len(src) <= maxBundled:
+		b.bundlePut(desc, dst.Offset, src)
 	case desc.device != nil:
-		b.track(b.Table.PutNB(dst, src, nil))
+		b.trackDevice(b.Table.PutNB(dst, src, nil))
 	default:
 		b.Table.lend(src)
 		r := desc.putRequest(dst.Offset, src)
@@ -119,7 +122,7 @@ func (b *Batch) PutCopy(dst Addr, src []byte) {
 		return
 	}
 	if desc.device != nil {
-		b.track(b.Table.PutNB(dst, append([]byte(nil), src...), nil))
+		b.bundlePut(desc, dst.Offset, src)
 		return
 	}
 	for len(src) > 0 {
@@ -173,8 +176,10 @@ func (b *Batch) Get(dst []byte, src Addr) {
 	case err != nil:
 		b.Fail(accessError("get", src, len(dst), err))
 	case len(dst) == 0 || desc.load(dst, src.Offset):
+	case desc.device != nil && len(dst) <= maxBundled:
+		b.bundleGet(dst, desc, src.Offset)
 	case desc.device != nil:
-		b.track(b.Table.GetNB(dst, src))
+		b.trackDevice(b.Table.GetNB(dst, src))
 	case len(dst) > maxPacked:
 		b.Table.lend(dst)
 		r := desc.getRequest(dst, src.Offset)
@@ -195,10 +200,19 @@ func (b *Batch) Copy(dst, src Addr, bytes int) {
 		}
 		return
 	}
-	b.track(b.Table.CopyNB(dst, src, bytes, nil))
+	to, err := b.Table.resolve(dst, bytes)
+	from, srcErr := b.Table.resolve(src, bytes)
+	switch {
+	case err != nil || srcErr != nil || bytes == 0 || to.device == nil && from.device == nil:
+		b.track(b.Table.CopyNB(dst, src, bytes, nil))
+	case bytes <= maxBundledCopy:
+		b.bundleCopy(bundleKey{to, from, bytes}, dst.Offset, src.Offset)
+	default:
+		b.trackDevice(b.Table.CopyNB(dst, src, bytes, nil))
+	}
 }
 
-// track adds an operation that is not in order with the batch's messages.
+// track adds an operation within host memory that is not in order with the batch's messages.
 func (b *Batch) track(event engine.Event) {
 	if _, err := event.Peek(); err != nil {
 		b.Fail(err)
@@ -256,7 +270,10 @@ func (b *Batch) Signal(s Signal) {
 		b.Fail(fmt.Errorf("gex: %w", err))
 		return
 	}
-	b.applyHeld()
+	if b.applyHeld(); b.awaitsDevice() || desc.device != nil {
+		b.deferSignal(s)
+		return
+	}
 	if b.awaitCopies(); b.failing() {
 		return
 	}

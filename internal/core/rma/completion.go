@@ -56,6 +56,9 @@ func (b *Batch) record(event engine.Event) {
 	if b.account == nil {
 		b.account = &account{madeAt: b.MadeAt}
 	}
+	if d := &b.devices; d.following && event != (engine.Event{}) {
+		d.before = addEvent(d.before, event)
+	}
 	if b.account.update(b.unflushed, event) {
 		b.Table.accounts.add(b.account)
 	}
@@ -80,6 +83,7 @@ func (b *Batch) flush() {
 		return
 	}
 	b.applyHeld()
+	b.startBundles()
 	for _, rank := range b.touched {
 		b.send(rank)
 	}
@@ -152,6 +156,9 @@ func (b *Batch) reset() {
 		b.targets[rank].touched = false
 	}
 	b.touched, b.copies, b.failed = b.touched[:0], b.copies[:0], false
+	if b.devices.following {
+		b.devices.stopFollowing()
+	}
 	if len(b.events()) > 0 {
 		b.account.clear()
 	}

@@ -54,7 +54,7 @@ func FuzzDeviceMessages(f *testing.F) {
 		memory := must(memkind.WrapSegment(whole.Slice(margin, margin+size)))
 		number := uint64(must(table.Adopt(memory)).Number())
 
-		args := []uint64{offset, remaining, length, number, ticket, length, number, source}
+		args := []uint64{offset, remaining, length, number, ticket, length, 0, number, source}
 		words := append([]uint64{uint64(wire.NewHeader(wire.HandlerID(handler), len(args), 0))}, args...)
 		message := raw.Aligned(8*len(words) + len(payload))
 		copy(message[copy(message, raw.Bytes(words)):], payload)

@@ -102,3 +102,71 @@ func (st *SegmentTable) group(operation string, dst, src []Addr, bytes int) (gro
 	}
 	return groups, nil
 }
+
+// Indexed adds an indexed put from local, or else a get to it, of n elements for each entry. If any is bad, none is done.
+func (b *Batch) Indexed(put bool, list []Addr, local []byte, n int) {
+	operation, listName, localName, dst, src := "indexed put", "dst", "src", list, []Addr(nil)
+	if !put {
+		operation, listName, localName, dst, src = "indexed get", "src", "dst", nil, list
+	}
+	size := int(b.Elem)
+	onDevice, err := b.Table.checkList(operation, listName, list, n, size)
+	bytes := n * size
+	switch {
+	case err != nil:
+		b.Fail(err)
+	case len(local) != len(list)*bytes:
+		b.Fail(unevenSlice(operation, listName, localName, len(list), len(local)/size, n))
+	case onDevice || bytes > maxPacked:
+		b.addGroups(operation, dst, src, local, bytes)
+	case put:
+		for i, a := range list {
+			b.PutCopy(a, local[i*bytes:][:bytes])
+		}
+	default:
+		for i, a := range list {
+			b.Get(local[i*bytes:][:bytes], a)
+		}
+	}
+}
+
+func unevenSlice(operation, listName, localName string, entries, length, n int) error {
+	where := fmt.Sprintf("%s left over for entry %d, which is missing", elements(length-entries*n), entries)
+	if length < entries*n {
+		where = fmt.Sprintf("too few for entry %d", length/n)
+	}
+	return fmt.Errorf("gex: %s: %w: %s has %d entries of %s, and %s has %s: %s",
+		operation, errs.ErrBounds, listName, entries, elements(n), localName, elements(length), where)
+}
+
+// CopyIndexed adds an indexed copy of n elements for each entry. If any is bad, none is done.
+func (b *Batch) CopyIndexed(dst, src []Addr, n int) {
+	const operation = "indexed copy"
+	if _, err := b.Table.checkLists(operation, dst, src, n, int(b.Elem)); err != nil {
+		b.Fail(err)
+		return
+	}
+	b.addGroups(operation, dst, src, nil, n*int(b.Elem))
+}
+
+// addGroups is for lists that have been checked. local stands for one that is nil.
+func (b *Batch) addGroups(operation string, dst, src []Addr, local []byte, bytes int) {
+	groups, err := b.Table.group(operation, dst, src, bytes)
+	b.Fail(err)
+	for _, g := range groups {
+		switch {
+		case g.dst.onDevice() && g.src.desc == nil:
+			b.startPieces(operation, g.dst, slicePlace(local), g.set)
+		case g.src.onDevice() && g.dst.desc == nil:
+			b.startPieces(operation, slicePlace(local), g.src, g.set)
+		case g.dst.onDevice() || g.src.onDevice():
+			b.startPieces(operation, g.dst, g.src, g.set)
+		case g.src.desc == nil:
+			b.putHostPieces(g.dst.desc, local, g.set)
+		case g.dst.desc == nil:
+			b.getHostPieces(local, g.src.desc, g.set)
+		default:
+			b.copyHostPieces(g.dst.desc, g.src.desc, g.set)
+		}
+	}
+}

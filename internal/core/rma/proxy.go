@@ -7,7 +7,9 @@ import (
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/pending"
 	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/internal/device/staging"
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/sys/reassembly"
 )
 
@@ -26,6 +28,7 @@ const (
 const (
 	argTicket = putArgs + iota // and the verb, in the low byte
 	argBytes
+	argDescribed // 0 for contiguous bytes; else the length of an encoded pieces.Set, which is sent before any data
 	argSourceSegment
 	argSourceOffset
 	proxyArgs
@@ -75,13 +78,27 @@ type ticket struct {
 func proxyRequest(v verb, a Addr, bytes int) engine.Request {
 	r := bulkRequest(wire.Proxy, a)
 	r.Unanswered = true
-	r.SetArgs(argTicket, uint64(v), uint64(bytes), 0, 0)
+	r.SetArgs(argTicket, uint64(v), uint64(bytes), 0, 0, 0)
 	return r
 }
 
 // startProxyOp asks a rank for a proxy operation, once the window has room. A get's data goes to into.
 func (st *SegmentTable) startProxyOp(rank int, r *engine.Request, into []byte) engine.Event {
-	t := ticket{rank: rank, weight: verb(r.Args[argTicket]).weight(int(r.Args[argBytes])), op: st.Engine.NewOp()}
+	return st.startDescribed(rank, r, nil, into)
+}
+
+// startProxyPieces is startProxyOp for pieces, whose offsets count from the request's addresses. They are within the
+// limits of an encoding, and packed in a put's or a get's data.
+func (st *SegmentTable) startProxyPieces(rank int, r *engine.Request, set pieces.Set, into []byte) engine.Event {
+	description := raw.Borrow(set.EncodedLen())
+	set.Encode(description.Bytes())
+	r.Args[argDescribed] = uint64(set.EncodedLen())
+	return st.startDescribed(rank, r, description, into)
+}
+
+func (st *SegmentTable) startDescribed(rank int, r *engine.Request, description *raw.Loan, into []byte) engine.Event {
+	t := ticket{rank: rank, op: st.Engine.NewOp()}
+	t.weight = verb(r.Args[argTicket]).weight(int(r.Args[argBytes])) + int(r.Args[argDescribed])
 	t.into = reassembly.Into(into)
 	t.op.Add() // for the outcome
 	var id pending.ID
@@ -91,7 +108,15 @@ func (st *SegmentTable) startProxyOp(rank int, r *engine.Request, into []byte) e
 	})
 	st.Engine.Expect(rank, 1)
 	r.Op, r.Args[argTicket] = t.op, r.Args[argTicket]|uint64(id)<<8
-	st.Engine.Post(rank, r)
+	if description != nil {
+		t.op.Then(func(error) { description.Return(nil) })
+		head := *r
+		head.Payload = description.Bytes()
+		st.Engine.Post(rank, &head)
+	}
+	if description == nil || len(r.Payload) > 0 {
+		st.Engine.Post(rank, r)
+	}
 	if err := st.Engine.Err(rank); err != nil { // it may have failed before the ticket could be seen
 		st.failProxyOps(rank, err)
 	}

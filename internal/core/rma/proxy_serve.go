@@ -22,8 +22,13 @@ type proxyServer struct {
 	calls   chan struct{}
 
 	mu        sync.Mutex
-	weights   map[int]int      // by asker
-	gathering map[int]*proxyOp // by asker: a put whose last piece has yet to come
+	weights   map[int]int               // by asker
+	gathering map[askersTicket]*proxyOp // those whose last fragment has yet to come
+}
+
+type askersTicket struct {
+	asker  int
+	ticket uint64
 }
 
 type proxyOp struct {
@@ -35,6 +40,33 @@ type proxyOp struct {
 
 	stage staging.Stage
 	data  reassembly.Buffer // of a put, in stage
+
+	description reassembly.Buffer // of its pieces; empty if it is contiguous
+}
+
+// add takes a fragment: of the description until that is whole, and then of the data.
+func (x *proxyOp) add(fragment []byte) bool {
+	if x.description.Room() > 0 {
+		return x.description.Add(fragment)
+	}
+	return x.data.AddWith(fragment, Move)
+}
+
+// pieces returns what a put, get or move copies, with the side that is in a stage packed.
+func (x *proxyOp) pieces() (pieces.Set, error) {
+	if x.description.Limit() == 0 {
+		return pieces.One(x.bytes), nil
+	}
+	set, ok := pieces.Decode(x.description.Bytes())
+	if x.description.Release(); x.verb == proxyPut {
+		set = set.Scatter()
+	} else if x.verb == proxyGet {
+		set = set.Gather()
+	}
+	if low, _ := set.Extent(); !ok || set.Bytes() != x.bytes || low.Dst < 0 || low.Src < 0 {
+		return set, wire.ErrMalformed
+	}
+	return set, nil
 }
 
 // serveProxyOp serves wire.Proxy.
@@ -65,22 +97,23 @@ func (st *SegmentTable) gather(c *engine.Call) (whole *proxyOp, wellFormed bool)
 	all := &st.proxy
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	x := all.gathering[c.Peer]
+	key := askersTicket{c.Peer, c.Args[argTicket] >> 8}
+	x := all.gathering[key]
 	if x == nil {
 		if x = st.newProxyOp(c); x == nil {
 			return nil, false
 		}
-		all.gathering[c.Peer] = x
+		all.gathering[key] = x
 	}
 	// The last test lets go of the stage of an asker that failed while this piece was being delivered.
-	if c.Args[argTicket]>>8 != x.ticket || !x.data.AddWith(c.Payload, Move) || st.Engine.Err(c.Peer) != nil {
+	if !x.add(c.Payload) || st.Engine.Err(c.Peer) != nil {
 		all.abandon(c.Peer)
 		return nil, false
 	}
-	if x.data.Room() > 0 {
+	if x.description.Room() > 0 || x.data.Room() > 0 {
 		return nil, true
 	}
-	delete(all.gathering, c.Peer)
+	delete(all.gathering, key)
 	return x, true
 }
 
@@ -95,6 +128,11 @@ func (st *SegmentTable) newProxyOp(c *engine.Call) *proxyOp {
 	// Twice the window, since the operation with which the asker overshot it may arrive before others.
 	if x.verb > proxyRevoke || x.bytes < 0 || x.weight > staging.StageBytes || st.proxy.weights[c.Peer] > 2*proxyWindow {
 		return nil
+	}
+	if described := c.Args[argDescribed]; described > pieces.MaxEncoded || described > 0 && x.verb > proxyMove {
+		return nil
+	} else if described > 0 {
+		x.description, x.weight = reassembly.Pooled(int(described)), x.weight+int(described)
 	}
 	st.proxy.weights[c.Peer] += x.weight
 	if x.verb == proxyPut {
@@ -113,11 +151,13 @@ func (st *SegmentTable) stagingKind(a Addr) *mk.Kind {
 	return mk.Host
 }
 
-// abandon drops the put that a rank has not finished sending. The caller holds all.mu.
+// abandon drops the operations that a rank has not finished sending. The caller holds all.mu.
 func (all *proxyServer) abandon(asker int) {
-	if x := all.gathering[asker]; x != nil {
-		x.stage.Release()
-		delete(all.gathering, asker)
+	for key, x := range all.gathering {
+		if key.asker == asker {
+			x.stage.Release()
+			delete(all.gathering, key)
+		}
 	}
 }
 
@@ -126,29 +166,38 @@ func (all *proxyServer) finish() {
 	all.running.Wait()
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	for asker := range all.gathering {
-		all.abandon(asker)
+	for key := range all.gathering {
+		all.abandon(key.asker)
 	}
 }
 
 func (st *SegmentTable) runProxyOp(x *proxyOp) error {
-	target, err := st.ownBuf(x.at, x.bytes)
+	set, err := x.pieces()
+	if err != nil {
+		return err
+	}
+	_, high := set.Extent()
+	reach := high.Dst
+	if x.verb == proxyGet {
+		reach = high.Src
+	}
+	target, err := st.ownBuf(x.at, reach)
 	if err != nil {
 		return err
 	}
 	switch x.verb {
 	case proxyPut:
-		return st.serveCopy(target, mk.Of(x.stage.Bytes), pieces.One(x.bytes))
+		return st.serveCopy(target, mk.Of(x.stage.Bytes), set)
 	case proxyGet:
 		x.stage = memkind.Staging(target.Kind()).Get(x.bytes)
 		st.Staged.Add(x.bytes)
-		return st.serveCopy(mk.Of(x.stage.Bytes), target, pieces.One(x.bytes))
+		return st.serveCopy(mk.Of(x.stage.Bytes), target, set)
 	}
-	source, err := st.ownBuf(x.source, x.bytes)
+	source, err := st.ownBuf(x.source, high.Src)
 	if err != nil {
 		return err
 	}
-	return st.serveCopy(target, source, pieces.One(x.bytes))
+	return st.serveCopy(target, source, set)
 }
 
 // ownBuf returns bytes of one of this rank's segments, of any kind.

@@ -105,7 +105,7 @@ func TestDeviceFailureReachesTheCallerAndRaisesNoSignal(t *testing.T) {
 		{0, func() error { return gex.Copy(c, near, far, size) }},
 		{1, func() error {
 			b := c.NewBatch()
-			gex.PutStridedNBI(b, far, make([]byte, 9), gex.Dim{Count: 9, DstStride: 2, SrcStride: 1})
+			gex.PutStridedNBI(b, far, make([]byte, size/2), gex.Dim{Count: size / 2, DstStride: 2, SrcStride: 1})
 			gex.SignalNBI(b, p.signal())
 			return b.Wait(t.Context())
 		}},

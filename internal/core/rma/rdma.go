@@ -74,11 +74,15 @@ func (p *place) suitsRDMA(bytes int) bool {
 
 // startTransfer moves bytes between a place that suits RDMA and one that has a window, from at on in the latter.
 func (st *SegmentTable) startTransfer(far *place, at int, near *place, bytes int, write bool) engine.Event {
-	t := conduit.Transfer{Window: far.desc.window, Offset: far.addr.Offset + int64(at), Bytes: bytes, Write: write}
+	return st.start(far.addr.Segment.Rank(), &engine.Request{Transfer: far.transferWith(at, near, bytes, write)})
+}
+
+func (p *place) transferWith(at int, near *place, bytes int, write bool) conduit.Transfer {
+	t := conduit.Transfer{Window: p.desc.window, Offset: p.addr.Offset + int64(at), Bytes: bytes, Write: write}
 	if near.inHostMemory() {
 		t.Host = near.buf.Local()
 	} else {
 		t.Device, t.At = near.desc.registration, near.addr.Offset
 	}
-	return st.start(far.addr.Segment.Rank(), &engine.Request{Transfer: t})
+	return t
 }

@@ -1,12 +1,11 @@
 package rma
 
 import (
-	"context"
 	"runtime"
-	"sync"
 
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/internal/device/staging"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
@@ -94,14 +93,20 @@ func (st *SegmentTable) pipe(dst, src *place, bytes int) error {
 			p.Pool = memkind.Staging(end.buf.Kind())
 		}
 	}
-	read := func(c staging.Chunk) engine.Event {
+	read := func(c staging.Chunk) engine.Event { return st.moveChunk(src, c, false, len(c.Room) < bytes) }
+	write := func(c staging.Chunk) engine.Event { return st.moveChunk(dst, c, true, len(c.Room) < bytes) }
+	return st.runPipe(p, read, write)
+}
+
+// runPipe counts the chunks that pass through a stage.
+func (st *SegmentTable) runPipe(p staging.Pipeline, read, write func(staging.Chunk) engine.Event) error {
+	counted := func(c staging.Chunk) engine.Event {
 		if p.Direct == nil {
 			st.Staged.Add(len(c.Room))
 		}
-		return st.moveChunk(src, c, false, len(c.Room) < bytes)
+		return read(c)
 	}
-	write := func(c staging.Chunk) engine.Event { return st.moveChunk(dst, c, true, len(c.Room) < bytes) }
-	return staging.Run(p, staging.MaxDepth, read, write, wait)
+	return staging.Run(p, staging.MaxDepth, counted, write, wait)
 }
 
 // moveChunk starts to read a chunk from a place into its room, or to write it from there.
@@ -110,9 +115,9 @@ func (st *SegmentTable) moveChunk(p *place, c staging.Chunk, write, overlap bool
 	case p.inHostMemory(): // it is the room
 		return engine.Event{}
 	case p.here && write:
-		return st.copyHere(p.buf.Slice(c.At, c.End), mk.Of(c.Room), overlap)
+		return st.copyHere(p.buf.Slice(c.At, c.End), mk.Of(c.Room), pieces.One(len(c.Room)), overlap)
 	case p.here:
-		return st.copyHere(mk.Of(c.Room), p.buf.Slice(c.At, c.End), overlap)
+		return st.copyHere(mk.Of(c.Room), p.buf.Slice(c.At, c.End), pieces.One(len(c.Room)), overlap)
 	case p.hasWindow():
 		return st.startTransfer(p, c.At, new(slicePlace(c.Room)), len(c.Room), write)
 	case p.onDevice() && write:
@@ -130,13 +135,13 @@ func (st *SegmentTable) moveChunk(p *place, c staging.Chunk, write, overlap bool
 }
 
 // copyHere does a copy to or from a device. With overlap it leaves the caller free to keep the network busy meanwhile.
-func (st *SegmentTable) copyHere(dst, src memkind.Buf, overlap bool) engine.Event {
+func (st *SegmentTable) copyHere(dst, src memkind.Buf, set pieces.Set, overlap bool) engine.Event {
 	if !overlap {
-		return engine.Failed(st.copyBuf(dst, src))
+		return engine.Failed(st.copyPieces(dst, src, set))
 	}
 	op := st.Engine.NewOp()
 	event := st.Engine.Watch(op)
-	go func() { op.Done(st.copyBuf(dst, src)) }()
+	go func() { op.Done(st.copyPieces(dst, src, set)) }()
 	runtime.Gosched() // or it would wait to be stolen, while this goroutine polls
 	return event
 }
@@ -180,45 +185,4 @@ func (st *SegmentTable) countCopy(dst, src memkind.Buf, bytes int) {
 	} else {
 		st.DeviceCopies.Add(bytes)
 	}
-}
-
-// maxPipelines bounds the pipelines that run at once, and so their goroutines and buffers.
-const maxPipelines = 16
-
-// pipelines runs the non-blocking transfers that take several steps, or a driver's blocking call.
-type pipelines struct {
-	slots   chan struct{}
-	running sync.Map // of engine.Event
-}
-
-// Drain returns once all that this rank has started is complete, whatever its outcome.
-func (st *SegmentTable) Drain(ctx context.Context) error {
-	for key := range st.pipelines.running.Range {
-		if event, _ := key.(engine.Event); event.Wait(ctx) != nil && ctx.Err() != nil {
-			return ctx.Err()
-		}
-	}
-	return st.Engine.Flush(ctx)
-}
-
-// startPipeline gives a transfer to a goroutine. operation names it in an error.
-func (st *SegmentTable) startPipeline(operation string, dst, src place, bytes int, signal *Signal) engine.Event {
-	var last *Signal
-	if signal != nil {
-		last = new(*signal)
-	}
-	st.pipelines.slots <- struct{}{}
-	op := st.Engine.NewOp()
-	event := st.Engine.Delegated(op)
-	st.pipelines.running.Store(event, nil)
-	go func() {
-		named := dst.addr
-		if dst.desc == nil {
-			named = src.addr
-		}
-		op.Done(accessError(operation, named, bytes, st.transfer(dst, src, bytes, last)))
-		st.pipelines.running.Delete(event)
-		<-st.pipelines.slots
-	}()
-	return event
 }

@@ -1,19 +1,17 @@
 package rma
 
 import (
-	"context"
 	"fmt"
 
-	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/errs"
-	"github.com/gogex/gogex/internal/sys/raw"
+	"github.com/gogex/gogex/internal/device/pieces"
 )
 
 // maxDims is the most dimensions of a strided transfer.
-const maxDims = 32
+const maxDims = pieces.MaxDims
 
 // Dim is one dimension of a strided transfer, in elements.
-type Dim struct{ Count, DstStride, SrcStride int }
+type Dim = pieces.Dim
 
 // Shape is a checked strided transfer, as runs of contiguous bytes.
 type Shape struct {
@@ -72,21 +70,17 @@ func (s *Shape) Init(dims []Dim, size int) error {
 	return nil
 }
 
-// runs yields each run's offsets from the first elements of the destination and the source.
-func (s *Shape) runs(yield func(dst, src int) bool) {
-	var index [maxDims]int
-	for dst, src := 0, 0; s.run > 0 && yield(dst, src); {
-		i := 0
-		for ; i < s.outer && index[i] == s.dims[i].Count-1; i++ {
-			dst, src = dst-index[i]*s.dims[i].DstStride, src-index[i]*s.dims[i].SrcStride
-			index[i] = 0
-		}
-		if i == s.outer {
-			return
-		}
-		index[i]++
-		dst, src = dst+s.dims[i].DstStride, src+s.dims[i].SrcStride
+// set returns the runs, at offsets from the first elements of the destination and the source.
+func (s *Shape) set() pieces.Set {
+	if s.run == 0 {
+		return pieces.Set{}
 	}
+	return pieces.Strided(s.run, s.dims[:s.outer])
+}
+
+// lastingSet is set for a transfer that outlasts its call, as the Shape does not.
+func (s *Shape) lastingSet() pieces.Set {
+	return pieces.Strided(s.run, append([]Dim(nil), s.dims[:s.outer]...))
 }
 
 // spans checks the global side of a strided transfer, and returns its descriptor, or nil after failing the batch.
@@ -114,71 +108,34 @@ func (b *Batch) Strided(put bool, global Addr, local []byte, s *Shape) {
 			operation, near.low/size, near.high/size-1, errs.ErrBounds, len(local)/size))
 		return
 	}
-	direct := desc.pin()
-	for to, from := range s.runs {
-		switch {
-		case direct && put:
-			Move(desc.bytes(global.Offset+int64(to), s.run), local[from:from+s.run])
-		case direct:
-			Move(local[to:to+s.run], desc.bytes(global.Offset+int64(from), s.run))
-		case put:
-			b.Put(global.Add(to, 1), local[from:from+s.run])
-		default:
-			b.Get(local[to:to+s.run], global.Add(from, 1))
-		}
-	}
-	if direct {
-		desc.meter.Count(engine.Mapped, s.Bytes())
-		desc.Unpin()
+	offset, whole := int(global.Offset), desc.start()
+	switch {
+	case s.run == 0:
+	case desc.device != nil && put:
+		b.startPieces(operation, whole, slicePlace(local), s.lastingSet().Shift(offset, 0))
+	case desc.device != nil:
+		b.startPieces(operation, slicePlace(local), whole, s.lastingSet().Shift(0, offset))
+	case put:
+		b.putHostPieces(desc, local, s.set().Shift(offset, 0))
+	default:
+		b.getHostPieces(local, desc, s.set().Shift(0, offset))
 	}
 }
 
 // CopyStrided adds a strided copy. If any of it is out of bounds, none is done.
 func (b *Batch) CopyStrided(dst, src Addr, s *Shape) {
-	if b.spans("strided copy", dst, s.dst) == nil || b.spans("strided copy's read", src, s.src) == nil {
+	to := b.spans("strided copy", dst, s.dst)
+	if to == nil {
 		return
 	}
-	if b.Table.mappedEvenIfMetered(src, 0) == nil && s.run > 0 && s.run <= maxPacked {
-		b.getThenPut(dst, src, s)
-		return
+	switch from := b.spans("strided copy's read", src, s.src); {
+	case from == nil || s.run == 0:
+	case to.device != nil || from.device != nil:
+		b.startPieces("strided copy", to.start(), from.start(), s.lastingSet().Shift(int(dst.Offset), int(src.Offset)))
+	default:
+		b.copyHostPieces(to, from, s.set().Shift(int(dst.Offset), int(src.Offset)))
 	}
-	for to, from := range s.runs {
-		b.Copy(dst.Add(to, 1), src.Add(from, 1), s.run)
-	}
-}
-
-// getThenPut gets short runs many at a time and then puts them, as a copy of each would cost a round trip.
-func (b *Batch) getThenPut(dst, src Addr, s *Shape) {
-	const most, mostBytes = 8 << 10, 512 << 10 // at a time
-	loan := raw.Borrow(min(mostBytes/s.run, most) * s.run)
-	defer loan.Return(nil)
-	gets, buffer := Batch{Table: b.Table, MadeAt: b.MadeAt}, loan.Bytes()
-	var places []Addr
-	putAll := func() bool {
-		if err := gets.Wait(context.Background()); err != nil {
-			b.Fail(err)
-			return false
-		}
-		for i, place := range places {
-			b.PutCopy(place, buffer[i*s.run:][:s.run])
-		}
-		places = places[:0]
-		return true
-	}
-	for to, from := range s.runs {
-		gets.Get(buffer[len(places)*s.run:][:s.run], src.Add(from, 1))
-		if places = append(places, dst.Add(to, 1)); len(places)*s.run == len(buffer) && !putAll() {
-			return
-		}
-	}
-	putAll()
 }
 
 // Bytes returns how many the transfer moves.
-func (s *Shape) Bytes() int {
-	bytes := s.run
-	for _, d := range s.dims[:s.outer] {
-		bytes *= d.Count
-	}
-	return bytes
-}
+func (s *Shape) Bytes() int { return s.set().Bytes() }

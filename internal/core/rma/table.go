@@ -86,7 +86,7 @@ func (st *SegmentTable) Init(e *engine.Engine, neighbours Neighbours) {
 	st.pipelines.slots = make(chan struct{}, maxPipelines)
 	st.kinds.used.Store(new([]*mk.Kind))
 	st.tickets.weights = map[int]int{}
-	st.proxy.gathering, st.proxy.weights = map[int]*proxyOp{}, map[int]int{}
+	st.proxy.gathering, st.proxy.weights = map[askersTicket]*proxyOp{}, map[int]int{}
 	st.proxy.calls = make(chan struct{}, maxDeviceCalls)
 	e.Serve(wire.Describe, st.serveDescribe)
 	e.Serve(wire.Revoke, st.serveRevoke)

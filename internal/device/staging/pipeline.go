@@ -25,6 +25,9 @@ type Pipeline struct {
 	Direct []byte
 }
 
+// ChunkFor returns the default size of a transfer's chunks.
+func ChunkFor(bytes int) int { return min(max(raw.RoundUp(bytes/8, 4096), 256<<10), StageBytes) }
+
 // A Chunk is the bytes of a transfer from At up to End, with the host memory through which they pass.
 type Chunk struct {
 	At, End int
@@ -46,7 +49,7 @@ func Run[E any](p Pipeline, depth int, read, write func(Chunk) E, wait func(E) e
 		s.step = *new(E)
 		return wait(step)
 	}
-	p.Chunk, p.Width = cmp.Or(p.Chunk, min(max(raw.RoundUp(p.Bytes/8, 4096), 256<<10), StageBytes)), max(p.Width, 1)
+	p.Chunk, p.Width = cmp.Or(p.Chunk, ChunkFor(p.Bytes)), max(p.Width, 1)
 	chunks, lead := (p.Bytes+p.Chunk-1)/p.Chunk, depth/3
 	for i := 0; i < chunks+lead && err == nil; i++ {
 		if s := &slots[i%depth]; i < chunks {
