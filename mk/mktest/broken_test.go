@@ -175,6 +175,21 @@ var flaws = map[string]flaw{
 			return errors.Join(emulated.Sync(args.Device), wrappingMean(emulated, args))
 		}
 	}},
+	"fill that stops short": {"fills", "a fill of", func(c *mk.Class, emulated mk.Class) {
+		c.Fill = func(args mk.FillArgs) error {
+			args.Dst.Bytes = max(args.Dst.Bytes-len(args.Pattern), len(args.Pattern))
+			return emulated.Fill(args)
+		}
+	}},
+	"launch that drops offsets": {"kernels", "offsets of 3 and 11", func(c *mk.Class, emulated mk.Class) {
+		c.KernelLaunch = func(args mk.KernelLaunchArgs) error {
+			args.Arguments[0].Buf.Offset = 0
+			return emulated.KernelLaunch(args)
+		}
+	}},
+	"more free than there is": {"mem_info", "2 bytes free of 1", func(c *mk.Class, _ mk.Class) {
+		c.MemInfo = func(mk.Device) (int, int, error) { return 2, 1, nil }
+	}},
 	"kernel that drops a source": wrongKernel("And of 16 sources", func(args *mk.ReduceArgs) {
 		if args.Op == mk.And {
 			args.Sources = args.Sources[:min(len(args.Sources), 15)]
