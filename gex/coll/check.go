@@ -39,27 +39,11 @@ func allToAllV(t *gex.Team, info *elem.Info, dst int, dstCounts []int, src int, 
 	return &collective.Call{Kind: collective.AllToAllV, Elem: info, Extra: x}
 }
 
-// offsets checks that counts divide a buffer among the members, and returns where each one's bytes start, and the end.
 func offsets(t *gex.Team, info *elem.Info, name string, counts []int, buffer string, length int) ([]int, error) {
-	switch {
-	case t == nil:
+	if t == nil {
 		return nil, errNilTeam
-	case len(counts) != t.Size():
-		return nil, fmt.Errorf("%w: %s has %d entries, and the team %d ranks", gex.ErrBounds, name, len(counts), t.Size())
 	}
-	starts, sum := make([]int, 1, len(counts)+1), 0
-	for i, count := range counts {
-		if count < 0 || count > length-sum {
-			return nil, fmt.Errorf("%w: %s[%d] is %d, and %s has %d of its %d elements left",
-				gex.ErrBounds, name, i, count, buffer, length-sum, length)
-		}
-		sum += count
-		starts = append(starts, sum*info.Size)
-	}
-	if sum != length {
-		return nil, fmt.Errorf("%w: %s has %d elements, and %s add up to %d", gex.ErrBounds, buffer, length, name, sum)
-	}
-	return starts, nil
+	return (*collective.Team)(t).Offsets(info, name, counts, buffer, length)
 }
 
 // refusal keeps the call's place in the team's order.

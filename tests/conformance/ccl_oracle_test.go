@@ -35,7 +35,10 @@ func cut[T any](a *testbed, half, n int) mk.Buf[T] {
 	return memkind.Typed[T](bytes).Slice(at, at+n+2)
 }
 
-var cclCollectives = []string{"AllReduce", "Reduce", "ReduceScatter", "Broadcast", "AllGather", "AllToAll"}
+var cclCollectives = []string{
+	"AllReduce", "Reduce", "ReduceScatter", "Broadcast", "AllGather", "AllToAll",
+	"Gather", "Scatter", "AllGatherV", "ReduceScatterV", "AllToAllV",
+}
 
 // cclTrials has one for each type. Each runs a collective whose longer buffer has about so many bytes.
 var cclTrials = []func(a *testbed, collective string, bytes int){
@@ -53,6 +56,35 @@ func cycleFrom[T any](cycle []T, from, n int) []T {
 	return data
 }
 
+// unevenCounts returns counts that add up to at most whole. Some are 0, and one may be most of it.
+func (a *testbed) unevenCounts(whole int) []int {
+	counts := make([]int, a.n)
+	for i := range counts {
+		counts[i] = a.common.IntN(whole/a.n/2+1) * min(a.common.IntN(4), 1)
+	}
+	counts[a.common.IntN(a.n)] += whole / 2 * a.common.IntN(2)
+	return counts
+}
+
+// countMatrix returns what each member sends each. In two of three, each gets as many as it sends, and so can work in place.
+func (a *testbed) countMatrix(whole int) (sends [][]int) {
+	form, common := a.common.IntN(3), a.unevenCounts(whole)
+	for from := range a.n {
+		sends = append(sends, a.unevenCounts(whole/a.n))
+		for to := range a.n {
+			sends[from][to] = []int{sends[from][to], common[(from+to)%a.n], common[(a.n+from-to)%a.n]}[form]
+		}
+	}
+	return sends
+}
+
+func totalOf(counts []int) (sum int) {
+	for _, n := range counts {
+		sum += n
+	}
+	return sum
+}
+
 func cclTrial[T mk.Number](num number[T]) func(*testbed, string, int) {
 	return func(a *testbed, collective string, bytes int) {
 		op, root, inPlace := num.ops[a.common.IntN(len(num.ops))], a.common.IntN(a.n), a.rng.IntN(3) == 0
@@ -66,7 +98,9 @@ func cclTrial[T mk.Number](num number[T]) func(*testbed, string, int) {
 		}
 		whole := bytes / int(unsafe.Sizeof(reduced[0]))
 		block, srcLen := whole/a.n, whole
+		own := a.me * block // where the shorter buffer lies in the longer, in place
 		var want []T
+		var counts []int
 		var call func(dst, src mk.Buf[T]) error
 		switch collective {
 		case "AllReduce":
@@ -93,14 +127,53 @@ func cclTrial[T mk.Number](num number[T]) func(*testbed, string, int) {
 				want = append(want, cycleFrom(input, a.me*block, block)...)
 			}
 			call = func(dst, src mk.Buf[T]) error { return ccl.AllToAll(a.comm, dst, src, a.s) }
+		case "Gather":
+			for _, input := range either(a.me == root, inputs, inputs[a.me:a.me+1]) {
+				want = append(want, cycleFrom(input, 0, block)...)
+			}
+			srcLen, inPlace = block, inPlace || a.me != root
+			call = func(dst, src mk.Buf[T]) error { return ccl.Gather(a.comm, dst, src, root, a.s) }
+		case "Scatter":
+			want, srcLen = cycleFrom(inputs[root], own, block), either(a.me == root, a.n*block, 0)
+			inPlace = inPlace && a.me == root
+			call = func(dst, src mk.Buf[T]) error { return ccl.Scatter(a.comm, dst, src, root, a.s) }
+		case "AllGatherV":
+			counts = a.unevenCounts(whole)
+			srcLen, own = counts[a.me], totalOf(counts[:a.me])
+			for rank, input := range inputs {
+				want = append(want, cycleFrom(input, 0, counts[rank])...)
+			}
+			call = func(dst, src mk.Buf[T]) error {
+				defer clear(counts)
+				return ccl.AllGatherV(a.comm, dst, src, counts, a.s)
+			}
+		case "ReduceScatterV":
+			counts = a.unevenCounts(whole)
+			srcLen, own = totalOf(counts), totalOf(counts[:a.me])
+			want = cycleFrom(reduced, own, counts[a.me])
+			call = func(dst, src mk.Buf[T]) error {
+				defer clear(counts)
+				return ccl.ReduceScatterV(a.comm, dst, src, counts, op, a.s)
+			}
+		case "AllToAllV":
+			sends := a.countMatrix(whole)
+			for rank, input := range inputs {
+				want, counts = append(want, cycleFrom(input, totalOf(sends[rank][:a.me]), sends[rank][a.me])...), append(counts, sends[rank][a.me])
+			}
+			srcLen = totalOf(sends[a.me])
+			inPlace = srcLen == len(want) && a.rng.IntN(2) == 0
+			call = func(dst, src mk.Buf[T]) error {
+				defer clear(counts)
+				return ccl.AllToAllV(a.comm, dst, counts, src, sends[a.me], a.s)
+			}
 		}
-		what := fmt.Sprintf("%s of %d %T, %v, root %d, in place %v", collective, srcLen, reduced[0], op, root, inPlace)
-		checkCall(a, what, num, cycleFrom(inputs[a.me], 0, srcLen), want, inPlace, call)
+		what := fmt.Sprintf("%s of %d %T, %v, root %d, counts %v, in place %v", collective, srcLen, reduced[0], op, root, counts, inPlace)
+		checkCall(a, what, num, cycleFrom(inputs[a.me], 0, srcLen), want, inPlace, own, call)
 	}
 }
 
 // checkCall places the buffers, and has the stream fill src before the call and read dst after it, with no wait.
-func checkCall[T any](a *testbed, what string, num number[T], input, want []T, inPlace bool,
+func checkCall[T any](a *testbed, what string, num number[T], input, want []T, inPlace bool, own int,
 	call func(dst, src mk.Buf[T]) error,
 ) {
 	guardedLen, dstAt := len(want), 1
@@ -112,8 +185,8 @@ func checkCall[T any](a *testbed, what string, num number[T], input, want []T, i
 	expected := filled(guarded.Len(), num.draw(a.rng))
 	ok(mk.Copy(guarded, mk.Of(expected)))
 	if inPlace {
-		srcAt := 1 + either(len(input) < len(want), a.me*len(input), 0)
-		dstAt += either(len(want) < len(input), a.me*len(want), 0)
+		srcAt := 1 + either(len(input) < len(want), own, 0)
+		dstAt += either(len(want) < len(input), own, 0)
 		src = guarded.Slice(srcAt, srcAt+len(input))
 		copy(expected[srcAt:], input)
 	}

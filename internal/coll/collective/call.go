@@ -22,6 +22,7 @@ const (
 	Reduce
 	AllReduce
 	ReduceScatter
+	ReduceScatterV // only a layer has it, and to the team it is an AllReduce
 	Scan
 	ExScan
 	AllReduceFunc
@@ -45,32 +46,33 @@ const (
 )
 
 var kindNames = [...]string{
-	Barrier:       "Barrier",
-	Broadcast:     "Broadcast",
-	AllGather:     "AllGather",
-	Reduce:        "Reduce",
-	AllReduce:     "AllReduce",
-	ReduceScatter: "ReduceScatter",
-	Scan:          "Scan",
-	ExScan:        "ExScan",
-	AllReduceFunc: "AllReduceFunc",
-	AllToAll:      "AllToAll",
-	Gather:        "Gather",
-	Scatter:       "Scatter",
-	AllGatherV:    "AllGatherV",
-	AllToAllV:     "AllToAllV",
-	Split:         "Split",
-	Alloc:         "Alloc",
-	Register:      "Register",
-	RegisterFunc:  "rpc.Register",
-	NewComm:       "NewComm",
-	NewCache:      "clique.NewCache",
-	Refused:       "a refused call",
-	CloseArray:    "Array.Close",
-	CloseHandler:  "Handler.Close",
-	CloseFunc:     "Func.Close",
-	CloseTeam:     "Team.Close",
-	CloseClient:   "Client.Close",
+	Barrier:        "Barrier",
+	Broadcast:      "Broadcast",
+	AllGather:      "AllGather",
+	Reduce:         "Reduce",
+	AllReduce:      "AllReduce",
+	ReduceScatter:  "ReduceScatter",
+	ReduceScatterV: "ReduceScatterV",
+	Scan:           "Scan",
+	ExScan:         "ExScan",
+	AllReduceFunc:  "AllReduceFunc",
+	AllToAll:       "AllToAll",
+	Gather:         "Gather",
+	Scatter:        "Scatter",
+	AllGatherV:     "AllGatherV",
+	AllToAllV:      "AllToAllV",
+	Split:          "Split",
+	Alloc:          "Alloc",
+	Register:       "Register",
+	RegisterFunc:   "rpc.Register",
+	NewComm:        "NewComm",
+	NewCache:       "clique.NewCache",
+	Refused:        "a refused call",
+	CloseArray:     "Array.Close",
+	CloseHandler:   "Handler.Close",
+	CloseFunc:      "Func.Close",
+	CloseTeam:      "Team.Close",
+	CloseClient:    "Client.Close",
 }
 
 func (k Kind) String() string {
@@ -95,16 +97,21 @@ func (k Kind) primitive() Kind {
 		return Barrier
 	case k >= Split:
 		return AllGather
+	case k == ReduceScatterV:
+		return AllReduce
 	}
 	return k
 }
 
 // primitive returns the collective that moves a call's data.
 func (c *Call) primitive() Kind {
-	if c.Step != Whole {
-		return Barrier // as which a rail too ends after all members have begun
+	switch c.Step {
+	case Whole:
+		return c.Kind.primitive()
+	case Compare:
+		return Broadcast
 	}
-	return c.Kind.primitive()
+	return Barrier // as which a rail too ends after all members have begun
 }
 
 // Reduces reports whether a kind has an operation.
@@ -122,7 +129,7 @@ type Call struct {
 	Step Step
 }
 
-// A Step says what a team does for a call: all of it, or only meet, or else reduce along a rail of that stride.
+// A Step says what a team does for a call: all of it, or only meet or compare counts, or else reduce along a rail of that stride.
 //
 // A rail is the members that have one place in their groups, whose size is the stride. src is the group's partial result
 // for some elements, and is changed. dst gets their finished reduction over the whole team.
@@ -132,6 +139,7 @@ type Step uint8
 const (
 	Whole Step = iota
 	Meet
+	Compare Step = 255
 )
 
 // Refusal returns what stands in the order for a call whose arguments are bad.
@@ -142,13 +150,19 @@ type Extra struct {
 	DstOffsets, SrcOffsets []int // of each member's bytes, and of the end
 	Combine                func(left, right []byte)
 	Err                    error // why these are bad, in which case the call is refused
+
+	// A layer may move the parts in pieces. If Piece is not 0, a buffer that has offsets holds only the PieceOffsets.
+	At, Piece int
+	Longest   int // of any whole part on any member, which an AllToAllV finds out
 }
 
 // A Signature is a Call as it travels, and as members compare it.
 //
-//	what:  | root, or the counts' hash (32) | 0 (16) | op (8) | kind (8) |
+//	what:  | root, or the counts' hash (32) | 0 (15) | 1 if it has no counts (1) | op (8) | kind (8) |
 //	elem:  elem.Info.Word
 type Signature struct{ what, elem, count uint64 }
+
+const uncounted = 1 << 16
 
 // Signature returns the call's.
 func (c *Call) Signature() Signature {
@@ -156,8 +170,10 @@ func (c *Call) Signature() Signature {
 	if c.Elem != nil {
 		s.elem = c.Elem.Word()
 	}
-	if c.Kind == AllGatherV {
-		s.what |= uint64(crc32.ChecksumIEEE(raw.Bytes(c.Extra.DstOffsets))) << 32
+	if c.Step == Compare {
+		s.what, s.count = s.what|uncounted, 0
+	} else if offsets := c.CommonOffsets(); offsets != nil {
+		s.what |= uint64(crc32.ChecksumIEEE(raw.Bytes(offsets))) << 32
 	}
 	return s
 }
@@ -186,10 +202,16 @@ func (s Signature) Describe(withHash bool) string {
 	kind, op, root := Kind(s.what), simd.Op(s.what>>8), s.what>>32
 	name := elem.NameOf(s.elem, withHash)
 	switch kind {
+	case AllGatherV, ReduceScatterV:
+		if kind == ReduceScatterV {
+			name += ", " + op.String()
+		}
+		if s.what&uncounted != 0 {
+			return fmt.Sprintf("%v(%s)", kind, name)
+		}
+		return fmt.Sprintf("%v(%d of %s, counts hashed to %08x)", kind, s.count, name, root)
 	case Broadcast, Gather, Scatter:
 		return fmt.Sprintf("%v(%d of %s, root %d)", kind, s.count, name, root)
-	case AllGatherV:
-		return fmt.Sprintf("%v(%d of %s, counts hashed to %08x)", kind, s.count, name, root)
 	case AllGather, AllToAll, AllReduceFunc:
 		return fmt.Sprintf("%v(%d of %s)", kind, s.count, name)
 	case Reduce:

@@ -1,7 +1,6 @@
 package collective
 
 import (
-	"fmt"
 	"slices"
 
 	"github.com/gogex/gogex/internal/numeric/simd"
@@ -16,6 +15,8 @@ func (t *Team) perform(dst, src []byte) error {
 	switch {
 	case c.Step == Meet:
 		return t.runWhole(dst, src)
+	case c.Step == Compare:
+		return t.compareCounts()
 	case c.Step != Whole:
 		return t.hierarchy.alongRail(int(c.Step), dst, src)
 	}
@@ -104,8 +105,8 @@ func (t *Team) allToAll(dst, src []byte) error {
 }
 
 func (t *Team) allGatherV(dst, src []byte) error {
-	n, in := t.members.Size(), parts{buf: dst, offsets: t.call.Extra.DstOffsets}
-	longest := longestOf(in.offsets)
+	n, in := t.members.Size(), parts{buf: dst, offsets: t.call.Extra.PieceOffsets(t.call.Extra.DstOffsets)}
+	longest := LongestOf(in.offsets)
 	if !t.fewerMessages(longest) || n*longest > msgChunk {
 		return t.allToAllV(&allToAllV{out: parts{buf: src, common: true}, in: in, longest: longest})
 	}
@@ -121,35 +122,29 @@ func (t *Team) allGatherV(dst, src []byte) error {
 	return nil
 }
 
-func longestOf(offsets []int) (longest int) {
-	for i := 1; i < len(offsets); i++ {
-		longest = max(longest, offsets[i]-offsets[i-1])
-	}
-	return longest
-}
-
 // checkedAllToAllV first tells each member what is coming, since only the two ends of a part know its length.
 func (t *Team) checkedAllToAllV(dst, src []byte) error {
 	n, extra := t.members.Size(), t.call.Extra
-	s := allToAllV{out: parts{buf: src, offsets: extra.SrcOffsets}, in: parts{buf: dst, offsets: extra.DstOffsets}, starts: make([]int, n)}
-	if s.inPlace() && !slices.Equal(extra.SrcOffsets, extra.DstOffsets) {
+	out, in := extra.PieceOffsets(extra.SrcOffsets), extra.PieceOffsets(extra.DstOffsets)
+	s := allToAllV{out: parts{buf: src, offsets: out}, in: parts{buf: dst, offsets: in}, starts: make([]int, n)}
+	if s.inPlace() && !slices.Equal(out, in) {
 		s.out.buf = slices.Clone(src) // no order of pieces is safe
 	}
-	notices, longest := make([]struct{ start, bytes, longest int }, n), longestOf(extra.SrcOffsets)
+	notices, longest := make([]struct{ start, bytes, longest int }, n), LongestOf(extra.SrcOffsets)
 	for member := range notices {
 		notice := &notices[member]
-		notice.start, notice.bytes, notice.longest = extra.SrcOffsets[member], len(s.out.of(member)), longest
+		notice.start, notice.bytes, notice.longest = out[member], extra.SrcOffsets[member+1]-extra.SrcOffsets[member], longest
 	}
 	if err := t.allToAll(raw.Bytes(notices), raw.Bytes(notices)); err != nil {
 		return err
 	}
 	for member, notice := range notices {
-		if size, expected := t.call.Elem.Size, len(s.in.of(member)); notice.bytes != expected {
-			return t.Mismatch(member, fmt.Sprintf("%v(sending %d to rank %d)", AllToAllV, notice.bytes/size, t.rank),
-				t.rank, fmt.Sprintf("%v(expecting %d from rank %d)", AllToAllV, expected/size, member))
+		if size, expected := t.call.Elem.Size, extra.DstOffsets[member+1]-extra.DstOffsets[member]; notice.bytes != expected {
+			return t.WrongPart(member, notice.bytes/size, t.rank, expected/size)
 		}
-		s.starts[member], s.longest = notice.start, max(s.longest, notice.longest)
+		s.starts[member], extra.Longest = notice.start, max(extra.Longest, notice.longest)
 	}
+	s.longest = extra.pieceOf(extra.Longest)
 	return t.allToAllV(&s)
 }
 

@@ -66,32 +66,41 @@ func (c *Comm) checkRank(name string, rank int) error {
 }
 
 // checkCollective also fills in the request's lengths.
-func (c *Comm) checkCollective(r *request) error {
+func (c *Comm) checkCollective(r *request, dstCounts, srcCounts []int) error {
 	if err := cmp.Or(r.Elem.Err, c.checkRank("root", r.Root)); err != nil {
 		return err
 	}
 	if r.Kind.Reduces() && !simd.Supports(r.Elem.Number, r.Op) {
 		return fmt.Errorf("%v on %s: %w", r.Op, r.Elem.Name, errors.ErrUnsupported)
 	}
-	r.block, r.Count = r.src.Len(), r.src.Len()/r.Elem.Size
+	r.block, r.blocks, r.Count = r.src.Len(), 1, r.src.Len()/r.Elem.Size
 	switch {
 	case r.Kind == collective.Broadcast:
 		return c.checkBuffer("buf", r.dst)
 	case r.Kind == collective.Reduce && c.rank != r.Root:
 		r.dst = memkind.Buf{}
 		return c.checkBuffer("src", r.src)
+	case r.Kind == collective.Gather && c.rank != r.Root:
+		r.dst, r.blocks = memkind.Buf{}, c.size
+		return c.checkBuffer("src", r.src)
+	case r.Kind == collective.Scatter && c.rank != r.Root:
+		r.src, r.block, r.blocks, r.Count = memkind.Buf{}, r.dst.Len(), c.size, r.dst.Len()/r.Elem.Size
+		return c.checkBuffer("dst", r.dst)
 	}
 	if err := cmp.Or(c.checkBuffer("dst", r.dst), c.checkBuffer("src", r.src)); err != nil {
 		return err
 	}
 	switch r.Kind {
-	case collective.AllGather:
+	case collective.AllToAllV, collective.AllGatherV, collective.ReduceScatterV:
+		return c.checkCounts(r, dstCounts, srcCounts)
+	case collective.AllGather, collective.Gather:
+		r.blocks = c.size
 		return checkBlocks(r.Elem, "dst", r.dst, "src", r.src, c.size, c.rank)
-	case collective.ReduceScatter:
-		r.block, r.Count = r.dst.Len(), r.dst.Len()/r.Elem.Size
+	case collective.ReduceScatter, collective.Scatter:
+		r.block, r.blocks, r.wanted, r.Count = r.dst.Len(), c.size, c.rank*r.dst.Len(), r.dst.Len()/r.Elem.Size
 		return checkBlocks(r.Elem, "src", r.src, "dst", r.dst, c.size, c.rank)
 	case collective.AllToAll:
-		if r.block /= c.size; r.Count%c.size != 0 {
+		if r.block, r.blocks = r.block/c.size, c.size; r.Count%c.size != 0 {
 			return fmt.Errorf("%w: src has %d elements, which is no multiple of the communicator's %d ranks",
 				errs.ErrBounds, r.Count, c.size)
 		}
@@ -111,4 +120,44 @@ func checkBlocks(info *elem.Info, wholeName string, whole memkind.Buf, oneName s
 		return collective.WrongPlace(info, wholeName, oneName, at, own*one.Len())
 	}
 	return nil
+}
+
+// checkCounts turns the counts into the request's offsets. Only a reduction has a block.
+func (c *Comm) checkCounts(r *request, dstCounts, srcCounts []int) (err error) {
+	x, dst, src := new(collective.Extra), r.dst.Len()/r.Elem.Size, r.src.Len()/r.Elem.Size
+	switch r.Extra = x; r.Kind {
+	case collective.AllGatherV:
+		r.block, r.Count = 0, dst
+		x.DstOffsets, err = c.checkOwnPart(r.Elem, dstCounts, "dst", r.dst, "src", r.src)
+		return err
+	case collective.ReduceScatterV:
+		if x.SrcOffsets, err = c.checkOwnPart(r.Elem, srcCounts, "src", r.src, "dst", r.dst); err == nil {
+			r.wanted = x.SrcOffsets[c.rank]
+		}
+		return err
+	}
+	r.block, r.Count = 0, 0
+	if x.DstOffsets, err = c.team.Offsets(r.Elem, "dstCounts", dstCounts, "dst", dst); err == nil {
+		x.SrcOffsets, err = c.team.Offsets(r.Elem, "srcCounts", srcCounts, "src", src)
+	}
+	if at, overlaps := memkind.StartIn(r.dst, r.src); err == nil && overlaps && (at != 0 || dst != src) {
+		return errors.New("dst and src overlap: in place they must be the same buffer")
+	}
+	return err
+}
+
+// checkOwnPart checks that counts divide whole, and that own is this member's part of it or lies apart.
+func (c *Comm) checkOwnPart(info *elem.Info, counts []int, wholeName string, whole memkind.Buf, ownName string, own memkind.Buf,
+) ([]int, error) {
+	offsets, err := c.team.Offsets(info, "counts", counts, wholeName, whole.Len()/info.Size)
+	if err != nil {
+		return nil, err
+	}
+	if n := own.Len() / info.Size; n != counts[c.rank] {
+		return nil, fmt.Errorf("%w: %s has %d elements, and counts[%d] is %d", errs.ErrBounds, ownName, n, c.rank, counts[c.rank])
+	}
+	if at, overlaps := memkind.StartIn(own, whole); overlaps && at != offsets[c.rank] {
+		return nil, collective.WrongPlace(info, wholeName, ownName, at, offsets[c.rank])
+	}
+	return offsets, nil
 }

@@ -22,8 +22,6 @@ import (
 	"github.com/gogex/gogex/internal/coll/match"
 	"github.com/gogex/gogex/internal/core/rma"
 	"github.com/gogex/gogex/internal/device/memkind"
-	"github.com/gogex/gogex/internal/numeric/elem"
-	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -58,11 +56,12 @@ type Comm struct {
 	pairs       map[int]*pair
 
 	monitors     []*monitor
-	watching     bool   // a goroutine polls the monitors
-	sealed       bool   // the monitors have been released for good, and their memory may be gone
-	captured     bool   // a graph may launch kernels at any time
-	replayed     bool   // the device has been waited for since the program closed the Comm
-	stopWaiting  func() // see closeLater
+	watching     bool                // a goroutine polls the monitors
+	sealed       bool                // the monitors have been released for good, and their memory may be gone
+	captured     bool                // a graph may launch kernels at any time
+	countsByTag  map[uint64]*request // the captured collectives whose counts all members have alike
+	replayed     bool                // the device has been waited for since the program closed the Comm
+	stopWaiting  func()              // see closeLater
 	selfCaptures *localMatcher
 	keeps        []func() // end the uses of other members' workspaces for which graphs cannot be counted
 }
@@ -77,18 +76,20 @@ func (c *Comm) Size() int { return c.size }
 type request struct {
 	collective.Call
 	dst, src memkind.Buf
-	block    int // bytes: of the shorter buffer, or for AllToAll of one member's part
+	block    int  // bytes: of the shorter buffer, or for AllToAll of one member's part. A ReduceScatterV's is all of src
+	blocks   int  // how many the longer buffer has, on any member
+	wanted   int  // where dst starts in the result of a reduction
+	compared bool // the team has seen its counts
 }
 
 func (r *request) String() string { return r.Signature().String() }
 
-// Collective enqueues a collective. A Broadcast's buffer is both dst and src.
-func (c *Comm) Collective(s *mk.Stream, kind collective.Kind, info *elem.Info, dst, src memkind.Buf, op simd.Op,
-	root int,
-) error {
-	r := &request{Call: collective.Call{Kind: kind, Elem: info, Op: op, Root: root}, dst: dst, src: src}
-	if err := cmp.Or(c.checkStream(s), c.checkCollective(r)); err != nil {
-		c.refuseCollective(kind)
+// Collective enqueues a collective, given its kind, type, operation and root. A Broadcast's buffer is both dst and src.
+// A buffer has counts if its parts differ in length.
+func (c *Comm) Collective(s *mk.Stream, call collective.Call, dst, src memkind.Buf, dstCounts, srcCounts []int) error {
+	r := &request{Call: call, dst: dst, src: src}
+	if err := cmp.Or(c.checkStream(s), c.checkCollective(r, dstCounts, srcCounts)); err != nil {
+		c.refuseCollective(r.Kind)
 		return err
 	}
 	return c.enqueueCollective(s, r)
@@ -124,16 +125,14 @@ func (r *request) refuse(c *Comm) { c.refuseCollective(r.Kind) }
 func (r *request) plan(k *call) memkind.Plan {
 	switch route := &k.route; {
 	case route.protocol == byKernel:
-		return k.launchOnly(r.launch(k.Comm), r.dst, r.src)
+		return k.byKernel(r)
 	case route.protocol == byRails:
 		return k.hierarchical(r)
-	case route.protocol == onHosts:
+	case route.protocol == onHosts && r.Kind != collective.ReduceScatterV: // whose whole result needs room
 		return k.script(0, 0, func(x script) {
 			x.onTeam(r, collective.Whole, r.dst.Local(), r.src.Local())()
 		})
-	case r.block == 0:
-		return k.script(2, 0, func(x script) { x.meet(r) })
-	case route.protocol == byStreams && (route.kernels || !r.Kind.Reduces()):
+	case route.protocol == byStreams && r.block > 0 && (route.kernels || !r.Kind.Reduces()):
 		return k.inStreams(r)
 	}
 	return k.script(k.throughProxy(r))

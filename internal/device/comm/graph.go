@@ -21,6 +21,11 @@ func (k *call) capture(gone error) (memkind.Plan, error) {
 		return memkind.Plan{}, fmt.Errorf("%w, which could not replay the host's part in this call: only the path %q has none, and this "+
 			"communicator's is %q", errCapturing, PathKernel, k.Path())
 	}
+	r, _ := k.job.(*request)
+	if r != nil && r.needsCopy() {
+		return memkind.Plan{}, fmt.Errorf("%w, which has no room for a copy of src: where the counts differ, give dst a buffer of its own",
+			errCapturing)
+	}
 	k.mu.Lock()
 	m, err := k.addMonitor(k.order), cmp.Or(k.admissible(), gone)
 	if err != nil {
@@ -53,6 +58,9 @@ func (k *call) capture(gone error) (memkind.Plan, error) {
 	}
 	m.captures++
 	k.tag, m.capturedOn = inGraph+m.captures, k.stream
+	if r != nil && r.CommonOffsets() != nil {
+		k.countsByTag[k.tag] = r
+	}
 	k.watch()
 	return k.job.plan(k), nil
 }

@@ -24,27 +24,60 @@ func (r *request) launch(c *Comm) fused.Scalars {
 	// Between two members a second shot saves no reading, only arithmetic, of which a GPU has plenty.
 	short := r.block*c.size < oneShotBytes || c.size == 1 || c.size == 2 && (!c.route.inGo || !r.Kind.Reduces())
 	switch {
+	case r.Kind == collective.AllToAllV:
+		s.Shape, s.Block, s.To = fused.AllToAllV, uint64(r.src.Len()), uint64(r.dst.Len())
+	case r.Kind == collective.AllGatherV:
+		s.Shape, s.Block, s.To = fused.AllGatherV, uint64(r.src.Len()), uint64(r.dst.Len())
 	case r.block == 0:
 		s.Shape = fused.Barrier
+	case r.Kind == collective.Scatter:
+		s.Shape, s.Block, s.To = fused.Scatter, uint64(r.src.Len()), uint64(r.dst.Len())
+	case r.Kind == collective.ReduceScatterV: // even shares spread the work, however uneven the counts
+		s.Shape, s.From, s.To = fused.TwoShot, uint64(r.wanted), uint64(r.wanted+r.dst.Len())
 	case r.Kind == collective.ReduceScatter:
 		s.Shape, s.To = fused.ReduceScatter, uint64(r.src.Len())
-	case r.Kind == collective.AllGather:
+	case r.Kind == collective.AllGather || r.Kind == collective.Gather:
 		s.Shape, s.To = fused.AllGather, uint64(r.dst.Len())
 	case r.Kind == collective.AllToAll:
 		s.Shape, s.To = fused.AllToAll, uint64(r.src.Len())
 	case r.Kind == collective.Broadcast && short:
 		s.Shape = fused.Broadcast
 	case r.Kind == collective.Broadcast:
-		s.Shape = fused.Spread
+		s.Shape, s.To = fused.Spread, s.Block
 	case short:
 		s.Shape = fused.OneShot
 	default:
-		s.Shape = fused.TwoShot
+		s.Shape, s.To = fused.TwoShot, s.Block
 	}
 	if c.route.protocol == byRails {
-		s.Peer, s.To = 0, 0 // its group has neither the root nor every block
+		s.Peer, s.From, s.To = 0, 0, 0 // its group has neither the root nor every block
 	}
 	return s
+}
+
+// offsets returns those of a collective whose kernel divides its buffers.
+func (r *request) offsets(size int) (dst, src []int) {
+	switch r.Kind {
+	case collective.AllToAllV:
+		return r.Extra.DstOffsets, r.Extra.SrcOffsets
+	case collective.AllGatherV:
+		return r.Extra.DstOffsets, []int{0, r.src.Len()}
+	}
+	dst, src = make([]int, size+1), make([]int, size+1)
+	for member := range size {
+		if src[member+1] = min((member+1)*r.block, r.src.Len()); member >= r.Root {
+			dst[member+1] = r.block
+		}
+	}
+	return dst, src
+}
+
+func (k *call) byKernel(r *request) memkind.Plan {
+	p := k.launchOnly(r.launch(k.Comm), r.dst, r.src)
+	if r.needsCopy() {
+		p.Entries, p.Ring = p.Entries+1, r.src.Len()
+	}
+	return p
 }
 
 // launchesOnly reports whether an order's calls are one kernel each.
@@ -63,7 +96,12 @@ func (k *call) launchOnly(s fused.Scalars, dst, src memkind.Buf) memkind.Plan {
 		if gate != 0 {
 			k.launch(t, fused.Scalars{Shape: fused.Gate, Serial: gate}, memkind.Buf{}, memkind.Buf{})
 		}
-		if k.launch(t, s, dst, src); t.Err() != nil && !t.Ahead() && k.tag < inGraph {
+		from := src
+		if r, ok := k.job.(*request); ok && r.needsCopy() {
+			from = part(t.Ring(), 0, src.Len())
+			t.Copy(from, src)
+		}
+		if k.launch(t, s, dst, from); t.Err() != nil && !t.Ahead() && k.tag < inGraph {
 			_ = k.fail(t.Err()) // which the call has returned too soon to do
 		}
 		k.markEnqueued()
@@ -88,6 +126,9 @@ func (k *call) launch(t memkind.Turn, s fused.Scalars, dst, src memkind.Buf) {
 		}()
 		c.Scalars, c.Workspaces, c.Control, c.FailedAt, c.Host = s, m.spans, m.span, failedAt, m
 		c.Number = number
+		if own, ok := k.job.(*request); ok && s.Shape >= fused.AllToAllV {
+			c.DstAt, c.SrcAt = own.offsets(k.size)
+		}
 		var dstErr, srcErr error
 		if dst.Len() > 0 {
 			c.Dst, dstErr = memkind.Reach(k.kind, dst)

@@ -14,6 +14,7 @@ import (
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/fused"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/numeric/elem"
 	"github.com/gogex/gogex/internal/sys/doorbell"
 	"github.com/gogex/gogex/mk"
 )
@@ -31,6 +32,7 @@ type monitor struct {
 	// Comm.mu guards these.
 	cutBy      error
 	attended   bool
+	toldCounts bool
 	captures   uint64
 	capturedOn *mk.Stream
 	ran        uint64 // how many kernels had run as it closed
@@ -220,10 +222,15 @@ func (m *monitor) verdict(name func() string) error {
 			return m.earlierFailure(cmp.Or(memkind.Failure(m.capturedOn), errors.New("another graph has failed")))
 		}
 		return nil
+	case cause == fused.Counts:
+		size := uint64(elem.SizeOf(own[1]))
+		return m.team.WrongPart(int(theirs[0]), int(theirs[1]/size), int(theirs[2]), int(theirs[3]/size))
 	case cause == fused.Overlap:
 		return fmt.Errorf("%w: on %s, a graph and another call of the communicator ran at once: wait for one first",
 			errs.ErrMismatch, m.team.Self())
 	case cause != fused.Mismatch || own[3] != theirs[3] && max(own[3], theirs[3]) < inGraph: // word of a refusal is on its way
+		return nil
+	case m.tellCounts(peer, own, theirs):
 		return nil
 	default:
 		alike := m.describe(own, m.rank, false) == m.describe(theirs, peer, false) ||

@@ -61,7 +61,7 @@ func open(ctx context.Context, parent *collective.Team, kind *mk.Kind, site stri
 	c := &Comm{
 		team: team, table: team.SegmentTable(), kind: kind, rank: team.Rank(), size: team.Members().Size(),
 		collectives: order{limit: math.MaxUint64, peer: everyone}, pairs: map[int]*pair{}, messages: team.NewEndpoint(window),
-		localMatcher: newLocalMatcher(0),
+		localMatcher: newLocalMatcher(0), countsByTag: map[uint64]*request{},
 	}
 	c.idle.L = &c.mu
 	if c.handle, err = team.Open(collective.NewComm); err != nil {
@@ -87,7 +87,7 @@ func (c *Comm) try(ctx context.Context) error {
 	err := memkind.Copy(scratch, onHost)
 	if err == nil {
 		err = c.onNewStream(ctx, func(s *mk.Stream) error {
-			return c.Collective(s, collective.AllReduce, elem.Of[int32](), scratch, scratch, simd.Sum, 0)
+			return c.Collective(s, collective.Call{Kind: collective.AllReduce, Elem: elem.Of[int32](), Op: simd.Sum}, scratch, scratch, nil, nil)
 		})
 	}
 	if err == nil {

@@ -12,7 +12,13 @@ import (
 // throughProxy returns a script that brings the same piece of each block to the ring, has the team do the collective
 // there in place, and takes the result back.
 func (k *call) throughProxy(r *request) (entries, bytes int, steps func(script)) {
-	ring := staging.NewRing(r.block, r.blocks())
+	switch {
+	case r.Kind == collective.AllToAllV || r.Kind == collective.AllGatherV:
+		return k.partsThroughProxy(r)
+	case r.block == 0:
+		return 2, 0, func(x script) { x.meet(r) }
+	}
+	ring := staging.NewRing(r.block, r.blocks)
 	if entries = 4; ring.Pieces() > 1 {
 		entries = ring.Pieces() * ((r.src.Len()+r.dst.Len())/r.block + 2)
 	}
@@ -26,10 +32,14 @@ func (k *call) throughProxy(r *request) (entries, bytes int, steps func(script))
 			}
 			return part(x.Ring(), p.Slot+k.rank*p.Bytes, p.Bytes)
 		}
+		result := r.dst
+		if r.Kind == collective.ReduceScatterV {
+			result = r.src
+		}
 		ring.Run(func(p staging.Piece) func() {
 			x.pack(room(r.src, p), r, p.At, p.Bytes)
-			return x.onTeam(r, collective.Whole, room(r.dst, p).Local(), room(r.src, p).Local())
-		}, func(p staging.Piece) { x.unpack(room(r.dst, p), r, p.At, p.Bytes) })
+			return x.onTeam(r, collective.Whole, room(result, p).Local(), room(r.src, p).Local())
+		}, func(p staging.Piece) { x.unpack(room(result, p), r, p.At, p.Bytes) })
 	}
 }
 
@@ -39,10 +49,7 @@ func (k *call) throughProxy(r *request) (entries, bytes int, steps func(script))
 func (k *call) hierarchical(r *request) memkind.Plan {
 	base, group := r.launch(k.Comm), len(k.route.workspaces)
 	if r.block == 0 || !r.Kind.Reduces() || r.Op == simd.Avg && r.Elem.Number.Integer() { // whose sums need a wider type
-		entries, bytes, steps := 2, 0, func(x script) { x.meet(r) }
-		if r.block > 0 {
-			entries, bytes, steps = k.throughProxy(r)
-		}
+		entries, bytes, steps := k.throughProxy(r)
 		return k.script(entries+1, bytes, func(x script) {
 			k.launch(x, fused.Scalars{Signature: base.Signature, Shape: fused.Barrier}, memkind.Buf{}, memkind.Buf{})
 			steps(x)
@@ -52,10 +59,7 @@ func (k *call) hierarchical(r *request) memkind.Plan {
 	if r.Elem.Number.Half() {
 		base.Partial = 1
 	}
-	total, wanted := r.src.Len(), 0 // wanted is where dst starts in the whole result
-	if r.Kind == collective.ReduceScatter {
-		wanted = k.rank * r.block
-	}
+	total, wanted := r.src.Len(), r.wanted
 	// A slot is a share's result, and then its partial result.
 	ring := staging.NewRing(raw.RoundUp((total+group-1)/group, 16), 1)
 	ring.Width = 2 + int(base.Partial)

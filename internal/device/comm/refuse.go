@@ -30,6 +30,7 @@ type vacancy struct {
 const (
 	noteClosing = iota // see hearOfClose
 	noteRuns           // see hearOfRuns
+	noteCount          // see hearOfCount
 	noteRefused        // which of the sender's orders, the ticket, and the collective
 	noteWords   = 4
 )
@@ -62,6 +63,10 @@ func (c *Comm) hear(from int, note []uint64) (wellFormed bool) {
 			c.hearOfClose(from, p, note[1], note[2], note[3])
 		case noteRuns:
 			c.hearOfRuns(from, p, note[1], note[2], note[3])
+		case noteCount:
+			if err := c.hearOfCount(from, note[1], note[2], note[3]); err != nil {
+				return err
+			}
 		default:
 			if err := c.hearOfRefusal(from, p, note[1], note[2], collective.Kind(note[3])); err != nil {
 				return err

@@ -112,20 +112,28 @@ func (x script) finish() error {
 	return x.err
 }
 
-// onTeam starts a step of a collective in the team, which compares the whole call. It needs no context, as breaking the
-// team ends it.
+// onTeam starts a step of a collective in the team.
 func (x script) onTeam(r *request, step collective.Step, dst, src []byte) (await func()) {
-	return x.start(func() error {
-		if err := x.setCurrent(x.call); err != nil {
+	return x.start(func() error { return x.runOnTeam(r, step, dst, src) })
+}
+
+// runOnTeam compares the whole call too. It needs no context, as breaking the team ends it.
+func (x script) runOnTeam(r *request, step collective.Step, dst, src []byte) error {
+	if err := x.setCurrent(x.call); err != nil {
+		return err
+	}
+	defer x.setCurrent(nil) //nolint:errcheck // it fails only for a call
+	call := r.Call
+	if !r.compared && call.CommonOffsets() != nil {
+		call.Step, r.compared = collective.Compare, true
+		if err := x.team.Run(context.Background(), &call, nil, nil); err != nil {
 			return err
 		}
-		defer x.setCurrent(nil) //nolint:errcheck // it fails only for a call
-		call := r.Call
-		if call.Step = step; call.Kind == collective.Broadcast && src != nil {
-			dst, src = src, nil
-		}
-		return x.team.Run(context.Background(), &call, dst, src)
-	})
+	}
+	if call.Step = step; call.Kind == collective.Broadcast && src != nil {
+		dst, src = src, nil
+	}
+	return x.team.Run(context.Background(), &call, dst, src)
 }
 
 // meet holds the stream until every member's has got as far.
@@ -168,10 +176,11 @@ func (x script) pack(room memkind.Buf, r *request, at, n int) {
 
 // unpack delivers the same piece of each block of dst from room.
 func (x script) unpack(room memkind.Buf, r *request, at, n int) {
-	eachPiece(room, r.dst, r.block, at, n, func(packed, piece memkind.Buf) { x.Deliver(piece, packed) })
+	if r.Kind != collective.ReduceScatterV {
+		eachPiece(room, r.dst, r.block, at, n, func(packed, piece memkind.Buf) { x.Deliver(piece, packed) })
+	} else if from, to := max(at, r.wanted), min(at+n, r.wanted+r.dst.Len()); from < to {
+		x.Deliver(r.dst.Slice(from-r.wanted, to-r.wanted), room.Slice(from-at, to-at))
+	}
 }
-
-// blocks returns how many the longer buffer has.
-func (r *request) blocks() int { return max(r.src.Len(), r.dst.Len()) / r.block }
 
 func part(b memkind.Buf, at, bytes int) memkind.Buf { return b.Slice(at, at+bytes) }

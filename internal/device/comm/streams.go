@@ -60,17 +60,18 @@ func (x script) box(member, at, bytes int) memkind.Buf {
 
 // own returns where this member's piece lies in an outbox.
 func (x exchanger) own(n int) int {
-	if x.src.Len() > x.block {
+	if x.src.Len() > x.block || x.Kind == collective.Scatter {
 		return outboxAt + x.rank*n
 	}
 	return outboxAt
 }
 
 func (x exchanger) gather(n int) {
-	if x.Kind == collective.Broadcast {
-		if x.rank != x.Root {
-			x.Copy(part(x.result, 0, n), x.box(x.Root, outboxAt, n))
-		}
+	if x.dst.Len() == 0 {
+		return
+	}
+	if x.Kind == collective.Broadcast || x.Kind == collective.Scatter {
+		x.Copy(part(x.result, 0, n), x.box(x.Root, x.own(n), n))
 		return
 	}
 	for i := range x.size {

@@ -47,6 +47,8 @@ func (b *block) collective(at, bytes int) bool {
 	switch b.Shape {
 	case Barrier:
 		return b.barrier()
+	case AllToAllV, Scatter, AllGatherV:
+		return b.parts()
 	case TwoShot, Spread:
 		round, step = b.twoShot, b.slot()*b.size
 	case ReduceScatter, AllToAll:
@@ -77,15 +79,19 @@ func (b *block) oneShot(at, n int) bool {
 	case len(dst) == 0:
 	case b.Shape == AllGather:
 		for member := range b.size {
-			start := member*int(b.Block) + at
-			if from, to := max(start, int(b.From)), min(start+n, int(b.To)); from < to {
-				copy(dst[from-int(b.From):], b.offered(member)[from-start:to-start])
-			}
+			b.deliver(member*int(b.Block)+at, b.offered(member)[:n])
 		}
 	default:
 		b.combine(dst[at:], 0, n)
 	}
 	return true
+}
+
+// deliver copies what Dst has of the bytes that start at an offset in the whole result.
+func (b *block) deliver(start int, data []byte) {
+	if from, to := max(start, int(b.From)), min(start+len(data), int(b.To)); from < to {
+		copy(b.Memory.Dst[from-int(b.From):], data[from-start:to-start])
+	}
 }
 
 func (b *block) twoShot(at, n int) bool {
@@ -98,7 +104,7 @@ func (b *block) twoShot(at, n int) bool {
 	}
 	for member := 0; member < b.size && len(b.Memory.Dst) > 0; member++ {
 		start, bytes := share(n, b.size, member)
-		copy(b.Memory.Dst[at+start:], b.offered(member)[:bytes])
+		b.deliver(at+start, b.offered(member)[:bytes])
 	}
 	return true
 }

@@ -35,6 +35,11 @@ const (
 	Spread                     // a Broadcast in two shots, which spares the root's link
 	Send                       // to Peer
 	Recv                       // from Peer
+
+	// These have a kernel of their own. Their buffers are divided by a Call's offsets. Src has Block bytes, and Dst To.
+	AllToAllV  // compares the two ends of every part
+	Scatter    // an AllToAllV in which every Dst has one length
+	AllGatherV // all of Src is for every member
 )
 
 // A Signature is what members must agree on: three words for the call, and a tag for its place in its order.
@@ -52,7 +57,7 @@ type Scalars struct {
 	Partial          uint64 // 1 if a ReduceScatter of 16-bit floats is to give float32s, unrounded
 	Block            uint64 // bytes
 	// Of a buffer with a block for each member, only the bytes from From up to To are there, and its address is that of
-	// byte From. Only an AllGather has a From, and an AllToAll lacks nothing.
+	// byte From. Only an AllGather has a From, and an AllToAll lacks nothing. They also bound the Dst of two shots.
 	From, To uint64
 	Order    uint64 // see Collectives
 	Serial   uint64 // counts the order's launches from 1; 0 in a graph
@@ -66,6 +71,7 @@ type Call struct {
 	Dst, Src          mk.Span
 	Control, FailedAt mk.Span // pinned
 	Host              Host
+	DstAt, SrcAt      []int // from AllToAllV on: where each member's part starts, and the end. They never change
 }
 
 // A Device is the state of an open device that has the kernel.
@@ -112,11 +118,17 @@ const channelBytes = 8 << 10
 
 // SetChannels chooses how many channels share the Block.
 func (s *Scalars) SetChannels(most int) {
-	each := uint64(channelBytes)
-	if s.Shape == Send || s.Shape == Recv {
+	bytes, each := s.Block, uint64(channelBytes)
+	switch s.Shape {
+	case Send, Recv:
 		most, each = min(most, pairChannels), PieceBytes
+	case AllToAllV: // members must choose alike, and know no length in common
+		bytes = MaxChannels * each
+	case Scatter, AllGatherV:
+		bytes = s.To
+	default:
 	}
-	s.Channels = max(min((s.Block+each-1)/each, uint64(most)), 1)
+	s.Channels = max(min((bytes+each-1)/each, uint64(most)), 1)
 }
 
 // share returns part i of n bytes that are cut into so many parts, at multiples of 16. Later ones may be empty.

@@ -106,7 +106,7 @@ func (m *machine) step(s *stream) {
 		}
 		s.resume, _ = iter.Pull(func(yield func(struct{}) bool) {
 			s.yield = yield
-			fused.Run(&fused.Call{Scalars: l.Scalars, Host: s}, &memory)
+			fused.Run(&fused.Call{Scalars: l.Scalars, Host: s, DstAt: l.DstAt, SrcAt: l.SrcAt}, &memory)
 		})
 	}
 	if _, running := s.resume(); !running {

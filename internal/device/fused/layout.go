@@ -90,6 +90,7 @@ const (
 	Mismatch Cause = 1 + iota // the member Control.Peer has the signature Control.Theirs
 	Earlier                   // the stream had failed
 	Overlap                   // another launch of the order is running, which takes a graph
+	Counts                    // Theirs has the ends of a part that differ: the sender, its bytes, the receiver and its bytes
 )
 
 // A Control is pinned host memory, through which one order's kernels and the host talk. Gates only read it.

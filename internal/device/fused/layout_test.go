@@ -15,13 +15,15 @@ func TestTheGPUsKernelHasTheSameLayout(t *testing.T) {
 	values := map[string]uintptr{
 		"max_members": MaxMembers, "max_channels": MaxChannels, "pair_channels": pairChannels, "piece_bytes": PieceBytes,
 		"header_bytes": HeaderBytes, "box_bytes": boxBytes, "fifos_at": fifosAt, "fifo_bytes": fifoBytes,
-		"fifo_stride": fifoStride, "record_align": recordAlign,
+		"fifo_stride": fifoStride, "record_align": recordAlign, "notice_bytes": noticeBytes, "part_room": partRoom,
+		"Counts":   uintptr(Counts),
 		"Mismatch": uintptr(Mismatch), "Earlier": uintptr(Earlier), "Overlap": uintptr(Overlap),
 		"sizeof(Call) - offsetof(Call, signature)": reflect.TypeFor[Scalars]().Size(),
 	}
 	for name, shape := range map[string]Shape{
 		"Gate": Gate, "Barrier": Barrier, "OneShot": OneShot, "TwoShot": TwoShot, "ReduceScatter": ReduceScatter,
 		"AllGather": AllGather, "AllToAll": AllToAll, "Broadcast": Broadcast, "Spread": Spread, "Send": Send, "Recv": Recv,
+		"AllToAllV": AllToAllV, "Scatter": Scatter, "AllGatherV": AllGatherV,
 	} {
 		values[name] = uintptr(shape)
 	}
@@ -41,7 +43,7 @@ func TestTheGPUsKernelHasTheSameLayout(t *testing.T) {
 	addFields("offsetof(Call, %s) - offsetof(Call, signature)", reflect.TypeFor[Scalars]())
 	for name, of := range map[string]reflect.Type{
 		"Header": reflect.TypeFor[header](), "OrderState": reflect.TypeFor[orderState](), "Flag": reflect.TypeFor[flag](),
-		"ChannelState": reflect.TypeFor[channelState](), "Control": reflect.TypeFor[Control](),
+		"ChannelState": reflect.TypeFor[channelState](), "Control": reflect.TypeFor[Control](), "Notice": reflect.TypeFor[notice](),
 	} {
 		values["sizeof("+name+")"] = of.Size()
 		addFields("offsetof("+name+", %s)", of)

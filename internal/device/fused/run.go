@@ -45,7 +45,7 @@ func Run(c *Call, m *Memory) { run(c, m, false) }
 //
 // It takes only a launch of one barrier. If the others are late for that, it steps back, and signals it again later.
 func Try(c *Call, m *Memory) bool {
-	oneRound := c.Shape != TwoShot && c.Shape != Spread && c.Block <= boxBytes/MaxMembers
+	oneRound := c.Shape != TwoShot && c.Shape < Spread && c.Block <= boxBytes/MaxMembers
 	return c.Order == Collectives && c.Shape != Gate && c.Channels == 1 && oneRound && run(c, m, true)
 }
 

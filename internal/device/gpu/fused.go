@@ -39,6 +39,8 @@ func (d *Device) Launch(stream any, c *fused.Call) error {
 	blocks, threads := int(c.Channels), kernels.FusedThreads
 	if c.Shape == fused.Gate {
 		blocks, threads = 1, 1
+	} else if c.Shape >= fused.AllToAllV {
+		return launch(d, stream, kernels.FusedParts, blocks, threads, kernels.NewPartsCall(c))
 	}
 	return launch(d, stream, kernels.Fused, blocks, threads, kernels.NewFusedCall(c))
 }

@@ -94,7 +94,7 @@ func (m *machine) Launch(index int, l fusedtest.Launch) {
 	}
 	c := &fused.Call{
 		Scalars: l.Scalars, Dst: spanAt(l.Dst.Address, l.Dst.Bytes), Src: spanAt(l.Src.Address, l.Src.Bytes),
-		Control: spanAt(l.Control, fused.ControlBytes), FailedAt: spanAt(l.FailedAt, 8),
+		Control: spanAt(l.Control, fused.ControlBytes), FailedAt: spanAt(l.FailedAt, 8), DstAt: l.DstAt, SrcAt: l.SrcAt,
 	}
 	for _, address := range l.Workspaces[:l.Size] {
 		c.Workspaces = append(c.Workspaces, spanAt(address, fused.WorkspaceBytes(int(l.Size))))

@@ -9,8 +9,11 @@ import (
 // Fused is the kernel of package fused, for CUDA and HIP. It has a block for each channel, and takes a [FusedCall].
 const Fused = "gogex_fused"
 
+// FusedParts is Fused for the shapes from [fused.AllToAllV] on. It takes a [PartsCall].
+const FusedParts = "gogex_fused_parts"
+
 // FusedNames is every kernel of package fused.
-var FusedNames = []string{Fused}
+var FusedNames = []string{Fused, FusedParts}
 
 // FusedThreads is the most threads that one of its blocks may have. Any fewer will do.
 const FusedThreads = 512
@@ -33,4 +36,18 @@ func NewFusedCall(c *fused.Call) FusedCall {
 		f.Workspaces[member] = address(workspace)
 	}
 	return f
+}
+
+// A PartsCall is a [FusedCall] with its offsets.
+type PartsCall struct {
+	FusedCall
+	DstAt, SrcAt [fused.MaxMembers + 1]int
+}
+
+// NewPartsCall is [NewFusedCall] for FusedParts.
+func NewPartsCall(c *fused.Call) PartsCall {
+	p := PartsCall{FusedCall: NewFusedCall(c)}
+	copy(p.DstAt[:], c.DstAt)
+	copy(p.SrcAt[:], c.SrcAt)
+	return p
 }

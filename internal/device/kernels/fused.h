@@ -103,14 +103,12 @@ GOGEX_FUNCTION void gather(const Call &c, const Block &b, Round r) {
     Part to = {member * c.block + r.at, r.n};
     if (b.shape == AllToAll) {
       from += b.rank * r.slot;
-    } else if (b.shape == AllGather) {
-      const u64 start = GOGEX_GREATER(to.at, c.from), end = GOGEX_LESSER(to.at + r.n, c.to);
+    } else {
+      if (has_two_shots(b)) to = share(r.n, b.size, member), to.at += r.at;
+      const u64 start = GOGEX_GREATER(to.at, c.from), end = GOGEX_LESSER(to.at + to.bytes, c.to);
       if (start >= end) continue;
       from += start - to.at;
       to = {start - c.from, end - start};
-    } else {
-      to = share(r.n, b.size, member);
-      to.at += r.at;
     }
     gogex_copy(c.dst + to.at, from, to.bytes, crew.thread, crew.threads);
   }
@@ -123,9 +121,7 @@ GOGEX_FUNCTION void collective(const Call &c, Block &b, Part part) {
   const u32 slot = box_bytes / b.size & ~15u, step = has_two_shots(b) ? slot * b.size : scatters(b) ? slot : box_bytes;
   GOGEX_ROLLED for (u64 done = 0; done < part.bytes; done += step) {
     const Round r = {part.at + done, (u32)GOGEX_LESSER(part.bytes - done, step), slot};
-#ifdef GOGEX_PTX
-    asm volatile("" : "+r"(b.size), "+r"(b.rank), "+r"(b.shape));  // or what is derived from them is hoisted, and spills
-#endif
+    forget(b);
     stage(c, b, r);
     if (!barrier(c, b, done == 0)) return;
     combine(c, b, r);
@@ -172,9 +168,7 @@ GOGEX_FUNCTION void message(const Call &c, Block &b, Part part) {
 }
 
 GOGEX_FUNCTION void run(const Call &c) {
-  Block b = {};
-  b.rank = c.rank, b.size = c.size, b.peer = c.peer, b.shape = c.shape;
-  b.order = &header(c, b.rank)->orders[c.order];
+  Block b = begin(c);
   if (b.shape == Gate) {
     if (GOGEX_THREAD == 0) gate(c, b);
     return;
@@ -185,12 +179,7 @@ GOGEX_FUNCTION void run(const Call &c) {
     if (b.shape == Send || b.shape == Recv) message(c, b, part);
     else collective(c, b, part);
   }
-  if (b.given_up) stay(c, b);
-  gogex_flush();
-  together(b);
-  if (GOGEX_THREAD != 0) return;
-  if (entered) b.state->position = b.position;
-  arrive(c, b);
+  leave(c, b, entered);
 }
 
 }  // namespace gogex_fuse

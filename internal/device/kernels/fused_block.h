@@ -26,6 +26,13 @@ struct Block {
   u32 late;  // once it has given up
 };
 
+// Keeps the compiler from hoisting what is derived from these out of a loop, where it would spill.
+GOGEX_FUNCTION void forget(Block &b) {
+#ifdef GOGEX_PTX
+  asm volatile("" : "+r"(b.size), "+r"(b.rank), "+r"(b.shape));
+#endif
+}
+
 GOGEX_FUNCTION GOGEX_GLOBAL Header *header(const Call &c, u32 member) {
   return (GOGEX_GLOBAL Header *)c.workspaces[member];
 }
@@ -93,6 +100,13 @@ GOGEX_FUNCTION bool allowed(const Call &c, Block &b) {
 // Is a barrier for the block's threads, which says whether all of them go on.
 GOGEX_FUNCTION bool together(const Block &b) { return !gogex_any(b.given_up); }
 
+GOGEX_FUNCTION Block begin(const Call &c) {
+  Block b = {};
+  b.rank = c.rank, b.size = c.size, b.peer = c.peer, b.shape = c.shape;
+  b.order = &header(c, b.rank)->orders[c.order];
+  return b;
+}
+
 // Takes the channel.
 GOGEX_FUNCTION bool enter(const Call &c, Block &b) {
   GOGEX_GLOBAL Header *own = header(c, b.rank);
@@ -131,6 +145,15 @@ GOGEX_FUNCTION void arrive(const Call &c, const Block &b) {
   if (well) gogex_publish(&c.control->serial, c.serial);
   gogex_publish(&c.control->runs, b.run + 1);
   if (well) gogex_publish_here(&b.order->serial, c.serial);  // last, as it opens a gate
+}
+
+GOGEX_FUNCTION void leave(const Call &c, const Block &b, bool entered) {
+  if (b.given_up) stay(c, b);
+  gogex_flush();
+  together(b);
+  if (GOGEX_THREAD != 0) return;
+  if (entered) b.state->position = b.position;
+  arrive(c, b);
 }
 
 GOGEX_FUNCTION void gate(const Call &c, const Block &b) {

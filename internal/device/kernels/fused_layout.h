@@ -1,5 +1,12 @@
 // The parameter of the fused kernel and the layout of its memory, as package fused has them and explains them.
 
+// Unless it is told that one block for a multiprocessor will do, ptxas spills a few registers to fit two.
+#ifdef GOGEX_PTX
+#define GOGEX_ROOMY_KERNEL GOGEX_KERNEL __attribute__((launch_bounds(gogex_fuse::max_threads, 1)))
+#else
+#define GOGEX_ROOMY_KERNEL GOGEX_KERNEL GOGEX_BOUNDS(gogex_fuse::max_threads)
+#endif
+
 namespace gogex_fuse {
 
 typedef gogex_u32 u32;
@@ -17,10 +24,15 @@ enum : u32 {
   fifo_bytes = 640 << 10,
   fifo_stride = 768 << 10,
   record_align = 64,
+  notice_bytes = 512,
+  part_room = box_bytes - notice_bytes - 16 * max_members,
 };
 
-enum Shape : u32 { Gate, Barrier, OneShot, TwoShot, ReduceScatter, AllGather, AllToAll, Broadcast, Spread, Send, Recv };
-enum Cause : u32 { NoCause, Mismatch, Earlier, Overlap };
+enum Shape : u32 {
+  Gate, Barrier, OneShot, TwoShot, ReduceScatter, AllGather, AllToAll, Broadcast, Spread, Send, Recv,
+  AllToAllV, Scatter, AllGatherV,
+};
+enum Cause : u32 { NoCause, Mismatch, Earlier, Overlap, Counts };
 
 struct Signature {
   u64 words[4];
@@ -47,6 +59,13 @@ struct Header {
   Flag flags[max_channels][max_members];
 };
 
+struct Notice {
+  u64 rounds, unused;
+  struct {
+    u64 sends, expects, at;
+  } parts[max_members];
+};
+
 struct Control {
   u64 release, unused[7];
   u64 runs, serial, waiting, late, cause, peer, unused_too[2];
@@ -60,6 +79,11 @@ struct Call {
   gogex_word failed_at;
   Signature signature;
   u64 shape, channels, rank, size, peer, type, op, partial, block, from, to, order, serial, number;
+};
+
+struct PartsCall {
+  Call call;
+  u64 dst_at[max_members + 1], src_at[max_members + 1];
 };
 
 }  // namespace gogex_fuse

@@ -11,4 +11,5 @@
 #include "fused_fold.h"
 #include "fused_block.h"
 #include "fused.h"
+#include "fused_parts.h"
 #endif

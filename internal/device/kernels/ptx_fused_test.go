@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"testing"
 
+	"github.com/gogex/gogex/internal/device/fused"
 	"github.com/gogex/gogex/internal/device/fused/fusedtest"
 	"github.com/gogex/gogex/internal/device/kernels"
 	"github.com/gogex/gogex/internal/sys/raw"
@@ -14,12 +15,12 @@ import (
 // gpus gives each member a GPU of its own.
 type gpus struct {
 	*ptx.Machine
-	kernel  *ptx.Kernel
+	kernels map[string]*ptx.Kernel
 	random  *rand.Rand
 	streams map[[2]int]*ptx.Stream
 }
 
-func newGPUs(k *ptx.Kernel, seed uint64) *gpus {
+func newGPUs(k map[string]*ptx.Kernel, seed uint64) *gpus {
 	g := &gpus{ptx.New(seed), k, rand.New(rand.NewPCG(seed, 2)), map[[2]int]*ptx.Stream{}}
 	g.Patience = 1 << 13 // the kernel turns to the host after 256 polls
 	return g
@@ -41,7 +42,14 @@ func (g *gpus) Launch(stream int, l fusedtest.Launch) {
 	if g.random.IntN(100) == 0 {
 		threads = []int{1, 32, 70, 160, kernels.FusedThreads}[g.random.IntN(5)]
 	}
-	g.streams[key].Launch(g.kernel, int(l.Channels), threads, raw.BytesOf(&call))
+	name, arguments := kernels.Fused, raw.BytesOf(&call)
+	if l.Shape >= fused.AllToAllV {
+		parts := kernels.PartsCall{FusedCall: call}
+		copy(parts.DstAt[:], l.DstAt)
+		copy(parts.SrcAt[:], l.SrcAt)
+		name, arguments = kernels.FusedParts, raw.BytesOf(&parts)
+	}
+	g.streams[key].Launch(g.kernels[name], int(l.Channels), threads, arguments)
 }
 
 func (g *gpus) Run(until func() bool) (pending int, err error) {
@@ -58,8 +66,16 @@ func (g *gpus) Run(until func() bool) (pending int, err error) {
 	return pending, err
 }
 
+func compileFused(t *testing.T, text string) map[string]*ptx.Kernel {
+	compiled := map[string]*ptx.Kernel{}
+	for _, name := range kernels.FusedNames {
+		compiled[name] = compile(t, text, name)
+	}
+	return compiled
+}
+
 func TestPTXRunsTheFusedKernel(t *testing.T) {
 	t.Parallel()
-	k := compile(t, kernels.PTX, kernels.Fused)
+	k := compileFused(t, kernels.PTX)
 	fusedtest.Run(t, func(seed uint64) fusedtest.Machine { return newGPUs(k, seed) })
 }

@@ -17,7 +17,7 @@ import (
 // A mutation is pairs of a pattern and what replaces it.
 type mutation []string
 
-func (m mutation) apply(t *testing.T) *ptx.Kernel {
+func (m mutation) apply(t *testing.T) map[string]*ptx.Kernel {
 	text := kernels.PTX[strings.Index(kernels.PTX, ".entry "+kernels.Fused):]
 	for pair := range slices.Chunk(m, 2) {
 		before := text
@@ -25,7 +25,7 @@ func (m mutation) apply(t *testing.T) *ptx.Kernel {
 			t.Fatalf("the PTX has no %s", pair[0])
 		}
 	}
-	return compile(t, text, kernels.Fused)
+	return compileFused(t, text)
 }
 
 // heldBack keeps each 16-byte store in registers until the thread's next, or until one of some instructions.
@@ -52,7 +52,7 @@ func (t *tolerant) Fatalf(string, ...any) {
 }
 
 // outcome runs a case, and returns what the interpreter found, whatever the case made of the results.
-func outcome(t *testing.T, k *ptx.Kernel, name string, seed uint64) error {
+func outcome(t *testing.T, k map[string]*ptx.Kernel, name string, seed uint64) error {
 	c := fusedtest.Cases[slices.IndexFunc(fusedtest.Cases, func(c fusedtest.Case) bool { return c.Name == name })]
 	g, inner, done := newGPUs(k, seed), &tolerant{TB: t}, make(chan struct{})
 	go func() {

@@ -89,11 +89,14 @@ func (i *Info) Word() uint64 {
 	return uint64(i.Number) | uint64(min(i.Size, 1<<24-1))<<8 | uint64(i.Hash)<<32
 }
 
+// SizeOf returns the size in a Word.
+func SizeOf(word uint64) int { return int(uint32(word) >> 8) }
+
 // NameOf names a type from its Word. The hash tells apart those that would read alike.
 func NameOf(word uint64, withHash bool) string {
 	name := simd.Type(word).String()
 	if simd.Type(word) == simd.Invalid {
-		name = fmt.Sprintf("a type of %d bytes", uint32(word)>>8)
+		name = fmt.Sprintf("a type of %d bytes", SizeOf(word))
 	}
 	if withHash {
 		name += fmt.Sprintf(" (type name hashed to %08x)", word>>32)

@@ -17,6 +17,7 @@ const (
 
 var collectives = []fused.Shape{
 	fused.Barrier, fused.OneShot, fused.TwoShot, fused.ReduceScatter, fused.AllGather, fused.AllToAll, fused.Broadcast, fused.Spread,
+	fused.AllToAllV, fused.Scatter, fused.AllGatherV,
 }
 
 // A Case runs once for each seed from 0. Under the race detector it has a twentieth of them.
@@ -36,6 +37,11 @@ var Cases = []Case{
 	{"AllToAll", 50, 0, backToBack(fused.AllToAll)},
 	{"Broadcast", 50, 0, backToBack(fused.Broadcast)},
 	{"Spread", 50, 0, backToBack(fused.Spread)},
+	{"AllToAllV", 100, 0, backToBack(fused.AllToAllV)},
+	{"Scatter", 25, 0, backToBack(fused.Scatter)},
+	{"AllGatherV", 25, 0, backToBack(fused.AllGatherV)},
+	{"OnePartIsLong", 2, 3, onePartIsLong},
+	{"WrongPart", 25, 0, wrongPart},
 	{"Mixed", 100, 0, backToBack(collectives...)},
 	{"EveryReduction", len(Reductions), 3, everyReduction},
 	{"EveryReductionOfMany", len(Reductions), 11, everyReductionOfMany},
@@ -135,7 +141,13 @@ func rounds(t *Team) {
 	if c.shape == fused.ReduceScatter {
 		c.Type, c.elements, c.partial = mk.TypeBFloat16, 2*c.elements, true
 	}
-	t.launch(t.collective(c)...)
+	if c.shape < fused.AllToAllV {
+		t.launch(t.collective(c)...)
+	} else if c.shape == fused.AllGatherV {
+		t.launch(t.uneven(c, [][]int{{5, 5}, {c.elements, c.elements}})...)
+	} else {
+		t.launch(t.uneven(c, [][]int{{0, 0}, {c.elements / 2, c.elements / 2}})...)
+	}
 	t.finish()
 }
 

@@ -81,7 +81,7 @@ func (t *Team) part(c call, s fused.Scalars, rank int, src, want []byte) *part {
 	if c.partial {
 		p.Partial, p.result = 1, mk.TypeFloat32
 	}
-	if !c.whole && !c.partial && len(src) == len(want) && c.shape != fused.AllGather && t.random.IntN(3) == 0 {
+	if !c.whole && !c.partial && len(src) == len(want) && c.shape != fused.AllGather && c.shape < fused.AllToAllV && t.random.IntN(3) == 0 {
 		p.Dst, p.before = p.Src, src
 	} else {
 		p.before = t.noise(len(want))
@@ -92,6 +92,9 @@ func (t *Team) part(c call, s fused.Scalars, rank int, src, want []byte) *part {
 
 // collective returns each member's part.
 func (t *Team) collective(c call) (parts []*part) {
+	if c.shape >= fused.AllToAllV {
+		return t.uneven(c, t.lengths(c))
+	}
 	s, size := t.scalars(c), len(t.members)
 	block, sometimes := int(s.Block), func() bool { return !c.whole && t.random.IntN(3) == 0 }
 	elements := c.elements
@@ -104,7 +107,7 @@ func (t *Team) collective(c call) (parts []*part) {
 	case fused.AllToAll:
 		elements *= size
 	case fused.Broadcast, fused.Spread:
-		s.Peer = t.random.Uint64N(s.Size)
+		s.Peer, s.To = t.random.Uint64N(s.Size), s.Block
 	default:
 	}
 	var sources [][]byte
@@ -118,10 +121,16 @@ func (t *Team) collective(c call) (parts []*part) {
 	for rank, src := range sources {
 		var want []byte
 		switch c.shape {
-		case fused.OneShot, fused.TwoShot:
+		case fused.OneShot:
 			if !sometimes() {
 				want = reduced
 			}
+		case fused.TwoShot:
+			if s.From, s.To = 0, s.Block; sometimes() {
+				from := t.random.IntN(elements)
+				s.From, s.To = uint64(from*c.Type.Size()), uint64((from+t.random.IntN(2)*t.random.IntN(elements-from+1))*c.Type.Size())
+			}
+			want = reduced[s.From:s.To]
 		case fused.ReduceScatter:
 			each := block
 			if c.partial {

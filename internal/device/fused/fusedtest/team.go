@@ -26,6 +26,7 @@ type Launch struct {
 	Workspaces        [fused.MaxMembers]uint64
 	Dst, Src          Span
 	Control, FailedAt uint64
+	DstAt, SrcAt      []int
 }
 
 // A Machine has a device for each member, and runs kernels only within Run.
