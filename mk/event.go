@@ -55,7 +55,7 @@ func (s *Stream) Record() (*Event, error) {
 }
 
 func (s *Stream) recordIfOpen() (*Event, error) {
-	if err := s.lockOpen(); err != nil {
+	if err := s.lockIfOpen(); err != nil {
 		return nil, err
 	}
 	defer s.order.Unlock()

@@ -22,6 +22,7 @@ func init() {
 		"Keep": func(b rawBuf) (func(), error) { return func() { b.block.endUse(nil) }, b.block.beginUse(nil) },
 
 		"TakeTurn": (*Stream).takeTurn, "Fail": (*Stream).fail, "FailExposed": (*Kind).failExposed,
+		"CallsOn":   func(s *Stream) uint64 { return s.calls.Load() },
 		"Failure":   func(s *Stream) error { return s.failureThrough(math.MaxUint64, false) },
 		"Capturing": (*Stream).isCapturing, "Reported": (*Stream).wasReported,
 

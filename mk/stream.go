@@ -41,6 +41,7 @@ type Stream struct {
 	holds       ability
 	polls       atomic.Bool   // the latest work is a Plan of the runtime's, whose host steps poll the network. Only a hint
 	lastTurn    atomic.Uint64 // the number of the latest work, without events. Only a hint
+	calls       atomic.Uint64 // that the program has made on it
 	exposed     atomic.Bool   // the program has the queue. Stored under order
 
 	// These belong to whoever may use the queue: the holder of order or, while there are barriers, the goroutine.
@@ -197,8 +198,17 @@ func (s *Stream) close() (err error) {
 
 func (s *Stream) valid() bool { return s != nil && s.kind != nil }
 
-// lockOpen takes s.order, if the stream is open.
+// lockOpen is lockIfOpen for a call that the program makes on the stream.
 func (s *Stream) lockOpen() error {
+	err := s.lockIfOpen()
+	if err == nil {
+		s.calls.Add(1)
+	}
+	return err
+}
+
+// lockIfOpen takes s.order, if the stream is open.
+func (s *Stream) lockIfOpen() error {
 	if !s.valid() {
 		return errNoStream
 	}

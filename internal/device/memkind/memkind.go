@@ -101,6 +101,8 @@ var (
 	Failure = private.Func[func(*mk.Stream) error]("Failure")
 	// FailExposed fails, from where they are, all of a kind's streams on which the program may have launched a graph.
 	FailExposed = private.Func[func(*mk.Kind, error)]("FailExposed")
+	// CallsOn counts the program's calls on a stream: those that enqueue, record, wait, or ask for its native handle.
+	CallsOn = private.Func[func(*mk.Stream) uint64]("CallsOn")
 	// Capturing reports whether a stream, which may be closed, is recording a graph.
 	Capturing = private.Func[func(*mk.Stream) bool]("Capturing")
 	// Reported reports whether a call has given the program the failure of a stream, which may be nil.
