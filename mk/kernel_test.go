@@ -13,6 +13,7 @@ import (
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/gextest"
 	"github.com/gogex/gogex/internal/core/errs"
+	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/mk"
 	"github.com/gogex/gogex/mk/emu"
 )
@@ -217,4 +218,26 @@ func TestKernelHooksNeedEachOther(t *testing.T) {
 			t.Errorf("a class with the form %q was registered", class.KernelForm)
 		}
 	}
+}
+
+// A load may block the driver until the queues are empty, and other ranks may first need what a stream has kept back.
+func TestLoadingWaitsForWorkThatIsKeptBack(t *testing.T) {
+	var enqueued atomic.Bool
+	r := newStreamRig(t, func(c *mk.Class) {
+		c.QueueDepth = 100
+		c.KernelLoad = func(mk.KernelLoadArgs) (loaded mk.LoadedKernel, err error) {
+			if !enqueued.Load() {
+				err = errors.New("the driver was called first")
+			}
+			return loaded, err
+		}
+	})
+	s := r.stream()
+	for _, plan := range []memkind.Plan{
+		{Run: func(memkind.Turn) {}},
+		{Wait: func() { time.Sleep(20 * time.Millisecond) }, Run: func(memkind.Turn) { enqueued.Store(true) }},
+	} {
+		r.ok(memkind.TakeTurn(s, nil, func(memkind.Place) (memkind.Plan, error) { return plan, nil }))
+	}
+	r.kernel(addKernel)
 }
