@@ -26,3 +26,19 @@ func Recv[T any](c *Comm, dst mk.Buf[T], peer int, s *mk.Stream) error {
 		return state.Recv(s, elem.Of[T](), memkind.Untyped(dst), peer)
 	})
 }
+
+// Group calls fn, and then enqueues the Sends and Recvs on s that it has made. They run together, so a ring or a halo
+// exchange needs one stream, and s goes on when all have ended. Their peers may use Groups or plain calls. Those with one
+// peer and direction, of which there may be 1,024, keep their order. Errors number them all from 0, as entries.
+//
+// If fn fails or panics, or one of its calls on s is refused, none of them is enqueued, and all keep their places as
+// refused calls do. A Group within another on s is part of that one. These fail a Group too:
+//
+//   - a collective on s within fn;
+//   - any other call on s after the first Send or Recv, such as a copy, a launch or a Sync, since that runs first;
+//   - a Send or Recv on another stream after one of the Group's with the same peer and direction;
+//   - a Recv whose buffer overlaps that of a Send, or of a Recv from another peer;
+//   - a half that differs from its match, if that is in sight: in a message to oneself, or after InitAll.
+func (c *Comm) Group(s *mk.Stream, fn func() error) error {
+	return c.do("Group", func(state *comm.Comm) error { return state.Group(s, fn) })
+}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"sync"
 
+	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/fused"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
@@ -37,29 +38,60 @@ type collective struct {
 var collectives = sync.Pool{New: func() any { return new(collective) }}
 
 func (d *device) Launch(native any, c *fused.Call) error {
-	return enqueue(fusedCall, mk.Device{State: d}, native, Enqueues, func(s *stream) (err error) {
-		k, _ := collectives.Get().(*collective)
-		k.Call, k.stream = *c, s
-		resolve := func(span *mk.Span) (o operand) {
-			if span.Bytes > 0 && err == nil {
-				if o, err = d.operandOf(fusedCall, *span); err == nil && o.allocation == nil {
-					err = misuse(fusedCall, "the host memory is not pinned")
-				}
-				k.uses[k.used] = o.allocation
-				k.used++
-			}
-			return o
-		}
-		m := &k.memory
-		for member := range c.Workspaces {
-			m.Workspaces[member] = resolve(&c.Workspaces[member]).bytes
-		}
-		m.Dst, m.Src, m.FailedAt = resolve(&c.Dst).bytes, resolve(&c.Src).bytes, resolve(&c.FailedAt).word()
-		if m.Control = (*fused.Control)(raw.Data(resolve(&c.Control).bytes)); err == nil {
+	return enqueue(fusedCall, mk.Device{State: d}, native, Enqueues, func(s *stream) error {
+		k, err := s.newCollective(c)
+		if err == nil {
 			s.pushTask(k)
 		}
 		return err
 	})
+}
+
+// LaunchGroup gives each lane a goroutine.
+func (d *device) LaunchGroup(native any, lanes [][]fused.Call) error {
+	return enqueue(fusedCall, mk.Device{State: d}, native, Enqueues, func(s *stream) error {
+		checked := make([][]*collective, len(lanes))
+		for lane, calls := range lanes {
+			for i := range calls {
+				k, err := s.newCollective(&calls[i])
+				if err != nil {
+					return err
+				}
+				checked[lane] = append(checked[lane], k)
+			}
+		}
+		s.push(func() error {
+			return cmp.Or(errs.AtOnce(len(checked), func(lane int) (err error) {
+				for _, k := range checked[lane] {
+					err = cmp.Or(err, k.run())
+				}
+				return err
+			})...)
+		})
+		return nil
+	})
+}
+
+func (s *stream) newCollective(c *fused.Call) (_ *collective, err error) {
+	k, _ := collectives.Get().(*collective)
+	k.Call, k.stream = *c, s
+	resolve := func(span *mk.Span) (o operand) {
+		if span.Bytes > 0 && err == nil {
+			if o, err = s.device.operandOf(fusedCall, *span); err == nil && o.allocation == nil {
+				err = misuse(fusedCall, "the host memory is not pinned")
+			}
+			k.uses[k.used] = o.allocation
+			k.used++
+		}
+		return o
+	}
+	m := &k.memory
+	for member := range c.Workspaces {
+		m.Workspaces[member] = resolve(&c.Workspaces[member]).bytes
+	}
+	m.Dst, m.Src, m.FailedAt = resolve(&c.Dst).bytes, resolve(&c.Src).bytes, resolve(&c.FailedAt).word()
+	m.Control = (*fused.Control)(raw.Data(resolve(&c.Control).bytes))
+	return k, err
 }
 
 func (k *collective) checkLive() (err error) {

@@ -3,6 +3,8 @@ package conformance
 import (
 	"context"
 	"errors"
+	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -75,6 +77,36 @@ func cclBadInput(r *rank) {
 	r.refused(errOf(ccl.NewComm(r.ctx, r.world, either(r.me == 1, nil, m.on))), nil, "rank 1", "nil kind")
 }
 
+func cclBadCounts(r *rank) {
+	m := r.newMember()
+	c, s, n := m.comm, m.s, r.n
+	all, twos := holding(m, make([]float32, 5*n)), filled(n, 2)
+	two, whole, other := all.Slice(4*n, 4*n+2), all.Slice(0, 2*n), all.Slice(2*n, 4*n)
+	with := func(count int) []int { return slices.Concat(twos[:1], []int{count}, twos[2:]) }
+
+	r.refused(ccl.AllToAllV(c, whole, nil, other, twos, s), gex.ErrBounds, "AllToAllV", "dstCounts has 0 entries")
+	r.refused(ccl.AllToAllV(c, whole, twos, other, with(-1), s), gex.ErrBounds, "srcCounts[1] is -1")
+	r.refused(ccl.AllToAllV(c, whole, with(math.MaxInt), other, twos, s), gex.ErrBounds, "dstCounts[1]")
+	r.refused(ccl.AllToAllV(c, whole, twos, other, with(1), s), gex.ErrBounds, "srcCounts add up to", 2*n-1)
+	r.refused(ccl.AllToAllV(c, whole, twos, all.Slice(1, 2*n+1), twos, s), nil, "overlap")
+	r.refused(ccl.AllGatherV(c, whole, two, with(2*n), s), gex.ErrBounds, "counts[1] is", 2*n)
+	r.refused(ccl.AllGatherV(c, whole, two.Slice(0, 1), twos, s), gex.ErrBounds, fmt.Sprintf("src has 1 elements, and counts[%d] is 2", r.me))
+	r.refused(ccl.AllGatherV(c, whole, whole.Slice(2*r.next, 2*r.next+2), twos, s), nil, "overlap")
+	r.refused(ccl.ReduceScatterV(c, two, whole, append(twos, 0), gex.Sum, s), gex.ErrBounds, "counts has", n+1)
+	r.refused(ccl.ReduceScatterV(c, other, whole, twos, gex.Sum, s), gex.ErrBounds, fmt.Sprintf("counts[%d] is 2", r.me))
+	r.refused(ccl.ReduceScatterV(c, two, whole, twos, gex.Xor, s), errors.ErrUnsupported, "float32")
+	r.refused(ccl.Gather(c, whole, two, n, s), gex.ErrBounds, "root", n)
+	r.refused(ccl.Gather(c, two, two, r.me, s), gex.ErrBounds, "needs", 2*n)
+	r.refused(ccl.Scatter(c, whole.Slice(2*r.next, 2*r.next+2), whole, r.me, s), nil, "overlap")
+
+	// All were refused alike, so the communicator is whole. Every count may be 0.
+	none, zeros, ranks := mk.Buf[int]{}, make([]int, n), holding(m, filled(n, r.me))
+	ok(errors.Join(ccl.AllToAllV(c, none, zeros, none, zeros, s), ccl.AllGatherV(c, none, none, zeros, s),
+		ccl.ReduceScatterV(c, none, none, zeros, gex.Sum, s), ccl.Gather(c, none, none, 0, s), ccl.Scatter(c, none, none, 0, s)))
+	ok(m.outcome(ccl.Gather(c, either(r.me == 1, ranks, none), ranks.Slice(r.me, r.me+1), 1, s)))
+	equal("the last rank's block", contents(ranks)[n-1], either(r.me == 1, n-1, r.me))
+}
+
 // cclMismatch has rank 0 differ from the others. Each member hears of it by the next barrier, and none takes data.
 func cclMismatch(r *rank) {
 	const long = 100 << 10 // which takes another path
@@ -105,6 +137,25 @@ func cclMismatch(r *rank) {
 			}
 			return ccl.AllGather(m.comm, dst.Slice(0, r.n), src.Slice(0, 1), m.s)
 		}, []any{"AllToAll", "AllGather"}},
+		{func(m *member, dst, src mk.Buf[int32]) error {
+			counts := append([]int{either(odd, 3, 2), either(odd, 1, 2)}, make([]int, r.n-2)...)
+			return ccl.AllGatherV(m.comm, dst.Slice(0, 4), src.Slice(0, counts[r.me]), counts, m.s)
+		}, []any{"rank 0 called AllGatherV(counts[0] = 3)", "AllGatherV(counts[0] = 2)"}},
+		{func(m *member, dst, src mk.Buf[int32]) error {
+			counts := append([]int{5, either(odd, long-5, 0)}, make([]int, r.n-2)...)
+			return ccl.ReduceScatterV(m.comm, dst.Slice(0, counts[r.me]), src.Slice(0, totalOf(counts)), counts, gex.Sum, m.s)
+		}, []any{"rank 0 called ReduceScatterV(counts[1] = 102395)", "ReduceScatterV(counts[1] = 0)"}},
+		{func(m *member, dst, src mk.Buf[int32]) error {
+			sends, expects := make([]int, r.n), make([]int, r.n)
+			sends[0], expects[1] = either(r.me == 1, long, 0), either(odd, 4, 0)
+			return ccl.AllToAllV(m.comm, dst.Slice(0, expects[1]), expects, src.Slice(0, sends[0]), sends, m.s)
+		}, []any{"(sending 102400 to rank 0) with srcCounts[0]", "(expecting 4 from rank 1) with dstCounts[1]"}},
+		{func(m *member, dst, src mk.Buf[int32]) error {
+			if odd {
+				return ccl.Scatter(m.comm, dst.Slice(0, 1), src.Slice(0, r.n), 0, m.s)
+			}
+			return ccl.AllGatherV(m.comm, dst.Slice(0, r.n), src.Slice(0, 1), filled(r.n, 1), m.s)
+		}, []any{"Scatter(1 of int32, root 0)", "AllGatherV("}},
 		{func(m *member, dst, src mk.Buf[int32]) error {
 			if odd {
 				return m.comm.Close(r.ctx)
@@ -205,7 +256,11 @@ func cclCloseUnmatched(r *rank) {
 func cclMemberLeaves(r *rank) {
 	m := r.newMember()
 	words, second := holding(m, []int{1, 2}), m.newStream()
+	long, third := holding(m, make([]int, 20<<10)), m.newStream()
 	ok(ccl.Recv(m.comm, words.Slice(0, 1), r.prev, second))
+	ok(m.comm.Group(third, func() error {
+		return errors.Join(ccl.Send(m.comm, long.Slice(1, long.Len()), r.me, third), ccl.Recv(m.comm, long.Slice(0, 1), r.next, third))
+	}))
 	if r.me != 0 {
 		ok(ccl.AllReduce(m.comm, words.Slice(1, 2), words.Slice(1, 2), gex.Sum, m.s))
 	}
@@ -217,9 +272,10 @@ func cclMemberLeaves(r *rank) {
 		cancel()
 		r.refused(r.c.Close(gone), context.Canceled)
 		r.refused(second.Sync(r.ctx), gex.ErrClosed)
+		r.refused(third.Sync(r.ctx), gex.ErrClosed)
 		r.refused(ccl.Send(m.comm, words, 1, m.s), gex.ErrClosed)
 	} else {
-		for _, s := range []*mk.Stream{m.s, second} {
+		for _, s := range []*mk.Stream{m.s, second, third} {
 			err := s.Sync(r.ctx)
 			dead, is := errors.AsType[*gex.PeerError](err)
 			assert(is && dead.Rank == 0 || errors.Is(err, gex.ErrClosed), "got %v; want rank 0's end", err)
@@ -227,5 +283,5 @@ func cclMemberLeaves(r *rank) {
 	}
 	ok(m.comm.Close(r.ctx))
 	_ = r.c.Close(r.ctx) // it may report rank 0
-	ok(errors.Join(m.s.Close(), second.Close(), m.on.Close()))
+	ok(errors.Join(m.s.Close(), second.Close(), third.Close(), m.on.Close()))
 }

@@ -18,10 +18,17 @@ var (
 		{"ccl-call-order", cclCallOrder, peers},
 		{"ccl-pipeline", cclPipeline, peers},
 		{"ccl-abort", cclAbort, peers},
+		{"ccl-group-in-any-order", cclGroupInAnyOrder, anyJob},
+		{"ccl-group-abort", cclGroupAbort, peers},
 	})
 	cclRuleCases = []testCase{
 		{"ccl-bad-input", cclBadInput, peers},
 		{"ccl-mismatch", cclMismatch, peers},
+		{"ccl-bad-counts", cclBadCounts, peers},
+		{"ccl-group-refusals", cclGroupRefusals, peers},
+		{"ccl-group-mismatch", cclGroupMismatch, peers},
+		{"ccl-group-beside-other-streams", cclGroupBesideOtherStreams, peers},
+		{"ccl-group-unmatched", cclGroupUnmatched, peers},
 		{"ccl-barrier", cclBarrier, peers},
 		{"ccl-pairs-are-independent", cclPairsAreIndependent, peers},
 		{"ccl-close-ends-unmatched-calls", cclCloseUnmatched, peers},
@@ -29,7 +36,7 @@ var (
 	}
 	cclNoDirectCase = testCase{"ccl-no-direct", cclNoDirect, anyJob}
 	cclSmallCase    = testCase{"ccl-short-oracle", cclShortOracle, anyJob}
-	allCCLCases     = slices.Concat(cclCases, cclRuleCases, []testCase{cclNoDirectCase, cclSmallCase})
+	allCCLCases     = slices.Concat(cclCases, cclRuleCases, cclOneStreamCases, []testCase{cclNoDirectCase, cclSmallCase})
 )
 
 // The class "plain" is emu with only the hooks for memory and copies: it has no kernels, streams or mappings.
@@ -109,13 +116,16 @@ type member struct {
 	s    *mk.Stream
 }
 
-func (r *rank) newMember() *member {
+func (r *rank) newMember() *member { return r.newMemberOf(r.world) }
+
+// newMemberOf is for a team of the first ranks.
+func (r *rank) newMemberOf(team *gex.Team) *member {
 	m := &member{rank: r, on: r.kind(0)}
-	m.comm = must(ccl.NewComm(r.ctx, r.world, m.on))
+	m.comm = must(ccl.NewComm(r.ctx, team, m.on))
 	m.s = m.newStream()
 	r.cleanups = append(r.cleanups, func() error { return m.comm.Close(r.ctx) })
 	equal("Rank", m.comm.Rank(), r.me)
-	equal("Size", m.comm.Size(), r.n)
+	equal("Size", m.comm.Size(), team.Size())
 	return m
 }
 

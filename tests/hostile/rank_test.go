@@ -4,6 +4,7 @@ package hostile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -27,7 +28,7 @@ const (
 	streamCount = 16
 	moreCalls   = 5000        // enough to fill every hardware queue
 	short, long = 4, 64 << 10 // elements of a call
-	elements    = long + (streamCount+moreCalls)*short
+	elements    = 3*long + (streamCount+moreCalls)*short
 
 	// lateness is enough for the early rank to be inside its blocking call.
 	lateness = 100 * time.Millisecond
@@ -150,9 +151,23 @@ func (r *rank) allReduce(n int) {
 	must.Do(ccl.AllReduce(r.comm, dst, src, gex.Sum, s))
 }
 
+// swap exchanges n elements with the peer in a group.
+func (r *rank) swap(n int) {
+	peer := 1 - r.client.Rank()
+	s, dst, src := r.next(n, peer)
+	must.Do(r.comm.Group(s, func() error { return errors.Join(ccl.Send(r.comm, src, peer, s), ccl.Recv(r.comm, dst, peer, s)) }))
+}
+
+func (r *rank) allToAllV(n int) {
+	peer, counts := 1-r.client.Rank(), make([]int, 2)
+	s, dst, src := r.next(n, peer)
+	counts[peer] = n
+	must.Do(ccl.AllToAllV(r.comm, dst, counts, src, counts, s))
+}
+
 func (r *rank) copy(n int) { must.Do(mk.CopyAsync(r.next(n, r.client.Rank()))) }
 
-// whilePeerIsLate has both ranks enqueue a collective on each stream and then call f. The late rank starts a moment
+// whilePeerIsLate has both ranks enqueue a collective or a group on each stream and then call f. The late rank starts a moment
 // after the early one has reached f, and needs nothing more of it, so the program itself has no deadlock.
 func (r *rank) whilePeerIsLate(f func()) {
 	r.round, r.calls, r.want = r.round+1, 0, nil
@@ -167,6 +182,9 @@ func (r *rank) whilePeerIsLate(f func()) {
 		time.Sleep(lateness)
 	}
 	r.allReduce(long)
+	r.swap(long)
+	r.swap(short)
+	r.allToAllV(long)
 	for r.calls < streamCount {
 		r.allReduce(short)
 	}

@@ -41,6 +41,7 @@ type Comm struct {
 	closer  sync.Mutex  // held throughout Close
 	cutting sync.Mutex  // held while kernels are released, and taken before mu
 	closed  atomic.Bool // it takes no more calls. Stored under mu
+	grouped atomic.Bool // some group is open. Stored under mu
 	heard   atomic.Bool // some member has closed or been refused a call. Stored under mu
 
 	mu          sync.Mutex           // handlers take it, so no holder polls or calls a driver
@@ -54,6 +55,7 @@ type Comm struct {
 	collectives order
 	current     *call // the collective for which the team is running
 	pairs       map[int]*pair
+	groups      map[*mk.Stream]*group // that are open
 
 	monitors     []*monitor
 	watching     bool                // a goroutine polls the monitors
@@ -88,7 +90,7 @@ func (r *request) String() string { return r.Signature().String() }
 // A buffer has counts if its parts differ in length.
 func (c *Comm) Collective(s *mk.Stream, call collective.Call, dst, src memkind.Buf, dstCounts, srcCounts []int) error {
 	r := &request{Call: call, dst: dst, src: src}
-	if err := cmp.Or(c.checkStream(s), c.checkCollective(r, dstCounts, srcCounts)); err != nil {
+	if err := cmp.Or(c.checkStream(s), c.checkNoGroup(s, r.Kind), c.checkCollective(r, dstCounts, srcCounts)); err != nil {
 		c.refuseCollective(r.Kind)
 		return err
 	}
@@ -106,7 +108,7 @@ func (c *Comm) enqueueCollective(s *mk.Stream, r *request) error {
 	default:
 		r.src = memkind.Buf{}
 	}
-	enqueue := func() error { return k.enqueue(bufs, c.route.workspaces) }
+	enqueue := func() error { return k.enqueue(r, bufs, c.route.workspaces) }
 	if c.route.protocol == byKernel {
 		return c.team.Measure(r.Kind, max(r.dst.Len(), r.src.Len()), enqueue)
 	}
@@ -140,7 +142,7 @@ func (r *request) plan(k *call) memkind.Plan {
 
 // Barrier returns once every member's stream has reached it.
 func (c *Comm) Barrier(ctx context.Context, s *mk.Stream) error {
-	err := c.checkStream(s)
+	err := cmp.Or(c.checkStream(s), c.checkNoGroup(s, collective.Barrier))
 	if err == nil && memkind.Capturing(s) {
 		err = fmt.Errorf("%w, and a Barrier waits for its stream", errCapturing)
 	}

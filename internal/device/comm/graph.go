@@ -16,53 +16,72 @@ const inGraph = 1 << 63
 var errCapturing = fmt.Errorf("%w: the stream is capturing a graph", errors.ErrUnsupported)
 
 // capture plans a call for a graph, or says why it cannot be in one.
-func (k *call) capture(gone error) (memkind.Plan, error) {
+func (k *call) capture(j job, gone error) (memkind.Plan, error) {
+	if err := k.admitToGraph(gone, k); err != nil {
+		return memkind.Plan{}, err
+	}
+	return j.plan(k), nil
+}
+
+// admitToGraph gives their tags to all of some calls, or to none.
+func (c *Comm) admitToGraph(gone error, calls ...*call) error {
+	var own []*message
+	for _, k := range calls {
+		if err := k.checkCapture(gone); err != nil {
+			return err
+		}
+		if m, ok := k.job.(*message); ok && m.peer == c.rank {
+			own = append(own, m)
+		}
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.selfCaptures = cmp.Or(c.selfCaptures, newLocalMatcher(0))
+	if err := c.selfCaptures.enterMessages(own...); err != nil {
+		return err
+	}
+	for i := 0; !c.captured && i < len(c.route.workspaces); i++ {
+		done, err := memkind.Keep(c.route.workspaces[i])
+		if err != nil {
+			return err
+		}
+		c.keeps = append(c.keeps, done)
+	}
+	if c.captured = true; c.family != nil {
+		c.family.captured.Store(true)
+	}
+	for _, k := range calls {
+		m := k.order.monitor
+		m.captures++
+		k.tag, m.capturedOn = inGraph+m.captures, k.stream
+		if r, ok := k.job.(*request); ok && r.CommonOffsets() != nil {
+			c.countsByTag[k.tag] = r
+		}
+	}
+	c.watch()
+	return nil
+}
+
+func (k *call) checkCapture(gone error) error {
 	if !k.launchesOnly(k.order) {
-		return memkind.Plan{}, fmt.Errorf("%w, which could not replay the host's part in this call: only the path %q has none, and this "+
+		return fmt.Errorf("%w, which could not replay the host's part in this call: only the path %q has none, and this "+
 			"communicator's is %q", errCapturing, PathKernel, k.Path())
 	}
-	r, _ := k.job.(*request)
-	if r != nil && r.needsCopy() {
-		return memkind.Plan{}, fmt.Errorf("%w, which has no room for a copy of src: where the counts differ, give dst a buffer of its own",
-			errCapturing)
+	if r, ok := k.job.(*request); ok && r.needsCopy() {
+		return fmt.Errorf("%w, which has no room for a copy of src: where the counts differ, give dst a buffer of its own", errCapturing)
 	}
 	k.mu.Lock()
 	m, err := k.addMonitor(k.order), cmp.Or(k.admissible(), gone)
 	if err != nil {
 		k.mu.Unlock()
-		return memkind.Plan{}, err
+		return err
 	}
 	other := m.capturedOn
 	k.mu.Unlock()
 	if other != nil && other != k.stream && memkind.Capturing(other) {
-		return memkind.Plan{}, fmt.Errorf("%w, and so is that of the call before it: a graph could run the two at once, so use one stream",
-			errCapturing)
+		return fmt.Errorf("%w, and so is that of the call before it: a graph could run the two at once, so use one stream", errCapturing)
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	if own, ok := k.job.(*message); ok && own.peer == k.rank {
-		k.selfCaptures = cmp.Or(k.selfCaptures, newLocalMatcher(0))
-		if err := own.enterIn(k.selfCaptures); err != nil {
-			return memkind.Plan{}, err
-		}
-	}
-	for i := 0; !k.captured && i < len(k.route.workspaces); i++ {
-		done, err := memkind.Keep(k.route.workspaces[i])
-		if err != nil {
-			return memkind.Plan{}, err
-		}
-		k.keeps = append(k.keeps, done)
-	}
-	if k.captured = true; k.family != nil {
-		k.family.captured.Store(true)
-	}
-	m.captures++
-	k.tag, m.capturedOn = inGraph+m.captures, k.stream
-	if r != nil && r.CommonOffsets() != nil {
-		k.countsByTag[k.tag] = r
-	}
-	k.watch()
-	return k.job.plan(k), nil
+	return nil
 }
 
 // letGoOfPeers is for when no graph will touch their workspaces any more.

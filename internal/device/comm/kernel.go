@@ -110,35 +110,41 @@ func (k *call) launchOnly(s fused.Scalars, dst, src memkind.Buf) memkind.Plan {
 
 var launches = sync.Pool{New: func() any { return new(fused.Call) }}
 
-// launch adds what all of a call's kernels have in common, and enqueues one.
+// launch enqueues one of a call's kernels.
 func (k *call) launch(t memkind.Turn, s fused.Scalars, dst, src memkind.Buf) {
-	r, m := &k.route, k.order.monitor
-	s.Signature[3], s.Rank, s.Size, s.Order = k.tag, uint64(k.rank-r.first), uint64(len(r.spans)), uint64(m.index)
-	if s.Shape != fused.Gate && k.tag < inGraph {
-		s.Serial = k.tag
-	}
-	s.SetChannels(r.channels)
 	t.Launch(func(queue any, failedAt mk.Span, number uint64) error {
 		c, _ := launches.Get().(*fused.Call)
 		defer func() {
 			*c = fused.Call{}
 			launches.Put(c)
 		}()
-		c.Scalars, c.Workspaces, c.Control, c.FailedAt, c.Host = s, m.spans, m.span, failedAt, m
+		c.Scalars, c.FailedAt = s, failedAt
 		c.Number = number
-		if own, ok := k.job.(*request); ok && s.Shape >= fused.AllToAllV {
-			c.DstAt, c.SrcAt = own.offsets(k.size)
-		}
-		var dstErr, srcErr error
-		if dst.Len() > 0 {
-			c.Dst, dstErr = memkind.Reach(k.kind, dst)
-		}
-		if src.Len() > 0 {
-			c.Src, srcErr = memkind.Reach(k.kind, src)
-		}
-		if err := cmp.Or(dstErr, srcErr); err != nil {
+		if err := k.complete(c, dst, src); err != nil {
 			return err
 		}
-		return r.device.Launch(queue, c)
+		return k.route.device.Launch(queue, c)
 	})
+}
+
+// complete adds what all of a call's kernels have in common, and the buffers.
+func (k *call) complete(c *fused.Call, dst, src memkind.Buf) error {
+	r, m := &k.route, k.order.monitor
+	c.Signature[3], c.Rank, c.Size, c.Order = k.tag, uint64(k.rank-r.first), uint64(len(r.spans)), uint64(m.index)
+	if c.Shape != fused.Gate && k.tag < inGraph {
+		c.Serial = k.tag
+	}
+	c.SetChannels(r.channels)
+	c.Workspaces, c.Control, c.Host = m.spans, m.span, m
+	if own, ok := k.job.(*request); ok && c.Shape >= fused.AllToAllV {
+		c.DstAt, c.SrcAt = own.offsets(k.size)
+	}
+	var dstErr, srcErr error
+	if dst.Len() > 0 {
+		c.Dst, dstErr = memkind.Reach(k.kind, dst)
+	}
+	if src.Len() > 0 {
+		c.Src, srcErr = memkind.Reach(k.kind, src)
+	}
+	return cmp.Or(dstErr, srcErr)
 }

@@ -23,6 +23,9 @@ type link struct{ from, to int }
 // A half is a Send or Recv whose match has not been made.
 type half struct {
 	stream      *mk.Stream
+	group       *group
+	entry       int
+	label       label
 	send, waits bool
 }
 
@@ -37,20 +40,48 @@ func newLocalMatcher(members int) *localMatcher {
 	}
 }
 
-// enterMessage refuses a half that its match would wait for, ahead of it in the same stream.
-func (l *localMatcher) enterMessage(r link, h half) error {
+// enterMessages enters one message, or those of a group. It enters all of them or none.
+func (l *localMatcher) enterMessages(messages ...*message) error {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	switch backlog := l.backlogs[r]; {
-	case len(backlog) == 0 || backlog[0].send == h.send:
-		l.backlogs[r] = append(backlog, h)
-	case backlog[0].waits && backlog[0].stream == h.stream && h.stream != nil:
-		return fmt.Errorf("its match is ahead of it on the same stream, and would wait for it forever, as a Recv or "+
-			"a Send of over %d KiB does: use another stream", eagerBytes>>10)
-	case len(backlog) == 1:
-		delete(l.backlogs, r)
-	default:
-		l.backlogs[r] = backlog[1:]
+	changed := map[link][]half{}
+	for _, m := range messages {
+		backlog, found := changed[m.link()]
+		if !found {
+			backlog = l.backlogs[m.link()]
+		}
+		if len(backlog) == 0 || backlog[0].send == m.sends {
+			changed[m.link()] = append(backlog, half{m.stream, m.group, m.entry, m.label, m.sends, !m.sends || m.buf.Len() > eagerBytes})
+			continue
+		}
+		if err := m.checkMatch(backlog[0]); err != nil {
+			return err
+		}
+		changed[m.link()] = backlog[1:]
+	}
+	for r, backlog := range changed {
+		if l.backlogs[r] = backlog; len(backlog) == 0 {
+			delete(l.backlogs, r)
+		}
+	}
+	return nil
+}
+
+// checkMatch refuses a message that its match would wait for, ahead of it in the same stream, and a group's that differs from it.
+func (m *message) checkMatch(h half) error {
+	switch {
+	case h.stream == nil || m.stream == nil: // one of them was refused
+	case h.waits && h.stream == m.stream && (m.group == nil || h.group != m.group):
+		err := fmt.Errorf("its match is ahead of it on the same stream, and would wait for it forever, as a Recv or "+
+			"a Send of over %d KiB does: use another stream, or put both in one Group", eagerBytes>>10)
+		if m.group != nil {
+			return fmt.Errorf("%v: %w", m, err)
+		}
+		return err
+	case m.group != nil && h.label != m.label:
+		other := message{sends: h.send, group: h.group, entry: h.entry}
+		alike := h.label.describe("", 0, false) == m.label.describe("", 0, false)
+		return m.team.Mismatch(m.peer, h.label.describe(other.verb(), m.rank, alike)+other.place(), m.rank, m.label.describe(m.verb(), m.peer, alike)+m.place())
 	}
 	return nil
 }

@@ -235,8 +235,18 @@ func (m *monitor) verdict(name func() string) error {
 	default:
 		alike := m.describe(own, m.rank, false) == m.describe(theirs, peer, false) ||
 			m.order.peer != everyone && labelIn(own).describe("", 0, false) == labelIn(theirs).describe("", 0, false)
-		return m.team.Mismatch(m.rank, m.describe(own, m.rank, alike), peer, m.describe(theirs, peer, alike))
+		return m.team.Mismatch(m.rank, m.describe(own, m.rank, alike)+m.placeOf(own[3]), peer, m.describe(theirs, peer, alike))
 	}
+}
+
+// placeOf is message.place for the call with a tag. The caller holds c.mu.
+func (m *monitor) placeOf(tag uint64) string {
+	for _, k := range m.order.calls {
+		if own, ok := k.job.(*message); ok && k.tag == tag {
+			return own.place()
+		}
+	}
+	return ""
 }
 
 // describe names the call that a member's kernel has a signature for.
@@ -272,7 +282,11 @@ func (m *monitor) cut(cause error) {
 	m.mu.Unlock()
 
 	for _, k := range calls {
-		memkind.Fail(k.stream, k.number, m.blame(k.stream, k.job.String(), cause))
+		name := k.job.String()
+		if own, ok := k.job.(*message); ok && own.group != nil && !isUnmatched(cause) { // any entry may be the cause
+			name = "Group"
+		}
+		memkind.Fail(k.stream, k.number, m.blame(k.stream, name, cause))
 	}
 	release := max(m.control.Release.Load(), 1)
 	if run, own := m.control.Runs.Load(), fused.Load(&m.control.Own); m.lingers() && own[3] >= inGraph {

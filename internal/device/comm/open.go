@@ -61,7 +61,7 @@ func open(ctx context.Context, parent *collective.Team, kind *mk.Kind, site stri
 	c := &Comm{
 		team: team, table: team.SegmentTable(), kind: kind, rank: team.Rank(), size: team.Members().Size(),
 		collectives: order{limit: math.MaxUint64, peer: everyone}, pairs: map[int]*pair{}, messages: team.NewEndpoint(window),
-		localMatcher: newLocalMatcher(0), countsByTag: map[uint64]*request{},
+		localMatcher: newLocalMatcher(0), countsByTag: map[uint64]*request{}, groups: map[*mk.Stream]*group{},
 	}
 	c.idle.L = &c.mu
 	if c.handle, err = team.Open(collective.NewComm); err != nil {

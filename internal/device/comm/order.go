@@ -23,13 +23,14 @@ type order struct {
 	limit    uint64  // the first ticket that can have no match, since a member has closed
 	closer   int     // that member
 	vacancy  *vacancy
+	gatherer *group              // has calls of it that are yet to take their tickets
 	refusals map[uint64]*refusal // by ticket
 	monitor  *monitor            // nil unless its calls launch kernels
 }
 
 const everyone = -1
 
-// A job is what a call does.
+// A job is what a call does, if that takes a turn of its own.
 type job interface {
 	fmt.Stringer
 	// enter is the call's last check, and refuse keeps its place if the stream refuses it.
@@ -41,7 +42,7 @@ type job interface {
 // A call is a job with its place in an order and in a stream.
 type call struct {
 	*Comm
-	job    job
+	job    fmt.Stringer
 	order  *order
 	stream *mk.Stream
 
@@ -75,21 +76,21 @@ func isUnmatched(err error) bool {
 var errClosed = fmt.Errorf("the communicator is %w", errs.ErrClosed)
 
 // enqueue gives the call its ticket and its turn together, so that no stream holds tickets out of order.
-func (k *call) enqueue(bufs [2]memkind.Buf, workspaces []memkind.Buf) error {
+func (k *call) enqueue(j job, bufs [2]memkind.Buf, workspaces []memkind.Buf) error {
 	var offered, admitted bool
 	var unfilled, gone error
 	admit := func(at memkind.Place) (p memkind.Plan, err error) {
 		if k.number = at.Number; at.Capturing {
-			p, err = k.capture(gone)
+			p, err = k.capture(j, gone)
 			admitted = err == nil
 			return p, err
 		}
 		offered = true
-		if unfilled, err = k.takeTicket(bufs); err != nil {
+		if unfilled, err = k.takeTicket(j, bufs); err != nil {
 			return p, err
 		}
 		admitted = true
-		return k.plan(gone), nil
+		return k.plan(j, gone), nil
 	}
 	uses := append(append(make([]memkind.Buf, 0, len(bufs)+len(workspaces)), bufs[:]...), workspaces...)
 	err := memkind.TakeTurn(k.stream, uses, admit)
@@ -109,7 +110,7 @@ func (k *call) enqueue(bufs [2]memkind.Buf, workspaces []memkind.Buf) error {
 	case unfilled != nil:
 		return k.report(unfilled)
 	case !offered:
-		k.job.refuse(k.Comm)
+		j.refuse(k.Comm)
 	}
 	return err
 }
@@ -124,7 +125,7 @@ func (c *Comm) admissible() error {
 }
 
 // takeTicket also returns a failure that is to break the Comm.
-func (k *call) takeTicket(bufs [2]memkind.Buf) (unfilled, err error) {
+func (k *call) takeTicket(j job, bufs [2]memkind.Buf) (unfilled, err error) {
 	c, o := k.Comm, k.order
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -135,13 +136,20 @@ func (k *call) takeTicket(bufs [2]memkind.Buf) (unfilled, err error) {
 		unfilled = c.unfilled(v, k.job.String())
 		return unfilled, unfilled
 	}
-	if err := k.job.enter(k); err != nil {
+	if err := j.enter(k); err != nil {
 		if o.vacancy != nil { // it is the program's next step, and no second try
 			unfilled = c.unfilled(o.vacancy, k.job.String())
 		}
 		o.vacancy = &vacancy{k.job.String(), bufs}
 		return unfilled, err
 	}
+	k.issue()
+	return nil, nil
+}
+
+// issue gives the call the next ticket. The caller holds c.mu.
+func (k *call) issue() {
+	c, o := k.Comm, k.order
 	if c.addMonitor(o) != nil {
 		k.cutBy = o.monitor.cutBy
 		o.monitor.prune()
@@ -153,26 +161,42 @@ func (k *call) takeTicket(bufs [2]memkind.Buf) (unfilled, err error) {
 	k.ticket, k.tag, k.oneKernel = o.issued, o.issued+1, c.launchesOnly(o)
 	o.issued, o.vacancy, o.calls = o.issued+1, nil, append(o.calls, k)
 	c.pending++
-	return nil, nil
 }
 
 // plan is the job's, unless its order's kernels have been released or a member's workspace has gone.
-func (k *call) plan(gone error) (p memkind.Plan) {
+func (k *call) plan(j job, gone error) (p memkind.Plan) {
+	if cause := k.doom(gone); cause != nil {
+		p = k.doomed(cause)
+	} else {
+		p = j.plan(k)
+	}
+	p.Wait, k.previous = k.waitBefore(p.Holding, k.previous, nil), nil
+	return p
+}
+
+// doom returns why a call that has its ticket cannot run, or nil.
+func (k *call) doom(gone error) error {
 	if k.heard.Load() && k.order.peer != everyone {
 		k.breakIf(func() error { return k.refusedElsewhere(k.order, k.ticket, k.job.String) })
 	}
-	if cause := cmp.Or(k.cutBy, gone); cause != nil {
-		p = k.doomed(cause)
-	} else {
-		p = k.job.plan(k)
+	if m, ok := k.job.(*message); ok && k.oneKernel && m.sends { // a short one's kernel would not notice
+		return cmp.Or(k.cutBy, gone, k.team.Broken())
 	}
-	// In a hardware queue that streams share, a call that waits must not get ahead of the one that it waits for.
-	if before := k.previous; before != nil && !before.enqueued.Load() && p.Holding != private.AllSteps && !k.route.shy &&
-		memkind.ClassOf(k.kind).QueueDepth != 0 {
-		p.Wait = func() { _ = k.team.Await(context.Background(), nil, k.rank, before.enqueued.Load) } // the call finds any failure
+	return cmp.Or(k.cutBy, gone)
+}
+
+// waitBefore adds to a Plan's Wait, which may be nil. In a hardware queue that streams share, a call that waits must not get
+// ahead of the one that it waits for.
+func (c *Comm) waitBefore(holding private.Holding, before *call, wait func()) func() {
+	if before == nil || before.enqueued.Load() || holding == private.AllSteps || c.route.shy || memkind.ClassOf(c.kind).QueueDepth == 0 {
+		return wait
 	}
-	k.previous = nil
-	return p
+	return func() {
+		if wait != nil {
+			wait()
+		}
+		_ = c.team.Await(context.Background(), nil, c.rank, before.enqueued.Load) // the call finds any failure
+	}
 }
 
 func (k *call) markEnqueued() {

@@ -127,7 +127,7 @@ func (m *message) next(payload, bounce int, last bool) error {
 		return m.await(context.Background(), m.String, m.peer, func() bool { return false })
 	case theirs != m.label:
 		alike := theirs.describe("", 0, false) == m.label.describe("", 0, false)
-		return m.team.Mismatch(m.peer, theirs.describe("Send", m.rank, alike), m.rank, m.label.describe("Recv", m.peer, alike))
+		return m.team.Mismatch(m.peer, theirs.describe("Send", m.rank, alike), m.rank, m.label.describe("Recv", m.peer, alike)+m.place())
 	case len(m.in.Payload()) != payload || h[headerBytes] != uint64(bounce) || (h[headerTicket]%2 == 1) != last:
 		return fmt.Errorf("%w: %s sent a piece that is not the next of its message", errs.ErrMismatch, m.team.Members().Name(m.peer))
 	}

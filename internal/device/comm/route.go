@@ -53,6 +53,7 @@ type route struct {
 	spans      []mk.Span
 	device     fused.Device // nil unless the protocol has its kernel
 	inGo       bool
+	relay      fused.Relay // or nil
 
 	holding private.Holding
 	ahead   bool // a script can be enqueued all at once
@@ -158,6 +159,7 @@ func (c *Comm) describe() (deviceInfo, error) {
 	}
 	device, class := memkind.DeviceOf(c.kind), memkind.ClassOf(c.kind)
 	own.class, own.index = crc32.ChecksumIEEE([]byte(class.Name)), device.Index
+	c.route.relay, _ = device.State.(fused.Relay)
 	if d, ok := device.State.(fused.Device); ok && class.StreamCreate != nil && class.AllocPinned != nil {
 		own.traits, err = d.Fused() // the class has warned of kernels that did not load
 		own.fused, c.route.device, c.route.inGo = err == nil, d, own.traits.InGo

@@ -21,6 +21,8 @@ type message struct {
 	peer  int
 	label label
 	buf   memkind.Buf
+	group *group // or nil
+	entry int    // its place in that
 	reader
 }
 
@@ -44,17 +46,27 @@ func (c *Comm) Recv(s *mk.Stream, info *elem.Info, dst memkind.Buf, peer int) er
 func (c *Comm) startMessage(verb string, s *mk.Stream, info *elem.Info, name string, buf memkind.Buf, peer int) error {
 	if err := cmp.Or(c.checkStream(s), info.Err, c.checkRank("peer", peer), c.checkBuffer(name, buf)); err != nil {
 		c.refuseMessage(verb, peer)
+		c.failGroup(s, verb, err)
 		return err
 	}
 	m, err := c.newMessage(verb, label{uint64(buf.Len() / info.Size), info.Word()}, buf, peer, s)
 	if err != nil {
+		c.failGroup(s, verb, err)
 		return err
+	}
+	if c.grouped.Load() {
+		if joined, err := m.join(); err != nil {
+			c.refuseMessage(verb, peer)
+			return err
+		} else if joined {
+			return nil
+		}
 	}
 	var workspaces []memkind.Buf
 	if place, near := c.route.inGroup(peer); near {
 		workspaces = []memkind.Buf{c.route.workspaces[c.rank-c.route.first], c.route.workspaces[place]}
 	}
-	return m.enqueue([2]memkind.Buf{buf}, workspaces)
+	return m.enqueue(m, [2]memkind.Buf{m.buf}, workspaces)
 }
 
 func (c *Comm) newMessage(verb string, l label, buf memkind.Buf, peer int, s *mk.Stream) (*message, error) {
@@ -77,7 +89,15 @@ func (m *message) verb() string {
 	return "Recv"
 }
 
-func (m *message) String() string { return m.label.describe(m.verb(), m.peer, false) }
+func (m *message) String() string { return m.label.describe(m.verb(), m.peer, false) + m.place() }
+
+// place follows the description of a group's message.
+func (m *message) place() string {
+	if m.group == nil {
+		return ""
+	}
+	return fmt.Sprintf(" as entry %d of a Group", m.entry)
+}
 
 func (m *message) refuse(c *Comm) { c.refuseMessage(m.verb(), m.peer) }
 
@@ -86,32 +106,40 @@ func (m *message) enter(*call) error {
 	if m.family == nil && m.peer != m.rank {
 		return nil
 	}
-	return m.enterIn(m.localMatcher)
+	return m.localMatcher.enterMessages(m)
 }
 
-func (m *message) enterIn(matcher *localMatcher) error {
+func (m *message) link() link {
 	if m.sends {
-		return matcher.enterMessage(link{m.rank, m.peer}, half{stream: m.stream, send: true, waits: m.buf.Len() > eagerBytes})
+		return link{m.rank, m.peer}
 	}
-	return matcher.enterMessage(link{m.peer, m.rank}, half{stream: m.stream, waits: true})
+	return link{m.peer, m.rank}
+}
+
+// bounces returns the message's pieces, if it is a script that passes them through the sender's workspace.
+func (m *message) bounces() (_ staging.Ring, ok bool) {
+	_, near := m.route.inGroup(m.peer)
+	pieces := staging.Ring{Total: m.buf.Len(), Piece: fused.PairBytes / 2, Width: 1}
+	return pieces, near && m.route.direct && m.buf.Len() > eagerBytes && pieces.Pieces() <= mostBounces
+}
+
+// launch returns the parameters that are its kernel's own, and that one's buffers.
+func (m *message) launch() (s fused.Scalars, dst, src memkind.Buf) {
+	s = fused.Scalars{Signature: m.label.signature(), Shape: fused.Send, Peer: uint64(m.peer - m.route.first), Block: uint64(m.buf.Len())}
+	if m.sends {
+		return s, memkind.Buf{}, m.buf
+	}
+	s.Shape = fused.Recv
+	return s, m.buf, memkind.Buf{}
 }
 
 func (m *message) plan(*call) memkind.Plan {
-	place, near := m.route.inGroup(m.peer)
-	bounces := staging.Ring{Total: m.buf.Len(), Piece: fused.PairBytes / 2, Width: 1}
-	switch {
-	case m.oneKernel && m.sends && m.team.Broken() != nil: // which a short one's kernel would not notice
-		return m.doomed(m.team.Broken())
+	switch bounces, bounced := m.bounces(); {
 	case m.launchesOnly(m.order):
-		s := fused.Scalars{Signature: m.label.signature(), Shape: fused.Send, Peer: uint64(place), Block: uint64(m.buf.Len())}
-		if m.sends {
-			return m.launchOnly(s, memkind.Buf{}, m.buf)
-		}
-		s.Shape = fused.Recv
-		return m.launchOnly(s, m.buf, memkind.Buf{})
+		return m.launchOnly(m.launch())
 	case m.kind == mk.Host:
 		return m.script(0, 0, func(x script) { x.start(func() error { return m.transfer(m.buf.Local(), 0) })() })
-	case near && m.route.direct && m.buf.Len() > eagerBytes && bounces.Pieces() <= mostBounces:
+	case bounced:
 		return m.script(3*bounces.Pieces()+4, 0, func(x script) { m.bounce(x, bounces) })
 	}
 	ring := staging.NewRing(m.buf.Len(), 1)

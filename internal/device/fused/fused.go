@@ -80,8 +80,25 @@ type Device interface {
 	Fused() (Traits, error)
 	// Launch enqueues the kernel, as a hook of mk.Class would. It does not keep the Call.
 	Launch(stream any, c *Call) error
+	// LaunchGroup is Launch for lanes of Sends or Recvs, which run side by side. Each lane is of an order of its own, and
+	// runs as its Calls would on a stream of their own. The first may be a Gate.
+	LaunchGroup(stream any, lanes [][]Call) error
 	// Fault returns the device's failure, if that is known. It never waits, so it may first learn of one in a later call.
 	Fault() error
+}
+
+// A Relay is a Device with a copy that learns its ends only when its stream gets there.
+type Relay interface {
+	// Relay enqueues the copy that a pinned Errand will then describe.
+	Relay(stream any, errand mk.Span) error
+	// Errand describes a copy, and does not call the driver.
+	Errand(dst, src mk.Span) Errand
+}
+
+// An Errand is a copy between addresses. The zero value is none.
+type Errand struct {
+	_               structs.HostLayout
+	Dst, Src, Bytes uint64
 }
 
 // Traits is what members must know of one another's devices.

@@ -23,7 +23,8 @@ type machine struct {
 
 type stream struct {
 	rank, index int
-	queue       []fusedtest.Launch
+	queue       [][][]fusedtest.Launch // a launch is a group of one
+	lanes       []*stream              // of the group that it is running
 	resume      func() (struct{}, bool)
 	yield       func(struct{}) bool
 	ready       func() bool // nil unless it waits
@@ -87,16 +88,25 @@ func (m *machine) Load(address uint64) uint64        { return m.word(address).Lo
 func (m *machine) Store(address, value uint64)       { m.word(address).Store(value) }
 
 func (m *machine) Launch(index int, l fusedtest.Launch) {
+	m.LaunchGroup(index, [][]fusedtest.Launch{{l}})
+}
+
+func (m *machine) LaunchGroup(index int, lanes [][]fusedtest.Launch) {
+	l := lanes[0][0]
 	i := slices.IndexFunc(m.streams, func(s *stream) bool { return s.rank == int(l.Rank) && s.index == index })
 	if i < 0 {
 		i, m.streams = len(m.streams), append(m.streams, &stream{rank: int(l.Rank), index: index})
 	}
-	m.streams[i].queue = append(m.streams[i].queue, l)
+	m.streams[i].queue = append(m.streams[i].queue, lanes)
 }
 
 func (m *machine) step(s *stream) {
+	if lanes := s.queue[0]; len(lanes) > 1 || len(lanes[0]) > 1 {
+		m.stepGroup(s)
+		return
+	}
 	if s.resume == nil {
-		l := s.queue[0]
+		l := s.queue[0][0][0]
 		memory := fused.Memory{
 			Dst: m.at(l.Dst.Address), Src: m.at(l.Src.Address),
 			Control: (*fused.Control)(raw.Data(m.at(l.Control))), FailedAt: m.word(l.FailedAt),
@@ -114,9 +124,33 @@ func (m *machine) step(s *stream) {
 	}
 }
 
+func (s *stream) stuck() bool {
+	if s.lanes != nil {
+		return !slices.ContainsFunc(s.lanes, func(lane *stream) bool { return !lane.stuck() })
+	}
+	return len(s.queue) == 0 || s.ready != nil && !s.ready()
+}
+
+// stepGroup gives each lane a stream.
+func (m *machine) stepGroup(s *stream) {
+	if s.lanes == nil {
+		for _, launches := range s.queue[0] {
+			lane := new(stream)
+			for _, l := range launches {
+				lane.queue = append(lane.queue, [][]fusedtest.Launch{{l}})
+			}
+			s.lanes = append(s.lanes, lane)
+		}
+	}
+	able := slices.DeleteFunc(slices.Clone(s.lanes), (*stream).stuck)
+	if m.step(able[m.random.IntN(len(able))]); !slices.ContainsFunc(s.lanes, func(lane *stream) bool { return len(lane.queue) > 0 }) {
+		s.lanes, s.queue = nil, s.queue[1:]
+	}
+}
+
 func (m *machine) Run(until func() bool) (pending int, err error) {
 	for !until() {
-		able := slices.DeleteFunc(slices.Clone(m.streams), func(s *stream) bool { return len(s.queue) == 0 || s.ready != nil && !s.ready() })
+		able := slices.DeleteFunc(slices.Clone(m.streams), (*stream).stuck)
 		if len(able) == 0 {
 			break
 		}

@@ -17,6 +17,12 @@ const (
 	// PieceBytes is the longest record in a FIFO, and the longest Send that does not wait for its Recv.
 	PieceBytes = 64 << 10
 
+	// MaxHalves is the most Sends or Recvs in one lane of a group.
+	MaxHalves = 1024
+	// InlineHalves is the most that a group's launch has in its parameters. More are first stored in a table for each order,
+	// which no earlier group must still be reading.
+	InlineHalves = 40
+
 	pairChannels = 4
 )
 
@@ -28,7 +34,8 @@ const (
 // has finished with the box before.
 //
 // A FIFO holds this member's Sends. A record is a Signature and a piece, each padded to recordAlign. It starts at its
-// position modulo fifoBytes, and may run on past that.
+// position modulo fifoBytes, and may run on past that. Beyond its reach, a member's first two FIFOs have the tables of the
+// Sends to that member and of the Recvs from it.
 const (
 	HeaderBytes = 128 << 10
 	boxBytes    = 128 << 10
@@ -63,7 +70,8 @@ type orderState struct {
 	serial  atomic.Uint64 // as in Control
 	runs    atomic.Uint64 // as in Control
 	arrived atomic.Uint64 // blocks of the running launch that have ended
-	_       [4]uint64
+	met     atomic.Uint64 // where the blocks of a lane meet between its messages, on a GPU
+	_       [3]uint64
 }
 
 type channelState struct {

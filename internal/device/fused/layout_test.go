@@ -16,6 +16,7 @@ func TestTheGPUsKernelHasTheSameLayout(t *testing.T) {
 		"max_members": MaxMembers, "max_channels": MaxChannels, "pair_channels": pairChannels, "piece_bytes": PieceBytes,
 		"header_bytes": HeaderBytes, "box_bytes": boxBytes, "fifos_at": fifosAt, "fifo_bytes": fifoBytes,
 		"fifo_stride": fifoStride, "record_align": recordAlign, "notice_bytes": noticeBytes, "part_room": partRoom,
+		"max_halves": MaxHalves, "inline_halves": InlineHalves, "sizeof(Errand)": reflect.TypeFor[Errand]().Size(),
 		"Counts":   uintptr(Counts),
 		"Mismatch": uintptr(Mismatch), "Earlier": uintptr(Earlier), "Overlap": uintptr(Overlap),
 		"sizeof(Call) - offsetof(Call, signature)": reflect.TypeFor[Scalars]().Size(),

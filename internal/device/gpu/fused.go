@@ -6,9 +6,14 @@ import (
 
 	"github.com/gogex/gogex/internal/device/fused"
 	"github.com/gogex/gogex/internal/device/kernels"
+	"github.com/gogex/gogex/internal/device/vendorlib"
+	"github.com/gogex/gogex/mk"
 )
 
-var _ fused.Device = (*Device)(nil)
+var (
+	_ fused.Device = (*Device)(nil)
+	_ fused.Relay  = (*Device)(nil)
+)
 
 // Fused implements [fused.Device].
 func (d *Device) Fused() (traits fused.Traits, err error) {
@@ -44,3 +49,23 @@ func (d *Device) Launch(stream any, c *fused.Call) error {
 	}
 	return launch(d, stream, kernels.Fused, blocks, threads, kernels.NewFusedCall(c))
 }
+
+// LaunchGroup implements [fused.Device].
+func (d *Device) LaunchGroup(stream any, lanes [][]fused.Call) error {
+	launches := kernels.NewGroupCalls(lanes)
+	for i := range launches {
+		blocks, threads := launches[i].Grid()
+		if err := launch(d, stream, kernels.FusedGroup, blocks, threads, launches[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Relay implements [fused.Relay].
+func (d *Device) Relay(stream any, errand mk.Span) error {
+	return launch(d, stream, kernels.FusedRelay, fused.MaxChannels, kernels.FusedThreads, uint64(vendorlib.Address(errand)))
+}
+
+// Errand implements [fused.Relay].
+func (*Device) Errand(dst, src mk.Span) fused.Errand { return kernels.NewErrand(dst, src) }

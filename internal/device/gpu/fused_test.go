@@ -87,19 +87,21 @@ func (*machine) Load(address uint64) uint64  { return word(address).Load() }
 func (*machine) Store(address, value uint64) { word(address).Store(value) }
 
 func (m *machine) Launch(index int, l fusedtest.Launch) {
-	d, key := m.devices[int(l.Rank)%len(m.devices)], [2]int{int(l.Rank), index}
+	c := l.Call()
+	m.enqueue(int(l.Rank), index, func(d fused.Device, stream any) error { return d.Launch(stream, &c) })
+}
+
+func (m *machine) LaunchGroup(index int, lanes [][]fusedtest.Launch) {
+	m.enqueue(int(lanes[0][0].Rank), index, func(d fused.Device, stream any) error { return d.LaunchGroup(stream, fusedtest.Calls(lanes)) })
+}
+
+func (m *machine) enqueue(rank, index int, launch func(fused.Device, any) error) {
+	d, key := m.devices[rank%len(m.devices)], [2]int{rank, index}
 	if m.streams[key] == nil {
 		s := must(m.hooks.StreamCreate(mk.StreamCreateArgs{Device: d}))
 		m.streams[key], m.frees = s, append(m.frees, func() error { return m.hooks.StreamDestroy(d, s) })
 	}
-	c := &fused.Call{
-		Scalars: l.Scalars, Dst: spanAt(l.Dst.Address, l.Dst.Bytes), Src: spanAt(l.Src.Address, l.Src.Bytes),
-		Control: spanAt(l.Control, fused.ControlBytes), FailedAt: spanAt(l.FailedAt, 8), DstAt: l.DstAt, SrcAt: l.SrcAt,
-	}
-	for _, address := range l.Workspaces[:l.Size] {
-		c.Workspaces = append(c.Workspaces, spanAt(address, fused.WorkspaceBytes(int(l.Size))))
-	}
-	m.check(d.State.(fused.Device).Launch(m.streams[key], c))
+	m.check(launch(d.State.(fused.Device), m.streams[key]))
 	m.events = append(m.events, event{d, must(m.hooks.EventRecord(d, m.streams[key]))})
 }
 

@@ -13,7 +13,7 @@ const Fused = "gogex_fused"
 const FusedParts = "gogex_fused_parts"
 
 // FusedNames is every kernel of package fused.
-var FusedNames = []string{Fused, FusedParts}
+var FusedNames = []string{Fused, FusedParts, FusedGroup, FusedRelay}
 
 // FusedThreads is the most threads that one of its blocks may have. Any fewer will do.
 const FusedThreads = 512

@@ -131,12 +131,12 @@ GOGEX_FUNCTION void collective(const Call &c, Block &b, Part part) {
 }
 
 // Is one end of a FIFO, whose waits are thread 0's. There is at least one record, so an empty message has a signature.
-GOGEX_FUNCTION void message(const Call &c, Block &b, Part part) {
+GOGEX_FOR_LAUNCH void message(const Launch &c, Block &b, Part part) {
   const bool sends = b.shape == Send, leads = GOGEX_THREAD == 0;
   const u32 from = sends ? b.rank : b.peer, to = sends ? b.peer : b.rank;
-  gogex_address fifo = c.workspaces[from] + fifos_at + (to * pair_channels + GOGEX_BLOCK) * fifo_stride;
+  gogex_address fifo = workspace(c, from) + fifos_at + (to * pair_channels + channel(c)) * fifo_stride;
   GOGEX_GLOBAL Header *peer = header(c, b.peer);
-  GOGEX_GLOBAL ChannelState *other_end = sends ? &peer->recvs[b.rank][GOGEX_BLOCK] : &peer->sends[b.rank][GOGEX_BLOCK];
+  GOGEX_GLOBAL ChannelState *other_end = sends ? &peer->recvs[b.rank][channel(c)] : &peer->sends[b.rank][channel(c)];
   u64 done = 0;
   GOGEX_ROLLED do {
     const u32 n = GOGEX_LESSER(part.bytes - done, (u64)piece_bytes);

@@ -33,8 +33,13 @@ GOGEX_FUNCTION void forget(Block &b) {
 #endif
 }
 
-GOGEX_FUNCTION GOGEX_GLOBAL Header *header(const Call &c, u32 member) {
-  return (GOGEX_GLOBAL Header *)c.workspaces[member];
+// A launch is a Call, or else a Turn of fused_group.h.
+#define GOGEX_FOR_LAUNCH template <class Launch> GOGEX_FUNCTION
+GOGEX_FUNCTION gogex_address workspace(const Call &c, u32 member) { return c.workspaces[member]; }
+GOGEX_FUNCTION u32 channel(const Call &) { return GOGEX_BLOCK; }
+
+GOGEX_FOR_LAUNCH GOGEX_GLOBAL Header *header(const Launch &c, u32 member) {
+  return (GOGEX_GLOBAL Header *)workspace(c, member);
 }
 
 GOGEX_FUNCTION Signature load(GOGEX_GLOBAL Signature *from) {
@@ -47,7 +52,7 @@ GOGEX_FUNCTION void store(GOGEX_GLOBAL Signature *to, const Signature &s) {
 }
 
 // Reports a cause, unless that is none or not the first. It returns false.
-GOGEX_FUNCTION bool give_up(const Call &c, Block &b, Cause cause, u32 peer, const Signature &theirs = {}) {
+GOGEX_FOR_LAUNCH bool give_up(const Launch &c, Block &b, Cause cause, u32 peer, const Signature &theirs = {}) {
   if (gogex_swap_here(&b.order->broken, 1) == 0 && cause != NoCause) {
     store(&c.control->own, c.signature);
     store(&c.control->theirs, theirs);
@@ -60,19 +65,19 @@ GOGEX_FUNCTION bool give_up(const Call &c, Block &b, Cause cause, u32 peer, cons
 
 // Tells the host that the thread is waiting. Many may be, so each says it again while it still is. It reads
 // the runs afresh, as a launch that overlapped this one may have ended.
-GOGEX_FUNCTION void announce(const Call &c, u32 late) {
+GOGEX_FOR_LAUNCH void announce(const Launch &c, u32 late) {
   store(&c.control->own, c.signature);
   gogex_store(&c.control->late, late);
   gogex_publish(&c.control->waiting, gogex_load(&c.control->runs) + 1);
 }
 
-GOGEX_FUNCTION bool released(const Call &c) {
+GOGEX_FOR_LAUNCH bool released(const Launch &c) {
   u64 release = gogex_load(&c.control->release);
   return release != 0 && (c.serial != 0 || release > gogex_load(&c.control->runs));
 }
 
 // Waits until a member has brought a word of this one's workspace up to a value, and acquires what that publishes.
-GOGEX_FUNCTION bool await(const Call &c, Block &b, u32 member, gogex_word word, u64 value) {
+GOGEX_FOR_LAUNCH bool await(const Launch &c, Block &b, u32 member, gogex_word word, u64 value) {
   GOGEX_ROLLED for (u32 polls = 1; gogex_poll(word) < value; polls++) {
     if (polls % patience == 0) {
       announce(c, member);
@@ -84,7 +89,7 @@ GOGEX_FUNCTION bool await(const Call &c, Block &b, u32 member, gogex_word word, 
   return true;
 }
 
-GOGEX_FUNCTION bool agrees(const Call &c, Block &b, u32 member, GOGEX_GLOBAL Signature *signature) {
+GOGEX_FOR_LAUNCH bool agrees(const Launch &c, Block &b, u32 member, GOGEX_GLOBAL Signature *signature) {
   const Signature theirs = load(signature);
   const u64 *x = theirs.words, *y = c.signature.words;
   return ((x[0] ^ y[0]) | (x[1] ^ y[1]) | (x[2] ^ y[2]) | (x[3] ^ y[3])) == 0 || give_up(c, b, Mismatch, member, theirs);
@@ -92,7 +97,7 @@ GOGEX_FUNCTION bool agrees(const Call &c, Block &b, u32 member, GOGEX_GLOBAL Sig
 
 // Heeds the host's words. They take microseconds to come, so this is left until the block is about to wait, or to
 // store anywhere but in its own box or FIFO.
-GOGEX_FUNCTION bool allowed(const Call &c, Block &b) {
+GOGEX_FOR_LAUNCH bool allowed(const Launch &c, Block &b) {
   if (GOGEX_THREAD != 0 || (b.release == 0 && b.failed_at > c.number)) return true;
   return give_up(c, b, b.release != 0 ? NoCause : Earlier, b.rank);
 }
@@ -100,7 +105,7 @@ GOGEX_FUNCTION bool allowed(const Call &c, Block &b) {
 // Is a barrier for the block's threads, which says whether all of them go on.
 GOGEX_FUNCTION bool together(const Block &b) { return !gogex_any(b.given_up); }
 
-GOGEX_FUNCTION Block begin(const Call &c) {
+GOGEX_FOR_LAUNCH Block begin(const Launch &c) {
   Block b = {};
   b.rank = c.rank, b.size = c.size, b.peer = c.peer, b.shape = c.shape;
   b.order = &header(c, b.rank)->orders[c.order];
@@ -108,11 +113,11 @@ GOGEX_FUNCTION Block begin(const Call &c) {
 }
 
 // Takes the channel.
-GOGEX_FUNCTION bool enter(const Call &c, Block &b) {
+GOGEX_FOR_LAUNCH bool enter(const Launch &c, Block &b) {
   GOGEX_GLOBAL Header *own = header(c, b.rank);
-  b.state = b.shape == Send   ? &own->sends[b.peer][GOGEX_BLOCK]
-            : b.shape == Recv ? &own->recvs[b.peer][GOGEX_BLOCK]
-                              : &own->channels[GOGEX_BLOCK];
+  b.state = b.shape == Send   ? &own->sends[b.peer][channel(c)]
+            : b.shape == Recv ? &own->recvs[b.peer][channel(c)]
+                              : &own->channels[channel(c)];
   if (GOGEX_THREAD == 0) {
     b.run = gogex_load(&b.order->runs);
     b.release = gogex_load(&c.control->release), b.failed_at = gogex_load(c.failed_at);
@@ -125,7 +130,7 @@ GOGEX_FUNCTION bool enter(const Call &c, Block &b) {
   return true;
 }
 
-GOGEX_FUNCTION void stay(const Call &c, const Block &b) {
+GOGEX_FOR_LAUNCH void stay(const Launch &c, const Block &b) {
   u32 polls = 0;
   GOGEX_ROLLED do {
     if (polls++ % patience == 0) announce(c, b.late);
@@ -134,7 +139,7 @@ GOGEX_FUNCTION void stay(const Call &c, const Block &b) {
 }
 
 // Ends a block, on thread 0 once the others have finished. The last block ends the launch.
-GOGEX_FUNCTION void arrive(const Call &c, const Block &b) {
+GOGEX_FOR_LAUNCH void arrive(const Launch &c, const Block &b) {
   if (b.has_channel) gogex_publish_here(&b.state->busy, 0);
   if (c.channels > 1) {
     if (gogex_add_here(&b.order->arrived, 1) + 1 < c.channels) return;
@@ -147,7 +152,7 @@ GOGEX_FUNCTION void arrive(const Call &c, const Block &b) {
   if (well) gogex_publish_here(&b.order->serial, c.serial);  // last, as it opens a gate
 }
 
-GOGEX_FUNCTION void leave(const Call &c, const Block &b, bool entered) {
+GOGEX_FOR_LAUNCH void leave(const Launch &c, const Block &b, bool entered) {
   if (b.given_up) stay(c, b);
   gogex_flush();
   together(b);
@@ -156,7 +161,7 @@ GOGEX_FUNCTION void leave(const Call &c, const Block &b, bool entered) {
   arrive(c, b);
 }
 
-GOGEX_FUNCTION void gate(const Call &c, const Block &b) {
+GOGEX_FOR_LAUNCH void gate(const Launch &c, const Block &b) {
   GOGEX_ROLLED for (u32 polls = 1; gogex_poll(&b.order->serial) < c.serial; polls++) {
     if (polls % patience == 0 && gogex_load(&c.control->release) != 0 && gogex_poll(&b.order->serial) < c.serial)
       return gogex_store(&b.order->broken, 1);

@@ -24,6 +24,9 @@ enum : u32 {
   fifo_bytes = 640 << 10,
   fifo_stride = 768 << 10,
   record_align = 64,
+  max_halves = 1024,
+  inline_halves = 40,
+  table_at = fifo_bytes + piece_bytes,
   notice_bytes = 512,
   part_room = box_bytes - notice_bytes - 16 * max_members,
 };
@@ -39,7 +42,7 @@ struct Signature {
 };
 
 struct OrderState {
-  u64 broken, serial, runs, arrived, unused[4];
+  u64 broken, serial, runs, arrived, met, unused[3];
 };
 
 struct ChannelState {
@@ -84,6 +87,35 @@ struct Call {
 struct PartsCall {
   Call call;
   u64 dst_at[max_members + 1], src_at[max_members + 1];
+};
+
+// These are as package kernels has them.
+struct Half {
+  gogex_address data;
+  u64 bytes, channels;
+  Signature signature;
+};
+static_assert(table_at + max_halves * sizeof(Half) <= fifo_stride, "a table lies between two FIFOs");
+
+struct Lane {
+  GOGEX_GLOBAL Control *control;
+  u64 serial, gate;
+  u32 order, blocks, first, halves;
+};
+
+enum GroupMode : u32 { Inline, FromTables, ToTables };
+
+struct GroupCall {
+  gogex_address workspaces[max_members];
+  gogex_word failed_at;
+  u64 rank, size, number, mode;
+  Lane lanes[2 * max_members];
+  Half halves[inline_halves];
+};
+
+struct Errand {
+  gogex_address dst, src;
+  u64 bytes;
 };
 
 }  // namespace gogex_fuse

@@ -12,4 +12,5 @@
 #include "fused_block.h"
 #include "fused.h"
 #include "fused_parts.h"
+#include "fused_group.h"
 #endif

@@ -1,6 +1,7 @@
 package kernels_test
 
 import (
+	"bytes"
 	"errors"
 	"math/rand/v2"
 	"testing"
@@ -28,28 +29,41 @@ func newGPUs(k map[string]*ptx.Kernel, seed uint64) *gpus {
 
 func (*gpus) Close() {}
 
-func (g *gpus) Launch(stream int, l fusedtest.Launch) {
-	key := [2]int{int(l.Rank), stream}
+func (g *gpus) stream(rank uint64, index int) *ptx.Stream {
+	key := [2]int{int(rank), index}
 	if g.streams[key] == nil {
-		g.streams[key] = g.NewStream(int(l.Rank))
+		g.streams[key] = g.NewStream(int(rank))
 		g.streams[key].Resident = max(g.random.IntN(8)-5, 0)
 	}
-	call := kernels.FusedCall{
-		Workspaces: l.Workspaces, Dst: l.Dst.Address, Src: l.Src.Address, Control: l.Control, FailedAt: l.FailedAt, Scalars: l.Scalars,
-	}
-	// Few threads are quick. Blocks of several warps divide their work differently.
+	return g.streams[key]
+}
+
+// Few threads are quick. Blocks of several warps divide their work differently.
+func (g *gpus) threads() int {
 	threads := 2 + g.random.IntN(5)
 	if g.random.IntN(100) == 0 {
 		threads = []int{1, 32, 70, 160, kernels.FusedThreads}[g.random.IntN(5)]
 	}
-	name, arguments := kernels.Fused, raw.BytesOf(&call)
+	return threads
+}
+
+func (g *gpus) Launch(index int, l fusedtest.Launch) {
+	c := l.Call()
+	call := kernels.NewPartsCall(&c)
+	name, arguments := kernels.Fused, raw.BytesOf(&call.FusedCall)
 	if l.Shape >= fused.AllToAllV {
-		parts := kernels.PartsCall{FusedCall: call}
-		copy(parts.DstAt[:], l.DstAt)
-		copy(parts.SrcAt[:], l.SrcAt)
-		name, arguments = kernels.FusedParts, raw.BytesOf(&parts)
+		name, arguments = kernels.FusedParts, raw.BytesOf(&call)
 	}
-	g.streams[key].Launch(g.kernels[name], int(l.Channels), threads, arguments)
+	g.stream(l.Rank, index).Launch(g.kernels[name], int(l.Channels), g.threads(), arguments)
+}
+
+func (g *gpus) LaunchGroup(index int, lanes [][]fusedtest.Launch) {
+	s := g.stream(lanes[0][0].Rank, index)
+	s.Resident = 0 // which is all
+	for _, call := range kernels.NewGroupCalls(fusedtest.Calls(lanes)) {
+		blocks, most := call.Grid()
+		s.Launch(g.kernels[kernels.FusedGroup], blocks, min(g.threads(), most), raw.BytesOf(&call))
+	}
 }
 
 func (g *gpus) Run(until func() bool) (pending int, err error) {
@@ -78,4 +92,18 @@ func TestPTXRunsTheFusedKernel(t *testing.T) {
 	t.Parallel()
 	k := compileFused(t, kernels.PTX)
 	fusedtest.Run(t, func(seed uint64) fusedtest.Machine { return newGPUs(k, seed) })
+}
+
+func TestPTXRelaysWhatTheErrandSays(t *testing.T) {
+	k, m := compile(t, kernels.PTX, kernels.FusedRelay), ptx.New(1)
+	s, at, want := m.NewStream(0), m.Alloc("errand", 24, 0, 0), bytes.Repeat([]byte("relayed"), 30)
+	dst, src := m.Alloc("dst", len(want), 3, 0), m.Alloc("src", len(want), 7, 0)
+	m.Write(src, want)
+	for _, errand := range []fused.Errand{{Dst: dst, Src: src, Bytes: uint64(len(want))}, {}} {
+		m.Write(at, raw.BytesOf(&errand))
+		s.Launch(k, 2, 5, raw.BytesOf(&at))
+		if err := m.RunUntil(func() bool { return false }); err != nil || s.Pending() != 0 || !bytes.Equal(m.Read(dst, len(want)), want) {
+			t.Errorf("%+v gave %q, and %v", errand, m.Read(dst, len(want)), err)
+		}
+	}
 }

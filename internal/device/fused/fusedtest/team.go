@@ -29,6 +29,35 @@ type Launch struct {
 	DstAt, SrcAt      []int
 }
 
+// Call returns the launch for a device whose pointers are addresses.
+func (l *Launch) Call() fused.Call {
+	span := func(address uint64, bytes int) mk.Span {
+		if address == 0 {
+			return mk.Span{}
+		}
+		return mk.Span{Memory: mk.Memory{Addr: uintptr(address)}, Bytes: bytes}
+	}
+	c := fused.Call{
+		Scalars: l.Scalars, Dst: span(l.Dst.Address, l.Dst.Bytes), Src: span(l.Src.Address, l.Src.Bytes),
+		Control: span(l.Control, fused.ControlBytes), FailedAt: span(l.FailedAt, 8), DstAt: l.DstAt, SrcAt: l.SrcAt,
+	}
+	for _, address := range l.Workspaces[:l.Size] {
+		c.Workspaces = append(c.Workspaces, span(address, fused.WorkspaceBytes(int(l.Size))))
+	}
+	return c
+}
+
+// Calls is Call for the lanes of a group.
+func Calls(lanes [][]Launch) [][]fused.Call {
+	calls := make([][]fused.Call, len(lanes))
+	for i, lane := range lanes {
+		for _, l := range lane {
+			calls[i] = append(calls[i], l.Call())
+		}
+	}
+	return calls
+}
+
 // A Machine has a device for each member, and runs kernels only within Run.
 type Machine interface {
 	// Alloc returns memory that is skew bytes off alignment, and starts with so many zeros.
@@ -40,6 +69,7 @@ type Machine interface {
 
 	// Launch enqueues a kernel on one of its Rank's streams.
 	Launch(stream int, l Launch)
+	LaunchGroup(stream int, lanes [][]Launch)
 	// Run returns once until returns true, or no kernel can go on. Then it says how many launches have not ended.
 	Run(until func() bool) (pending int, err error)
 	Close()
@@ -156,7 +186,10 @@ func (t *Team) launch(parts ...*part) {
 	}
 }
 
-func (t *Team) launchOn(stream int, inGraph bool, p *part) {
+func (t *Team) launchOn(stream int, inGraph bool, p *part) { t.m.Launch(stream, t.admit(inGraph, p)) }
+
+// admit gives a part its place in its order.
+func (t *Team) admit(inGraph bool, p *part) Launch {
 	o := t.order(p)
 	if p.Control = o.control; p.Shape != fused.Gate {
 		if o.runs++; !inGraph {
@@ -165,7 +198,7 @@ func (t *Team) launchOn(stream int, inGraph bool, p *part) {
 		}
 		t.parts = append(t.parts, p)
 	}
-	t.m.Launch(stream, p.Launch)
+	return p.Launch
 }
 
 func never() bool { return false }

@@ -71,10 +71,48 @@ struct FusedMemory {
   }
 };
 
+inline Result launch_group(Shape shape, const core::StreamPtr &s, void *parameter) {
+  using namespace gogex_fuse;
+  GroupCall g;
+  memcpy(&g, parameter, sizeof g);
+  FusedMemory m;
+  bool ok = g.size <= max_members && g.rank < g.size && g.mode <= ToTables && m.translate_common(g);
+  unsigned blocks = 0;
+  for (Lane &l : g.lanes) {
+    blocks += l.blocks;
+    ok = ok && l.blocks <= pair_channels && l.halves <= max_halves && m.translate(l.control) &&
+         (g.mode == FromTables || l.first + l.halves <= inline_halves);
+  }
+  for (Half &h : g.halves) ok = ok && m.translate(h.data, {h.bytes, 1});
+  if (!ok || blocks != shape.blocks || blocks * shape.threads > max_channels * max_threads)
+    return broken(code::invalid_value, "a group's grid or lanes are wrong");
+  return m.enqueue(s, shape, [=] { gogex_fused_group(g); });
+}
+
+// The errand's addresses are checked when the kernel runs, as only then has the host written them.
+inline Result launch_relay(const core::StreamPtr &s, void *parameter) {
+  gogex_relayed c;
+  memcpy(&c, parameter, sizeof c);
+  FusedMemory m;
+  if (!m.translate(c.errand, {sizeof *c.errand, 8})) return code::invalid_value;
+  core::enqueue_kernel(s, [=, context = current]() mutable {
+    if (!core::check_usable(m.ranges)) return true;
+    gogex_fuse::Errand e = *c.errand;
+    auto callers = std::exchange(current, context);
+    const bool ok = m.translate(e.dst, {e.bytes, 1}) && m.translate(e.src, {e.bytes, 1}) && core::check_usable(m.ranges);
+    current = callers, gogex_place = {0, 1, 0, 1};
+    if (ok) gogex_fused_relay({&e});
+    return true;
+  });
+  return code::ok;
+}
+
 inline Result launch_fused(const std::string &name, Shape shape, void *stream, void **parameters) {
   using namespace gogex_fuse;
   auto s = stream_for(stream);
   if (!s) return code::invalid_handle;
+  if (name == "gogex_fused_group") return launch_group(shape, s, parameters[0]);
+  if (name == "gogex_fused_relay") return launch_relay(s, parameters[0]);
   const bool has_parts = name == "gogex_fused_parts";
   PartsCall p;
   Call &c = p.call;

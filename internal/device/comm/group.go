@@ -1,0 +1,270 @@
+package comm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+
+	"github.com/gogex/gogex/internal/coll/collective"
+	"github.com/gogex/gogex/internal/core/errs"
+	"github.com/gogex/gogex/internal/device/fused"
+	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/mk"
+)
+
+// A group gathers the Sends and Recvs on a stream, which then take their tickets together and share one turn. To its peer
+// each is an ordinary message. Comm.mu guards a group while it is open.
+type group struct {
+	*Comm
+	stream  *mk.Stream
+	depth   int
+	halves  []*message
+	lanes   []*lane
+	calls   uint64 // the stream's, at the first half
+	refusal error
+}
+
+// A lane is a group's halves of one order, which run one after another. Lanes run side by side.
+type lane struct {
+	halves []*message
+	before *call // the order's call before them, if that had not ended
+	gone   error // of the peer's workspace
+	doom   error
+}
+
+var errNoReturn = errors.New("its function did not return")
+
+// Group calls fn, and enqueues the messages on s that it has made, unless it lies within another Group on s.
+func (c *Comm) Group(s *mk.Stream, fn func() error) (err error) {
+	if fn == nil {
+		return errors.New("the function is nil")
+	}
+	// Even a group that is refused calls fn, so that its messages keep their places.
+	refusal := c.checkStream(s)
+	c.mu.Lock()
+	g := cmp.Or(c.groups[s], &group{Comm: c, stream: s})
+	g.depth, g.refusal, c.groups[s] = g.depth+1, cmp.Or(g.refusal, refusal), g
+	c.grouped.Store(true)
+	c.mu.Unlock()
+
+	err = errNoReturn
+	defer func() { err = g.leave(err) }()
+	return fn()
+}
+
+func (g *group) leave(err error) error {
+	g.mu.Lock()
+	g.depth, g.refusal = g.depth-1, cmp.Or(g.refusal, err)
+	last, err := g.depth == 0, cmp.Or(err, g.refusal)
+	if last {
+		delete(g.groups, g.stream)
+	}
+	g.mu.Unlock()
+	if !last {
+		return err
+	}
+	if err == nil && len(g.halves) > 0 {
+		if err = g.check(); err == nil {
+			err = g.enqueue()
+		}
+	}
+	for _, m := range g.halves {
+		if err != nil && m.tag == 0 {
+			m.refuse(g.Comm)
+		}
+	}
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, l := range g.lanes {
+		if o := l.halves[0].order; o.gatherer == g {
+			o.gatherer = nil
+		}
+	}
+	g.grouped.Store(len(g.groups) > 0)
+	return err
+}
+
+// failGroup is for a call on a stream that was refused.
+func (c *Comm) failGroup(s *mk.Stream, call any, cause error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if g := c.groups[s]; g != nil {
+		g.refuseEntry(call, cause)
+	}
+}
+
+func (g *group) refuseEntry(call any, cause error) {
+	g.refusal = cmp.Or(g.refusal, fmt.Errorf("its entry %d, %v, was refused: %w", len(g.halves), call, cause))
+}
+
+// checkNoGroup refuses a collective within a group, which would overtake that one's messages.
+func (c *Comm) checkNoGroup(s *mk.Stream, kind collective.Kind) error {
+	if !c.grouped.Load() {
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	g := c.groups[s]
+	if g == nil {
+		return nil
+	}
+	err := fmt.Errorf("%w: a Group takes only Sends and Recvs, so make the call before or after it", errors.ErrUnsupported)
+	g.refuseEntry(kind, err)
+	return err
+}
+
+// join adds the message to its stream's group, if there is one.
+func (m *message) join() (joined bool, err error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	g, other := m.groups[m.stream], m.order.gatherer
+	if other != nil && other != g {
+		err = fmt.Errorf("a Group on another stream has an earlier %s with peer %d, which this one would overtake: make it after that Group",
+			m.verb(), m.peer)
+		other.refusal = cmp.Or(other.refusal, fmt.Errorf("a %v on another stream would have overtaken one of its own", m))
+	}
+	if g == nil {
+		return false, err
+	}
+	at := 0
+	for at < len(g.lanes) && g.lanes[at].halves[0].order != m.order {
+		at++
+	}
+	if at < len(g.lanes) && len(g.lanes[at].halves) == fused.MaxHalves {
+		err = fmt.Errorf("%w: a Group takes %d Sends to a peer, and as many Recvs from it: join some, or use more Groups", errs.ErrBounds, fused.MaxHalves)
+	}
+	if err != nil {
+		g.refuseEntry(m.verb(), err)
+		return false, err
+	}
+	if len(g.halves) == 0 {
+		g.calls = memkind.CallsOn(g.stream)
+	}
+	if at == len(g.lanes) {
+		g.lanes = append(g.lanes, new(lane))
+	}
+	m.group, m.entry, m.order.gatherer = g, len(g.halves), g
+	g.halves, g.lanes[at].halves = append(g.halves, m), append(g.lanes[at].halves, m)
+	return true, nil
+}
+
+// check refuses what would give a result that depends on the order in which the halves run.
+func (g *group) check() error {
+	if memkind.CallsOn(g.stream) != g.calls {
+		return fmt.Errorf("%w: its function made another call on the stream after a Send or Recv, which that call has overtaken: "+
+			"make it before or after the Group", errors.ErrUnsupported)
+	}
+	for _, recv := range g.halves {
+		for i := 0; i < len(g.halves) && !recv.sends; i++ {
+			if _, overlaps := memkind.StartIn(recv.buf, g.halves[i].buf); overlaps && g.halves[i].order != recv.order {
+				return fmt.Errorf("the buffers of %v and %v overlap, and they run at once: give the Recv its own", recv, g.halves[i])
+			}
+		}
+	}
+	return nil
+}
+
+// enqueue is call.enqueue for all the halves.
+func (g *group) enqueue() error {
+	var offered bool
+	var lead *call
+	var unfilled error
+	admit := func(at memkind.Place) (p memkind.Plan, err error) {
+		offered = true
+		for _, m := range g.halves {
+			m.number = at.Number
+		}
+		if at.Capturing {
+			return g.capture()
+		}
+		if unfilled, err = g.takeTickets(); err != nil {
+			return p, err
+		}
+		lead, p = g.plan()
+		return p, nil
+	}
+	err := memkind.TakeTurn(g.stream, g.uses(), admit)
+	if err != nil && !offered { // a member that has failed or closed may just have freed its workspace
+		err = memkind.TakeTurn(g.stream, g.uses(), admit)
+	}
+	switch {
+	case err != nil && g.halves[0].tag != 0:
+		if g.endAll(); lead != nil {
+			lead.end(false)
+		}
+		return g.report(fmt.Errorf("%s could not enqueue a Group: %w", g.team.Self(), err))
+	case unfilled != nil:
+		return g.report(unfilled)
+	}
+	return err
+}
+
+// uses returns the buffers, and those of the workspaces that are still there.
+func (g *group) uses() (uses []memkind.Buf) {
+	for _, l := range g.lanes {
+		for _, m := range l.halves {
+			uses = append(uses, m.buf)
+		}
+		if place, near := g.route.inGroup(l.halves[0].peer); near {
+			if _, l.gone = memkind.Span(g.route.workspaces[place]); l.gone == nil {
+				uses = append(uses, g.route.workspaces[g.rank-g.route.first], g.route.workspaces[place])
+			}
+		}
+	}
+	return uses
+}
+
+func (g *group) capture() (memkind.Plan, error) {
+	var gone error
+	for _, l := range g.lanes {
+		gone = cmp.Or(gone, l.gone)
+	}
+	calls := make([]*call, len(g.halves))
+	for i, m := range g.halves {
+		calls[i] = m.call
+	}
+	if err := g.admitToGraph(gone, calls...); err != nil {
+		return memkind.Plan{}, err
+	}
+	return g.launchOnly(g.lanes), nil
+}
+
+// takeTickets is call.takeTicket for all the halves or none.
+func (g *group) takeTickets() (unfilled, err error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if err := g.admissible(); err != nil {
+		return nil, err
+	}
+	for _, l := range g.lanes {
+		m := l.halves[0]
+		if v := m.order.vacancy; v != nil && *v != (vacancy{m.label.describe(m.verb(), m.peer, false), [2]memkind.Buf{m.buf}}) {
+			unfilled = g.unfilled(v, m.String())
+			return unfilled, unfilled
+		}
+	}
+	var inSight []*message
+	for _, m := range g.halves {
+		if g.family != nil || m.peer == g.rank {
+			inSight = append(inSight, m)
+		}
+	}
+	if err := g.localMatcher.enterMessages(inSight...); err != nil {
+		return nil, err
+	}
+	for _, l := range g.lanes {
+		for i, m := range l.halves {
+			if m.issue(); i == 0 {
+				l.before, m.order.gatherer = m.previous, nil
+			}
+			m.previous = nil
+		}
+	}
+	return nil, nil
+}
+
+func (g *group) endAll() {
+	for _, m := range g.halves {
+		m.end(false)
+	}
+}
