@@ -49,10 +49,22 @@ func Alloc[T any](ctx context.Context, t *Team, kind *mk.Kind, n int, _ ...Segme
 	call := collective.Call{Kind: collective.Alloc, Elem: elem.Of[T]()}
 	parts, err := collective.Exchange(ctx, t.state(), call, part, failure, func() { freed = own.Close() })
 	if err == nil {
-		return &Array[T]{team: t, handle: handle, own: own, parts: parts}, nil
+		a := &Array[T]{team: t, handle: handle, own: own, parts: parts}
+		if own.memory.Host == nil {
+			t.Client().table.NoteSiblings(own.id, a.segments())
+		}
+		return a, nil
 	}
 	handle.Release()
 	return nil, errors.Join(err, freed)
+}
+
+func (a *Array[T]) segments() []rma.SegmentID {
+	ids := make([]rma.SegmentID, len(a.parts))
+	for member, part := range a.parts {
+		ids[member] = part.segment
+	}
+	return ids
 }
 
 // At returns a pointer to element i on a member. It panics if there is no such member; a transfer reports an i that
@@ -71,7 +83,7 @@ func (a *Array[T]) Local() []T { return a.own.Local() }
 func (a *Array[T]) Buf() mk.Buf[T] { return a.own.Buf() }
 
 // Close is collective. It waits until every live member has called it and its operations are complete, even on a broken
-// team, then closes the segments.
+// team, then closes the segments. A stream that has copies, signals or waits on the array gets GEX_PEER_TIMEOUT to pass them.
 func (a *Array[T]) Close(ctx context.Context) error {
 	if a == nil {
 		return nil
@@ -80,6 +92,7 @@ func (a *Array[T]) Close(ctx context.Context) error {
 		return err
 	}
 	defer a.handle.Release()
+	_ = a.team.Client().table.DrainStreams(ctx, a.segments()...) // it fails the streams that it gives up on
 	err := errors.Join(a.team.settle(ctx, a.handle, collective.CloseArray), a.own.Close())
 	if !a.handle.Met() {
 		return err

@@ -13,8 +13,9 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-// Word is the types that have atomics. Atomics work on aligned host memory, and are coherent with sync/atomic on
-// the owner's side. The blocking ones are sequentially consistent.
+// Word is the types that have atomics. Atomics work on aligned memory of any kind. On the host they are coherent with
+// sync/atomic on the owner's side, and on CUDA, HIP and emu with the atomics of the owner's kernels. On other devices they are
+// atomic only with respect to one another and to signals. The blocking ones are sequentially consistent.
 type Word interface {
 	~int | ~int32 | ~uint32 | ~int64 | ~uint64 | ~float32 | ~float64
 }

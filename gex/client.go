@@ -222,8 +222,8 @@ func (c *Client) Poll() {
 // Close is collective. It waits for all traffic to drain and for every live rank to call it, then closes all that
 // was made on the client. If ctx ends first it frees everything all the same, and the other ranks get a *PeerError.
 //
-// It also returns a failure that the program never came for: that of an NB or ccl call which nobody waited on, or of
-// a Batch that was never flushed.
+// It also returns a failure that the program never came for: that of an NB, Async or ccl call which nobody waited on, or of
+// a Batch that was never flushed. Streams get GEX_PEER_TIMEOUT to pass their Async calls.
 func (c *Client) Close(ctx context.Context) error {
 	if c == nil {
 		return nil
@@ -237,11 +237,15 @@ func (c *Client) Close(ctx context.Context) error {
 	}
 	defer close(c.closed)
 	stopTelling := func() {}
+	abandoned := c.table.DrainStreams(ctx)
 	err := c.table.Drain(ctx)
 	if err != nil {
 		err = fmt.Errorf("gex: Client.Close: draining: %w", err)
 	} else {
 		stopTelling, err = c.teams.Leave(ctx, c.world.state())
+	}
+	if abandoned != nil && err == nil {
+		err = fmt.Errorf("gex: Client.Close: %w", abandoned)
 	}
 	c.teams.Close()
 	err = errors.Join(err, c.table.Unimport())

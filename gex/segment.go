@@ -9,6 +9,7 @@ import (
 	"github.com/gogex/gogex/internal/core/rma"
 	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/internal/numeric/elem"
+	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -45,12 +46,19 @@ func newSegment[T any](c *Client, kind *mk.Kind, n int) (*Segment[T], error) {
 	if kind == nil {
 		return nil, errors.New("the kind is nil; use mk.Host for host memory")
 	}
-	memory, err := memkind.NewSegment(kind, bytes)
+	create := memkind.NewSegment
+	if holdsSignals[T](bytes) {
+		create = memkind.NewCoherentSegment
+	}
+	memory, err := create(kind, bytes)
 	if err != nil {
 		return nil, err
 	}
 	return adopt[T](c, memory)
 }
+
+// holdsSignals reports whether a segment is likely to. Some GPUs do not cache memory that suits those, so it must be short.
+func holdsSignals[T any](bytes int) bool { return elem.Of[T]().Number == simd.Uint64 && bytes <= 1<<20 }
 
 // WrapSegment makes a segment of memory that the caller owns, and may free after Close. Neighbours cannot map such
 // memory on the host, so they reach it by messages.
@@ -69,6 +77,7 @@ func WrapSegment[T any](c *Client, buf mk.Buf[T], _ ...SegmentOption) (s *Segmen
 }
 
 func adopt[T any](c *Client, memory *memkind.Segment) (*Segment[T], error) {
+	memory.Signals = holdsSignals[T](memory.Buf.Len())
 	id, err := c.table.Adopt(memory)
 	if err != nil {
 		return nil, err

@@ -11,7 +11,7 @@ import (
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
-// Signal is a change to a word of host memory on the data's target, made after the data is visible there. Op is Set
+// Signal is a change to a word of any kind on the data's target, made after the data is visible there. Op is Set
 // or Sum.
 type Signal struct {
 	At    Ptr[uint64]
@@ -75,17 +75,26 @@ func (c Cmp) String() string {
 // atomics wake the wait; puts and plain stores may not. It cannot know who would signal, so a death ends it, with a
 // *PeerError, only once it has waited GEX_PEER_TIMEOUT beyond it, or when no other rank is left. A death that a
 // collective, Shrink or WaitUntil has reported does not end waits that begin later.
+//
+// A word on a device is also looked at now and then, so a kernel's store ends the wait. A wait for such a word gives
+// ErrDeadlock once every other rank has been in Client.Close for GEX_PEER_TIMEOUT.
 func WaitUntil(ctx context.Context, c *Client, p Ptr[uint64], cmp Cmp, v uint64) (uint64, error) {
-	var r rma.Range
-	switch cmp {
-	case EQ, NE:
-		r = rma.Range{Least: v, Most: v, Outside: cmp == NE}
-	case LE, GT:
-		r = rma.Range{Most: v, Outside: cmp == GT}
-	case GE, LT:
-		r = rma.Range{Least: v, Most: math.MaxUint64, Outside: cmp == LT}
-	default:
-		return 0, fmt.Errorf("gex: WaitUntil with %v: want EQ, NE, LT, LE, GT or GE", cmp)
+	r, err := cmp.with(v, "WaitUntil")
+	if err != nil {
+		return 0, err
 	}
 	return c.table.WaitUntil(ctx, p.addr, r)
+}
+
+// with returns the values that compare so with v.
+func (c Cmp) with(v uint64, call string) (rma.Range, error) {
+	switch c {
+	case EQ, NE:
+		return rma.Range{Least: v, Most: v, Outside: c == NE}, nil
+	case LE, GT:
+		return rma.Range{Most: v, Outside: c == GT}, nil
+	case GE, LT:
+		return rma.Range{Least: v, Most: math.MaxUint64, Outside: c == LT}, nil
+	}
+	return rma.Range{}, fmt.Errorf("gex: %s with %v: want EQ, NE, LT, LE, GT or GE", call, c)
 }

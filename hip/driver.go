@@ -72,6 +72,7 @@ func bind(names ...string) (*driver, error) {
 	d := &driver{library: library, code: map[int][]byte{}}
 	d.PoolsAttribute, d.WaitValueAttribute, d.Explain = deviceHasPools, deviceHasWaitValue, d.explain
 	d.NativeAtomicsAttribute = linkHasAtomics
+	d.CachesPeerStores = true
 	return d, vendorlib.Bind(library, d, "hip")
 }
 

@@ -185,7 +185,7 @@ func TestRealCompilersAcceptTheKernels(t *testing.T) {
 		check(t, err)
 		symbols, err := object.DynamicSymbols()
 		check(t, err)
-		for _, name := range append(append(kernels.Names(kernels.Types...), kernels.FusedNames...), kernels.GuardedCopy) {
+		for _, name := range append(append(kernels.Names(kernels.Types...), kernels.FusedNames...), kernels.Words, kernels.GuardedCopy) {
 			i := slices.IndexFunc(symbols, func(s elf.Symbol) bool { return s.Name == name+".kd" })
 			if i < 0 {
 				t.Fatalf("the code has no kernel %s", name)

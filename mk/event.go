@@ -54,6 +54,16 @@ func (s *Stream) Record() (*Event, error) {
 	return e, nil
 }
 
+func (s *Stream) passed() <-chan struct{} {
+	e, err := s.Record()
+	if err != nil {
+		e = &Event{passed: make(chan struct{})}
+		close(e.passed)
+	}
+	e.watch()
+	return e.passed
+}
+
 func (s *Stream) recordIfOpen() (*Event, error) {
 	if err := s.lockIfOpen(); err != nil {
 		return nil, err

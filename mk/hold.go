@@ -41,7 +41,7 @@ type hostStep struct {
 	ended chan struct{}
 
 	mu   sync.Mutex
-	over bool // its function has returned
+	over bool // its function has returned, or has let the stream go on
 	held bool
 	hold any
 }
@@ -58,6 +58,11 @@ func (t *turn) Start(fn func() error) (await func()) {
 		s.fail(t.number, fn())
 		return nothing
 	}
+	return t.StartHeld(func(func()) error { return fn() })
+}
+
+func (t *turn) StartHeld(fn func(open func()) error) (await func()) {
+	s := t.s
 	if t.err != nil {
 		return nothing
 	}
@@ -70,7 +75,7 @@ func (t *turn) Start(fn func() error) (await func()) {
 	s.tasks.Push(func() {
 		defer close(step.ended)
 		s.fail(t.number, reached())
-		s.fail(t.number, fn())
+		s.fail(t.number, fn(step.release))
 		step.release()
 	})
 	return step.await
@@ -131,9 +136,10 @@ func (h *hostStep) await() {
 func (h *hostStep) release() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.over = true; h.held {
+	if h.held && !h.over {
 		h.s.fail(h.number, h.s.kind.class.Release(h.s.kind.device, h.hold))
 	}
+	h.over = true
 }
 
 func (h *hostStep) retire() error {

@@ -41,7 +41,7 @@ func (t *turn) enqueuePieces(dst, src rawBuf, set pieces.Set) error {
 	if k.class.CopyPieces == nil {
 		return errors.ErrUnsupported
 	}
-	list, err := t.borrowList(listBytes(set))
+	list, err := t.borrowPinned(listBytes(set))
 	if err != nil {
 		return errors.Join(errors.ErrUnsupported, err)
 	}
@@ -59,25 +59,4 @@ func (t *turn) enqueuePieces(dst, src rawBuf, set pieces.Set) error {
 		}
 	}
 	return k.class.CopyPieces(args)
-}
-
-// borrowList returns pinned memory that lasts until the turn retires or, for a graph, as long as the kind.
-func (t *turn) borrowList(bytes int) (list rawBuf, err error) {
-	k := t.s.kind
-	switch {
-	case bytes == 0:
-		return list, nil
-	case t.mode == captured:
-		list, err = k.getLastingRing(bytes)
-	default:
-		list, err = k.getRing(bytes)
-		t.atRetirement(func() error {
-			k.rings.put(list)
-			return nil
-		})
-	}
-	if err != nil {
-		return rawBuf{}, err
-	}
-	return list.Slice(0, bytes), nil
 }

@@ -13,6 +13,7 @@ func init() {
 		"ClassOf":  func(k *Kind) *Class { return k.class },
 		"DeviceOf": func(k *Kind) Device { return k.device },
 		"Staging":  func(k *Kind) *staging.Pool { return &k.staging },
+		"Enter":    func(k *Kind) (func(), error) { return k.leave, k.enter() },
 		"Attach":   (*Kind).attach, "Detach": (*Kind).detach, "PrepareStaging": (*Kind).prepareStaging,
 		"CopiesAhead": (*Class).copiesAhead, "Reach": (*Kind).reachOrWarn, "Import": (*Kind).importSegment, "Unimport": unimport,
 
@@ -24,7 +25,7 @@ func init() {
 		"TakeTurn": (*Stream).takeTurn, "Fail": (*Stream).fail, "FailExposed": (*Kind).failExposed,
 		"CallsOn":   func(s *Stream) uint64 { return s.calls.Load() },
 		"Failure":   func(s *Stream) error { return s.failureThrough(math.MaxUint64, false) },
-		"Capturing": (*Stream).isCapturing, "Reported": (*Stream).wasReported,
+		"Capturing": (*Stream).isCapturing, "Reported": (*Stream).wasReported, "Passed": (*Stream).passed,
 
 		"NewSegment":         func(k *Kind, bytes int) (*runtimeSegment, error) { return k.newSegment(bytes, false) },
 		"NewCoherentSegment": func(k *Kind, bytes int) (*runtimeSegment, error) { return k.newSegment(bytes, true) },

@@ -67,7 +67,7 @@ func (k *Kind) createSegment(s *segment, args SegmentCreateArgs) (_ *runtimeSegm
 		k.segmentBytes.Add(int64(bytes))
 		s.Shared, _ = s.made.State.(*shm.Region)
 	}
-	s.SegmentOwner, s.Buf, s.Wrapped = s, b.buf(offset, bytes), wrap != nil
+	s.SegmentOwner, s.Buf, s.Wrapped, s.Coherent = s, b.buf(offset, bytes), wrap != nil, args.Coherent
 	if err := k.class.checkLength(b.memory, bytes, false); err != nil {
 		return nil, errors.Join(err, s.release())
 	}

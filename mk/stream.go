@@ -46,6 +46,7 @@ type Stream struct {
 
 	// These belong to whoever may use the queue: the holder of order or, while there are barriers, the goroutine.
 	ring       rawBuf
+	guards     ability
 	afterQueue []func() // see turn.Finish
 	lastLate   uint64   // the number of the latest work that the goroutine has enqueued
 	idle       bool     // the queue has been waited for, and given nothing since
@@ -181,7 +182,7 @@ func (s *Stream) close() (err error) {
 
 	s.mu.Lock()
 	if !s.reported {
-		err = s.failure
+		err, s.reported = s.failure, s.failure != nil
 	}
 	s.kind.rings.put(s.ring)
 	s.retireGuard()

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"math"
+	"slices"
 
 	"github.com/gogex/gogex/internal/device/private"
 	"github.com/gogex/gogex/internal/numeric/simd"
@@ -60,6 +61,9 @@ func (s *Stream) takeTurn(uses []rawBuf, admit func(private.Place) (plan, error)
 	if t.use(uses); t.err == nil {
 		p, t.err = admit(private.Place{Number: t.number, Capturing: capturing})
 	}
+	if p.Retire != nil {
+		t.atRetirement(p.Retire)
+	}
 	if t.err == nil && capturing {
 		t.mode = captured
 		p.Run(t)
@@ -82,10 +86,13 @@ func (s *Stream) takeTurn(uses []rawBuf, admit func(private.Place) (plan, error)
 // runAhead puts all of a plan in the queue, if that can be done. waits says that other ranks may delay it.
 func (t *turn) runAhead(p plan, waits bool) bool {
 	s := t.s
-	if !s.hasRoom(p.Entries, waits) || p.Shy && !s.exposed.Load() {
+	if !s.hasRoom(p.Entries, waits) || p.Shy && !s.exposed.Load() || p.Holding == private.Never {
 		return false
 	}
 	if p.Holding != private.AllSteps && t.growRing(p.Ring) != nil || p.Holding != private.NoSteps && !t.canHold() {
+		return false
+	}
+	if p.Holding != private.AllSteps && p.Guarded.bytes != 0 && !t.canGuard(p.Guarded) {
 		return false
 	}
 	if s.idle = false; waits {
@@ -173,8 +180,36 @@ func (s *Stream) addBacklog(entries int) {
 
 func (t *turn) atRetirement(undo func() error) { t.undo = append(t.undo, undo) }
 
+func (t *turn) AtRetirement(fn func()) { t.atRetirement(func() error { fn(); return nil }) }
+
+func (t *turn) Pinned(bytes int) Span {
+	var pinned rawBuf
+	if t.err == nil {
+		pinned, t.err = t.borrowPinned(bytes)
+	}
+	return pinned.spanFor(t.s.kind)
+}
+
+// borrowPinned returns memory that lasts until the turn retires or, for a graph, as long as the kind.
+func (t *turn) borrowPinned(bytes int) (pinned rawBuf, err error) {
+	k := t.s.kind
+	switch {
+	case bytes == 0:
+		return pinned, nil
+	case t.mode == captured:
+		pinned, err = k.getLastingRing(bytes)
+	default:
+		pinned, err = k.getRing(bytes)
+		t.AtRetirement(func() { k.rings.put(pinned) })
+	}
+	if err != nil {
+		return rawBuf{}, err
+	}
+	return pinned.Slice(0, bytes), nil
+}
+
 func (t *turn) retire() (err error) {
-	for _, undo := range t.undo {
+	for _, undo := range slices.Backward(t.undo) {
 		err = cmp.Or(err, undo())
 	}
 	for _, b := range t.used {
@@ -241,21 +276,55 @@ func (t *turn) Copy(dst, src rawBuf) {
 }
 
 func (t *turn) Deliver(dst, src rawBuf) {
-	s, k := t.s, t.s.kind
+	s := t.s
 	switch {
 	case dst.bytes == 0:
-	case t.mode == ahead:
-		t.Launch(func(queue any, guard Span, number uint64) error {
-			to, err := k.operand(dst)
-			from, fromErr := k.operand(src)
-			if err = cmp.Or(err, fromErr); err != nil {
-				return err
+	case t.mode == ahead || t.mode == captured:
+		t.Launch(func(_ any, guard Span, number uint64) error { return s.guardedCopy(dst, src, guard, number) })
+	case t.mode == late && !s.idle && s.kind.class.QueueDepth != 0 && s.kind.waiting.Load() > 0: // a kernel may yet fail the stream
+		t.launchOr(func(_ any, guard Span, number uint64) error { return s.guardedCopy(dst, src, guard, number) }, func() error {
+			if t.Failure() != nil {
+				return nil
 			}
-			return k.class.GuardedCopy(GuardedCopyArgs{Device: k.device, Stream: s.queue, Dst: to, Src: from, Guard: guard, Number: number})
+			return copyInUse(dst, src)
 		})
 	case t.Failure() == nil: // the host's steps before it have ended
 		t.Copy(dst, src)
 	}
+}
+
+func (s *Stream) guardedCopy(dst, src rawBuf, guard Span, number uint64) error {
+	k := s.kind
+	to, err := k.operand(dst)
+	from, fromErr := k.operand(src)
+	switch err = cmp.Or(err, fromErr); {
+	case err != nil:
+		return err
+	case k.class.GuardedCopy == nil:
+		return errors.ErrUnsupported
+	}
+	return k.class.GuardedCopy(GuardedCopyArgs{Device: k.device, Stream: s.queue, Dst: to, Src: from, Guard: guard, Number: number})
+}
+
+// canGuard tries a copy that is sure to be skipped the first time, as a plan that is partly in the queue cannot go another way.
+func (t *turn) canGuard(dst rawBuf) bool {
+	s := t.s
+	if s.guards == untried {
+		guard, err := s.guardSpan()
+		if err == nil {
+			s.idle = false
+			err = s.guardedCopy(dst, s.guard.Slice(0, 1), guard, math.MaxUint64)
+		}
+		switch {
+		case err == nil:
+			s.guards = able
+		case unsupported(err):
+			s.guards = unable
+		default:
+			t.err = err
+		}
+	}
+	return s.guards != unable
 }
 
 func (t *turn) Reduce(dst rawBuf, sources []rawBuf, number simd.Type, op simd.Op) {
@@ -264,6 +333,10 @@ func (t *turn) Reduce(dst rawBuf, sources []rawBuf, number simd.Type, op simd.Op
 }
 
 func (t *turn) Launch(hook func(queue any, failedAt Span, number uint64) error) {
+	t.launchOr(hook, nil)
+}
+
+func (t *turn) launchOr(hook func(queue any, failedAt Span, number uint64) error, block func() error) {
 	t.onDevice(func() error {
 		guard, err := t.s.guardSpan()
 		switch {
@@ -274,5 +347,5 @@ func (t *turn) Launch(hook func(queue any, failedAt Span, number uint64) error) 
 			return hook(t.s.queue, guard, math.MaxUint64-1)
 		}
 		return hook(t.s.queue, guard, t.number)
-	}, nil)
+	}, block)
 }

@@ -88,7 +88,7 @@ func atomicsOf[T gex.Word](r *rank, num number[T]) {
 		ok(b.Wait(r.ctx))
 		expect("CompareAndSwapNBI", 9)
 		r.barrier()
-		same("the word and its neighbours", g.local, []T{0, 9, 0})
+		same("the word and its neighbours", g.load(), []T{0, 9, 0})
 	})
 }
 

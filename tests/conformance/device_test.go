@@ -1,7 +1,6 @@
 package conformance
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -86,17 +85,9 @@ func deviceRefusals(r *rank) {
 			continue
 		}
 		p, signal := g.at(owner, 0), gex.Signal{At: flag.At(owner, 0), Op: gex.Sum, Value: 1}
-		for _, err := range []error{
-			errOf(gex.Load(r.c, p)), gex.Store(r.c, p, 1), errOf(gex.FetchAdd(r.c, p, 1)), errOf(gex.CompareAndSwap(r.c, p, 0, 1)),
-			r.batch(func(b *gex.Batch) { gex.UpdateNBI(b, p, gex.Sum, 1) }),
-			r.batch(func(b *gex.Batch) { gex.SignalNBI(b, gex.Signal{At: p, Op: gex.Set, Value: 1}) }),
-			gex.PutSignal(r.c, p, []uint64{1}, gex.Signal{At: p.Add(1), Op: gex.Set, Value: 1}),
-		} {
-			r.refused(err, errors.ErrUnsupported, "device")
-		}
-		if owner == r.me {
-			r.refused(errOf(gex.WaitUntil(r.ctx, r.c, p, gex.EQ, 0)), errors.ErrUnsupported, "device")
-		}
+		r.refused(errOf(gex.FetchAdd(r.c, p.Add(n), 1)), gex.ErrBounds)
+		r.refused(gex.PutSignal(r.c, p, []uint64{1}, gex.Signal{At: p.Add(n), Op: gex.Set, Value: 1}), gex.ErrBounds)
+		r.refused(gex.PutSignal(r.c, p.Add(1), filled[uint64](n, 1), gex.Signal{At: p, Op: gex.Set, Value: 1}), gex.ErrBounds)
 		r.refused(gex.PutSignal(r.c, p.Add(1), filled[uint64](n, 1), signal), gex.ErrBounds)
 		r.refused(gex.Get(r.c, make([]uint64, 1), p.Add(n)), gex.ErrBounds)
 		r.refused(gex.Copy(r.c, p.Add(-1), p, 1), gex.ErrBounds)

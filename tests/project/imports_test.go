@@ -41,7 +41,7 @@ var layers = [][]string{
 		"cuda", "hip", "ze", "mk/opencl", "mk/emu", "mk/cnrt", "mk/xpu", "internal/device/gpu", "internal/device/kernels",
 		"internal/testing/doubles", "internal/device/gpu/gputest", "internal/device/vendorlib",
 	},
-	{"internal/device/memkind", "internal/device/fused"},
+	{"internal/device/memkind", "internal/device/fused", "internal/device/words"},
 	{"mk"},
 	{"internal/device/pieces", "internal/device/pieces/piecestest", "internal/device/private", "internal/device/staging"},
 	{

@@ -220,6 +220,12 @@ func (st *SegmentTable) Atomic(a Addr, x Atomic) (uint64, error) {
 	if done {
 		return old, nil
 	}
+	if desc.device != nil {
+		if old, err = st.deviceAtomic(desc, a, x); err != nil {
+			return 0, atomicError(a, x, err)
+		}
+		return old, nil
+	}
 	r := atomicRequest(a, x)
 	if err := st.Engine.Do(a.Segment.Rank(), &r, nil, raw.BytesOf(&old)); err != nil {
 		return 0, atomicError(a, x, err)

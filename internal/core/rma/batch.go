@@ -242,6 +242,10 @@ func (b *Batch) Atomic(old []byte, a Addr, x Atomic) {
 		b.Fail(atomicError(a, x, err))
 		return
 	}
+	if desc.device != nil {
+		b.atomicOnDevice(old, desc, a, x)
+		return
+	}
 	if desc.base != nil {
 		b.applyHeld()
 	}

@@ -129,6 +129,20 @@ func (b *Batch) startPieces(operation string, dst, src place, set pieces.Set) {
 	}))
 }
 
+// atomicOnDevice adds an atomic that has been checked. old may be nil.
+func (b *Batch) atomicOnDevice(old []byte, desc *SegmentDesc, a Addr, x Atomic) {
+	st := b.Table
+	st.lend(old)
+	b.trackDevice(st.queueDeviceWork(func() error {
+		value, err := st.deviceAtomic(desc, a, x)
+		if err != nil {
+			return atomicError(a, x, err)
+		}
+		copy(old, raw.BytesOf(&value))
+		return nil
+	}))
+}
+
 // piecesError is accessError for pieces. It names the place of the first.
 func piecesError(operation string, dst, src *place, set pieces.Set, cause error) error {
 	if cause == nil {

@@ -20,8 +20,9 @@ func (st *SegmentTable) startCopy(dst, src Addr, bytes int, signal *Signal, mayB
 		return st.PutNB(dst, nil, signal)
 	}
 	to, err := st.resolve(dst, bytes)
+	var flag *SegmentDesc
 	if err == nil && signal != nil {
-		_, err = st.checkSignal(*signal, dst)
+		flag, err = st.checkSignal(*signal, dst)
 	}
 	if err != nil {
 		return engine.Failed(accessError("copy", dst, bytes, err))
@@ -33,7 +34,7 @@ func (st *SegmentTable) startCopy(dst, src Addr, bytes int, signal *Signal, mayB
 	switch {
 	case bytes == 0:
 		return st.PutNB(dst, nil, signal)
-	case to.device != nil || from.device != nil:
+	case to.device != nil || from.device != nil || flag != nil && flag.device != nil:
 	case from.pin():
 		return st.copyOut(dst, from, from.bytes(src.Offset, bytes), signal)
 	case signal == nil && to.pin():

@@ -25,7 +25,7 @@ type SegmentDesc struct {
 	mappedID SegmentID // id if the memory is mapped and needs no pin; else notMapped(id)
 	size     uint64
 	base     unsafe.Pointer     // nil if this process cannot reach the memory
-	doorbell *doorbell.Doorbell // the owner's, where base is not nil
+	doorbell *doorbell.Doorbell // the owner's, where base is not nil or a neighbour's device is
 	handling *atomic.Uint64     // the engine's Mark
 	closed   atomic.Bool        // set before pins is read or the memory goes, and read after pins is raised
 
@@ -77,14 +77,9 @@ func (desc *SegmentDesc) check(offset int64, bytes int) error {
 	return nil
 }
 
-var errWordOnDevice = fmt.Errorf("%w: atomics and signals need host memory, and the segment is on a device", errors.ErrUnsupported)
-
 func (desc *SegmentDesc) checkWord(offset int64, size int) error {
 	if err := desc.check(offset, size); err != nil {
 		return err
-	}
-	if desc.device != nil {
-		return errWordOnDevice
 	}
 	if past := (uint64(offset) + desc.skew) & uint64(size-1); past != 0 {
 		return fmt.Errorf("misaligned: the address is %d past a multiple of %d", past, size)
@@ -176,6 +171,9 @@ func (st *SegmentTable) add(desc *SegmentDesc) {
 
 func (st *SegmentTable) remove(desc *SegmentDesc) {
 	desc.closed.Store(true)
+	if desc.device != nil {
+		st.streams.refuseGraphs(desc)
+	}
 	if desc.window != nil {
 		desc.window.Revoked.Store(true)
 	}
@@ -248,6 +246,7 @@ func (st *SegmentTable) Buf(a Addr, bytes int) (memkind.Buf, bool) {
 		return memkind.Buf{}, false
 	case desc.device != nil:
 		p := place{addr: a, desc: desc}
+		st.mapDevice(desc)
 		st.reach(&p, bytes)
 		p.leave()
 		return p.buf, p.here

@@ -6,12 +6,14 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 
 	"github.com/vmihailenco/msgpack/v5"
 
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/core/wire"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/words"
 	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/mk"
 )
@@ -22,6 +24,11 @@ type device struct {
 	own *memkind.Segment
 	// offer is what the owner tells its neighbours.
 	offer deviceOffer
+
+	// These are the owner's.
+	skew     uint64        // see SegmentDesc
+	changes  atomic.Uint64 // counts those to its words that the host knows of
+	siblings []SegmentID   // see NoteSiblings; under SegmentTable.mu
 
 	unimporting sync.Mutex // so that nobody returns while another is still at it
 
@@ -45,6 +52,10 @@ type deviceOffer struct {
 	Wrapped  bool // it may share memory with another segment
 	Exported bool
 	Handle   []byte
+
+	Mapped   bool // its device is a words.Mapped
+	GPU      words.GPUID
+	Coherent bool
 }
 
 var (
@@ -56,7 +67,15 @@ var (
 // ownDevice makes one of this rank's segments ready for its neighbours.
 func (st *SegmentTable) ownDevice(memory *memkind.Segment) *device {
 	d := &device{own: memory, offer: deviceOffer{Process: thisProcess(), Key: rand.Text(), Class: memkind.ClassOf(memory.Buf.Kind()).Name}}
-	d.offer.Wrapped = memory.Wrapped
+	d.offer.Wrapped, d.offer.Coherent = memory.Wrapped, memory.Coherent
+	_, d.offer.Mapped = memkind.DeviceOf(memory.Buf.Kind()).State.(words.Mapped)
+	span, _ := memkind.Span(memory.Buf) // it is new
+	d.skew = uint64(span.Memory.Addr+uintptr(span.Offset)) % 8
+	if gpu := st.gpus.of(memory.Buf.Kind()); gpu != nil {
+		if d.offer.GPU = gpu.id; memory.Signals {
+			_ = gpu.Prepare() // before the program's own kernel can wait on a word. If it fails, so will its next use
+		}
+	}
 	if st.hasNeighbour() {
 		if d.handle = memory.Export(); d.handle != nil {
 			d.offer.Exported, d.offer.Handle = true, d.handle.Data
@@ -109,20 +128,64 @@ func (st *SegmentTable) reachDevice(desc *SegmentDesc) (buf memkind.Buf, done fu
 	if d.own != nil {
 		return d.own.Buf, nil, true
 	}
+	if st.streams.blockers.Load() == 0 {
+		st.mapDevice(desc)
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if used := st.kinds.used.Load(); d.imported == nil && d.handle != nil && d.triedOn != used {
+	if d.imported == nil {
+		return memkind.Buf{}, nil, false
+	}
+	d.imported.transfers.Add(1)
+	return d.imported.buf, d.imported.transfers.Done, true
+}
+
+// mapDevice imports a device segment, unless that has been tried on this rank's kinds. A GPU's driver waits for its streams first.
+func (st *SegmentTable) mapDevice(desc *SegmentDesc) {
+	d := desc.device
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if used := st.kinds.used.Load(); d.own == nil && d.imported == nil && d.handle != nil && d.triedOn != used {
 		d.triedOn = used
 		if err := d.importOn(*used, int(desc.size)); err != nil && st.Engine.Err(desc.id.Rank()) == nil {
 			warn.Once("a segment of rank %d could not be mapped, so transfers to and from it are staged through the host: %v",
 				desc.id.Rank(), err)
 		}
 	}
-	if d.imported == nil {
-		return memkind.Buf{}, nil, false
+}
+
+// NoteSiblings says that one of this rank's segments is part of an array with others, which its streams may come to use.
+func (st *SegmentTable) NoteSiblings(own SegmentID, all []SegmentID) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if desc := st.descs[own]; desc != nil && desc.device != nil {
+		for _, id := range all {
+			if id != own && st.neighbours.Doorbell(id.Rank()) != nil {
+				desc.device.siblings = append(desc.device.siblings, id)
+				st.unmapped.Store(true)
+			}
+		}
 	}
-	d.imported.transfers.Add(1)
-	return d.imported.buf, d.imported.transfers.Done, true
+}
+
+// mapSiblings precedes a wait on a GPU's stream, after which nothing can be mapped until that has ended.
+func (st *SegmentTable) mapSiblings() {
+	if st.streams.blockers.Load() != 0 || !st.unmapped.Swap(false) {
+		return
+	}
+	var siblings []SegmentID
+	st.mu.Lock()
+	for _, desc := range st.descs {
+		if d := desc.device; d != nil {
+			siblings, d.siblings = append(siblings, d.siblings...), nil
+		}
+	}
+	st.mu.Unlock()
+	for _, id := range siblings {
+		if desc, err := st.desc(id); err == nil && desc.device != nil && desc.device.offer.GPU != (words.GPUID{}) {
+			st.mapDevice(desc)
+		}
+	}
 }
 
 // importOn maps the segment on the first kind that can. If none does, it returns a failure that was more than a refusal,

@@ -33,7 +33,7 @@ var process = struct {
 
 // Join gives the table its job. It precedes Init.
 func (st *SegmentTable) Join(id bootstrap.Identity) {
-	st.tag = process.tag
+	st.tag, st.sharedProcess = process.tag, id.SharedProcess
 	if !id.SharedProcess && id.Size > 1 {
 		sum := sha256.Sum256(append(id.Secret[:], "pointers"...))
 		st.tag = 1 + tag(binary.LittleEndian.Uint32(sum[:])%maxTag)

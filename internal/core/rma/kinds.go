@@ -13,7 +13,7 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-// kinds is those on which a rank has made a segment, until they or the client close.
+// kinds is those on which a rank has made a segment, and the GPUs on whose streams it has put transfers, until they or the client close.
 type kinds struct {
 	mu     sync.Mutex // held while the conduits' hooks run
 	closed bool
@@ -44,10 +44,9 @@ func (all *kinds) awaitFrees(k *mk.Kind) (err error) {
 	return err
 }
 
-// useKind readies the conduits, and the staging memory, for a segment's kind.
-func (st *SegmentTable) useKind(memory *memkind.Segment) error {
-	k := memory.Buf.Kind()
-	if memory.Host == nil {
+// useKind readies the conduits, the neighbours and the staging memory for a kind.
+func (st *SegmentTable) useKind(k *mk.Kind, device bool) error {
+	if device {
 		// Now, since the driver's allocation can block behind a stream that waits for a transfer.
 		memkind.PrepareStaging(k)
 	}
@@ -67,6 +66,7 @@ func (st *SegmentTable) useKind(memory *memkind.Segment) error {
 			}
 		}
 	}
+	st.useGPU(k)
 	st.kinds.used.Store(new(append(slices.Clip(used), k)))
 	memkind.Attach(k, st)
 	return nil
@@ -96,6 +96,7 @@ func (st *SegmentTable) LetGo(k *mk.Kind) (err error) {
 	if state, ok := found.(io.Closer); ok {
 		err = state.Close()
 	}
+	err = errors.Join(err, st.letGoOfGPU(k))
 	for _, d := range st.othersDevices() {
 		err = errors.Join(err, d.unimport(k))
 	}

@@ -131,6 +131,7 @@ func (st *SegmentTable) ask(id SegmentID) (*SegmentDesc, error) {
 		desc.window = &conduit.Window{Addr: told.addr, Key: told.key, Device: d&onDevice != 0}
 	}
 	if d&onDevice != 0 {
+		desc.doorbell = ownersDoorbell
 		if desc.device, err = othersDevice(note, fd); err != nil {
 			return nil, err
 		}

@@ -8,6 +8,7 @@ import (
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/wire"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -122,7 +123,7 @@ func (st *SegmentTable) serveLongOnDevice(c *engine.Call, m longMessage) {
 		copy(stage.Bytes, c.Payload)
 		c.Stage(func() {
 			defer stage.Release()
-			err = st.copyBuf(target, mk.Of(stage.Bytes))
+			err = st.serveCopy(target, mk.Of(stage.Bytes), pieces.One(m.bytes))
 		}, func() {
 			if err == nil {
 				err = st.Engine.RunHandler(m.peer, m.lane, m.handler, args, nil)

@@ -13,7 +13,7 @@ func (p *place) part(at, bytes int) place {
 	if p.here {
 		return place{addr: p.addr.Add(at, 1), desc: p.desc, here: true, buf: p.buf.Slice(at, at+bytes)}
 	}
-	return place{addr: p.addr.Add(at, 1), desc: p.desc}
+	return place{addr: p.addr.Add(at, 1), desc: p.desc, afar: p.afar}
 }
 
 // minRDMAPiece is the length from which the adapter moves each piece by itself, which spares both ranks their staging.

@@ -21,6 +21,7 @@ const (
 	proxyPut    verb = iota // the payload, in pieces, is the data
 	proxyGet                // the outcome is the data
 	proxyMove               // a copy within the rank
+	proxyAtomic             // the source's two arguments are its value and wanted value, and its code is beside the segment. The outcome is the old value
 	proxyRevoke             // give up one of the asker's segments
 )
 
@@ -54,7 +55,7 @@ func (v verb) weight(bytes int) int {
 	switch v {
 	case proxyPut, proxyGet:
 		return max(bytes, leastWeight)
-	case proxyMove:
+	case proxyMove, proxyAtomic:
 		return leastWeight
 	}
 	return 0 // others may be waiting for it, and there is only one for each segment

@@ -37,6 +37,7 @@ type proxyOp struct {
 	verb          verb
 	at, source    Addr
 	bytes         int
+	atomic        Atomic
 
 	stage staging.Stage
 	data  reassembly.Buffer // of a put, in stage
@@ -124,7 +125,7 @@ func (st *SegmentTable) newProxyOp(c *engine.Call) *proxyOp {
 		at:     st.ownAddr(c.Args[argSegment], c.Args[engine.ArgOffset]),
 		source: st.ownAddr(c.Args[argSourceSegment], c.Args[argSourceOffset]),
 	}
-	x.weight = x.verb.weight(x.bytes)
+	x.weight, x.atomic = x.verb.weight(x.bytes), decodeAtomic(c.Args[argSegment]>>32, c.Args[argSourceSegment], c.Args[argSourceOffset])
 	// Twice the window, since the operation with which the asker overshot it may arrive before others.
 	if x.verb > proxyRevoke || x.bytes < 0 || x.weight > staging.StageBytes || st.proxy.weights[c.Peer] > 2*proxyWindow {
 		return nil
@@ -172,6 +173,9 @@ func (all *proxyServer) finish() {
 }
 
 func (st *SegmentTable) runProxyOp(x *proxyOp) error {
+	if x.verb == proxyAtomic {
+		return st.serveDeviceAtomic(x)
+	}
 	set, err := x.pieces()
 	if err != nil {
 		return err
@@ -239,10 +243,10 @@ func (st *SegmentTable) sendProxyResult(x *proxyOp, err error) {
 	r.SetArgs(argResultTicket, x.ticket, 0)
 	if err != nil {
 		r.Args[argFault], r.Payload, r.Bulk = 1, wire.EncodeError(err), false
-	} else if x.verb == proxyGet {
+	} else if x.verb == proxyGet || x.verb == proxyAtomic {
 		r.Payload = x.stage.Bytes
 	}
-	if x.verb != proxyGet {
+	if x.verb != proxyGet && x.verb != proxyAtomic {
 		x.stage.Release() // at once, as the lane may be long
 		x.stage = staging.Stage{}
 	}

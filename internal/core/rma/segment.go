@@ -16,7 +16,7 @@ import (
 
 // Adopt makes memory a segment of this rank's. The table destroys it, on failure too.
 func (st *SegmentTable) Adopt(memory *memkind.Segment) (SegmentID, error) {
-	if err := st.useKind(memory); err != nil {
+	if err := st.useKind(memory.Buf.Kind(), memory.Host == nil); err != nil {
 		return 0, errors.Join(err, memory.Destroy())
 	}
 	st.adopting.RLock()
@@ -52,6 +52,7 @@ func (st *SegmentTable) adopt(memory *memkind.Segment, registration conduit.Regi
 	}
 	if d != nil {
 		processSegments.Store(d.offer.Key, memory)
+		desc.skew = d.skew
 	}
 	if memory.Shared != nil {
 		desc.mappedID, desc.lease = desc.id, memory.Shared.Lease()

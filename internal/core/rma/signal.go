@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync/atomic"
+	"time"
 
+	"github.com/gogex/gogex/internal/core/engine"
+	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/numeric/simd"
 )
 
@@ -44,47 +46,126 @@ type Range struct {
 
 func (r Range) has(v uint64) bool { return (v-r.Least <= r.Most-r.Least) != r.Outside }
 
+func (st *SegmentTable) raiseOnDevice(s Signal) error {
+	desc, err := st.desc(s.At.Segment)
+	if err == nil {
+		_, err = st.deviceAtomic(desc, s.At, s.atomic())
+	}
+	if err != nil {
+		return fmt.Errorf("gex: signal at %w", wordError(s.At, 8, err))
+	}
+	return nil
+}
+
 // WaitUntil returns the value of this rank's word at a, once it is in the range.
 func (st *SegmentTable) WaitUntil(ctx context.Context, a Addr, r Range) (value uint64, err error) {
-	value, err = st.waitUntil(ctx, a, r)
+	desc, err := st.ownWord(a)
+	switch {
+	case err != nil:
+	case desc.device != nil:
+		value, err = st.waitOnDevice(ctx, desc, a.Offset, r)
+	default:
+		value, err = st.waitOnHost(ctx, desc, a.Offset, r)
+	}
 	if err != nil {
-		return value, fmt.Errorf("gex: waiting on the word at %w", wordError(a, 8, err))
+		return value, fmt.Errorf("gex: %w", waitError(a, err))
 	}
 	st.acquire(a)
 	return value, nil
 }
 
-func (st *SegmentTable) waitUntil(ctx context.Context, a Addr, r Range) (value uint64, err error) {
+func waitError(a Addr, cause error) error {
+	return fmt.Errorf("waiting on the word at %w", wordError(a, 8, cause))
+}
+
+func (st *SegmentTable) ownWord(a Addr) (*SegmentDesc, error) {
 	if a.Segment != 0 && a.Segment.Rank() != st.Engine.Rank {
-		return 0, fmt.Errorf("it is not this rank's own (rank %d)", st.Engine.Rank)
+		return nil, fmt.Errorf("it is not this rank's own (rank %d)", st.Engine.Rank)
 	}
-	desc, err := st.resolveWord(a, 8)
-	if err != nil {
-		return 0, err
+	return st.resolveWord(a, 8)
+}
+
+func (desc *SegmentDesc) loadOwn(offset int64) (uint64, error) {
+	if !desc.enter() {
+		return 0, errSegmentClosed
 	}
-	w := st.Engine.MemoryWaiter(ctx, desc.topics(a.Offset))
+	value := desc.Load(offset)
+	if !desc.leave() {
+		return 0, errSegmentClosed
+	}
+	return value, nil
+}
+
+func (st *SegmentTable) waitOnHost(ctx context.Context, desc *SegmentDesc, offset int64, r Range) (value uint64, err error) {
+	w := st.Engine.MemoryWaiter(ctx, desc.topics(offset))
 	defer w.End()
-	for {
-		if !desc.enter() {
-			return value, errSegmentClosed
-		}
-		latest := (*atomic.Uint64)(desc.At(a.Offset)).Load()
-		if !desc.leave() {
-			return value, errSegmentClosed
+	for hopeless := error(nil); err == nil; hopeless, err = st.pauseForSignal(&w) {
+		latest, closed := desc.loadOwn(offset)
+		if closed != nil {
+			return value, closed
 		}
 		if value = latest; r.has(value) {
 			return value, nil
 		}
-		if err != nil {
-			return value, err
-		}
-		if err = st.Engine.Deserted(); err == nil {
-			if err := w.Pause(); err != nil {
-				return value, err
-			}
-		}
-		if err == nil && w.Listed() != nil {
-			err = st.Engine.Orphaned(w.Waited())
+		if hopeless != nil {
+			return value, hopeless
 		}
 	}
+	return value, err
+}
+
+// pauseForSignal is a pause in a wait that cannot know who would end it. After hopeless the caller has one last look.
+func (st *SegmentTable) pauseForSignal(w *engine.Waiter) (hopeless, err error) {
+	if hopeless = st.Engine.Deserted(); hopeless != nil {
+		return hopeless, nil
+	}
+	if err = w.Pause(); err == nil && w.Listed() != nil {
+		hopeless = st.Engine.Orphaned(w.Waited())
+	}
+	return hopeless, err
+}
+
+func (st *SegmentTable) waitOnDevice(ctx context.Context, desc *SegmentDesc, offset int64, r Range) (value uint64, err error) {
+	err = st.watchWord(ctx, desc, offset, "", deviceLook(desc, offset, r, &value))
+	return value, err
+}
+
+// A look reports whether a wait is over. It may set the waiter's alarm. last says that no other look will follow.
+type look func(w *engine.Waiter, last bool) (done bool, err error)
+
+// aloneEvery is how often a long wait asks whether the other ranks have left.
+const aloneEvery = 100 * time.Millisecond
+
+// watchWord is the wait of a stream, or for a word on a device. call, if not empty, names it in reports.
+//
+// A driver's threads count as able to act, so no deadlock is declared beside them. Hence it sees to ranks that have left itself.
+func (st *SegmentTable) watchWord(ctx context.Context, desc *SegmentDesc, offset int64, call string, look look) (err error) {
+	w := st.Engine.MemoryWaiter(ctx, desc.topics(offset))
+	defer w.End()
+	var hopeless error
+	var asked, accompanied time.Duration
+	for err == nil {
+		if desc.Closed() {
+			return st.whyClosed(desc)
+		}
+		if done, err := look(&w, hopeless != nil); done || err != nil {
+			return err
+		}
+		if hopeless != nil {
+			return hopeless
+		}
+		if hopeless, err = st.pauseForSignal(&w); w.Listed() == nil || w.Waited() < asked+aloneEvery {
+			continue
+		}
+		if asked = w.Waited(); call != "" {
+			w.Listed().Describe(engine.About{Call: call})
+		}
+		if !st.Alone() {
+			accompanied = asked
+		} else if hopeless == nil && asked-accompanied > st.Engine.PeerTimeout {
+			hopeless = fmt.Errorf("%w: every other rank has left the job, and no signal has come for %v since (GEX_PEER_TIMEOUT)",
+				errs.ErrDeadlock, st.Engine.PeerTimeout)
+		}
+	}
+	return err
 }

@@ -16,6 +16,7 @@ type place struct {
 	addr Addr         // nil for a caller's slice
 	desc *SegmentDesc // likewise
 
+	afar bool // it is left to its owner, even if this process could map it
 	here bool // this process has the memory
 	buf  memkind.Buf
 	done func() // nil, or lets go of buf
@@ -26,7 +27,7 @@ func slicePlace(b []byte) place { return place{here: true, buf: mk.Of(b)} }
 // reach finds out whether this process has the place's bytes, and if so keeps them until leave.
 func (st *SegmentTable) reach(p *place, bytes int) {
 	switch desc := p.desc; {
-	case desc == nil:
+	case desc == nil || p.afar:
 	case desc.device != nil:
 		if p.buf, p.done, p.here = st.reachDevice(desc); p.here {
 			p.buf = p.buf.Slice(int(p.addr.Offset), int(p.addr.Offset)+bytes)
@@ -52,9 +53,12 @@ func mayAlias(a, b *place) bool {
 		a.desc.device.own == nil && (a.desc.device.offer.Wrapped || b.desc.device.offer.Wrapped)
 }
 
-// transfer copies bytes, which are checked and not 0, by the best path that both ends allow. Then it raises the signal,
+// transfer copies bytes, which are checked, by the best path that both ends allow. Then it raises the signal,
 // if there is one.
 func (st *SegmentTable) transfer(dst, src place, bytes int, signal *Signal) (err error) {
+	if bytes == 0 {
+		return st.Put(Addr{}, nil, signal)
+	}
 	st.reach(&dst, bytes)
 	st.reach(&src, bytes)
 	rank := dst.addr.Segment.Rank()
@@ -146,7 +150,7 @@ func (st *SegmentTable) copyHere(dst, src memkind.Buf, set pieces.Set, overlap b
 	return event
 }
 
-// putDevice is Put for a checked destination on a device. src does not escape.
+// putDevice is Put for a checked destination or signal on a device. src does not escape.
 func (st *SegmentTable) putDevice(desc *SegmentDesc, dst Addr, src []byte, signal *Signal) error {
 	data, loan := raw.Detach(src)
 	defer loan.Return(nil)

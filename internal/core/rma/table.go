@@ -18,6 +18,7 @@ import (
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/device/words"
 	"github.com/gogex/gogex/internal/sys/doorbell"
 	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/mk"
@@ -39,11 +40,15 @@ type SegmentTable struct {
 	// every access down the general path, to be counted.
 	recent [recentDescs]atomic.Pointer[SegmentDesc]
 
-	Engine     *engine.Engine
-	tag        tag
-	own        SegmentID // with no number
-	race       race.Domain
-	neighbours Neighbours
+	Engine        *engine.Engine
+	tag           tag
+	own           SegmentID // with no number
+	race          race.Domain
+	neighbours    Neighbours
+	sharedProcess bool // the job lies within this process
+
+	// Alone reports whether every other rank has begun to close its client, or has died.
+	Alone func() bool
 
 	// RDMA is nil, or the conduit with which segments are registered. It is set before the first is made.
 	RDMA conduit.RDMA
@@ -59,12 +64,17 @@ type SegmentTable struct {
 	descs     map[SegmentID]*SegmentDesc // of own segments, and of those learned
 	learning  map[SegmentID]*lookup
 	closed    bool
+	unmapped  atomic.Bool                 // some segment has siblings
 	byAddress atomic.Pointer[addressTree] // own shared segments
 
 	// PerKind holds an io.Closer for any *mk.Kind that has had a segment. It is closed when the kind or the table
 	// is, by which time those segments are gone.
 	PerKind sync.Map
 
+	deviceWords sync.Mutex // held while a word of device memory is updated by copies
+
+	streams   streams
+	gpus      gpus
 	accounts  accounts
 	kinds     kinds
 	tickets   tickets
@@ -88,6 +98,10 @@ func (st *SegmentTable) Init(e *engine.Engine, neighbours Neighbours) {
 	st.tickets.weights = map[int]int{}
 	st.proxy.gathering, st.proxy.weights = map[askersTicket]*proxyOp{}, map[int]int{}
 	st.proxy.calls = make(chan struct{}, maxDeviceCalls)
+	st.gpus.own, st.gpus.ranks = map[*mk.Kind]*gpuUse{}, map[words.GPUID]map[int]int{}
+	st.streams.init()
+	e.Serve(wire.Word, st.serveWord)
+	e.Serve(wire.GPU, st.serveGPU)
 	e.Serve(wire.Describe, st.serveDescribe)
 	e.Serve(wire.Revoke, st.serveRevoke)
 	e.Serve(wire.Put, st.servePut)

@@ -2,6 +2,7 @@ package rma
 
 import (
 	"context"
+	"errors"
 
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/wire"
@@ -73,6 +74,9 @@ func (desc *SegmentDesc) getRequest(dst []byte, offset int64) engine.Request {
 	return r
 }
 
+// errSignalApart is planPut's word that all is well, and that the signal is on a device, so it must wait for the data.
+var errSignalApart = errors.New("the signal is on a device")
+
 // planPut checks a put and its signal, and does what this process can. It leaves in r the message for the rest, if
 // there is any, and returns the destination's descriptor if the data has yet to be written.
 func (st *SegmentTable) planPut(r *engine.Request, dst Addr, src []byte, signal *Signal) (unwritten *SegmentDesc, err error) {
@@ -92,6 +96,8 @@ func (st *SegmentTable) planPut(r *engine.Request, dst Addr, src []byte, signal 
 		}
 	}
 	switch {
+	case flag != nil && flag.device != nil:
+		return unwritten, errSignalApart
 	case unwritten != nil && unwritten.byRDMA(len(src), signal):
 		if signal != nil {
 			st.release(signal.At)
@@ -116,7 +122,9 @@ func (st *SegmentTable) Put(dst Addr, src []byte, signal *Signal) error {
 	var r engine.Request
 	unwritten, err := st.planPut(&r, dst, src, signal)
 	switch {
-	case unwritten != nil && unwritten.device != nil:
+	case unwritten == nil && errors.Is(err, errSignalApart):
+		return st.raiseOnDevice(*signal)
+	case unwritten != nil && (unwritten.device != nil || err != nil):
 		err = st.putDevice(unwritten, dst, src, signal)
 	case unwritten != nil && unwritten.byRDMA(len(src), signal):
 		data, loan := raw.Detach(src)
@@ -138,7 +146,9 @@ func (st *SegmentTable) PutNB(dst Addr, src []byte, signal *Signal) engine.Event
 		st.lend(src)
 	}
 	switch {
-	case unwritten != nil && unwritten.device != nil:
+	case unwritten == nil && errors.Is(err, errSignalApart):
+		return st.startPipeline("signal", place{addr: signal.At}, place{addr: signal.At}, 0, signal)
+	case unwritten != nil && (unwritten.device != nil || err != nil):
 		return st.startPipeline("put", place{addr: dst, desc: unwritten}, slicePlace(src), len(src), signal)
 	case unwritten != nil && unwritten.byRDMA(len(src), signal):
 		return st.startWrite(unwritten, dst.Offset, src, &r, st.Engine.NewOp())

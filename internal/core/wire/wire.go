@@ -56,6 +56,8 @@ const (
 	Packet
 	Proxy
 	ProxyResult
+	Word
+	GPU
 	TeamEager
 	TeamData
 	TeamAudit
@@ -70,7 +72,7 @@ const (
 var handlerNames = [FirstUserHandler]string{
 	Answer: "answer", Ping: "ping", Dropped: "dropped request", Describe: "describe segment", Revoke: "revoke segment",
 	Put: "put", Get: "get", Move: "move", Atomic: "atomic", Long: "long message", Packet: "batch",
-	Proxy: "device proxy operation", ProxyResult: "device proxy result",
+	Proxy: "device proxy operation", ProxyResult: "device proxy result", Word: "device signal", GPU: "GPU in use",
 	TeamEager: "collective eager message", TeamData: "collective data", TeamAudit: "team audit", TeamBroken: "team broken",
 	TeamLeave: "team leave", TeamCreateGroup: "team create group", TeamNote: "team note", TeamAgreement: "team agreement",
 }

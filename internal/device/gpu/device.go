@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/vendorlib"
+	"github.com/gogex/gogex/internal/device/words"
 	"github.com/gogex/gogex/internal/diag/warn"
 	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/mk"
@@ -36,6 +37,7 @@ type Device struct {
 	signals signals
 	health  health
 	module  module
+	inbox   inbox
 }
 
 // WithContext runs f on a locked thread with a context current, and then gives the thread its earlier one back.
@@ -93,7 +95,7 @@ func (r *Runtime) create(a mk.CreateArgs) (any, error) {
 		return nil, err
 	}
 	d := &Device{Index: a.Index, runtime: r, vendor: vendor, api: vendor.Functions()}
-	d.copiers = make(chan uintptr, maxCopies)
+	d.copiers, d.inbox.Inbox = make(chan uintptr, maxCopies), words.NewInbox(d.serveInbox, d.Fault)
 	if err := d.describe(); err != nil {
 		return nil, err
 	}
@@ -158,9 +160,10 @@ func (d *Device) destroy() error {
 	r.mu.Unlock()
 
 	d.health.stop()
+	closed := d.closeInbox()
 	close(d.copiers)
 	err := d.Do(func() error {
-		err := errors.Join(d.unloadKernels(), d.freeSignals())
+		err := errors.Join(closed, d.unloadKernels(), d.freeSignals())
 		for copier := range d.copiers {
 			d.spares.handles = append(d.spares.handles, copier)
 		}

@@ -1,9 +1,6 @@
 package gpu
 
 import (
-	"errors"
-	"unsafe"
-
 	"github.com/gogex/gogex/internal/device/fused"
 	"github.com/gogex/gogex/internal/device/kernels"
 	"github.com/gogex/gogex/internal/device/vendorlib"
@@ -20,17 +17,8 @@ func (d *Device) Fused() (traits fused.Traits, err error) {
 	if d.module.err != nil {
 		return traits, d.module.err
 	}
-	uuid := d.api.DeviceUUID
-	if !uuid.Found() {
-		if uuid = d.api.WholeDeviceUUID; !uuid.Found() {
-			return traits, errors.Join(errors.ErrUnsupported, errors.New("the library cannot tell one GPU from another"))
-		}
-	}
-	if err := d.call(uuid, uintptr(unsafe.Pointer(&traits.GPU)), uintptr(d.handle)); err != nil {
+	if traits.GPU, err = d.ID(); err != nil {
 		return fused.Traits{}, err
-	}
-	if traits.GPU == [16]byte{} {
-		traits.GPU[0] = 1 // devices that have no UUID may all be one
 	}
 	traits.Channels = fused.MaxChannels
 	return traits, nil

@@ -48,7 +48,7 @@ func (m *module) load(d *Device) error {
 	}
 	m.handle, m.functions = handle, map[string]uintptr{}
 	// Asking for a function also makes a driver that loads lazily load it.
-	for _, name := range append(append(kernels.Names(kernels.Types...), kernels.FusedNames...), kernels.GuardedCopy, kernels.CopyPieces) {
+	for _, name := range append(append(kernels.Names(kernels.Types...), kernels.FusedNames...), kernels.Words, kernels.GuardedCopy, kernels.CopyPieces) {
 		var function uintptr
 		err := d.api.Call(d.api.ModuleFunction, uintptr(unsafe.Pointer(&function)), handle,
 			uintptr(unsafe.Pointer(dl.CString(name))))

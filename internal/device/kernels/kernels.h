@@ -7,6 +7,7 @@
 #include "copy.h"
 #include "pieces.h"
 #ifndef GOGEX_OPENCL
+#include "words.h"
 #include "fused_layout.h"
 #include "fused_fold.h"
 #include "fused_block.h"

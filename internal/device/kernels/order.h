@@ -28,6 +28,15 @@ GOGEX_STORER(gogex_publish, "release.sys")
 GOGEX_STORER(gogex_publish_here, "release.gpu")
 GOGEX_UPDATER(gogex_swap_here, "acquire.gpu.global.exch.b64")
 GOGEX_UPDATER(gogex_add_here, "acq_rel.gpu.global.add.u64")
+GOGEX_UPDATER(gogex_swap, "acq_rel.sys.global.exch.b64")
+GOGEX_UPDATER(gogex_add, "acq_rel.sys.global.add.u64")
+#define GOGEX_COMPARER(name, T, bits, in)                                          \
+  GOGEX_FUNCTION T name(GOGEX_GLOBAL T *word, T want, T value) {                   \
+    T old;                                                                         \
+    asm volatile("atom.acq_rel.sys.global.cas.b" #bits " %0, [%1], %2, %3;"        \
+                 : "=" in(old) : "l"(word), in(want), in(value) : "memory");       \
+    return old;                                                                    \
+  }
 
 // A poll that has succeeded is followed by this. Here the load acquires, since that costs less than a fence.
 GOGEX_FUNCTION void gogex_acquire() {}
@@ -42,11 +51,24 @@ GOGEX_FUNCTION gogex_u64 gogex_swap_here(gogex_word word, gogex_u64 value) {
 GOGEX_FUNCTION gogex_u64 gogex_add_here(gogex_word word, gogex_u64 value) {
   return __atomic_fetch_add(word, value, __ATOMIC_ACQ_REL);
 }
+GOGEX_FUNCTION gogex_u64 gogex_swap(gogex_word word, gogex_u64 value) {
+  return __atomic_exchange_n(word, value, __ATOMIC_ACQ_REL);
+}
+GOGEX_FUNCTION gogex_u64 gogex_add(gogex_word word, gogex_u64 value) { return gogex_add_here(word, value); }
+#define GOGEX_COMPARER(name, T, ...)                                                            \
+  GOGEX_FUNCTION T name(GOGEX_GLOBAL T *word, T want, T value) {                                \
+    __atomic_compare_exchange_n(word, &want, value, false, __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE); \
+    return want;                                                                                \
+  }
 
 // On AMD's devices, a load that acquires would empty the caches at every spin.
 GOGEX_FUNCTION gogex_u64 gogex_poll(gogex_word word) { return gogex_load(word); }
 GOGEX_FUNCTION void gogex_acquire() { __atomic_thread_fence(__ATOMIC_ACQUIRE); }
 #endif
+
+// Like the other atomics, these return the old value.
+GOGEX_COMPARER(gogex_compare_and_swap, gogex_u64, 64, "l")
+GOGEX_COMPARER(gogex_compare_and_swap_half, gogex_u32, 32, "r")
 
 // gogex_any is a barrier for the block, which says whether any thread has voted. What one thread has acquired before
 // it, all may read after it with plain loads. What any has done before gogex_flush and it, one can publish after it.

@@ -34,6 +34,8 @@ type (
 var (
 	// ClassOf returns a kind's table, which must not be changed.
 	ClassOf = private.Func[func(*mk.Kind) *mk.Class]("ClassOf")
+	// Enter keeps a kind from closing until leave is called.
+	Enter = private.Func[func(*mk.Kind) (leave func(), err error)]("Enter")
 	// Attach adds a user to a kind that has a segment.
 	Attach = private.Func[func(*mk.Kind, User)]("Attach")
 	// Detach removes a user, which a Close that has begun may call all the same.
@@ -105,6 +107,8 @@ var (
 	CallsOn = private.Func[func(*mk.Stream) uint64]("CallsOn")
 	// Capturing reports whether a stream, which may be closed, is recording a graph.
 	Capturing = private.Func[func(*mk.Stream) bool]("Capturing")
+	// Passed returns a channel that is closed once a stream has passed its work so far, or at once if it is closed or capturing.
+	Passed = private.Func[func(*mk.Stream) <-chan struct{}]("Passed")
 	// Reported reports whether a call has given the program the failure of a stream, which may be nil.
 	Reported = private.Func[func(*mk.Stream) bool]("Reported")
 )

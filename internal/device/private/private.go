@@ -29,9 +29,11 @@ type Segment[Buf, Handle, Exposure any] struct {
 	Buf Buf    // its memory, which cannot be freed, and is usable until Destroy
 	// Host is the first byte's address: nil on a device, and never for host memory. Destroy does not change it.
 	// A new segment on the host can be touched without a fault for as long as its region's Lease is reachable.
-	Host    unsafe.Pointer
-	Shared  *shm.Region // what other processes can map, or nil
-	Wrapped bool        // the memory is the program's own
+	Host     unsafe.Pointer
+	Shared   *shm.Region // what other processes can map, or nil
+	Wrapped  bool        // the memory is the program's own
+	Coherent bool        // see mk.SegmentCreateArgs
+	Signals  bool        // for the client: it is likely to hold signal words
 }
 
 // A SegmentOwner is package mk's side of a Segment.

@@ -20,6 +20,7 @@ const (
 	EachStep                // everything is enqueued at once, and the stream is held for each host step
 	// AllSteps holds the stream once. Meanwhile copies are blocking ones, and nothing can be launched.
 	AllSteps
+	Never // its steps call a driver that a held stream could block
 )
 
 // A Plan is work of several steps, which has been admitted to a stream.
@@ -28,6 +29,10 @@ type Plan[Buf, Span any] struct {
 	Run func(Turn[Buf, Span])
 	// Wait, if not nil, must return before Run. It is called on the goroutine, unless the program has the queue.
 	Wait func()
+	// Retire, if not nil, is called once the stream has passed the work, or has refused it. Its error fails the stream.
+	Retire func() error
+	// Guarded, if not empty, is a byte on the device. The work is enqueued ahead only if Deliver turns out to work for it.
+	Guarded Buf
 
 	Holding Holding
 	Shy     bool // it holds only a stream whose queue the program has
@@ -58,9 +63,16 @@ type Turn[Buf, Span any] interface {
 	// Start has the host run fn, which must not call the device's driver, once the stream has got here and earlier host
 	// steps have ended. Its error fails the stream. Only after await is called does later work wait for it.
 	Start(fn func() error) (await func())
+	// StartHeld is Start for a turn that is Ahead, and a step that may let the stream go on early, by calling open.
+	StartHeld(fn func(open func()) error) (await func())
 
 	// Finish is Start for a last step, which nothing waits for.
 	Finish(fn func() error)
+
+	// Pinned returns memory that lasts until the work retires or, in a graph, as long as the kind. It is empty after a refusal.
+	Pinned(bytes int) Span
+	// AtRetirement has fn called when the stream has passed the work, before what it has borrowed so far is given back.
+	AtRetirement(fn func())
 
 	// Err returns the first refusal.
 	Err() error

@@ -36,7 +36,7 @@ func cudaRecipe(t testing.TB) recipe {
 	header := CUDAHeader(t)
 	return recipe{
 		soname:   "libcuda.so.1",
-		sources:  []string{"cuda.cc", "mapped.h", "mapped_cuda.h", "dmabuf.h", "gpu.h", "gpu_fused.h", "gpu_capture.h", "gpu_context.h", "ptx.h"},
+		sources:  []string{"cuda.cc", "mapped.h", "mapped_cuda.h", "dmabuf.h", "gpu.h", "gpu_fused.h", "gpu_words.h", "gpu_capture.h", "gpu_context.h", "ptx.h"},
 		headers:  []string{header},
 		includes: []string{filepath.Dir(header)},
 		flags:    []string{"-DDOUBLE_DEVICES=4"},
@@ -53,7 +53,7 @@ func HIPHeader(t testing.TB) string {
 func hipRecipe(t testing.TB) recipe {
 	return recipe{
 		soname:  "libamdhip64.so.7", // the first that the class tries, whichever version the double acts as
-		sources: []string{"hip.cc", "hip_source.h", "mapped.h", "mapped_hip.h", "gpu.h", "gpu_fused.h", "gpu_capture.h", "gpu_context.h"},
+		sources: []string{"hip.cc", "hip_source.h", "mapped.h", "mapped_hip.h", "gpu.h", "gpu_fused.h", "gpu_words.h", "gpu_capture.h", "gpu_context.h"},
 		headers: []string{HIPHeader(t), debianHeader(t, "/usr/include/hip/hiprtc.h", "libamdhip64-dev")},
 		flags:   []string{"-D__HIP_PLATFORM_AMD__", "-DDOUBLE_DEVICES=4"},
 		kernels: true,

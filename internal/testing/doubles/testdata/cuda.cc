@@ -15,6 +15,7 @@ constexpr bool is_cuda = true;
 #include "dmabuf.h"
 #include "gpu.h"
 #include "gpu_fused.h"
+#include "gpu_words.h"
 #include "ptx.h"
 
 // Every entry point must be one that the header declares, with its parameters.
@@ -512,6 +513,7 @@ Result cuLaunchKernel(CUfunction handle, unsigned blocks, unsigned blocks_y, uns
   gpu::Shape shape{blocks, blocks_y, blocks_z, threads, threads_y, threads_z, shared_bytes};
   auto function = gpu::check_launch(handle, shape, parameters, extra);
   if (!function) return code::invalid_value;
+  if (function->name == gpu::words_kernel) return gpu::launch_words(shape, stream, parameters);
   if (gpu::is_fused(function->name)) return gpu::launch_fused(function->name, shape, stream, parameters);
   if (auto kernel = core::find_kernel(function->name.c_str()))
     return gpu::launch_reduction(*kernel, shape, stream, parameters);

@@ -16,6 +16,7 @@ constexpr bool is_cuda = false;
 #include "gpu.h"
 #include "gpu_fused.h"
 #include "hip_source.h"
+#include "gpu_words.h"
 
 // These came after the header.
 extern "C" Result hipPointerSetAttribute(const void *value, hipPointer_attribute attribute, hipDeviceptr_t address);
@@ -452,7 +453,7 @@ Result hipModuleGetFunction(hipFunction_t *function, hipModule_t module, const c
   if (auto m = core::lookup<gpu::Module>(module); m && m->library)
     return source::find(m->library, name) ? gpu::get_function(function, module, name, "") : code::not_found;
   if (name == empty_kernel) return gpu::get_function(function, module, name, "void " + empty_kernel + "() {}");
-  if (gpu::is_fused(name)) return gpu::get_function(function, module, name, name);
+  if (gpu::is_fused(name) || name == gpu::words_kernel) return gpu::get_function(function, module, name, name);
   return core::find_kernel(name) ? gpu::get_function(function, module, name, "gogex_reduce_") : code::not_found;
 }
 
@@ -469,6 +470,7 @@ Result hipModuleLaunchKernel(hipFunction_t handle, unsigned blocks, unsigned blo
     auto s = gpu::stream_for(stream);
     return s ? (core::enqueue_kernel(s, [] { return true; }), code::ok) : code::invalid_handle;
   }
+  if (function->name == gpu::words_kernel) return gpu::launch_words(shape, stream, parameters);
   if (gpu::is_fused(function->name)) return gpu::launch_fused(function->name, shape, stream, parameters);
   return gpu::launch_reduction(*core::find_kernel(function->name.c_str()), shape, stream, parameters);
 }

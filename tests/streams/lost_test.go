@@ -1,0 +1,86 @@
+//go:build linux && !gex_portable
+
+package streams
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/device/gpu/gputest"
+	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/tests/internal/must"
+)
+
+func TestASignalThatCanNeverComeReleasesTheStream(t *testing.T) {
+	for _, j := range []job{
+		{Class: "host", Devices: []int{0, 0}, Conduit: "smp"},
+		{Class: "emu", Devices: []int{0, 1}, Conduit: "smp"},
+		{Class: "opencl", Devices: []int{0, 0}, Conduit: "smp"},
+		{Class: "cuda", Devices: []int{0, 1}, Conduit: "smp"},
+		{Class: "cuda", Devices: []int{0, 0}, Conduit: "smp"},
+		{Class: "hip", Devices: []int{0, 1}, Conduit: "udp"},
+		{Class: "cuda", Devices: []int{0, 1}, Conduit: "smp", Variant: "graph,"},
+	} {
+		for _, end := range []string{"dies", "leaves"} {
+			j, finishers := j, map[string]int{"dies": 1, "leaves": 2}[end]
+			j.Program, j.Variant, j.env = "lost-sender", j.Variant+end, []string{"GEX_PEER_TIMEOUT=2s"}
+			t.Run(fmt.Sprint(j.Class, j.Devices, "/", j.Conduit, "/", j.Variant), func(t *testing.T) {
+				t.Parallel()
+				j.check(t, finishers)
+			})
+		}
+	}
+}
+
+// lostSender has rank 1 signal one word, and end without signalling the other.
+func lostSender(r *rank) {
+	words, data := alloc[uint64](r, r.kind, 3), alloc[int64](r, r.kind, 2)
+	if r.me == 1 {
+		r.barrier()
+		must.Do(gex.PutSignal(r.c, gex.Ptr[byte]{}, nil, set(words.At(0, 0), 1)))
+		if time.Sleep(lateness); strings.HasSuffix(r.Variant, "dies") {
+			os.Exit(3)
+		}
+		return
+	}
+	must.Do(gex.PutVal(r.c, data.At(0, 0), 9))
+	signalled, stranded := r.stream(), r.stream()
+	must.Do(gex.WaitUntilAsync(r.c, signalled, words.At(0, 0), gex.EQ, 1))
+	enqueue := func() {
+		must.Do(gex.WaitUntilAsync(r.c, stranded, words.At(0, 1), gex.EQ, 1))
+		must.Do(gex.CopyAsync(r.c, stranded, data.At(0, 1), data.At(0, 0), 1))
+		must.Do(gex.SignalAsync(r.c, stranded, set(words.At(0, 2), 1)))
+	}
+	if strings.HasPrefix(r.Variant, "graph") {
+		graph := must.Get(r.driver.Capture(stranded, gputest.Global, enqueue))
+		enqueue = func() { must.Do(graph.Launch(stranded)) }
+		defer func() { must.Do(graph.Close()) }()
+	}
+	for range 20 { // were each to take its own time to give up, the job would not end in time
+		enqueue()
+	}
+	r.barrier()
+	must.Do(signalled.Sync(r.ctx))
+
+	err := stranded.Sync(r.ctx)
+	if dead, found := errors.AsType[*gex.PeerError](err); strings.HasSuffix(r.Variant, "leaves") {
+		wantError(err, gex.ErrDeadlock, "left")
+	} else if !found || dead.Rank != 1 {
+		panic(fmt.Sprint("the stream gave ", err))
+	}
+	wantContents("the data behind the wait", data.Buf(), []int64{9, 0})
+	wantContents("the words", words.Buf(), []uint64{1, 0, 0})
+	_ = signalled.Sync(r.ctx) // a replay's failure is that of every stream that it may have been on
+
+	fresh := r.stream()
+	must.Do(gex.SignalAsync(r.c, fresh, set(words.At(0, 2), 1)))
+	must.Do(gex.WaitUntilAsync(r.c, fresh, words.At(0, 2), gex.EQ, 1))
+	must.Do(mk.CopyAsync(fresh, data.Buf().Slice(1, 2), data.Buf().Slice(0, 1)))
+	must.Do(fresh.Sync(r.ctx))
+	wantContents("the data on a new stream", data.Buf(), []int64{9, 9})
+}
