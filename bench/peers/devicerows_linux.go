@@ -34,3 +34,26 @@ func allReduceRows(place row, short, long aim) (list []row) {
 	}
 	return list
 }
+
+var oneCopy = &baseline{name: "one copy", change: func(t *trial) { t.bench = "copy" }}
+
+// A column's baseline is its whole matrix, and that of pages as many contiguous bytes.
+var piecesRows = slices.Concat(
+	piecesOn(row{name: "emu", title: "emu", kind: "emu"}, aim{10_000, 2}, 40),
+	piecesOn(row{name: "opencl", title: "OpenCL", kind: "opencl"}, aim{2000, 2}, 20),
+	piecesOn(row{name: "net-emu", title: "emu, two hosts", kind: "emu", net: clean}, aim{1000, 1}, 8),
+	piecesOn(row{name: "net-opencl", title: "OpenCL, two hosts", kind: "opencl", net: clean}, aim{1000, 1}, 8),
+)
+
+func piecesOn(place row, column aim, pageIterations int) []row {
+	at := func(name, title string, bytes int, a aim) row {
+		r := place
+		r.name, r.title, r.bench, r.bytes = name+"-"+place.name, title+" on "+place.title, "copy-"+name, bytes
+		r.iterations, r.warmups, r.baseline, r.target = a.iterations, max(a.iterations/10, 2), oneCopy, target{a.factor, baselineSide}
+		return r
+	}
+	return []row{
+		at("column", "A column of a 2048 × 64 float32 matrix", 2048*64*4, column),
+		at("pages", "2048 scattered pages of 32 KiB", 2048*32<<10, aim{pageIterations, 1.25}),
+	}
+}

@@ -67,7 +67,7 @@ func parseOptions(args []string, help io.Writer) (*options, error) {
 	set.SetOutput(io.Discard)
 	set.Func("rows", "the rows to measure: `names` with commas between; "+
 		"host, net, coll, coll-host, coll-net, coll-segments, devices, devices-emu, devices-opencl, devices-net, "+
-		"ibv, programs and all stand for whole tables (default host)", o.choose)
+		"pieces, ibv, programs and all stand for whole tables (default host)", o.choose)
 	set.IntVar(&o.rounds, "rounds", 5, "how many times each contender runs each row")
 	set.Float64Var(&o.scale, "scale", 1, "multiplies the iterations, the warm-ups and the idle time")
 	set.Func("mpi", "`'DIR [FLAG...]'`: a folder with Open MPI's mpicc and mpirun, then flags for mpirun; "+

@@ -55,7 +55,7 @@ func newMPI(ctx context.Context, spec, program string, net *network) (contender,
 	}
 	name := strings.Join(append([]string{string(mpiSide), version}, flags...), " ")
 	runs := func(r row) bool {
-		return r.mayUseMPI() && (r.net == nil || r.sweep != nil || r.ranks <= 2 && !r.net.delayed && r.kind == "")
+		return r.mayUseMPI() && (r.net == nil || r.sweep != nil || r.ranks <= 2 && !r.net.delayed)
 	}
 	job := func(ctx context.Context, t trial) (command, error) {
 		if t.net != nil {
@@ -71,7 +71,7 @@ func newMPI(ctx context.Context, spec, program string, net *network) (contender,
 
 // mayUseMPI reports whether a row is of a kind that mpi/bench.c runs.
 func (r row) mayUseMPI() bool {
-	return !r.overRDMA() && r.program == nil && r.baseline != pollingTarget && r.device == ""
+	return !r.overRDMA() && r.program == nil && r.baseline != pollingTarget && r.device == "" && r.kind == ""
 }
 
 func (t trial) mpiYield() string {

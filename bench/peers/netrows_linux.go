@@ -81,7 +81,7 @@ func stagedRow(name, bench, title string) row {
 }
 
 func newBaselines(ours contender, net *network) (all []contender) {
-	for _, b := range []*baseline{pollingTarget, withoutLoss, oneSender, networkStage, byHand, plainTCP, bareUDP} {
+	for _, b := range []*baseline{pollingTarget, withoutLoss, oneSender, networkStage, byHand, oneCopy, plainTCP, bareUDP} {
 		measure := func(ctx context.Context, t trial) ([]float64, error) { return net.runBare(ctx, t, b.protocol) }
 		if b.change != nil {
 			measure = func(ctx context.Context, t trial) ([]float64, error) {

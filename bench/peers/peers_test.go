@@ -143,6 +143,19 @@ func TestDevicesBesideStagingByHand(t *testing.T) {
 	}
 }
 
+func TestPiecesBesideOneCopy(t *testing.T) {
+	out, err := compare(t, "-json", "-mpi", t.TempDir(), "-rounds", "1", "-scale", "0.001", "-rows", "column-emu,pages-emu")
+	var got report
+	if err != nil || json.Unmarshal(out, &got) != nil || len(got.Rows) != 2 {
+		t.Fatalf("%v in\n%s", err, out)
+	}
+	for _, r := range got.Rows {
+		if len(r.Series) != 2 || r.Against != oneCopy.name || r.Device != "emu" || r.Met == nil {
+			t.Errorf("row %s is %+v, want ours judged against %s", r.Name, r, oneCopy.name)
+		}
+	}
+}
+
 func hasMPIHeader(dirs string) bool {
 	return slices.ContainsFunc(strings.Fields(dirs), func(dir string) bool {
 		_, err := os.Stat(filepath.Join(dir, "mpi.h"))

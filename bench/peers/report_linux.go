@@ -40,7 +40,7 @@ type rowReport struct {
 	Slices     bool     `json:"slices,omitempty"`    // ours runs on ordinary Go memory
 	RDMA       bool     `json:"rdma,omitempty"`
 	Program    bool     `json:"program,omitempty"`
-	Device     string   `json:"device,omitempty"`  // the kind of a collective on devices
+	Device     string   `json:"device,omitempty"`  // the kind of a row on devices
 	Against    string   `json:"against,omitempty"` // the series that is the target's basis
 	Ratio      *float64 `json:"ratio,omitempty"`   // to that series
 	Met        *bool    `json:"met"`               // null if the basis was not run, or there is no target
@@ -68,6 +68,9 @@ func summarise(r row, measured []series) rowReport {
 	result := rowReport{Name: r.name, Title: r.title, Ranks: r.ranks, Bytes: r.bytes, Iterations: r.iterations,
 		Warmups: r.warmups, Unit: r.unit(), Series: measured, Target: r.target, AtLeast: r.figures != "", Hosts: 1,
 		Encrypted: r.encrypted, Slices: r.slices, RDMA: r.overRDMA(), Program: r.program != nil, Device: r.device, cell: r.cell}
+	if r.baseline == oneCopy {
+		result.Device = r.kind
+	}
 	if r.net != nil {
 		result.Hosts = len(hostNames)
 	}
@@ -182,7 +185,7 @@ func (r rowReport) table() (heading string, columns []side) {
 	case r.Program:
 		return "Program | gogex | Baseline", []side{ourSide, baselineSide}
 	case r.Device != "":
-		return "On devices | gogex | By hand", []side{ourSide, baselineSide}
+		return "On devices | gogex | Baseline", []side{ourSide, baselineSide}
 	case r.Hosts > 1:
 		return "Between two hosts" + peers + "Baseline", []side{ourSide, gasnetSide, mpiSide, baselineSide}
 	case r.RDMA:

@@ -51,8 +51,9 @@ type target struct {
 var tables = map[string][]row{
 	"host": rows, "net": netRows, "coll": collRows, "coll-host": collRows[:2], "coll-net": collRows[2:4],
 	"coll-segments": collRows[4:], "ibv": ibvRows, "programs": programRows,
-	"devices": deviceRows, "devices-emu": deviceRows[:4], "devices-opencl": deviceRows[4:8], "devices-net": deviceRows[8:],
-	"all": slices.Concat(rows, netRows, collRows, deviceRows, ibvRows, programRows),
+	"devices": slices.Concat(deviceRows, piecesRows), "pieces": piecesRows,
+	"devices-emu": deviceRows[:4], "devices-opencl": deviceRows[4:8], "devices-net": deviceRows[8:],
+	"all": slices.Concat(rows, netRows, collRows, deviceRows, piecesRows, ibvRows, programRows),
 }
 
 var pollingTarget = &baseline{name: "a polling target", change: func(t *trial) { t.bench = "am-poll" }}

@@ -73,6 +73,10 @@ var benchmarks = slices.Concat([]benchmark{
 	{name: "copy-pull", doc: "the same, called by the last", sizes: anyBytes, open: openCopy(true, false), onKinds: true},
 	{name: "copy-flood", doc: "CopyNBI by the first, with one wait at the end",
 		sizes: anyBytes, open: openCopy(false, true), onKinds: true},
+	{name: "copy-column", doc: "CopyStridedNBI by the first of one of 64 float32 columns, and a wait; the size is that of the matrix",
+		sizes: sizeRule{unit: rowBytes}, open: openPieces(true), onKinds: true},
+	{name: "copy-pages", doc: "CopyIndexedNBI by the first of shuffled pages of up to 32 KiB, and a wait",
+		sizes: anyBytes, open: openPieces(false), onKinds: true},
 	{name: "fetch-add", doc: "blocking FetchAdd of a uint64", sizes: sizeRule{most: 8}, open: openFetchAdd},
 }, collectives, deviceCollectives, []benchmark{
 	{name: "idle", doc: "CPU used by a rank that waits in Barrier while rank 0 sleeps",

@@ -79,7 +79,7 @@ func runSpoiled(t *testing.T, b benchmark, spoil func(op operation, rank int) op
 func TestCorruptedDataIsNoticed(t *testing.T) {
 	receivers := map[string][]int{
 		"put": {1}, "put-flood": {1}, "put-fan-in": {1}, "get": {0}, "get-flood": {0}, "broadcast": {1}, "reduce": {0},
-		"copy": {1}, "copy-pull": {1}, "copy-flood": {1}, "gather": {0}, "exscan": {1},
+		"copy": {1}, "copy-pull": {1}, "copy-flood": {1}, "copy-column": {1}, "copy-pages": {1}, "gather": {0}, "exscan": {1},
 		"ccl-broadcast": {1}, "ccl-reduce": {0},
 	}
 	for _, b := range benchmarks {

@@ -19,20 +19,22 @@ type kindCopy struct {
 }
 
 func openCopy(byTarget, flood bool) func(context.Context, *job) (operation, error) {
-	return func(ctx context.Context, j *job) (_ operation, err error) {
-		k := &kindCopy{caller: origin, batch: j.batchIf(flood)}
-		if byTarget {
-			k.caller = j.target()
-		}
-		if k.byteBuffers, err = newByteBuffers(ctx, j, false); err != nil {
-			return nil, err
-		}
-		if k.from, err = j.allocateEnd(ctx, j.isOrigin(), j.opts.from); err != nil {
-			return nil, err
-		}
-		k.to, err = j.allocateEnd(ctx, j.isTarget(), j.opts.to)
-		return k, err
+	return func(ctx context.Context, j *job) (operation, error) { return newKindCopy(ctx, j, byTarget, flood) }
+}
+
+func newKindCopy(ctx context.Context, j *job, byTarget, flood bool) (k *kindCopy, err error) {
+	k = &kindCopy{caller: origin, batch: j.batchIf(flood)}
+	if byTarget {
+		k.caller = j.target()
 	}
+	if k.byteBuffers, err = newByteBuffers(ctx, j, false); err != nil {
+		return nil, err
+	}
+	if k.from, err = j.allocateEnd(ctx, j.isOrigin(), j.opts.from); err != nil {
+		return nil, err
+	}
+	k.to, err = j.allocateEnd(ctx, j.isTarget(), j.opts.to)
+	return k, err
 }
 
 // allocateEnd is collective. It makes an array that is empty on all but one rank, and on a device only there.

@@ -123,9 +123,9 @@ func (o *options) allows(b benchmark, ranks int) error {
 	case !b.onDevice && (o.inPlace || o.sync || o.mean):
 		return fmt.Errorf("%s takes no -in-place, -sync or -mean, which are for the benchmarks whose names start with ccl", b.name)
 	case b.onDevice && (o.from != "host" || o.to != "host"):
-		return fmt.Errorf("%s takes -kind: -from and -to are for copy, copy-pull and copy-flood", b.name)
+		return fmt.Errorf("%s takes -kind: -from and -to are for the benchmarks whose names start with copy", b.name)
 	case !b.onKinds && (o.from != "host" || o.to != "host"):
-		return fmt.Errorf("%s runs only on the host: -from and -to are for copy, copy-pull and copy-flood", b.name)
+		return fmt.Errorf("%s runs only on the host: -from and -to are for the benchmarks whose names start with copy", b.name)
 	case len(b.sizes.list(o, ranks)) > 0:
 		return nil
 	case b.sizes.most > 0:
