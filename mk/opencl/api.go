@@ -38,6 +38,7 @@ const (
 	clMemReadWrite                  = 1 << 0
 	clMemWriteOnly                  = 1 << 1
 	clMemReadOnly                   = 1 << 2
+	clMemUseHostPtr                 = 1 << 3
 	clMemAllocHostPtr               = 1 << 4
 	clMemHostWriteOnly              = 1 << 7
 	clMemHostReadOnly               = 1 << 8

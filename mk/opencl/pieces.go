@@ -87,7 +87,8 @@ func (s *stream) copyPieces(k *kind, a mk.CopyPiecesArgs) (err error) {
 			return errors.ErrUnsupported
 		}
 	}
-	if toHost || fromHost || a.Number != 0 {
+	inPlace := s.program.onCPU && a.Stream == nil
+	if (toHost || fromHost) && !inPlace || a.Number != 0 {
 		err = s.makeScratch(k)
 	}
 	if err == nil && a.Number != 0 {
@@ -102,6 +103,9 @@ func (s *stream) copyPieces(k *kind, a mk.CopyPiecesArgs) (err error) {
 	if !toHost && !fromHost {
 		return s.launchPieces(a)
 	}
+	if inPlace {
+		return s.lendPieces(k, a, set.First())
+	}
 	for some := range set.Chunks(pieceBytes / a.Bytes) {
 		if err := s.passPieces(a, some.First(), some.Count()); err != nil {
 			return err
@@ -109,6 +113,25 @@ func (s *stream) copyPieces(k *kind, a mk.CopyPiecesArgs) (err error) {
 		a.First += some.Count()
 	}
 	return nil
+}
+
+// lendPieces gives the kernel the host's memory as a buffer, which spares a copy on a device that shares that memory.
+func (s *stream) lendPieces(k *kind, a mk.CopyPiecesArgs, first pieces.Pair) error {
+	end, origin, at, access := &a.Src, &a.SrcAt, first.Src, uintptr(clMemReadOnly)
+	if a.Dst.Memory.Host != nil {
+		end, origin, at, access = &a.Dst, &a.DstAt, first.Dst, clMemWriteOnly
+	}
+	host := *end
+	host.Offset, host.Bytes = host.Offset+at, a.Count*a.Bytes
+	buffer, err := cl.createBuffer.create(k.handle, access|clMemUseHostPtr, uintptr(host.Bytes), uintptr(unsafe.Pointer(&host.Host()[0])))
+	if err != nil {
+		return allocationFailure(err)
+	}
+	*end, *origin = mk.Span{Memory: mk.Memory{State: nativeBuffer(buffer)}, Bytes: host.Bytes}, *origin-at
+	if err = s.launchPieces(a); err == nil && access == clMemWriteOnly {
+		err = s.queue.start(s.queue.copy(host, *end, clFalse, nil)) // nothing, unless the driver has worked on a copy
+	}
+	return errors.Join(err, cl.releaseMemObject.call(buffer))
 }
 
 // passPieces copies the first few of a's pieces, of which the very first is at the given offsets.

@@ -60,7 +60,7 @@ func (st *SegmentTable) checkList(operation, name string, list []Addr, n, size i
 // to end, and gives zero places.
 func (st *SegmentTable) group(operation string, dst, src []Addr, bytes int) (groups []pieceGroup, err error) {
 	entries := max(len(dst), len(src))
-	if bytes == 0 {
+	if entries*bytes == 0 {
 		return nil, nil
 	}
 	entry := func(list []Addr, i int) Addr {
@@ -142,11 +142,17 @@ func unevenSlice(operation, listName, localName string, entries, length, n int) 
 // CopyIndexed adds an indexed copy of n elements for each entry. If any is bad, none is done.
 func (b *Batch) CopyIndexed(dst, src []Addr, n int) {
 	const operation = "indexed copy"
-	if _, err := b.Table.checkLists(operation, dst, src, n, int(b.Elem)); err != nil {
+	onDevice, err := b.Table.checkLists(operation, dst, src, n, int(b.Elem))
+	if err != nil {
 		b.Fail(err)
 		return
 	}
-	b.addGroups(operation, dst, src, nil, n*int(b.Elem))
+	bytes := n * int(b.Elem)
+	for !onDevice && bytes <= maxPacked && len(src) > 0 && b.Table.Mapped(src[0], uintptr(bytes)) != nil { // these gain nothing from a group
+		b.Copy(dst[0], src[0], bytes)
+		dst, src = dst[1:], src[1:]
+	}
+	b.addGroups(operation, dst, src, nil, bytes)
 }
 
 // addGroups is for lists that have been checked. local stands for one that is nil.

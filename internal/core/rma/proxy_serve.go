@@ -85,6 +85,7 @@ func (st *SegmentTable) serveProxyOp(c *engine.Call) {
 	default:
 		st.Engine.Yield()
 		st.proxy.running.Go(func() {
+			growStack()
 			st.proxy.calls <- struct{}{}
 			err := st.runProxyOp(x)
 			<-st.proxy.calls

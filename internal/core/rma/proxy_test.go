@@ -32,11 +32,15 @@ func must[T any](value T, err error) T {
 }
 
 func newPair(t testing.TB, config gex.Config, options emu.Options, bytes int) *pair {
+	return newPairOn(t, config, func(rank int) (*mk.Kind, error) { return emu.Open(rank, options) }, bytes)
+}
+
+func newPairOn(t testing.TB, config gex.Config, open func(rank int) (*mk.Kind, error), bytes int) *pair {
 	testenv.Linux(t)
 	config.Conduit = "udp"
 	p := &pair{clients: must(gex.InitAll(t.Context(), 2, config))}
 	for rank, c := range p.clients {
-		p.kinds[rank] = must(emu.Open(rank, options))
+		p.kinds[rank] = must(open(rank))
 		p.segments[rank] = must(gex.NewSegment[byte](c, p.kinds[rank], bytes))
 		p.words[rank] = must(gex.NewSegment[uint64](c, mk.Host, 1))
 	}

@@ -145,7 +145,10 @@ func (st *SegmentTable) copyHere(dst, src memkind.Buf, set pieces.Set, overlap b
 	}
 	op := st.Engine.NewOp()
 	event := st.Engine.Watch(op)
-	go func() { op.Done(st.copyPieces(dst, src, set)) }()
+	go func() {
+		growStack()
+		op.Done(st.copyPieces(dst, src, set))
+	}()
 	runtime.Gosched() // or it would wait to be stolen, while this goroutine polls
 	return event
 }

@@ -31,7 +31,7 @@ func Copy(dst, src []byte, s Set) {
 		default:
 			for i := range r.count {
 				if to, from := unsafe.Add(to, i*r.step.Dst), unsafe.Add(from, i*r.step.Src); long {
-					simd.Copy(to, from, s.Run)
+					simd.CopyPart(to, from, s.Run, s.Bytes())
 				} else {
 					copy(raw.At(to, s.Run), raw.At(from, s.Run))
 				}

@@ -13,13 +13,16 @@ const (
 
 // Copy copies n bytes by the quickest method for that size. dst and src may not overlap.
 // As with Go's copy, a later atomic store publishes the bytes.
-func Copy(dst, src unsafe.Pointer, n int) {
+func Copy(dst, src unsafe.Pointer, n int) { CopyPart(dst, src, n, n) }
+
+// CopyPart is Copy for n bytes of scattered ones, whose total says whether they can stay in the caches.
+func CopyPart(dst, src unsafe.Pointer, n, total int) {
 	if n < leastTunedCopy {
 		memmove(dst, src, n)
 		return
 	}
 	for done := 0; done < n; done += pieceBytes {
-		copyPiece(unsafe.Add(dst, done), unsafe.Add(src, done), min(n-done, pieceBytes), n)
+		copyPiece(unsafe.Add(dst, done), unsafe.Add(src, done), min(n-done, pieceBytes), total)
 	}
 }
 
