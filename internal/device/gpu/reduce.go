@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/kernels"
@@ -25,11 +26,13 @@ type module struct {
 	handle    uintptr
 	functions map[string]uintptr
 	err       error
+	tried     atomic.Bool // publishes the three above
 }
 
 // loadKernels is called once, within Do. A failure only sends reductions through the host.
 func (d *Device) loadKernels() {
 	m := &d.module
+	defer m.tried.Store(true)
 	dl.KeepSignalHandlers(func() { m.err = m.load(d) })
 	if vendorlib.WarnOfKernels(d.runtime.Name, m.err); m.err != nil {
 		m.err = fmt.Errorf("%w: the kernels did not load: %w", errors.ErrUnsupported, m.err)

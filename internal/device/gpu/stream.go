@@ -38,6 +38,9 @@ func createStream(a mk.StreamCreateArgs) (any, error) {
 		}
 		return err
 	})
+	if err == nil {
+		d.countStream(1)
+	}
 	return s, err
 }
 
@@ -85,6 +88,7 @@ func (d *Device) checkStream(native any) (uintptr, error) {
 
 func destroyStream(on mk.Device, state any) error {
 	d, s := device(on), streamOf(state)
+	d.countStream(-1)
 	d.returnLatch(s.latch)
 	if s.wrapped {
 		return nil
