@@ -44,7 +44,8 @@ func CopySignalNB[T any](c *Client, dst, src Ptr[T], n int, s Signal) Event {
 }
 
 // SignalNBI adds to a batch a signal that follows the batch's earlier writes to the signal's rank. If the batch
-// has already failed, the signal is not raised: its data may be missing.
+// has already failed, the signal is not raised: its data may be missing. It does not wait for writes to or from a device:
+// the signal is raised once they have succeeded.
 func SignalNBI(b *Batch, s Signal) {
 	b.meter.Count(engine.Signals, 8)
 	b.batch.Signal(*s.untyped())

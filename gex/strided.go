@@ -7,7 +7,8 @@ import (
 )
 
 // Dim is one dimension of a strided transfer, in elements. A transfer lists every dimension, innermost first, and
-// at most 32; with none it moves one element. A stride may be negative on the side of a Ptr.
+// at most 32; with none it moves one element. A stride may be negative on the side of a Ptr. Where two elements
+// have one destination, its bytes are unspecified.
 type Dim struct{ Count, DstStride, SrcStride int }
 
 // shape checks dims into s, or fails the batch.

@@ -27,8 +27,8 @@ type CopyPiecesArgs struct {
 	Device Device
 	// Stream is nil for a copy that is done at once. Then, like [Class.Copy], the hook waits for no stream.
 	Stream any
-	// One of Dst and Src may be host memory. A hook that refuses host memory or a List that is not from AllocPinned is
-	// asked again with such memory, in which the host's pieces lie end to end.
+	// One of Dst and Src may be any host memory. If a copy with no stream is refused, it is tried again with the List and
+	// the host's pieces in memory from AllocPinned, where those lie end to end.
 	Dst, Src Span
 
 	Bytes        int // of each piece; not 0
@@ -120,7 +120,7 @@ func copyPiecesInUse(dst, src rawBuf, set pieces.Set) error {
 		}
 	}
 	switch {
-	case set.Run >= longPiece:
+	case set.Run >= longPiece || set.Run >= widestGap && dst.Kind() == src.Kind():
 		return copyEach(dst, src, set)
 	case dst.base != nil:
 		return readPieces(dst, src, set)

@@ -141,8 +141,8 @@ func TestTableWithChosenIterations(t *testing.T) {
 func TestKindForEachEnd(t *testing.T) {
 	for _, ends := range [][2]string{{"emu:0", "host"}, {"host", "emu:1"}, {"emu:0", "emu:1"}} {
 		report := launchJSON(t, 2, "-b 8 -e 2M -f 512 -n 2 -from "+ends[0]+" -to "+ends[1])
-		if report.From != ends[0] || report.To != ends[1] || len(report.Results) != 3*3 {
-			t.Errorf("%v: got %+v, want three copies at three sizes", ends, report)
+		if report.From != ends[0] || report.To != ends[1] || len(report.Results) != 5*3-1 {
+			t.Errorf("%v: got %+v, want five copies at three sizes, of which one is too small for a column", ends, report)
 		}
 	}
 	if _, stderr, status := launch(t, 2, "-to emu:9"); status != 1 || !strings.Contains(stderr, "no device 9") {
