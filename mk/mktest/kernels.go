@@ -121,11 +121,14 @@ func (c *check) badKernels() {
 	s, memory := c.stream(c.kind), c.device(c.kind, 64)
 	b, one, want := c.words(memory), mk.Cover(1, 1), bytes.Clone(c.fill(memory))
 	bad := map[string][]any{
-		"a slice":    {[]uint32{1}, uint32(1), b, uint64(1)},
-		"a nil":      {nil, uint32(1), b, uint64(1)},
-		"a long int": {b, 1, b, uint64(1)}, "a short int": {b, uint32(1), b, uint32(1)},
-		"a Buf for a value": {b, b, b, uint64(1)}, "a value for a Buf": {uint32(1), uint32(1), b, uint64(1)},
-		"too few arguments": {b, uint32(1), b}, "too many arguments": {b, uint32(1), b, uint64(1), uint64(1)},
+		"a slice":            {[]uint32{1}, uint32(1), b, uint64(1)},
+		"a nil":              {nil, uint32(1), b, uint64(1)},
+		"a long int":         {b, 1, b, uint64(1)},
+		"a short int":        {b, uint32(1), b, uint32(1)},
+		"a Buf for a value":  {b, b, b, uint64(1)},
+		"a value for a Buf":  {uint32(1), uint32(1), b, uint64(1)},
+		"too few arguments":  {b, uint32(1), b},
+		"too many arguments": {b, uint32(1), b, uint64(1), uint64(1)},
 	}
 	if c.ledger.describesKernels() {
 		for what, args := range bad {

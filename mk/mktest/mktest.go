@@ -64,8 +64,8 @@ type options struct{}
 //
 // It checks segments, allocation, copies, streams, events, holds, guarded copies, pieces, fills, reductions, a kernel of its own and
 // bad input, first one at a time and then from many goroutines at once, and last that all that the hooks made was given back.
-// Copies between kinds use the class's next device if it has several.
-// A Reduce hook may decline some reductions, which is logged, but not all.
+// Copies between kinds use the class's next device if it has several. A Reduce hook may decline some reductions, which is
+// logged, but not all.
 // Import and Unimport are not checked, since they need a second process, nor WrapMemory and StreamCapturing, which need
 // the program's own objects. What Expose gives is compared with the segment only where the host can read it, since the
 // rest needs an adapter.

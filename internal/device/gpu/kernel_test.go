@@ -5,11 +5,15 @@ package gpu_test
 import (
 	"context"
 	"errors"
+	"os/exec"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/gogex/gogex/internal/device/gpu/gputest"
 	"github.com/gogex/gogex/internal/testing/doubles"
+	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -125,6 +129,48 @@ func TestMemInfoIsTheDevicesOwn(t *testing.T) {
 		must(mk.Alloc[byte](b.open(0), 30))
 		if free, total, err := k.MemInfo(); total != 2<<30 || total-free != 1000 || err != nil {
 			b.Errorf("%d of %d bytes are free (%v)", free, total, err)
+		}
+	})
+}
+
+// One double interprets the kernel's PTX, and the other compiles its source.
+func TestTheDoublesAgreeOnArithmetic(t *testing.T) {
+	const source = `
+		struct pair { short a; int b; };
+		extern "C" __global__ void mix(long long *out, pair p, float f, double d) {
+			int i = int(threadIdx.x) - 7;
+			unsigned u = i * 2654435761u;
+			float sum = f;
+			#pragma unroll 1
+			for (int j = 0; j < i; j++) sum = sum * 1.5f - j / f;
+			out += 6 * threadIdx.x;
+			out[0] = sum * 1000;
+			out[1] = (d * i + sum) / f;
+			out[2] = p.b / (i | 1) + p.b % (i | 1) * p.a;
+			out[3] = (long long)i * p.b >> 3;
+			out[4] = (u >> 5 ^ ~u << 3) & p.b;
+			out[5] = i < p.a ? u % p.b : sum > 3 ? i : p.a;
+		}`
+	clang := exec.CommandContext(t.Context(), testenv.Tool(t, "clang-15", "clang-15"), "-O1", "-ffp-contract=off", "-x", "cuda",
+		"--cuda-device-only", "--cuda-path=/nonexistent", "-nocudainc", "-nocudalib", "--cuda-gpu-arch=sm_70",
+		"-include", "__clang_cuda_builtin_vars.h", "-D__global__=__attribute__((global))", "-S", "-o", "-", "-")
+	clang.Stdin = strings.NewReader(source)
+	mix, first := mk.KernelSource{Name: "mix", HIP: source, PTX: string(must(clang.Output()))}, []int64(nil)
+	eachVendor(t, func(b *bench) {
+		if !b.double {
+			return // a real compiler may contract
+		}
+		k, got := b.open(0), make([]int64, 6*16)
+		s, out := must(k.NewStream()), must(mk.Alloc[int64](k, len(got)))
+		pair := struct {
+			a int16
+			b int32
+		}{-3, 123456789}
+		b.check(must(k.LoadKernel(mix)).Launch(s, mk.Cover(16, 16), out, pair, float32(0.7), 1e9))
+		if b.check(s.Sync(b.Context()), mk.Copy(mk.Of(got), out)); first == nil {
+			first = got
+		} else if !slices.Equal(got, first) {
+			b.Errorf("the PTX gave\n%v, and the source\n%v", first, got)
 		}
 	})
 }

@@ -15,7 +15,8 @@ using Words = std::vector<std::string>;
 using Values = std::map<std::string, uint64_t>;  // of registers
 
 struct Program {
-  std::map<std::string, std::string> parameters;  // their bytes
+  std::string parameters;  // the bytes of them all
+  Values offsets;          // in those, by name
   std::vector<Words> statements;
   std::map<std::string, size_t> labels;
 };
@@ -68,7 +69,8 @@ inline Program parse(std::string text, const std::string &name, void **parameter
     if (bytes) words.pop_back();
     for (auto &word : words)
       if (Type type(word.substr(1)); word[0] == '.' && type.bits) bytes = std::max<size_t>(bytes, 1) * type.bits / 8;
-    program.parameters[words.back()].assign((const char *)*parameters++, bytes);
+    program.offsets[words.back()] = program.parameters.size();
+    program.parameters.append((const char *)*parameters++, bytes);
   }
   for (auto &words : split(between('{', '}'), ';')) {
     for (; !words.empty() && words[0].back() == ':'; words.erase(words.begin()))
@@ -156,10 +158,10 @@ struct Thread {
       if (!t.bits || t.bits > 64 || w.size() < 3 || has("v2") || has("v4") || has("shared") || has("local")) {
       } else if (bool load = op[0] == "ld"; load || op[0] == "st") {
         Words place = split(w[load ? 2 : 1], ';', "+")[0];
-        uint64_t offset = place.size() > 1 ? operand(place[1]) : 0, value = load ? 0 : operand(w[2]);
+        uint64_t address = operand(place[0]) + (place.size() > 1 ? operand(place[1]) : 0), value = load ? 0 : operand(w[2]);
         if (has("param")) {
-          program.parameters.at(place[0]).copy((char *)&value, t.bits / 8, offset);
-        } else if (!access(operand(place[0]) + offset, t.bits / 8, load, value)) {
+          program.parameters.copy((char *)&value, t.bits / 8, address);
+        } else if (!access(address, t.bits / 8, load, value)) {
           return Outcome::faulted;
         }
         polled |= load && (has("volatile") || has("relaxed") || has("acquire"));
@@ -190,7 +192,7 @@ inline void launch(const core::StreamPtr &s, Program program, gpu::Shape shape) 
       if (!thread) {
         const std::string names[] = {"%tid.", "%ctaid.", "%ntid.", "%nctaid."};
         auto place = shape.place(index);
-        thread.emplace();
+        thread = Thread{program.offsets};
         for (size_t i = 0; i < place.size(); i++) thread->values[names[i / 3] + "xyz"[i % 3]] = place[i];
       }
       if (Outcome outcome = thread->run(program); outcome != Outcome::ended) return outcome == Outcome::faulted;
