@@ -161,3 +161,68 @@ func ExampleSend() {
 	// [10 20]
 	// [1 2]
 }
+
+func ExampleComm_Group() {
+	onTwoDevices(func(c *ccl.Comm, buf mk.Buf[float32], s *mk.Stream) (mk.Buf[float32], error) {
+		next, previous := (c.Rank()+1)%c.Size(), (c.Rank()+c.Size()-1)%c.Size()
+		incoming := must(mk.Alloc[float32](s.Kind(), buf.Len()))
+		return incoming, c.Group(s, func() error {
+			return errors.Join(ccl.Recv(c, incoming, previous, s), ccl.Send(c, buf, next, s))
+		})
+	})
+	// Output:
+	// [10 20]
+	// [1 2]
+}
+
+func ExampleGather() {
+	onTwoDevices(func(c *ccl.Comm, buf mk.Buf[float32], s *mk.Stream) (mk.Buf[float32], error) {
+		return buf, ccl.Gather(c, buf, buf.Slice(0, 1), 0, s)
+	})
+	// Output:
+	// [1 10]
+	// [10 20]
+}
+
+func ExampleScatter() {
+	onTwoDevices(func(c *ccl.Comm, buf mk.Buf[float32], s *mk.Stream) (mk.Buf[float32], error) {
+		own := buf.Slice(0, 1)
+		return own, ccl.Scatter(c, own, buf, 0, s)
+	})
+	// Output:
+	// [1]
+	// [2]
+}
+
+func ExampleAllGatherV() {
+	onTwoDevices(func(c *ccl.Comm, buf mk.Buf[float32], s *mk.Stream) (mk.Buf[float32], error) {
+		counts, all := []int{1, 2}, must(mk.Alloc[float32](s.Kind(), 3))
+		return all, ccl.AllGatherV(c, all, buf.Slice(0, counts[c.Rank()]), counts, s)
+	})
+	// Output:
+	// [1 10 20]
+	// [1 10 20]
+}
+
+func ExampleReduceScatterV() {
+	onTwoDevices(func(c *ccl.Comm, buf mk.Buf[float32], s *mk.Stream) (mk.Buf[float32], error) {
+		counts := []int{0, 2}
+		own := buf.Slice(0, counts[c.Rank()])
+		return own, ccl.ReduceScatterV(c, own, buf, counts, gex.Sum, s)
+	})
+	// Output:
+	// []
+	// [11 22]
+}
+
+func ExampleAllToAllV() {
+	onTwoDevices(func(c *ccl.Comm, buf mk.Buf[float32], s *mk.Stream) (mk.Buf[float32], error) {
+		sends := [][]int{{0, 2}, {1, 1}} // by sender, and then by receiver
+		expects := []int{sends[0][c.Rank()], sends[1][c.Rank()]}
+		dst := must(mk.Alloc[float32](s.Kind(), expects[0]+expects[1]))
+		return dst, ccl.AllToAllV(c, dst, expects, buf, sends[c.Rank()], s)
+	})
+	// Output:
+	// [10]
+	// [1 2 20]
+}

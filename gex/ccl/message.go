@@ -11,9 +11,9 @@ import (
 // must agree in type and length. They are outside the Comm's order: only their own streams wait.
 //
 // The stream passes a Send of up to 64 KiB without waiting for its Recv, while less than 512 KiB is waiting for that
-// peer, each message counting 256 bytes more than its length. Two members that send each other more need their Recvs
-// on other streams, or one of them to receive first. A longer Send to oneself needs its Recv on another stream: on the
-// same one the second call is refused.
+// peer, each message counting 256 bytes more than its length. Two members that send each other more need a [Comm.Group],
+// their Recvs on other streams, or one of them to receive first. A longer Send to oneself needs its Recv in the same Group
+// or on another stream: otherwise the second call is refused.
 func Send[T any](c *Comm, src mk.Buf[T], peer int, s *mk.Stream) error {
 	return c.do("Send", func(state *comm.Comm) error {
 		return state.Send(s, elem.Of[T](), memkind.Untyped(src), peer)
@@ -35,7 +35,8 @@ func Recv[T any](c *Comm, dst mk.Buf[T], peer int, s *mk.Stream) error {
 // refused calls do. A Group within another on s is part of that one. These fail a Group too:
 //
 //   - a collective on s within fn;
-//   - any other call on s after the first Send or Recv, such as a copy, a launch or a Sync, since that runs first;
+//   - any other call on s after the first Send or Recv, such as a copy, a launch or a Sync, since that runs first. One
+//     through the native handle cannot be seen;
 //   - a Send or Recv on another stream after one of the Group's with the same peer and direction;
 //   - a Recv whose buffer overlaps that of a Send, or of a Recv from another peer;
 //   - a half that differs from its match, if that is in sight: in a message to oneself, or after InitAll.

@@ -25,7 +25,7 @@ func cclGroupInAnyOrder(r *rank) {
 	memories := []mk.Buf[byte]{holding(m, make([]byte, 4*most)), allocOn[byte](r, m.on, 4*most).Buf()}
 	for round, lengths := range [][]int{{0, 1, 5000, 64 << 10}, {0, 9, 64<<10 + 1, 200 << 10}, {most, 70 << 10}, {3}} {
 		plain := r.common.Perm(r.n)[:r.common.IntN(r.n)]
-		var calls, recvs, checks []func()
+		var calls, recvs, checks []func() error
 		used := 0
 		take := func(n int) mk.Buf[byte] {
 			used += n
@@ -39,22 +39,25 @@ func cclGroupInAnyOrder(r *rank) {
 			if from == r.me {
 				src := take(n)
 				ok(mk.CopyAsync(m.s, src, mk.Of(pattern(n, round, i))))
-				calls = append(calls, func() { ok(ccl.Send(m.comm, src, to, m.s)) })
+				calls = append(calls, func() error { return ccl.Send(m.comm, src, to, m.s) })
 			}
 			if to == r.me {
 				dst, got, list := take(n), make([]byte, n), either(slices.Contains(plain, to), &calls, &recvs)
-				*list = append(*list, func() { ok(ccl.Recv(m.comm, dst, from, m.s)) })
-				checks = append(checks, func() {
-					ok(m.outcome(mk.CopyAsync(m.s, mk.Of(got), dst)))
-					same("a message", got, pattern(n, round, i))
+				*list = append(*list, func() error { return ccl.Recv(m.comm, dst, from, m.s) })
+				checks = append(checks, func() error {
+					err := m.outcome(mk.CopyAsync(m.s, mk.Of(got), dst))
+					if err == nil {
+						same("a message", got, pattern(n, round, i))
+					}
+					return err
 				})
 			}
 		}
-		each := func(list []func()) error {
+		each := func(list []func() error) (err error) {
 			for _, fn := range list {
-				fn()
+				err = errors.Join(err, fn())
 			}
-			return nil
+			return err
 		}
 		if slices.Contains(plain, r.me) {
 			ok(each(calls))
@@ -114,8 +117,9 @@ func cclGroupRefusals(r *rank) {
 	r.panics("a group whose function does", func() { _ = after(func() error { panic(errOwn) }) })
 	r.refused(ignoring(func() error { return c.Group(s, func() error { return errOwn }) }), errOwn)
 	r.refused(ignoring(func() error { return ccl.Send(c, src, r.n, s) }), gex.ErrBounds, "entry 2", "peer")
-	r.refused(ignoring(func() error { return ccl.AllReduce(c, spare, spare, gex.Sum, s) }), errors.ErrUnsupported, "entry 2, AllReduce")
-	r.refused(ignoring(func() error { return c.Barrier(r.ctx, s) }), errors.ErrUnsupported, "entry 2, Barrier")
+	r.refused(after(func() error { return ccl.Recv(c, spare, -1, s) }), gex.ErrBounds, "entry 2", "peer")
+	r.refused(ignoring(func() error { return ccl.AllReduce(c, spare, spare, gex.Sum, s) }), errors.ErrUnsupported, "entry 2 of a Group, AllReduce")
+	r.refused(ignoring(func() error { return c.Barrier(r.ctx, s) }), errors.ErrUnsupported, "entry 2 of a Group, Barrier")
 	r.refused(ignoring(func() error { return shift(c, spare.Slice(0, 1), src, other) }), nil, "overtaken")
 	r.refused(after(func() error { return mk.CopyAsync(s, spare.Slice(0, 1), dst) }), errors.ErrUnsupported, "another call on the stream")
 	r.refused(after(func() error { return s.Sync(r.ctx) }), errors.ErrUnsupported, "another call on the stream")
@@ -176,16 +180,16 @@ func cclGroupBesideOtherStreams(r *rank) {
 		bufs = append(bufs, holding(m, pattern(n, r.me, i)))
 	}
 	allReduce := func(int) {
-		ok(errors.Join(ccl.AllReduce(m.comm, sum, sum, gex.Sum, streams[1]), streams[1].Sync(r.ctx)))
+		ok(errors.Join(ccl.AllReduce(m.comm, sum, sum, gex.Sum, streams[2]), streams[2].Sync(r.ctx)))
 	}
-	ok(m.comm.Group(m.s, func() error {
-		r.together(1, allReduce)
-		return nil
-	}))
+	if r.me != 0 {
+		allReduce(0)
+	}
 	switch r.me {
 	case 0:
 		ok(ccl.Send(m.comm, bufs[1], 1, streams[1]))
 		ok(m.comm.Group(m.s, func() error {
+			defer r.together(1, allReduce)
 			return errors.Join(ccl.Send(m.comm, bufs[2], 1, m.s), ccl.Recv(m.comm, bufs[0], 1, m.s), ccl.Recv(m.comm, bufs[4], 1, m.s))
 		}))
 		ok(ccl.Send(m.comm, bufs[3], 1, streams[2]))

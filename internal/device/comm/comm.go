@@ -2,7 +2,7 @@
 //
 // A call takes a ticket in one of its Comm's orders, and a turn in its stream. It is then one kernel of package fused, or
 // a script of steps for the device and for the host. The host's steps use only pinned memory and a team that the Comm has
-// to itself, so a stream never waits for a call to its driver.
+// to itself, so a stream never waits for a call to its driver. The messages of a group take a ticket each, and share a turn.
 //
 // Invariants:
 //   - A call that fails has failed its stream before that goes on, and writes nothing from a call that differed.

@@ -18,6 +18,7 @@ type group struct {
 	*Comm
 	stream  *mk.Stream
 	depth   int
+	entries int // its halves, and the calls that were refused
 	halves  []*message
 	lanes   []*lane
 	calls   uint64 // the stream's, at the first half
@@ -84,17 +85,20 @@ func (g *group) leave(err error) error {
 	return err
 }
 
-// failGroup is for a call on a stream that was refused.
-func (c *Comm) failGroup(s *mk.Stream, call any, cause error) {
+// failGroup fails a stream's group, if it has one, for a call that was refused. It returns that call's error.
+func (c *Comm) failGroup(s *mk.Stream, call any, cause error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if g := c.groups[s]; g != nil {
-		g.refuseEntry(call, cause)
+		return g.refuseEntry(call, cause)
 	}
+	return cause
 }
 
-func (g *group) refuseEntry(call any, cause error) {
-	g.refusal = cmp.Or(g.refusal, fmt.Errorf("its entry %d, %v, was refused: %w", len(g.halves), call, cause))
+func (g *group) refuseEntry(call any, cause error) error {
+	err := fmt.Errorf("entry %d of a Group, %v, was refused: %w", g.entries, call, cause)
+	g.refusal, g.entries = cmp.Or(g.refusal, err), g.entries+1
+	return err
 }
 
 // checkNoGroup refuses a collective within a group, which would overtake that one's messages.
@@ -108,9 +112,7 @@ func (c *Comm) checkNoGroup(s *mk.Stream, kind collective.Kind) error {
 	if g == nil {
 		return nil
 	}
-	err := fmt.Errorf("%w: a Group takes only Sends and Recvs, so make the call before or after it", errors.ErrUnsupported)
-	g.refuseEntry(kind, err)
-	return err
+	return g.refuseEntry(kind, fmt.Errorf("%w: a Group takes only Sends and Recvs, so make the call before or after it", errors.ErrUnsupported))
 }
 
 // join adds the message to its stream's group, if there is one.
@@ -134,8 +136,7 @@ func (m *message) join() (joined bool, err error) {
 		err = fmt.Errorf("%w: a Group takes %d Sends to a peer, and as many Recvs from it: join some, or use more Groups", errs.ErrBounds, fused.MaxHalves)
 	}
 	if err != nil {
-		g.refuseEntry(m.verb(), err)
-		return false, err
+		return false, g.refuseEntry(m.verb(), err)
 	}
 	if len(g.halves) == 0 {
 		g.calls = memkind.CallsOn(g.stream)
@@ -143,7 +144,8 @@ func (m *message) join() (joined bool, err error) {
 	if at == len(g.lanes) {
 		g.lanes = append(g.lanes, new(lane))
 	}
-	m.group, m.entry, m.order.gatherer = g, len(g.halves), g
+	m.group, m.entry, m.order.gatherer = g, g.entries, g
+	g.entries++
 	g.halves, g.lanes[at].halves = append(g.halves, m), append(g.lanes[at].halves, m)
 	return true, nil
 }

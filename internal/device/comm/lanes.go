@@ -28,32 +28,32 @@ type traffic struct {
 	culprit  *message // the half that had no match, for the stream's error
 }
 
-func (e *traffic) String() string {
-	if e.culprit != nil {
-		return e.culprit.String()
+func (t *traffic) String() string {
+	if t.culprit != nil {
+		return t.culprit.String()
 	}
 	return "Group"
 }
 
 // plan also returns the call of the group's script, if it has one.
 func (g *group) plan() (lead *call, p memkind.Plan) {
-	e := &traffic{group: g}
+	t := &traffic{group: g}
 	for _, l := range g.lanes {
 		for _, m := range l.halves {
 			l.doom = cmp.Or(l.doom, m.doom(l.gone))
 		}
 		if l.doom == nil && l.halves[0].oneKernel {
-			e.launched = append(e.launched, l)
+			t.launched = append(t.launched, l)
 		} else {
-			e.hosted = append(e.hosted, l)
+			t.hosted = append(t.hosted, l)
 		}
 	}
-	if e.hosted == nil {
-		p = g.launchOnly(e.launched)
+	if t.hosted == nil {
+		p = g.launchOnly(t.launched)
 	} else {
-		lead = &call{Comm: g.Comm, job: e, order: new(order), stream: g.stream}
+		lead = &call{Comm: g.Comm, job: t, order: new(order), stream: g.stream}
 		g.mu.Lock()
-		for _, l := range e.hosted {
+		for _, l := range t.hosted {
 			for _, m := range l.halves {
 				m.oneKernel = false
 			}
@@ -61,7 +61,7 @@ func (g *group) plan() (lead *call, p memkind.Plan) {
 		lead.order.calls = []*call{lead}
 		g.pending++
 		g.mu.Unlock()
-		p = e.plan(lead)
+		p = t.plan(lead)
 	}
 	for _, l := range g.lanes {
 		if p.Wait = g.waitBefore(p.Holding, l.before, p.Wait); l.before != nil && l.before.stream == g.stream {
@@ -146,23 +146,23 @@ func (g *group) tableReader(l *lane) uint64 {
 	return 0
 }
 
-func (e *traffic) plan(lead *call) memkind.Plan {
+func (t *traffic) plan(lead *call) memkind.Plan {
 	var staged []*message
-	rooms, bytes, bounced := make([]int, len(e.halves)), 0, false // where each half lies in the ring
-	for _, l := range e.hosted {
-		for i := 0; i < len(l.halves) && l.doom == nil && e.kind != mk.Host; i++ {
+	rooms, bytes, bounced := make([]int, len(t.halves)), 0, false // where each half lies in the ring
+	for _, l := range t.hosted {
+		for i := 0; i < len(l.halves) && l.doom == nil && t.kind != mk.Host; i++ {
 			m := l.halves[i]
 			_, bounces := m.bounces()
 			staged, rooms[m.entry], bounced = append(staged, m), bytes, bounced || bounces
 			bytes += raw.RoundUp(m.buf.Len(), raw.CacheLine)
 		}
 	}
-	if e.launched == nil && (bounced || bytes > stageBytes) {
-		return e.streamed(lead)
+	if t.launched == nil && (bounced || bytes > stageBytes) {
+		return t.streamed(lead)
 	}
-	return lead.script(len(staged)+2+e.launchEntries(e.launched), bytes, func(x script) {
+	return lead.script(len(staged)+2+t.launchEntries(t.launched), bytes, func(x script) {
 		room := func(m *message) memkind.Buf {
-			if e.kind == mk.Host {
+			if t.kind == mk.Host {
 				return m.buf
 			}
 			return part(x.Ring(), rooms[m.entry], m.buf.Len())
@@ -172,23 +172,23 @@ func (e *traffic) plan(lead *call) memkind.Plan {
 				x.Copy(room(m), m.buf)
 			}
 		}
-		e.besideLaunch(x, func() error {
-			return e.run(x, func(_ int, m *message) error { return m.transfer(room(m).Local(), 0) })
+		t.besideLaunch(x, func() error {
+			return t.run(x, func(_ int, m *message) error { return m.transfer(room(m).Local(), 0) })
 		})
 		for _, m := range staged {
 			if !m.sends {
 				x.Deliver(m.buf, room(m))
 			}
 		}
-		e.markEnqueued()
+		t.markEnqueued()
 	})
 }
 
 // besideLaunch has the host do a step while the stream runs the group's kernel.
-func (e *traffic) besideLaunch(x script, step func() error) {
-	if x.Ahead() || e.launched == nil {
+func (t *traffic) besideLaunch(x script, step func() error) {
+	if x.Ahead() || t.launched == nil {
 		await := x.Start(step)
-		e.launch(x, e.launched)
+		t.launch(x, t.launched)
 		await()
 		return
 	}
@@ -197,31 +197,31 @@ func (e *traffic) besideLaunch(x script, step func() error) {
 		go func() { result <- step() }()
 		return nil
 	})()
-	e.launch(x, e.launched)
+	t.launch(x, t.launched)
 	x.Start(func() error { return <-result })()
 }
 
 // run is the host's step. Each half ends as soon as it has moved, since a call on another stream may be next in its order.
-func (e *traffic) run(x script, move func(lane int, m *message) error) error {
+func (t *traffic) run(x script, move func(lane int, m *message) error) error {
 	defer func() {
-		for _, l := range e.hosted {
+		for _, l := range t.hosted {
 			for _, m := range l.halves {
 				m.end(false)
 			}
 		}
 	}()
 	return x.step(func() error {
-		stopped := make([]*message, len(e.hosted))
-		failures := errs.AtOnce(len(e.hosted), func(i int) (err error) {
-			if stopped[i], err = e.hosted[i].run(func(m *message) error { return move(i, m) }); err != nil && !isUnmatched(err) {
-				_ = e.fail(err) // which stops the other lanes
+		stopped := make([]*message, len(t.hosted))
+		failures := errs.AtOnce(len(t.hosted), func(i int) (err error) {
+			if stopped[i], err = t.hosted[i].run(func(m *message) error { return move(i, m) }); err != nil && !isUnmatched(err) {
+				_ = t.fail(err) // which stops the other lanes
 			}
 			return err
 		})
 		if at := slices.IndexFunc(failures, func(err error) bool { return err != nil && !isUnmatched(err) }); at >= 0 {
 			return failures[at]
 		}
-		e.culprit = cmp.Or(stopped...)
+		t.culprit = cmp.Or(stopped...)
 		return cmp.Or(failures...)
 	})
 }

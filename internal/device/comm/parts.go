@@ -12,8 +12,12 @@ import (
 
 // These are for collectives whose parts differ in length.
 
-// roundBytes is about the most that a member sends in one round through the proxy.
-const roundBytes = 16 << 20
+const (
+	// roundBytes is about the most that a member sends in one round through the proxy, unless that would cut its parts into
+	// pieces of under leastPiece. Those would make one long part pay for many rounds.
+	roundBytes = 16 << 20
+	leastPiece = 256 << 10
+)
 
 // needsCopy reports whether parts that come could replace others that are yet to be sent, in any order of pieces.
 func (r *request) needsCopy() bool {
@@ -43,7 +47,7 @@ func eachPart(packed, whole memkind.Buf, offsets []int, round *collective.Extra,
 func (k *call) partsThroughProxy(r *request) (entries, bytes int, steps func(script)) {
 	dstAt, srcAt := r.offsets(k.size)
 	ring := staging.Ring{
-		Total: max(collective.LongestOf(dstAt), collective.LongestOf(srcAt)), Piece: raw.RoundUp(roundBytes/k.size+1, 4<<10), Width: 1,
+		Total: max(collective.LongestOf(dstAt), collective.LongestOf(srcAt)), Piece: raw.RoundUp(roundBytes/k.size+1, leastPiece), Width: 1,
 	}
 	lengths := func(at int) (round *collective.Extra, in, out int) {
 		round = &collective.Extra{At: at, Piece: ring.Piece}

@@ -35,10 +35,10 @@ func (m *message) pieces(slot int) (_ staging.Ring, bounced bool) {
 	return staging.Ring{Total: m.buf.Len(), Piece: slot, Width: 1}, false
 }
 
-func (e *traffic) streamed(lead *call) memkind.Plan {
-	slot := min(raw.RoundUp(stageBytes/len(e.hosted)+1, eagerBytes), mostSlot)
+func (t *traffic) streamed(lead *call) memkind.Plan {
+	slot := min(raw.RoundUp(stageBytes/len(t.hosted)+1, eagerBytes), mostSlot)
 	slots, copies := []int{errandBytes}, 0 // where each lane's starts
-	for i, l := range e.hosted {
+	for i, l := range t.hosted {
 		longest := 0
 		for _, m := range l.halves {
 			pieces, bounced := m.pieces(slot)
@@ -48,9 +48,9 @@ func (e *traffic) streamed(lead *call) memkind.Plan {
 		}
 		slots = append(slots, slots[i]+raw.RoundUp(longest, raw.CacheLine))
 	}
-	p := lead.script(3*copies+2, slots[len(e.hosted)], func(x script) {
+	p := lead.script(3*copies+2, slots[len(t.hosted)], func(x script) {
 		run := func(copy copier) error {
-			return e.run(x, func(lane int, m *message) error {
+			return t.run(x, func(lane int, m *message) error {
 				return m.streamPieces(x, slot, x.Ring().Slice(slots[lane], slots[lane+1]), copy)
 			})
 		}
@@ -59,9 +59,9 @@ func (e *traffic) streamed(lead *call) memkind.Plan {
 		} else {
 			x.Start(func() error { return run(memkind.Copy) })()
 		}
-		e.markEnqueued()
+		t.markEnqueued()
 	})
-	if e.route.relay == nil {
+	if t.route.relay == nil {
 		p.Holding, p.Shy = private.AllSteps, true
 	}
 	return p
@@ -156,7 +156,7 @@ func (x script) relay(copies int, run func(copier) error) {
 		<-ended
 		return result
 	})()
-	if err := x.Turn.Err(); err != nil { // some steps are missing, and the lanes must let go of the ring without them
+	if err := x.Err(); err != nil { // some steps are missing, and the lanes must let go of the ring without them
 		_ = x.fail(err)
 		close(abandoned)
 		running.Lock()

@@ -46,13 +46,11 @@ func (c *Comm) Recv(s *mk.Stream, info *elem.Info, dst memkind.Buf, peer int) er
 func (c *Comm) startMessage(verb string, s *mk.Stream, info *elem.Info, name string, buf memkind.Buf, peer int) error {
 	if err := cmp.Or(c.checkStream(s), info.Err, c.checkRank("peer", peer), c.checkBuffer(name, buf)); err != nil {
 		c.refuseMessage(verb, peer)
-		c.failGroup(s, verb, err)
-		return err
+		return c.failGroup(s, verb, err)
 	}
 	m, err := c.newMessage(verb, label{uint64(buf.Len() / info.Size), info.Word()}, buf, peer, s)
 	if err != nil {
-		c.failGroup(s, verb, err)
-		return err
+		return c.failGroup(s, verb, err)
 	}
 	if c.grouped.Load() {
 		if joined, err := m.join(); err != nil {

@@ -147,7 +147,7 @@ func (b *block) linger(late int, ready func() bool) {
 }
 
 // giveUp reports a cause, unless that is 0 or not the first, and waits to be released.
-func (b *block) giveUp(cause Cause, peer int, theirs Signature) bool { //nolint:unparam // callers return its false
+func (b *block) giveUp(cause Cause, peer int, theirs Signature) bool {
 	if b.hasty {
 		return false
 	}
