@@ -135,3 +135,19 @@ func FuzzDecode(f *testing.F) {
 		}
 	})
 }
+
+func TestDecodeRefusesWhatIsBeyondItsLimits(t *testing.T) {
+	for what, s := range map[string]pieces.Set{
+		"a stride that overflows": pieces.Strided(1, []pieces.Dim{{Count: 5, DstStride: 1 << 62}}),
+		"too many pieces":         pieces.Strided(1, []pieces.Dim{{Count: pieces.MaxCount + 1}}),
+		"too many bytes":          pieces.List(1<<56, make([]pieces.Pair, 256)),
+		"counts that overflow":    pieces.Strided(1, []pieces.Dim{{Count: 1<<32 + 1}, {Count: 1 << 32}}).Slice(0, 1),
+		"too long a list":         pieces.List(1, make([]pieces.Pair, 2*pieces.MaxListed)),
+		"a far entry":             pieces.List(1, []pieces.Pair{{Src: 1<<63 - 1}}),
+		"no bytes":                pieces.One(0),
+	} {
+		if _, ok := pieces.Decode(encoded(s)); ok {
+			t.Errorf("it took %s", what)
+		}
+	}
+}
