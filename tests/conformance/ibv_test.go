@@ -23,8 +23,8 @@ func TestIBV(t *testing.T) {
 	onHost := func(size int) configuration {
 		return configuration{sizes: []int{size}, flags: []string{"-conduit", "ibv"}, nbrhd: alone}
 	}
-	onEmu := func(size int) configuration {
-		config := onHost(size).running(kindCases(), piecesCases, longPiecesCases)
+	onEmu := func(size int, more []testCase) configuration {
+		config := onHost(size).running(kindCases(), more)
 		config.kinds = []string{"emu:0", "host"}
 		return config
 	}
@@ -36,8 +36,8 @@ func TestIBV(t *testing.T) {
 	}{
 		{"user", user, onHost(2)},
 		{"root", root, onHost(3)},
-		{"emu-user", user, onEmu(2)},
-		{"emu-root", root, onEmu(3)},
+		{"emu-user", user, onEmu(2, piecesCases)},
+		{"emu-root", root, onEmu(3, longPiecesCases)}, // whose segments are more than a user may lock
 		{"mixed-2+1", root, mixed.running(jobCases, rmaCases, atomicCases, signalCases, messageCases, collectiveCases, closingCases)},
 	}
 	if race.Enabled && !testguest.Hardware() { // the detector and the emulator multiply each other's cost
