@@ -10,6 +10,7 @@ import (
 	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/mk/emu"
 )
 
 // A tape is the state of a class with only Copy. It counts the calls, and the bytes that they write to it.
@@ -65,5 +66,25 @@ func TestPiecesWithOnlyCopy(t *testing.T) {
 	}
 	if err := errors.Join(k.Close(), memkind.CopyPieces(matrix, mk.Of(data), pieces.One(1))); !errors.Is(err, errs.ErrClosed) {
 		t.Errorf("pieces for a closed kind gave %v", err)
+	}
+}
+
+func TestListsOfPiecesAreUsedAgain(t *testing.T) {
+	k := must(emu.Open(0, emu.Options{}))
+	s, b, list := must(k.NewStream()), must(mk.Alloc[byte](k, 2000)), make([]pieces.Pair, 1000)
+	for i := range list {
+		list[i] = pieces.Pair{Dst: 1999 - i, Src: i}
+	}
+	for range 100 {
+		err := memkind.TakeTurn(s, []memkind.Buf{b}, func(memkind.Place) (memkind.Plan, error) {
+			return memkind.Plan{Entries: 1, Run: func(t memkind.Turn) { t.CopyPieces(b, b, pieces.List(1, list)) }}, nil
+		})
+		if err = errors.Join(err, s.Sync(t.Context())); err != nil {
+			t.Fatal(err)
+		}
+	}
+	pinned := must(emu.UsageOf(k)).PeakPinnedBytes
+	if err := k.Close(); err != nil || pinned > 256<<10 {
+		t.Errorf("%v; lists of 16,000 bytes, one at a time, have pinned %d", err, pinned)
 	}
 }

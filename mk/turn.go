@@ -200,7 +200,8 @@ func (t *turn) borrowPinned(bytes int) (pinned rawBuf, err error) {
 		pinned, err = k.getLastingRing(bytes)
 	default:
 		pinned, err = k.getRing(bytes)
-		t.AtRetirement(func() { k.rings.put(pinned) })
+		whole := pinned // as the result is only its start
+		t.AtRetirement(func() { k.rings.put(whole) })
 	}
 	if err != nil {
 		return rawBuf{}, err
