@@ -16,13 +16,15 @@
 // Three forms. [Put] blocks and returns an error. [PutNB] does not block, and returns an [Event]. [PutNBI] does not
 // block either, and adds to a [Batch], which reports on all its operations together.
 //
+// Streams. [CopyAsync], [SignalAsync] and [WaitUntilAsync] go in the order of an mk.Stream, which reports their failures.
+//
 // Buffers. Those given to an NB or NBI call belong to the runtime until it completes. Cancelling a wait abandons
 // the wait, not the operation. A blocking call returns, even with an error, only when nothing can touch its
 // buffers. A message's payload is free for reuse when the sending call returns.
 //
 // Visibility. Completed operations, and a rank's plain stores to its segments, are seen by whatever follows them
-// through a signal, atomic, message or collective. Incomplete operations are unordered, also within a Batch. Transfers
-// are not ordered with the work on a stream. A program that orders its work through these calls is clean under -race.
+// through a signal, atomic, message or collective. Incomplete operations are unordered, also within a Batch. Only the
+// Async calls are ordered with the work on a stream. A program that orders its work through these calls is clean under -race.
 //
 // Goroutines. Everything may be called from many at once, except that a Batch has one user at a time, and all
 // members start a team's collectives (Split, Alloc, Register and their Closes too) in one order. Different teams

@@ -2,6 +2,7 @@ package conformance
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -123,7 +124,7 @@ func streamCopies(r *rank) {
 }
 
 func streamOverlap(r *rank) {
-	const n, shift = 2<<20 + 5, 1001
+	const n, shift = 3<<20 + 5, 2<<20 + 1001 // further than a ring reads ahead
 	g, s := allocated[byte](r, n+shift), r.streamOn(0)
 	for _, owner := range []int{r.me, r.next} {
 		want, got := pattern(n+shift, r.me), make([]byte, n+shift)
@@ -327,11 +328,14 @@ func closeDrainsStreams(r *rank) {
 	const n = 1000
 	kind := must(mk.Open(r.specOf(r.me, 0)))
 	s := must(kind.NewStream())
+	slow := must(mk.Host.NewStream())
+	sleeper := must(mk.Host.LoadKernel(mk.KernelSource{Name: "sleep", Go: func(mk.Grid) { time.Sleep(10 * moment) }}))
 	results := [2][]byte{make([]byte, n), make([]byte, n)}
 	for round, result := range results {
 		data, words := must(gex.Alloc[byte](r.ctx, r.world, kind, 2*n)), must(gex.Alloc[uint64](r.ctx, r.world, kind, 1))
 		ok(gex.Put(r.c, data.At(r.me, 0), pattern(n, r.me, round)))
-		time.Sleep(time.Duration(r.me) * moment)
+		ok(sleeper.Launch(slow, mk.Cover(1, 1)))
+		ok(s.WaitEvent(must(slow.Record())))
 		ok(gex.CopyAsync(r.c, s, data.At(r.next, n), data.At(r.me, 0), n))
 		ok(gex.SignalAsync(r.c, s, gex.Signal{At: words.At(r.next, 0), Op: gex.Set, Value: 1}))
 		ok(gex.WaitUntilAsync(r.c, s, words.At(r.me, 0), gex.EQ, 1))
@@ -342,7 +346,7 @@ func closeDrainsStreams(r *rank) {
 		}
 	}
 	ok(r.c.Close(r.ctx))
-	ok(s.Close())
+	ok(errors.Join(s.Close(), slow.Close(), sleeper.Close()))
 	for round, result := range results {
 		same("the data", result, pattern(n, r.prev, round))
 	}

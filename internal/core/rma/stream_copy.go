@@ -87,7 +87,6 @@ func (l *leg) plan() {
 		x.plan.Guarded = l.dst.buf.Slice(0, 1)
 	}
 	why := fmt.Sprintf("%s does not reach both %v and %v", x.kind, l.dst.addr.Segment, l.src.addr.Segment)
-	var backward bool
 	switch {
 	case l.dstNear && l.srcNear:
 		ahead, overlaps := memkind.StartIn(l.dst.buf, l.src.buf)
@@ -95,14 +94,13 @@ func (l *leg) plan() {
 			x.plan.Entries++
 			return
 		}
-		first := l.set.First()
-		why, backward = "the two ends overlap", ahead+first.Dst > first.Src
+		why = "the two ends overlap"
 	case !l.dstNear && !l.srcNear:
 		x.needHost(1, why)
 		return
 	}
 	l.ring, l.staged = staging.NewRing(l.set.Bytes(), 1), true
-	if l.ring.Backward = backward; l.set.Count() > 1 { // a slot holds whole pieces
+	if l.set.Count() > 1 { // a slot holds whole pieces
 		l.ring.Piece = max(l.ring.Piece/l.set.Run, 1) * l.set.Run
 		if l.set.Run > maxWholePiece {
 			l.ring = staging.NewRing(l.set.Run, 1)
