@@ -164,7 +164,7 @@ func streamIndexedCopies(r *rank) {
 		ok(gex.CopyIndexedAsync(r.c, s, results, scattered, n))
 		clear(scattered)
 		ok(s.Sync(r.ctx))
-		same(fmt.Sprint(pages, " pages of ", n), regions[0].load()[(1+r.n)*part:], append(data, 0))
+		same(fmt.Sprint(pages, " pages of ", n), regions[0].load()[(1+r.n)*part:], slices.Concat(data, []uint32{0}))
 		r.barrier()
 	}
 }
