@@ -1,4 +1,4 @@
-// Package spmd has what the examples share around their work: one refusal for a whole job, and a clock.
+// Package spmd has what the examples share around their work: one refusal for a whole job, a clock, and the choice of a device.
 package spmd
 
 import (
