@@ -112,8 +112,8 @@ func run(ctx context.Context, c *gex.Client, kind *mk.Kind) error {
 	if err := spmd.Compare(tokens, b.serial()); err != nil {
 		return err
 	}
-	fmt.Printf("rank %d: %d tokens match the serial run, on %v; sent %d rows and received %d\n",
-		c.Rank(), len(b.positions), kind, len(p.order), len(p.matrices))
+	fmt.Printf("rank %d: sent %d rows and received %d; %d tokens match the serial run, on %v\n",
+		c.Rank(), len(p.order), len(p.matrices), len(b.positions), kind)
 	return errors.Join(comm.Close(ctx), segment.Close())
 }
 

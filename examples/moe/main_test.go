@@ -20,8 +20,8 @@ func wantRows(t *testing.T, ranks int, class, out string) {
 	for line := range strings.Lines(out) {
 		var rank, tokens, sent, received int
 		var kind string
-		_, err := fmt.Sscanf(line, "rank %d: %d tokens match the serial run, on %s sent %d rows and received %d",
-			&rank, &tokens, &kind, &sent, &received)
+		_, err := fmt.Sscanf(line, "rank %d: sent %d rows and received %d; %d tokens match the serial run, on %s",
+			&rank, &sent, &received, &tokens, &kind)
 		if err != nil || tokens == 0 || sent != topK*tokens || !strings.HasPrefix(kind, class) {
 			t.Errorf("%q: %v", line, err)
 		}
