@@ -63,7 +63,7 @@ func wantPaths(t *testing.T, r report, want map[string]string) {
 // withoutGPU returns the cases that only cuda and hip can run, and some more that are not to pass.
 func withoutGPU(more map[string]string) map[string]string {
 	skips := map[string]string{"memmap": "skipped: only the drivers", "time/nccl": "skipped: only on cuda"}
-	for _, name := range []string{"capture", "capture/refused", "kill/replay", "abort/replay"} {
+	for _, name := range []string{"capture", "capture/refused", "capture/group", "capture/stream/1", "capture/stream/2", "kill/replay", "abort/replay"} {
 		skips[name] = "skipped: no graphs"
 	}
 	maps.Copy(skips, more)
@@ -90,47 +90,54 @@ func TestBundle(t *testing.T) {
 		r, status := runBundle(t, bundle, []string{noOpenCL}, "-kind", "emu")
 		wantCases(t, r, len(trials), withoutGPU(nil))
 		wantPaths(t, r, map[string]string{"ccl/4": "4 kernel", "ccl/no-direct": "2 streams", "ccl/udp": "2 proxy", "time/allreduce": "2 kernel"})
-		got := []string{timed(r, "time/copy"), timed(r, "time/kernel"), timed(r, "time/allreduce")}
-		if status != 0 || !r.Accepted || len(r.Gexinfo) == 0 || !slices.Equal(got, []string{"gogex", "copy kernel", "gogex staging"}) {
+		got := []string{timed(r, "time/copy"), timed(r, "time/kernel"), timed(r, "time/allreduce"), timed(r, "time/pieces"), timed(r, "time/signal")}
+		want := []string{"gogex", "copy kernel", "gogex staging", "column copy pages", "host stream"}
+		if status != 0 || !r.Accepted || len(r.Gexinfo) == 0 || !slices.Equal(got, want) {
 			t.Errorf("status %d, accepted %t, %d bytes from gexinfo, times by %q", status, r.Accepted, len(r.Gexinfo), got)
 		}
 	})
 	t.Run("opencl", func(t *testing.T) {
 		testenv.OpenCL(t)
 		r, status := runBundle(t, bundle, nil, "-kind", "opencl:0", "-run", ".")
-		wantCases(t, r, len(trials), withoutGPU(map[string]string{"ipc": "skipped: no IPC"}))
+		wantCases(t, r, len(trials), withoutGPU(map[string]string{"ipc": "skipped: no IPC", "spin": "skipped: need not see"}))
 		if status != 0 || !r.Accepted {
 			t.Errorf("status %d, accepted %t", status, r.Accepted)
 		}
 	})
 	t.Run("several GPUs", func(t *testing.T) { // which are found without -kind
 		environ := append(doubles.Environ(t, "cuda"), noOpenCL)
-		r, status := runBundle(t, bundle, environ, "-run", "ipc|shared|freeing|launching|late|memmap|capture|replay|copy|nccl")
-		wantCases(t, r, 15, map[string]string{"time/nccl": "skipped: no python3"})
+		r, status := runBundle(t, bundle, environ, "-run", "ipc|shared|freeing|launching|late|memmap|capture|replay|copy|nccl|^kernel|spin|sender|resets")
+		wantCases(t, r, 24, map[string]string{"time/nccl": "skipped: no python3"})
 		wantPaths(t, r, map[string]string{
 			"ccl/shared": "2 streams", "late": "2 kernel", "late/udp": "2 proxy", "capture": "2 kernel", "capture/refused": "2 streams",
+			"capture/group": "2 kernel",
 		})
 		if got := timed(r, "time/copy"); status != 0 || r.Kind != "cuda" || got != "driver gogex" {
 			t.Errorf("status %d on %q, with times by %q", status, r.Kind, got)
 		}
 	})
 	t.Run("one GPU", func(t *testing.T) {
-		r, status := runBundle(t, bundle, append(doubles.Environ(t, "hip"), noOpenCL), "-kind", "hip:0", "-run", "ipc|memmap|capture|replay|copy")
-		wantCases(t, r, 8, map[string]string{"kill/replay": "skipped: two GPUs", "abort/replay": "skipped: two GPUs"})
-		wantPaths(t, r, map[string]string{"capture": "2 streams, 1 kernel"})
+		r, status := runBundle(t, bundle, append(doubles.Environ(t, "hip"), noOpenCL), "-kind", "hip:0", "-run", "ipc|memmap|capture|replay|copy|^kernel|atomics|stream/freeing$")
+		const needsTwo = "skipped: two GPUs"
+		wantCases(t, r, 14, map[string]string{"kill/replay": needsTwo, "abort/replay": needsTwo, "capture/stream/2": needsTwo})
+		wantPaths(t, r, map[string]string{"capture": "2 streams, 1 kernel", "capture/group": "2 streams, 1 kernel"})
 		if got := timed(r, "time/copy"); status != 0 || got != "driver gogex" {
 			t.Errorf("status %d, with times by %q", status, got)
 		}
 	})
+	t.Run("a kernel that spins on a shared GPU", func(t *testing.T) { // only PTX can do that on a double
+		r, _ := runBundle(t, bundle, append(doubles.Environ(t, "cuda"), noOpenCL), "-kind", "cuda:0", "-run", "spin")
+		wantCases(t, r, 2, nil)
+	})
 	t.Run("two hosts", func(t *testing.T) {
 		network, file := testnet.New(t, testnet.Options{Hosts: 2}), filepath.Join(t.TempDir(), "report.json")
 		out, err := network.Command(t.Context(), "a", "env", noOpenCL, filepath.Join(bundle, "hardware"), "-patience", "10", "-o", file,
-			"-kind", "emu", "-run", "rma/2|ipc|ccl/4|kill$|allreduce", "--", "-H", "a,b", "-ship").CombinedOutput()
+			"-kind", "emu", "-run", "rma/2|ipc|ccl/4|kill$|allreduce|^stream$|sender", "--", "-H", "a,b", "-ship").CombinedOutput()
 		if err != nil {
 			t.Errorf("%v\n%s", err, out)
 		}
 		r := readReport(t, file)
-		wantCases(t, r, 6, map[string]string{"ipc": "skipped: share no memory"})
+		wantCases(t, r, 8, map[string]string{"ipc": "skipped: share no memory"})
 		wantPaths(t, r, map[string]string{"ccl/4": "4 hierarchical", "time/allreduce": "2 proxy"})
 	})
 	t.Run("a device that is not there", func(t *testing.T) {
@@ -142,10 +149,12 @@ func TestBundle(t *testing.T) {
 	})
 }
 
-func TestPtxasAcceptsTheKernel(t *testing.T) {
-	ptxas := exec.CommandContext(t.Context(), testenv.Vendor(t, "bin/ptxas"), "-arch", "sm_90",
-		"-o", filepath.Join(t.TempDir(), "increment.cubin"), "--input-as-string", incrementPTX)
-	if out, err := ptxas.CombinedOutput(); err != nil {
-		t.Errorf("%v\n%s", err, out)
+func TestPtxasAcceptsTheKernels(t *testing.T) {
+	for _, ptx := range []string{incrementPTX, awaitSource.PTX} {
+		ptxas := exec.CommandContext(t.Context(), testenv.Vendor(t, "bin/ptxas"), "-arch", "sm_90",
+			"-o", filepath.Join(t.TempDir(), "kernel.cubin"), "--input-as-string", ptx)
+		if out, err := ptxas.CombinedOutput(); err != nil {
+			t.Errorf("%v\n%s", err, out)
+		}
 	}
 }

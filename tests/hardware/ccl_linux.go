@@ -65,6 +65,13 @@ const inSegment, outside place = "in a segment", "outside any segment"
 
 // compare holds each collective against the same one on the host.
 func compare[T mk.Number](ctx context.Context, m *member, convert func(float32) T, op gex.Op, p place, lengths ...int) {
+	compareCalls(ctx, m, collectives[T], convert, op, p, lengths...)
+}
+
+// calls lists collectives in which no buffer has more than a block for each member.
+type calls[T any] func(ctx context.Context, m *member, op gex.Op, block int) []collective[T]
+
+func compareCalls[T mk.Number](ctx context.Context, m *member, list calls[T], convert func(float32) T, op gex.Op, p place, lengths ...int) {
 	size := m.team.Size()
 	room := slices.Max(lengths) + size
 	array := must(gex.Alloc[T](ctx, m.team, m.kind, room))
@@ -76,7 +83,7 @@ func compare[T mk.Number](ctx context.Context, m *member, convert func(float32) 
 	for _, length := range lengths {
 		block := (length + size - 1) / size
 		input, stale := numbers(convert, block*size, m.Rank(), length), numbers(convert, block*size, m.Rank(), -length)
-		for _, c := range collectives[T](ctx, m, op, block) {
+		for _, c := range list(ctx, m, op, block) {
 			what := fmt.Sprintf("%s of %d %T (%v) %s", c.name, c.src, input[0], op, p)
 			m.step("%s", what)
 			dst, src, want := memory.Slice(0, c.dst), sources.Slice(0, c.src), slices.Clone(stale[:c.dst])
@@ -133,12 +140,15 @@ func collectives[T mk.Number](ctx context.Context, m *member, op gex.Op, block i
 			func(dst, src mk.Buf[T]) error {
 				return errors.Join(ccl.Send(c, src, next, s), ccl.Recv(c, dst, previous, m.inbound))
 			},
-			func(dst, src []T) error {
-				everyones := make([]T, all)
-				err := coll.AllGather(ctx, t, everyones, src)
-				copy(dst, everyones[previous*block:])
-				return err
-			},
+			func(dst, src []T) error { return ringOnHost(ctx, t, dst, src) },
 		},
 	}
+}
+
+// ringOnHost gives each member the src of the one before it.
+func ringOnHost[T any](ctx context.Context, t *gex.Team, dst, src []T) error {
+	everyones := make([]T, t.Size()*len(src))
+	err := coll.AllGather(ctx, t, everyones, src)
+	copy(dst, everyones[(t.Rank()+t.Size()-1)%t.Size()*len(src):])
+	return err
 }

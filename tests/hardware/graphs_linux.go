@@ -25,14 +25,20 @@ func (m *member) record(f func()) {
 	m.graph = must(must(m.driver()).Capture(m.stream, gputest.Global, f))
 }
 
-// capture replays a graph of two allreduces. Ranks that cannot do that together, as on one GPU, each do it alone.
-func capture(ctx context.Context, w *worker) {
+// joinForGraphs gives ranks that cannot capture together, as on one GPU, a communicator each.
+func (w *worker) joinForGraphs(ctx context.Context) *member {
 	w.needGraphs()
 	m := w.join(ctx, w.World())
 	if m.comm.Path() != ccl.PathKernel {
 		check(m.close(ctx))
 		m = w.join(ctx, must(w.World().Split(ctx, w.Rank(), 0)))
 	}
+	return m
+}
+
+// capture replays a graph of two allreduces.
+func capture(ctx context.Context, w *worker) {
+	m := w.joinForGraphs(ctx)
 	// The second call starts with the first one's result, so their order shows.
 	const short, long = 1001, 70_001
 	first, second, result := must(mk.Alloc[float32](w.kind, short)), must(mk.Alloc[float32](w.kind, long)), must(mk.Alloc[float32](w.kind, long))
@@ -55,6 +61,54 @@ func capture(ctx context.Context, w *worker) {
 	}
 	m.sample(ctx)
 	check(errors.Join(m.close(ctx), first.Free(), second.Free(), result.Free()))
+}
+
+// captureGroup replays a ring that is too long for its Send to pass at once.
+func captureGroup(ctx context.Context, w *worker) {
+	const n = 70_001
+	m := w.joinForGraphs(ctx)
+	dst, src := must(mk.Alloc[float32](w.kind, n)), must(mk.Alloc[float32](w.kind, n))
+	w.step("capture")
+	m.record(func() { check(m.ring(dst, src)) })
+	for replay := range replays {
+		w.step("replay %d", replay)
+		input, want := numbers(to[float32], n, w.Rank(), replay), make([]float32, n)
+		during(fmt.Sprint("replay ", replay), func() {
+			check(errors.Join(mk.Copy(src, mk.Of(input)), ringOnHost(ctx, m.team, want, input)))
+			check(m.graph.Launch(m.stream))
+			check(m.stream.Sync(ctx))
+			check(holds(dst, want))
+		})
+	}
+	check(errors.Join(m.close(ctx), dst.Free(), src.Free()))
+}
+
+// captureRelay replays copies, signals and waits. A wait in a graph is a kernel that spins, so no two ranks may share a GPU.
+func captureRelay(ctx context.Context, w *worker) {
+	w.needGraphs()
+	if w.Size() > 1 {
+		m := w.join(ctx, w.World())
+		path := m.comm.Path()
+		check(m.close(ctx))
+		needOwnGPUs(path)
+	}
+	r := w.newRelay(ctx, 143, 2, true)
+	w.step("capture")
+	graph := must(must(w.driver()).Capture(r.stream, gputest.Global, func() {
+		r.pass(0)
+		r.pass(1)
+	}))
+	for replay := range replays {
+		r.verify(ctx, fmt.Sprint("replay ", replay), replay, func() { check(graph.Launch(r.stream)) })
+	}
+	check(graph.Close())
+	r.close(ctx)
+}
+
+func needOwnGPUs(path ccl.Path) {
+	if path != ccl.PathKernel {
+		check(skip("it needs two GPUs that map one another, and the ranks took the path " + path))
+	}
 }
 
 // refusal checks that a call which cannot be captured harms neither the capture nor the communicator.
@@ -92,9 +146,7 @@ func refusal(ctx context.Context, w *worker) {
 // inReplay is the way of a graph that has run once already.
 func inReplay(ctx context.Context, m *member, b mk.Buf[float32]) func() error {
 	m.needGraphs()
-	if path := m.comm.Path(); path != ccl.PathKernel {
-		check(skip("it needs two GPUs that map one another, and the ranks took the path " + path))
-	}
+	needOwnGPUs(m.comm.Path())
 	m.record(func() { check(ccl.AllReduce(m.comm, b, b, gex.Sum, m.stream)) })
 	check(m.graph.Launch(m.stream))
 	check(m.stream.Sync(ctx))

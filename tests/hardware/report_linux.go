@@ -118,7 +118,7 @@ func (r *result) settle(err error) {
 }
 
 func (r *result) print(w io.Writer) {
-	fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("%-15s %-8s %5.1f s  %s", r.Name, r.Status, r.Seconds, r.Reason)))
+	fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("%-18s %-8s %5.1f s  %s", r.Name, r.Status, r.Seconds, r.Reason)))
 	for _, note := range r.Notes {
 		fmt.Fprintln(w, "   ", note)
 	}

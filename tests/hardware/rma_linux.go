@@ -12,11 +12,10 @@ import (
 func transfers(ctx context.Context, w *worker) {
 	const longest = 5<<18 + 3
 	array := must(gex.Alloc[float32](ctx, w.World(), w.kind, 4*longest+1))
-	peer := func(distance int) int { return (w.Rank() + distance%w.Size() + w.Size()) % w.Size() }
 	for _, n := range []int{1, 1001, longest} {
 		// Each rank has four blocks, which start off any alignment but the element's.
-		at := func(distance, block int) gex.Ptr[float32] { return array.At(peer(distance), 1+block*longest) }
-		from := func(distance int) []float32 { return numbers(to[float32], n, peer(distance), n) }
+		at := func(distance, block int) gex.Ptr[float32] { return array.At(w.peer(distance), 1+block*longest) }
+		from := func(distance int) []float32 { return numbers(to[float32], n, w.peer(distance), n) }
 		for block, t := range []struct {
 			name   string
 			call   func() error

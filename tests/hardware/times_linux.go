@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/coll"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -86,4 +88,64 @@ func timeKernel(ctx context.Context, w *worker) {
 	copied := measure(figure{What: what, By: "copy", Bytes: bytes}, move, sync)
 	message{Note: fmt.Sprintf("the kernel reaches %.2f of the copy's bytes a second", copied/kernel)}.send()
 	check(errors.Join(s.Close(), b.Free(), w.kind.Close()))
+}
+
+// timePieces times a column and scattered pages from rank 0's device to rank 1's, each beside one copy.
+func timePieces(ctx context.Context, w *worker) {
+	const rows, columns, pages, pageLen = 2048, 64, 2048, 32 << 10 / 4
+	array := must(gex.Alloc[float32](ctx, w.World(), w.kind, pages*pageLen))
+	if w.Rank() == 0 {
+		b, dst, src := w.NewBatch(), array.At(1, 0), array.At(0, 0)
+		beside := func(what, by string, n int, add func()) {
+			ns := measure(figure{What: what, By: by, Bytes: 4 * n}, func() error { add(); return b.Wait(ctx) })
+			whole := measure(figure{What: what, By: "copy", Bytes: 4 * n}, func() error { return gex.Copy(w.Client, dst, src, n) })
+			message{Note: fmt.Sprintf("the time of the %s is %.2f of the copy's", by, ns/whole)}.send()
+		}
+		beside("matrix", "column", rows*columns, func() {
+			gex.CopyStridedNBI(b, dst, src, gex.Dim{Count: rows, DstStride: columns, SrcStride: columns})
+		})
+		random := rand.New(rand.NewPCG(0, 0))
+		dsts, srcs := pointers(dst, scattered(random, pages*pageLen, pageLen)), pointers(src, scattered(random, pages*pageLen, pageLen))
+		beside("cache", "pages", pages*pageLen, func() { gex.CopyIndexedNBI(b, dsts, srcs, pageLen) })
+	}
+	check(errors.Join(w.World().Barrier(ctx), array.Close(ctx), w.kind.Close()))
+}
+
+// timeSignal times a signal and its answer: between two streams on device words, and between the hosts on their own.
+func timeSignal(ctx context.Context, w *worker) {
+	c, s := w.Client, must(w.kind.NewStream())
+	device, host := must(gex.Alloc[uint64](ctx, w.World(), w.kind, 1)), must(gex.Alloc[uint64](ctx, w.World(), mk.Host, 1))
+	w.pingPong(ctx, "stream", s,
+		func(n uint64) {
+			check(gex.SignalAsync(c, s, gex.Signal{At: device.At(w.peer(1), 0), Op: gex.Set, Value: n}))
+		},
+		func(n uint64) { check(gex.WaitUntilAsync(c, s, device.At(w.Rank(), 0), gex.EQ, n)) })
+	w.pingPong(ctx, "host", s,
+		func(n uint64) { check(gex.Store(c, host.At(w.peer(1), 0), n)) },
+		func(n uint64) { must(gex.WaitUntil(ctx, c, host.At(w.Rank(), 0), gex.EQ, n)) })
+	check(errors.Join(s.Close(), device.Close(ctx), host.Close(ctx), w.kind.Close()))
+}
+
+// pingPong has rank 0 only count the calls of a loop, and then tell rank 1 how many trips both are to have made.
+func (w *worker) pingPong(ctx context.Context, by string, s *mk.Stream, signal, wait func(n uint64)) {
+	due, made := []uint64{0}, uint64(0)
+	catchUp := func() (moved bool) {
+		check(coll.Broadcast(ctx, w.World(), due, 0))
+		for moved = made < due[0]; made < due[0]; {
+			if made++; w.Rank() == 0 {
+				signal(made)
+				wait(made)
+			} else {
+				wait(made)
+				signal(made)
+			}
+		}
+		check(s.Sync(ctx))
+		return moved
+	}
+	if w.Rank() == 0 {
+		measure(figure{What: "round trip", By: by, Bytes: 8}, func() error { due[0]++; return nil }, func() error { catchUp(); return nil })
+	}
+	for catchUp() { // on rank 0, this says that there are no more
+	}
 }

@@ -149,6 +149,9 @@ func (w *worker) step(format string, args ...any) {
 	fmt.Printf("rank %d: %s\n", w.Rank(), fmt.Sprintf(format, args...))
 }
 
+// peer returns the rank at a distance round the ring.
+func (w *worker) peer(distance int) int { return (w.Rank() + distance%w.Size() + w.Size()) % w.Size() }
+
 // class returns the hooks of the worker's kind.
 func (w *worker) class() mk.Class {
 	classes := mk.Classes()
