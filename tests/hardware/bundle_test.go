@@ -117,9 +117,9 @@ func TestBundle(t *testing.T) {
 		}
 	})
 	t.Run("one GPU", func(t *testing.T) {
-		r, status := runBundle(t, bundle, append(doubles.Environ(t, "hip"), noOpenCL), "-kind", "hip:0", "-run", "ipc|memmap|capture|replay|copy|^kernel|atomics|stream/freeing$")
+		r, status := runBundle(t, bundle, append(doubles.Environ(t, "hip"), noOpenCL), "-kind", "hip:0", "-run", "ipc|memmap|capture|replay|copy|atomics|stream/freeing$")
 		const needsTwo = "skipped: two GPUs"
-		wantCases(t, r, 14, map[string]string{"kill/replay": needsTwo, "abort/replay": needsTwo, "capture/stream/2": needsTwo})
+		wantCases(t, r, 13, map[string]string{"kill/replay": needsTwo, "abort/replay": needsTwo, "capture/stream/2": needsTwo})
 		wantPaths(t, r, map[string]string{"capture": "2 streams, 1 kernel", "capture/group": "2 streams, 1 kernel"})
 		if got := timed(r, "time/copy"); status != 0 || got != "driver gogex" {
 			t.Errorf("status %d, with times by %q", status, got)

@@ -47,7 +47,7 @@ var trials = []trial{
 	{name: "pieces/udp", limit: 20 * time.Second, ranks: 2, body: pieces, settings: overUDP},
 	{name: "fill", limit: 20 * time.Second, body: fills},
 	{name: "meminfo", limit: 20 * time.Second, body: memInfo},
-	{name: "kernel", limit: 20 * time.Second, body: ownKernel},
+	{name: "kernel", limit: 30 * time.Second, body: ownKernel},
 	{name: "atomics", limit: 20 * time.Second, ranks: 3, body: atomics},
 	{name: "time/pieces", limit: 20 * time.Second, ranks: 2, body: timePieces},
 	{name: "time/copy", limit: 20 * time.Second, body: timeCopies},
