@@ -5,6 +5,7 @@ import (
 	"testing"
 
 	"github.com/gogex/gogex/examples/internal/exampletest"
+	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
@@ -19,13 +20,18 @@ func decoders(n int) func(t *testing.T, class, out string) {
 }
 
 func TestEveryClassMatchesTheSerialRun(t *testing.T) {
-	exampletest.OnDevices(t, testenv.Build(t, "examples/kvcache"), 3, []string{"emu", "host", "opencl", "cuda", "cuda:0", "hip", "ze"}, decoders(2))
+	specs := []string{"emu", "host", "opencl", "cuda", "cuda:0", "hip", "ze"}
+	exampletest.OnDevices(t, testenv.Build(t, "examples/kvcache"), 3, specs, doubles.Environ, decoders(2))
 }
 
 func TestOneRankFeedsAnyNumber(t *testing.T) {
 	program := testenv.Build(t, "examples/kvcache")
-	t.Run("2", func(t *testing.T) { exampletest.OnDevices(t, program, 2, []string{"emu"}, decoders(1)) })
-	t.Run("7", func(t *testing.T) { exampletest.OnDevices(t, program, 7, []string{"emu"}, decoders(6)) })
+	t.Run("2", func(t *testing.T) {
+		exampletest.OnDevices(t, program, 2, []string{"emu"}, doubles.Environ, decoders(1))
+	})
+	t.Run("7", func(t *testing.T) {
+		exampletest.OnDevices(t, program, 7, []string{"emu"}, doubles.Environ, decoders(6))
+	})
 	exampletest.Exits(t, exampletest.Local(t, program, 1)(), 2, "use gexrun -n 2 or more")
 }
 

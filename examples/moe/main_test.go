@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/gogex/gogex/examples/internal/exampletest"
+	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
@@ -34,13 +35,14 @@ func wantRows(t *testing.T, ranks int, class, out string) {
 
 func TestEveryClassMatchesTheSerialRun(t *testing.T) {
 	specs := []string{"emu", "host", "opencl", "cuda", "cuda:0", "hip"}
-	exampletest.OnDevices(t, testenv.Build(t, "examples/moe"), 3, specs, func(t *testing.T, class, out string) { wantRows(t, 3, class, out) })
+	exampletest.OnDevices(t, testenv.Build(t, "examples/moe"), 3, specs, doubles.Environ,
+		func(t *testing.T, class, out string) { wantRows(t, 3, class, out) })
 }
 
 func TestAnyNumberOfRanksWillDo(t *testing.T) {
 	for _, ranks := range []int{1, 2, experts + 1} { // the last leaves a rank with no expert
 		t.Run(fmt.Sprint(ranks), func(t *testing.T) {
-			exampletest.OnDevices(t, testenv.Build(t, "examples/moe"), ranks, []string{"emu"},
+			exampletest.OnDevices(t, testenv.Build(t, "examples/moe"), ranks, []string{"emu"}, doubles.Environ,
 				func(t *testing.T, class, out string) { wantRows(t, ranks, class, out) })
 		})
 	}

@@ -6,12 +6,14 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
 // OnDevices runs a program with each -kind, over smp and over udp. It must succeed, and check gets its output.
-func OnDevices(t *testing.T, program string, ranks int, specs []string, check func(t *testing.T, class, out string)) {
+// environ is doubles.Environ, which only test files may import.
+func OnDevices(t *testing.T, program string, ranks int, specs []string, environ func(testing.TB, string) []string,
+	check func(t *testing.T, class, out string),
+) {
 	for _, spec := range specs {
 		for _, conduit := range []string{"smp", "udp"} {
 			t.Run(spec+"/"+conduit, func(t *testing.T) {
@@ -20,7 +22,7 @@ func OnDevices(t *testing.T, program string, ranks int, specs []string, check fu
 					testenv.OpenCL(t)
 				}
 				job := Local(t, program, ranks)("-kind", spec)
-				job.Env = append(append(job.Environ(), doubles.Environ(t, class)...), "GEX_CONDUIT="+conduit)
+				job.Env = append(append(job.Environ(), environ(t, class)...), "GEX_CONDUIT="+conduit)
 				out, err := job.CombinedOutput()
 				if err != nil {
 					t.Fatalf("%v: %v\n%s", job, err, out)
