@@ -31,7 +31,7 @@ func cclGroupInAnyOrder(r *rank) {
 			used += n
 			return memories[r.rng.IntN(2)].Slice(used-n, used)
 		}
-		for i := range []int{20, 12, 2, 50 * r.n}[round] {
+		for i := range []int{20, 12, 2, 120 * r.n}[round] {
 			from, to, n := r.common.IntN(r.n), r.common.IntN(r.n), lengths[r.common.IntN(len(lengths))]
 			if from == to && slices.Contains(plain, from) {
 				continue
