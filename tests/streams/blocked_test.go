@@ -41,6 +41,7 @@ func blockedDriver(r *rank) {
 		exchangeAndFree(r, s, words)
 	}
 	mapsNothingBehindAWait(r, s)
+	clearsItsWord(r, s)
 	fillTheQueue(r, s)
 }
 
@@ -121,6 +122,27 @@ func mapsNothingBehindAWait(r *rank, s *mk.Stream) {
 	must.Do(gex.PutSignal(r.c, places.Local()[0], []uint64{7}, set(words.At(r.peer, 0), 1)))
 	must.Do(s.Sync(r.ctx))
 	wantContents("the segment", segment.Buf(), []uint64{7})
+}
+
+// clearsItsWord has every round wait for the same value. News of an earlier round must not pass for that of a later one.
+func clearsItsWord(r *rank, s *mk.Stream) {
+	const rounds = 8
+	words, free := alloc[uint64](r, r.kind, 2), r.free()
+	for range rounds {
+		if r.me == 1 {
+			time.Sleep(lateness / 4)
+			must.Do(gex.SignalAsync(r.c, s, set(words.At(0, 0), 1)))
+		}
+		must.Do(gex.WaitUntilAsync(r.c, s, words.At(r.me, 0), gex.EQ, 1))
+		must.Do(mk.FillAsync(s, words.Buf().Slice(0, 1), 0))
+		must.Do(gex.SignalAsync(r.c, s, add(words.At(r.me, 1))))
+		if r.me == 0 {
+			must.Do(gex.SignalAsync(r.c, s, set(words.At(1, 0), 1)))
+		}
+	}
+	free()
+	must.Do(s.Sync(r.ctx))
+	wantContents("the word and the count of rounds", words.Buf(), []uint64{0, rounds})
 }
 
 // fillTheQueue has a producer and a consumer enqueue far more rounds than a driver's queue holds.

@@ -83,7 +83,7 @@ func (all *streams) hint(a Addr, value uint64) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for w := range all.listeners {
-		if w.desc.id == a.Segment && w.at.Offset == a.Offset {
+		if w.desc.id == a.Segment && w.at.Offset == a.Offset && w.peeked.Load() != 0 {
 			w.hinted.Store(w.has(value))
 		}
 	}

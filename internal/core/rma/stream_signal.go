@@ -94,7 +94,9 @@ type streamWait struct {
 	at   Addr
 	Range
 
-	hinted atomic.Bool // the latest news of the word is that it is in range
+	// These are for a wait that is held.
+	peeked *atomic.Uint64 // not 0 once the stream has got here, and read the word
+	hinted atomic.Bool    // the latest news of the word since then is that it is in range
 }
 
 // WaitUntilAsync enqueues a wait for this rank's word at a to be in a range.
@@ -165,7 +167,7 @@ func (w *streamWait) held(c words.Call) {
 		return
 	}
 	slot, span := w.slot()
-	c.Slot = span
+	c.Slot, w.peeked = span, &slot.Known
 	peek := c
 	peek.Mode = words.Peek
 	w.AtRetirement(w.st.streams.listen(w))

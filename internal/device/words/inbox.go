@@ -213,6 +213,7 @@ func (in *Inbox) launch() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
 	if in.failure, in.again = nil, true; in.serving {
+		in.calls.Begin() // the wait for an earlier command's kernel may be what is blocked
 		return
 	}
 	in.serving = true
