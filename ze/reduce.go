@@ -47,19 +47,7 @@ func (m *module) build(d *device) {
 	if properties.flags&moduleFloat64 == 0 {
 		code, properties.fp64flags = kernels.SPIRVNoFloat64, 0
 	}
-	desc := moduleDesc{
-		stype: stypeModuleDesc, format: formatSPIRV,
-		inputSize: uintptr(len(code)), pInputModule: &code[0], pBuildFlags: dl.CString(buildFlags),
-	}
-	var pinner runtime.Pinner
-	defer pinner.Unpin()
-	pinner.Pin(desc.pInputModule)
-	pinner.Pin(desc.pBuildFlags)
-	var handle uintptr
-	dl.KeepSignalHandlers(func() { // the compiler is built on LLVM
-		err = call(api.ModuleCreate, d.context, d.handle,
-			uintptr(unsafe.Pointer(&desc)), uintptr(unsafe.Pointer(&handle)), 0)
-	})
+	handle, err := d.buildModule(code)
 	if vendorlib.WarnOfKernels(className, err); err != nil {
 		return
 	}

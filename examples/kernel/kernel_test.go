@@ -1,8 +1,6 @@
 package main
 
 import (
-	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -14,16 +12,7 @@ import (
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-func TestPtxasAcceptsTheKernel(t *testing.T) {
-	testenv.Linux(t)
-	for _, architecture := range []string{"sm_70", "sm_120"} {
-		ptxas := exec.CommandContext(t.Context(), testenv.Vendor(t, "bin/ptxas"), "-arch", architecture,
-			"-o", filepath.Join(t.TempDir(), "scale.cubin"), "scale.ptx")
-		if out, err := ptxas.CombinedOutput(); err != nil {
-			t.Errorf("%s: %v\n%s", architecture, err, out)
-		}
-	}
-}
+func TestPtxasAcceptsTheKernel(t *testing.T) { exampletest.Assembles(t, "scale.ptx") }
 
 func TestEachRankGetsItsNumbersScaled(t *testing.T) {
 	for _, class := range []string{"emu", "opencl", "cuda", "hip", "host"} {

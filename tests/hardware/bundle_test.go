@@ -126,8 +126,8 @@ func TestBundle(t *testing.T) {
 		}
 	})
 	t.Run("a kernel that spins on a shared GPU", func(t *testing.T) { // only PTX can do that on a double
-		r, _ := runBundle(t, bundle, append(doubles.Environ(t, "cuda"), noOpenCL), "-kind", "cuda:0", "-run", "spin")
-		wantCases(t, r, 2, nil)
+		r, _ := runBundle(t, bundle, append(doubles.Environ(t, "cuda"), noOpenCL), "-kind", "cuda:0", "-run", "spin|resets")
+		wantCases(t, r, 3, nil)
 	})
 	t.Run("two hosts", func(t *testing.T) {
 		network, file := testnet.New(t, testnet.Options{Hosts: 2}), filepath.Join(t.TempDir(), "report.json")
