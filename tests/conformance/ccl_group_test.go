@@ -124,6 +124,7 @@ func cclGroupRefusals(r *rank) {
 	r.refused(after(func() error { return mk.CopyAsync(s, spare.Slice(0, 1), dst) }), errors.ErrUnsupported, "another call on the stream")
 	r.refused(after(func() error { return s.Sync(r.ctx) }), errors.ErrUnsupported, "another call on the stream")
 	r.refused(shift(c, src, src, s), nil, "entry 1", "entry 0", "overlap")
+	r.refused(after(func() error { return shift(c, spare.Slice(1, 2), spare, s) }), nil, "entry 2", "entry 3", "overlap")
 	r.refused(after(func() error {
 		return errors.Join(ccl.Send(c, src, r.me, s), ccl.Recv(c, spare, r.me, s))
 	}), gex.ErrMismatch, "Send(1 of int64", "entry 2", "Recv(2 of int64", "entry 3")

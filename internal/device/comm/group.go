@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 
 	"github.com/gogex/gogex/internal/coll/collective"
 	"github.com/gogex/gogex/internal/core/errs"
@@ -27,6 +28,7 @@ type group struct {
 
 // A lane is a group's halves of one order, which run one after another. Lanes run side by side.
 type lane struct {
+	group  *group
 	halves []*message
 	before *call // the order's call before them, if that had not ended
 	gone   error // of the peer's workspace
@@ -77,8 +79,8 @@ func (g *group) leave(err error) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, l := range g.lanes {
-		if o := l.halves[0].order; o.gatherer == g {
-			o.gatherer = nil
+		if o := l.halves[0].order; o.gathered == l {
+			o.gathered = nil
 		}
 	}
 	g.grouped.Store(len(g.groups) > 0)
@@ -119,20 +121,16 @@ func (c *Comm) checkNoGroup(s *mk.Stream, kind collective.Kind) error {
 func (m *message) join() (joined bool, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	g, other := m.groups[m.stream], m.order.gatherer
-	if other != nil && other != g {
+	g, l := m.groups[m.stream], m.order.gathered
+	if l != nil && l.group != g {
 		err = fmt.Errorf("a Group on another stream has an earlier %s with peer %d, which this one would overtake: make it after that Group",
 			m.verb(), m.peer)
-		other.refusal = cmp.Or(other.refusal, fmt.Errorf("a %v on another stream would have overtaken one of its own", m))
+		l.group.refusal = cmp.Or(l.group.refusal, fmt.Errorf("a %v on another stream would have overtaken one of its own", m))
 	}
 	if g == nil {
 		return false, err
 	}
-	at := 0
-	for at < len(g.lanes) && g.lanes[at].halves[0].order != m.order {
-		at++
-	}
-	if at < len(g.lanes) && len(g.lanes[at].halves) == fused.MaxHalves {
+	if err == nil && l != nil && len(l.halves) == fused.MaxHalves {
 		err = fmt.Errorf("%w: a Group takes %d Sends to a peer, and as many Recvs from it: join some, or use more Groups", errs.ErrBounds, fused.MaxHalves)
 	}
 	if err != nil {
@@ -141,12 +139,13 @@ func (m *message) join() (joined bool, err error) {
 	if len(g.halves) == 0 {
 		g.calls = memkind.CallsOn(g.stream)
 	}
-	if at == len(g.lanes) {
-		g.lanes = append(g.lanes, new(lane))
+	if l == nil {
+		l = &lane{group: g}
+		g.lanes = append(g.lanes, l)
 	}
-	m.group, m.entry, m.order.gatherer = g, g.entries, g
+	m.group, m.entry, m.order.gathered = g, g.entries, l
 	g.entries++
-	g.halves, g.lanes[at].halves = append(g.halves, m), append(g.lanes[at].halves, m)
+	g.halves, l.halves = append(g.halves, m), append(l.halves, m)
 	return true, nil
 }
 
@@ -156,10 +155,16 @@ func (g *group) check() error {
 		return fmt.Errorf("%w: its function made another call on the stream after a Send or Recv, which that call has overtaken: "+
 			"make it before or after the Group", errors.ErrUnsupported)
 	}
-	for _, recv := range g.halves {
-		for i := 0; i < len(g.halves) && !recv.sends; i++ {
-			if _, overlaps := memkind.StartIn(recv.buf, g.halves[i].buf); overlaps && g.halves[i].order != recv.order {
-				return fmt.Errorf("the buffers of %v and %v overlap, and they run at once: give the Recv its own", recv, g.halves[i])
+	// Addresses only narrow the search: a class may have none.
+	sorted := slices.Clone(g.halves)
+	slices.SortStableFunc(sorted, func(a, b *message) int { return cmp.Compare(a.buf.Addr(), b.buf.Addr()) })
+	for i, a := range sorted {
+		for _, b := range sorted[i+1:] {
+			if b.buf.Addr()-a.buf.Addr() >= uintptr(a.buf.Len()) {
+				break
+			}
+			if _, overlaps := memkind.StartIn(a.buf, b.buf); overlaps && a.order != b.order && (!a.sends || !b.sends) {
+				return fmt.Errorf("the buffers of %v and %v overlap, and they run at once: give each Recv its own", a, b)
 			}
 		}
 	}
@@ -257,7 +262,7 @@ func (g *group) takeTickets() (unfilled, err error) {
 	for _, l := range g.lanes {
 		for i, m := range l.halves {
 			if m.issue(); i == 0 {
-				l.before, m.order.gatherer = m.previous, nil
+				l.before, m.order.gathered = m.previous, nil
 			}
 			m.previous = nil
 		}

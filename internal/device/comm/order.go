@@ -23,7 +23,7 @@ type order struct {
 	limit    uint64  // the first ticket that can have no match, since a member has closed
 	closer   int     // that member
 	vacancy  *vacancy
-	gatherer *group              // has calls of it that are yet to take their tickets
+	gathered *lane               // has calls of it that are yet to take their tickets
 	refusals map[uint64]*refusal // by ticket
 	monitor  *monitor            // nil unless its calls launch kernels
 }

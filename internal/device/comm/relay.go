@@ -74,6 +74,9 @@ func (m *message) streamPieces(x script, slot int, room memkind.Buf, copy copier
 		own := part(m.buf, p.At, p.Bytes)
 		switch {
 		case bounced && m.sends:
+			if err := m.team.Broken(); err != nil { // the peer may still be reading what a Send that failed has left
+				return err
+			}
 			if err := copy(x.box(m.rank, fused.PairAt(m.peer)+p.Slot, p.Bytes), own); err != nil {
 				return err
 			}
