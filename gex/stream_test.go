@@ -12,6 +12,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/gextest"
+	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/mk"
 	"github.com/gogex/gogex/mk/emu"
 )
@@ -28,6 +29,9 @@ func certainly(err error) { sure(0, err) }
 // Rank 0's kernel waits for rank 1's signal, and sets a word for which another stream and the host wait.
 func TestKernelsShareDeviceWordsWithStreams(t *testing.T) {
 	for _, conduit := range []string{"smp", "udp"} {
+		if conduit == "udp" {
+			testenv.Linux(t)
+		}
 		gextest.Run(t, 2, func(ctx context.Context, c *gex.Client) error {
 			kind := sure(mk.Open("emu"))
 			words, s, other := sure(gex.Alloc[uint64](ctx, c.World(), kind, 3)), sure(kind.NewStream()), sure(kind.NewStream())
@@ -54,6 +58,7 @@ func TestKernelsShareDeviceWordsWithStreams(t *testing.T) {
 }
 
 func TestAsyncCallsDoNotWaitForTheDevice(t *testing.T) {
+	testenv.Linux(t)
 	gextest.Run(t, 2, func(ctx context.Context, c *gex.Client) error {
 		kind := sure(mk.Open("emu"))
 		a, s, gate := sure(gex.Alloc[uint64](ctx, c.World(), kind, 4)), sure(kind.NewStream()), make(chan struct{})

@@ -30,6 +30,8 @@ struct Block {
 GOGEX_FUNCTION void forget(Block &b) {
 #ifdef GOGEX_PTX
   asm volatile("" : "+r"(b.size), "+r"(b.rank), "+r"(b.shape));
+#else
+  (void)b;
 #endif
 }
 
