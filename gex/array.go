@@ -92,8 +92,8 @@ func (a *Array[T]) Close(ctx context.Context) error {
 		return err
 	}
 	defer a.handle.Release()
-	_ = a.team.Client().table.DrainStreams(ctx, a.segments()...) // it fails the streams that it gives up on
-	err := errors.Join(a.team.settle(ctx, a.handle, collective.CloseArray), a.own.Close())
+	abandoned := a.team.Client().table.DrainStreams(ctx, a.segments()...)
+	err := errors.Join(collective.CloseArray.Wrap(abandoned), a.team.settle(ctx, a.handle, collective.CloseArray), a.own.Close())
 	if !a.handle.Met() {
 		return err
 	}

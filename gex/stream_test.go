@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -84,17 +85,91 @@ func TestAsyncCallsDoNotWaitForTheDevice(t *testing.T) {
 	}, gextest.WithConfig(gex.Config{Conduit: "udp"}))
 }
 
-func TestAFailedKernelWithholdsLaterSignals(t *testing.T) {
+func TestAFailedKernelWithholdsLaterCopiesAndSignals(t *testing.T) {
 	gextest.Run(t, 1, func(ctx context.Context, c *gex.Client) error {
 		kind, cause := sure(mk.Open("emu")), errors.New("a fault")
-		word, s := sure(gex.NewSegment[uint64](c, kind, 1)), sure(kind.NewStream())
+		words, s := sure(gex.NewSegment[uint64](c, kind, 8)), sure(kind.NewStream())
+		certainly(gex.PutVal(c, words.At(0), 7))
 		certainly(emu.Launch(s, func(*emu.Kernel) error { return cause }))
-		certainly(gex.SignalAsync(c, s, gex.Signal{At: word.At(0), Op: gex.Set, Value: 1}))
-		if err, got := s.Sync(ctx), sure(gex.Load(c, word.At(0))); !errors.Is(err, cause) || got != 0 {
-			return fmt.Errorf("the word is %d, and the stream gave %w", got, err)
+		certainly(gex.CopyAsync(c, s, words.At(1), words.At(0), 1))
+		certainly(gex.CopyIndexedAsync(c, s, []gex.Ptr[uint64]{words.At(2), words.At(5)}, []gex.Ptr[uint64]{words.At(0), words.At(0)}, 1))
+		certainly(gex.SignalAsync(c, s, gex.Signal{At: words.At(7), Op: gex.Set, Value: 1}))
+		var got [8]uint64
+		err := s.Sync(ctx)
+		if certainly(gex.Get(c, got[:], words.At(0))); !errors.Is(err, cause) || got != [8]uint64{7} {
+			return fmt.Errorf("the memory is %v, and the stream gave %w", got, err)
+		}
+		return errors.Join(words.Close(), kind.Close())
+	})
+}
+
+func TestCopyAsyncNeedsNoPinnedMemory(t *testing.T) {
+	gextest.Run(t, 1, func(ctx context.Context, c *gex.Client) error {
+		kind := sure(mk.Open("emu"))
+		defer sure(emu.Inject(kind, emu.Fault{On: emu.PinnedAllocs}))()
+		data, s := sure(gex.NewSegment[int64](c, kind, 2)), sure(kind.NewStream())
+		certainly(gex.PutVal(c, data.At(0), 7))
+		certainly(errors.Join(gex.CopyAsync(c, s, data.At(1), data.At(0), 1), s.Sync(ctx)))
+		if got := sure(gex.GetVal(c, data.At(1))); got != 7 {
+			return fmt.Errorf("the copy is %d", got)
+		}
+		return errors.Join(data.Close(), kind.Close())
+	})
+}
+
+// bytewise is a class whose Copy lets other goroutines run between two bytes.
+var bytewise = sync.OnceValue(func() string {
+	var mu sync.Mutex
+	bytesOf := func(s mk.Span) []byte {
+		if host := s.Host(); host != nil {
+			return host
+		}
+		return s.Memory.State.([]byte)[s.Offset:]
+	}
+	mk.Register(&mk.Class{
+		Name:          "bytewise",
+		SegmentCreate: func(a mk.SegmentCreateArgs) (mk.Memory, error) { return mk.Memory{State: make([]byte, a.Bytes)}, nil },
+		Copy: func(_ mk.Device, dst, src mk.Span) error {
+			for i := range dst.Bytes {
+				mu.Lock()
+				bytesOf(dst)[i] = bytesOf(src)[i]
+				mu.Unlock()
+				time.Sleep(10 * time.Microsecond)
+			}
+			return nil
+		},
+	})
+	return "bytewise"
+})
+
+func TestAWaitSeesNoTornWord(t *testing.T) {
+	gextest.Run(t, 1, func(ctx context.Context, c *gex.Client) error {
+		kind := sure(mk.Open(bytewise()))
+		word := sure(gex.NewSegment[uint64](c, kind, 1))
+		var stores sync.WaitGroup
+		stores.Go(func() {
+			for i := range uint64(100) { // 1 and 1<<56 differ in the first byte and the last
+				certainly(gex.Store(c, word.At(0), 1<<(i%2*56)))
+			}
+			certainly(gex.Store(c, word.At(0), 1<<57))
+		})
+		got := sure(gex.WaitUntil(ctx, c, word.At(0), gex.GT, 1<<56))
+		if stores.Wait(); got != 1<<57 {
+			return fmt.Errorf("the wait ended on %#x", got)
 		}
 		return errors.Join(word.Close(), kind.Close())
 	})
+}
+
+func TestArrayCloseReportsTheStreamThatItGaveUpOn(t *testing.T) {
+	gextest.Run(t, 1, func(ctx context.Context, c *gex.Client) error {
+		words, s := sure(gex.Alloc[uint64](ctx, c.World(), mk.Host, 1)), sure(mk.Host.NewStream())
+		certainly(gex.WaitUntilAsync(c, s, words.At(0, 0), gex.EQ, 1))
+		if err := words.Close(ctx); err == nil || s.Close() == nil {
+			return fmt.Errorf("the array's Close gave %w", err)
+		}
+		return nil
+	}, gextest.WithConfig(gex.Config{PeerTimeout: 300 * time.Millisecond}))
 }
 
 func TestCloseReportsWhatAStreamHasLost(t *testing.T) {

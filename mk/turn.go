@@ -312,11 +312,11 @@ func (t *turn) canGuard(dst rawBuf) bool {
 	s := t.s
 	if s.guards == untried {
 		guard, err := s.guardSpan()
-		if err == nil {
-			s.idle = false
-			err = s.guardedCopy(dst, s.guard.Slice(0, 1), guard, math.MaxUint64)
+		if err != nil { // the goroutine needs no pinned memory
+			return false
 		}
-		switch {
+		s.idle = false
+		switch err = s.guardedCopy(dst, s.guard.Slice(0, 1), guard, math.MaxUint64); {
 		case err == nil:
 			s.guards = able
 		case unsupported(err):

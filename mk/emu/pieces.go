@@ -38,7 +38,12 @@ func copyPieces(args mk.CopyPiecesArgs) error {
 	return enqueue(piecesCall, args.Device, args.Stream, Enqueues, func(s *stream) error {
 		k, err := d.piecesKernelOf(args)
 		if err == nil {
-			s.push(func() error { return d.runPieces(&k) })
+			s.push(func() error {
+				if k.number != 0 && s.failed() != nil {
+					return nil
+				}
+				return d.runPieces(&k)
+			})
 		}
 		return err
 	})

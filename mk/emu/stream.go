@@ -116,7 +116,7 @@ func guardedCopy(args mk.GuardedCopyArgs) error {
 			return misuse(call, "it copies to the device, from there or from pinned memory, and its guard is a pinned word")
 		}
 		s.push(func() error {
-			if err := guard.checkLive(call); err != nil || guard.word().Load() <= args.Number {
+			if err := guard.checkLive(call); err != nil || guard.word().Load() <= args.Number || s.failed() != nil {
 				return err
 			}
 			return s.device.perform(call, t)

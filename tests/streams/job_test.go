@@ -40,6 +40,7 @@ func TestMain(m *testing.M) {
 
 var programs = map[string]func(*rank){
 	"blocked-driver": blockedDriver, "replays": replays, "refused-capture": refusedCapture, "lost-sender": lostSender,
+	"lost-target": lostTarget,
 }
 
 // A job is what the test tells its ranks.
@@ -70,10 +71,12 @@ func (j job) check(t *testing.T, finishers int) {
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGQUIT) } // for the ranks' stacks
 	cmd.WaitDelay = 5 * time.Second
 	out, err := cmd.CombinedOutput()
-	if strings.Count(string(out), finished) != finishers || err != nil && j.Program != "lost-sender" {
+	if strings.Count(string(out), finished) != finishers || err != nil && !j.losesARank() {
 		t.Fatalf("the job ended with %v:\n%s", errors.Join(err, ctx.Err()), out)
 	}
 }
+
+func (j job) losesARank() bool { return j.Program == "lost-sender" || j.Variant == "dies" }
 
 const finished = "has finished"
 
@@ -100,7 +103,7 @@ func (r *rank) run() {
 	for _, s := range r.streams {
 		must.Do(s.Close())
 	}
-	if err := r.c.Close(r.ctx); r.Program != "lost-sender" { // there it reports the loss too
+	if err := r.c.Close(r.ctx); !r.losesARank() { // there it reports the loss too
 		must.Do(err)
 	}
 	must.Do(r.kind.Close())

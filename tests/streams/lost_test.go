@@ -84,3 +84,51 @@ func lostSender(r *rank) {
 	must.Do(fresh.Sync(r.ctx))
 	wantContents("the data on a new stream", data.Buf(), []int64{9, 9})
 }
+
+func TestACopyWhoseTargetHasGoneIsNotAnnounced(t *testing.T) {
+	for _, class := range []string{"emu", "cuda"} {
+		for end, finishers := range map[string]int{"dies": 1, "closes": 2} {
+			t.Run(class+"/"+end, func(t *testing.T) {
+				t.Parallel()
+				job{Program: "lost-target", Class: class, Devices: []int{0, 1}, Conduit: "smp", Variant: end}.check(t, finishers)
+			})
+		}
+	}
+}
+
+// lostTarget has rank 1 take away a segment that two of rank 0's streams name: one has copied already, and one waits.
+func lostTarget(r *rank) {
+	words, data, where := alloc[uint64](r, r.kind, 3), alloc[int64](r, r.kind, 1), alloc[gex.Ptr[int64]](r, mk.Host, 1)
+	if r.me == 1 {
+		target := must.Get(gex.NewSegment[int64](r.c, r.kind, 1))
+		must.Do(gex.PutVal(r.c, where.At(0, 0), target.At(0)))
+		r.barrier()
+		r.barrier()
+		if time.Sleep(lateness); r.Variant == "dies" {
+			os.Exit(3)
+		}
+		must.Do(target.Close())
+		must.Do(gex.Store(r.c, words.At(0, 0), 1))
+		return
+	}
+	r.barrier()
+	target, early, late := where.Local()[0], r.stream(), r.stream()
+	must.Get(gex.GetVal(r.c, target)) // which maps it
+	must.Do(gex.Store(r.c, words.At(0, 2), 1))
+	must.Do(gex.WaitUntilAsync(r.c, early, words.At(0, 2), gex.EQ, 1))
+	must.Do(gex.CopyAsync(r.c, early, target, data.At(0, 0), 1))
+	must.Do(gex.SignalAsync(r.c, early, set(words.At(0, 2), 2)))
+	must.Get(gex.WaitUntil(r.ctx, r.c, words.At(0, 2), gex.EQ, 2))
+	must.Do(gex.WaitUntilAsync(r.c, late, words.At(0, 0), gex.EQ, 1))
+	must.Do(gex.CopyAsync(r.c, late, data.At(0, 0), target, 1))
+	must.Do(gex.SignalAsync(r.c, late, set(words.At(0, 1), 1)))
+	r.barrier()
+	err := late.Sync(r.ctx)
+	if _, dead := errors.AsType[*gex.PeerError](err); r.Variant == "closes" {
+		wantError(err, gex.ErrClosed, "CopyAsync")
+		must.Do(early.Sync(r.ctx))
+	} else if _ = early.Sync(r.ctx); !dead || !strings.Contains(err.Error(), "CopyAsync") {
+		panic(fmt.Sprint("the stream gave ", err))
+	}
+	wantContents("the signal", words.Buf().Slice(1, 2), []uint64{0})
+}

@@ -174,6 +174,9 @@ func (st *SegmentTable) remove(desc *SegmentDesc) {
 	if desc.device != nil {
 		st.streams.refuseGraphs(desc)
 	}
+	if desc.device != nil && desc.memory == nil {
+		st.failStreams(desc)
+	}
 	if desc.window != nil {
 		desc.window.Revoked.Store(true)
 	}

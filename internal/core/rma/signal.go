@@ -126,7 +126,7 @@ func (st *SegmentTable) pauseForSignal(w *engine.Waiter) (hopeless, err error) {
 }
 
 func (st *SegmentTable) waitOnDevice(ctx context.Context, desc *SegmentDesc, offset int64, r Range) (value uint64, err error) {
-	err = st.watchWord(ctx, desc, offset, "", deviceLook(desc, offset, r, &value))
+	err = st.watchWord(ctx, desc, offset, "", st.deviceLook(desc, offset, r, &value))
 	return value, err
 }
 

@@ -39,6 +39,10 @@ type streamOp struct {
 
 	number   uint64
 	captured bool
+
+	// Once it is pending, streams.mu guards these.
+	bars   bool        // it is a wait that the stream has not passed, unless its kernel says so
+	kernel *words.Slot // of the kernel that waits, if one does
 }
 
 // inStream has describe check the arguments and fill in the plan, and enqueues that.
@@ -182,8 +186,10 @@ func (x *streamOp) admit() memkind.Plan {
 }
 
 // fail fails the stream. The program may never ask that, so Client.Close then returns the failure.
-func (x *streamOp) fail(cause error) {
-	err, s := x.explain(cause), x.stream
+func (x *streamOp) fail(cause error) { x.failWith(x.explain(cause)) }
+
+func (x *streamOp) failWith(err error) {
+	s := x.stream
 	if x.captured {
 		memkind.FailExposed(x.kind, err)
 		return

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/words"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -19,52 +20,76 @@ type streams struct {
 	blockers atomic.Int64
 
 	mu        sync.Mutex
-	pending   map[*mk.Stream]*pendingOps
+	pending   map[*mk.Stream][]*streamOp // in order
 	listeners map[*streamWait]struct{}
 	watches   map[*watch]struct{}
 	watching  bool // a goroutine polls the watches
 }
 
-// pendingOps is one stream's.
-type pendingOps struct {
-	ops      int
-	oldest   uint64 // at most the number of the first
-	segments map[SegmentID]int
-}
-
 func (all *streams) init() {
-	all.pending, all.listeners, all.watches = map[*mk.Stream]*pendingOps{}, map[*streamWait]struct{}{}, map[*watch]struct{}{}
+	all.pending, all.listeners, all.watches = map[*mk.Stream][]*streamOp{}, map[*streamWait]struct{}{}, map[*watch]struct{}{}
 }
 
 // add counts an operation until forget.
 func (all *streams) add(x *streamOp) (forget func()) {
-	count := func(change int) {
-		if x.waits && x.gpu != nil {
-			all.blockers.Add(int64(change))
-		}
+	var blocks int64
+	if x.waits && x.gpu != nil {
+		blocks = 1
+	}
+	all.blockers.Add(blocks)
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	all.pending[x.stream] = append(all.pending[x.stream], x)
+	return func() {
+		all.blockers.Add(-blocks)
 		all.mu.Lock()
 		defer all.mu.Unlock()
-		p := all.pending[x.stream]
-		if p == nil {
-			p = &pendingOps{segments: map[SegmentID]int{}}
-			all.pending[x.stream] = p
-		}
-		if change < 0 {
-			p.oldest = x.number + 1
-		} else if p.ops == 0 {
-			p.oldest = x.number
-		}
-		for _, desc := range x.descs {
-			if p.segments[desc.id] += change; p.segments[desc.id] == 0 {
-				delete(p.segments, desc.id)
-			}
-		}
-		if p.ops += change; p.ops == 0 {
+		switch ops := all.pending[x.stream]; {
+		case len(ops) == 1:
 			delete(all.pending, x.stream)
+		case ops[0] == x:
+			ops[0], all.pending[x.stream] = nil, ops[1:]
+		default:
+			all.pending[x.stream] = slices.DeleteFunc(ops, func(other *streamOp) bool { return other == x })
 		}
 	}
-	count(1)
-	return func() { count(-1) }
+}
+
+// endsWith notes that a kernel in the slot does x's waiting.
+func (all *streams) endsWith(x *streamOp, slot *words.Slot) {
+	x.AtRetirement(func() { // the slot is another's after that
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		x.bars, x.kernel = false, nil
+	})
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	x.kernel = slot
+}
+
+// failStreams fails the streams that may yet use another rank's device segment, which has gone unnoticed by any device.
+// An owner that lives may have closed it because the work was done, so then only work behind a wait is known to be late.
+func (st *SegmentTable) failStreams(desc *SegmentDesc) {
+	type failure struct{ at, of *streamOp }
+	var failures []failure
+	dead := st.Engine.Err(desc.id.Rank()) != nil
+	st.streams.mu.Lock()
+	for _, ops := range st.streams.pending {
+		barred := slices.IndexFunc(ops, func(x *streamOp) bool { return x.bars && (x.kernel == nil || x.kernel.Ended.Load() == 0) })
+		for i, x := range ops {
+			if late := 0 <= barred && barred < i; (late || dead) && slices.Contains(x.descs, desc) {
+				if failures = append(failures, failure{x, x}); late {
+					failures[len(failures)-1].at = ops[barred]
+				}
+				break
+			}
+		}
+	}
+	st.streams.mu.Unlock()
+	for _, f := range failures {
+		f.at.failWith(f.of.explain(fmt.Errorf("%v: %w", desc.id, st.whyClosed(desc))))
+		st.Engine.Ring()
+	}
 }
 
 // listen gives a wait the news of its word, until stop.
@@ -94,9 +119,10 @@ func (all *streams) hint(a Addr, value uint64) {
 func (st *SegmentTable) DrainStreams(ctx context.Context, segments ...SegmentID) (err error) {
 	oldest := map[*mk.Stream]uint64{}
 	st.streams.mu.Lock()
-	for s, p := range st.streams.pending {
-		if len(segments) == 0 || slices.ContainsFunc(segments, func(id SegmentID) bool { return p.segments[id] > 0 }) {
-			oldest[s] = p.oldest
+	among := func(desc *SegmentDesc) bool { return slices.Contains(segments, desc.id) }
+	for s, ops := range st.streams.pending {
+		if len(segments) == 0 || slices.ContainsFunc(ops, func(x *streamOp) bool { return slices.ContainsFunc(x.descs, among) }) {
+			oldest[s] = ops[0].number
 		}
 	}
 	st.streams.mu.Unlock()

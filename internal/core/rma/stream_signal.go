@@ -114,7 +114,7 @@ func (st *SegmentTable) WaitUntilAsync(s *mk.Stream, a Addr, r Range) error {
 		if r.Outside {
 			c.Outside = 1
 		}
-		switch x.waits = true; {
+		switch x.waits, x.bars = true, true; {
 		case !x.locateWord(&c, desc, a, words.SignalSet):
 			x.needHost(1, fmt.Sprintf("a kernel on %s cannot watch %v", x.kind, a))
 			x.plan.Run = func(memkind.Turn) { x.step(w.onHost)() }
@@ -132,9 +132,14 @@ func (st *SegmentTable) WaitUntilAsync(s *mk.Stream, a Addr, r Range) error {
 }
 
 func (w *streamWait) onHost() error {
+	defer func() {
+		w.st.streams.mu.Lock()
+		defer w.st.streams.mu.Unlock()
+		w.bars = false
+	}()
 	var value uint64
 	if w.desc.device != nil {
-		return w.await(deviceLook(w.desc, w.at.Offset, w.Range, &value))
+		return w.await(w.st.deviceLook(w.desc, w.at.Offset, w.Range, &value))
 	}
 	return w.await(func(*engine.Waiter, bool) (done bool, err error) {
 		value, err = w.desc.loadOwn(w.at.Offset)
@@ -168,6 +173,7 @@ func (w *streamWait) held(c words.Call) {
 	}
 	slot, span := w.slot()
 	c.Slot, w.peeked = span, &slot.Known
+	w.st.streams.endsWith(w.streamOp, slot)
 	peek := c
 	peek.Mode = words.Peek
 	w.AtRetirement(w.st.streams.listen(w))

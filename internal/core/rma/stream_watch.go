@@ -37,6 +37,7 @@ func (x *streamOp) launchWatched(c words.Call, wait *streamWait) {
 		w.served = x.gpu.Inbox().Expect()
 	}
 	if !x.captured {
+		all.endsWith(x, w.slot)
 		x.AtRetirement(func() {
 			all.mu.Lock()
 			defer all.mu.Unlock()

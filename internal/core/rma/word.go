@@ -117,6 +117,14 @@ func (st *SegmentTable) applyByCopies(word memkind.Buf, x Atomic) (uint64, error
 	return old, err
 }
 
+// readWhole keeps clear of applyByCopies, since a class's Copy may move a word in parts.
+func (st *SegmentTable) readWhole(word memkind.Buf) (uint64, error) {
+	if _, has := memkind.DeviceOf(word.Kind()).State.(words.Atomics); has {
+		return readWord(word)
+	}
+	return st.applyByCopies(word, Atomic{Op: Load, Type: simd.Uint64})
+}
+
 func readWord(word memkind.Buf) (value uint64, err error) {
 	err = memkind.Copy(mk.Of(raw.BytesOf(&value)[:word.Len()]), word)
 	return value, err
@@ -157,7 +165,7 @@ func pollPause(waited time.Duration) time.Duration {
 }
 
 // deviceLook returns a look at one of this rank's words of device memory, which leaves the latest value in *value.
-func deviceLook(desc *SegmentDesc, offset int64, r Range, value *uint64) look {
+func (st *SegmentTable) deviceLook(desc *SegmentDesc, offset int64, r Range, value *uint64) look {
 	word, poll := desc.memory.Buf.Slice(int(offset), int(offset)+8), devicePoll{desc: desc}
 	mapped, _ := memkind.DeviceOf(word.Kind()).State.(words.Mapped)
 	hasKernels := memkind.ClassOf(word.Kind()).StreamCreate != nil
@@ -173,7 +181,7 @@ func deviceLook(desc *SegmentDesc, offset int64, r Range, value *uint64) look {
 		case mapped != nil:
 			latest, err = loadMapped(mapped, word)
 		case poll.due() || last:
-			latest, err = readWord(word)
+			latest, err = st.readWhole(word)
 		default:
 			return false, nil
 		}
