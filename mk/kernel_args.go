@@ -14,6 +14,10 @@ type LoadedKernel struct {
 	State any // for the class's own use, such as a handle
 	// MaxThreads is the most that a block may have, or 0 if only the limits of [Grid] apply.
 	MaxThreads int
+	// RequiredThreads is the only [Grid.Threads] that the kernel runs with, or zeros if it requires none.
+	RequiredThreads [3]int
+	// NoOffsets, if it is not nil, is why each buffer must start where its allocation does. [Kernel.Launch] refuses others.
+	NoOffsets error
 	// Described says that Parameters is known. [Kernel.Launch] then checks its arguments against it.
 	Described  bool
 	Parameters []Parameter

@@ -99,6 +99,21 @@ func TestBadLaunchesEnqueueNothing(t *testing.T) {
 	r.ok(errors.Join(b.Free(), k.Close())) // these would wait for good if a refused launch had kept them
 }
 
+func TestPinnedAndZeroBuffersAreTheHosts(t *testing.T) {
+	r := newEmuRig(t)
+	pinned, err := mk.AllocPinned[int32](r.kind, 1)
+	r.ok(err)
+	host, err := mk.Host.NewStream()
+	r.ok(err)
+	onHost, err := mk.Host.LoadKernel(mk.KernelSource{Name: "test", Go: addKernel})
+	r.ok(err)
+	for _, b := range []mk.Buf[int32]{pinned, {}} {
+		fails(t, r.kernel(addKernel).Launch(r.stream(), oneThread, b, int32(1)), "the buffer is on another kind, host")
+		r.ok(onHost.Launch(host, oneThread, b, int32(1)))
+	}
+	r.ok(errors.Join(host.Sync(t.Context()), host.Close(), onHost.Close(), pinned.Free()))
+}
+
 func TestALaunchKeepsItsBuffersAndItsKernel(t *testing.T) {
 	eachStreamPath(t, func(r *streamRig) {
 		for _, what := range []string{"Free", "Close"} {

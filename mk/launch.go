@@ -87,6 +87,9 @@ func (k *Kernel) launch(s *Stream, grid Grid, args []any) error {
 	if err := grid.check(k.loaded.MaxThreads); err != nil {
 		return err
 	}
+	if want := k.loaded.RequiredThreads; want != [3]int{} && grid.Threads != want {
+		return fmt.Errorf("the grid has %v threads to a block, and the kernel requires %v", grid.Threads, want)
+	}
 	if want, known := k.arity(); known && len(args) != want {
 		return fmt.Errorf("it has %d parameter(s), and was given %d argument(s)", want, len(args))
 	}
@@ -186,6 +189,9 @@ func (k *Kernel) accept(index int, a argument) (_ KernelArgument, err error) {
 		return KernelArgument{}, fmt.Errorf("the buffer is on another kind, %s: copy it to the kernel's", a.buf.Kind())
 	}
 	span, err := a.buf.checkedSpan()
+	if span.Offset != 0 && k.loaded.NoOffsets != nil {
+		err = fmt.Errorf("the kernel takes a buffer only from the start of its allocation: %w", k.loaded.NoOffsets)
+	}
 	return KernelArgument{Buf: span}, err
 }
 

@@ -72,11 +72,14 @@ func loadKernel(a mk.KernelLoadArgs) (loaded mk.LoadedKernel, err error) {
 	}
 	err = k.handles.With(func(handle uintptr) error {
 		most, err := info[uintptr](&cl.getKernelWorkGroupInfo, handle, c.id, clKernelWorkGroupSize)
-		loaded = mk.LoadedKernel{State: k, MaxThreads: int(most), Described: true}
+		loaded = mk.LoadedKernel{State: k, MaxThreads: int(most), NoOffsets: k.noOffsets, Described: true}
 		return err
 	})
 	if err != nil {
 		return loaded, errors.Join(err, k.unload())
+	}
+	for i, threads := range s.group {
+		loaded.RequiredThreads[i] = int(threads)
 	}
 	for _, p := range s.parameters {
 		loaded.Parameters = append(loaded.Parameters, p.describe())
@@ -180,10 +183,8 @@ func launchKernel(a mk.KernelLaunchArgs) error {
 				err = set(argument.Value)
 			case k.noOffsets == nil:
 				err = cmp.Or(set(raw.BytesOf(&buffer)), set(raw.BytesOf(&offset)))
-			case offset == 0:
+			default: // Launch has refused any offset
 				err = set(raw.BytesOf(&buffer))
-			default:
-				err = fmt.Errorf("the kernel takes a buffer only from the start of its allocation: %w", k.noOffsets)
 			}
 			if err != nil {
 				return fmt.Errorf("argument %d: %w", i, err)

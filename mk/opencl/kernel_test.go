@@ -7,6 +7,7 @@ import (
 	"slices"
 	"testing"
 
+	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -36,7 +37,7 @@ func TestArgumentsOfEverySort(t *testing.T) {
 	wantText(t, with(3, [3]float32{}), "the parameter is float3")
 	wantText(t, with(4, 3), "the parameter is uchar")
 	wantText(t, with(5, int32(1)), "the parameter is float")
-	wantText(t, kernel.Launch(s, mk.Cover(2, 1), args...), "CL_INVALID_WORK_GROUP_SIZE")
+	wantText(t, kernel.Launch(s, mk.Cover(2, 1), args...), "the kernel requires [2 1 1]")
 	check(t, errors.Join(kernel.Launch(s, mk.Cover(2, 2), args...), s.Sync(t.Context())))
 	if got, want := download(out), []float32{0, 1023.75, 1303.75}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
@@ -86,6 +87,49 @@ func TestLocalMemoryIsEachGroupsOwn(t *testing.T) {
 	wantText(t, hidden.Launch(s, mk.Cover(items, items), upload(k, make([]int32, 1+items)...).Slice(1, 1+items), int32(0)),
 		"argument 0: the kernel takes a buffer only from the start of its allocation")
 	reverses(hidden, 0)
+}
+
+// Behind the host's work the driver is called late, when a refusal would fail the stream.
+func TestLaunchesAreRefusedBeforeTheyAreEnqueued(t *testing.T) {
+	newSpy(t)
+	k := open(t, spec)
+	kernel := load(t, k, `#define HEAD(name) __kernel __attribute__((reqd_work_group_size(2, 1, 1))) void name(__global int *x)
+		HEAD(test) {
+			__local int room[2];
+			room[get_local_id(0)] = x[get_local_id(0)];
+			barrier(CLK_LOCAL_MEM_FENCE);
+			x[get_local_id(0)] = room[1 - get_local_id(0)];
+		}`)
+	s, b, opened := must(k.NewStream()), upload[int32](k, 1, 2, 3), make(chan struct{})
+	check(t, memkind.TakeTurn(s, nil, func(memkind.Place) (memkind.Plan, error) {
+		return memkind.Plan{Wait: func() { <-opened }, Run: func(memkind.Turn) {}}, nil
+	}))
+	slice, group := kernel.Launch(s, mk.Cover(2, 2), b.Slice(1, 3)), kernel.Launch(s, mk.Cover(2, 1), b)
+	close(opened)
+	wantText(t, slice, `kernel "test"`)
+	wantText(t, slice, "argument 0: the kernel takes a buffer only from the start of its allocation")
+	wantText(t, group, "the grid has [1 1 1] threads to a block, and the kernel requires [2 1 1]")
+	check(t, errors.Join(kernel.Launch(s, mk.Cover(2, 2), b), s.Sync(t.Context())))
+	if got, want := download(b), []int32{2, 1, 3}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestArrayParametersTakeOffsets(t *testing.T) {
+	newSpy(t)
+	k := open(t, spec)
+	s, out, in := must(k.NewStream()), upload[int32](k, 0, 0, 0), upload[int32](k, 0, 1, 2, 30, 40)
+	kernel := load(t, k, `__kernel void test(__global int out[], __constant int pair [2], __global const int rows[][2]) {
+		__local int room[2];
+		size_t i = get_local_id(0);
+		room[i] = pair[i] + rows[1][i];
+		barrier(CLK_LOCAL_MEM_FENCE);
+		out[i] = room[1 - i];
+	}`)
+	check(t, errors.Join(kernel.Launch(s, mk.Cover(2, 2), out.Slice(1, 3), in.Slice(1, 3), in.Slice(1, 5)), s.Sync(t.Context())))
+	if got, want := download(out), []int32{0, 42, 31}; !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
 }
 
 func TestParametersThatNoArgumentFits(t *testing.T) {

@@ -42,6 +42,9 @@ func (p parameter) shifted(index int) (declaration, value string) {
 
 var ignored = regexp.MustCompile(`"(?:[^"\\\n]|\\.)*"|//[^\n]*|(?s:/\*.*?\*/)`)
 
+// A parameter declared as an array is a pointer, and a variable is not. The parentheses keep any further dimensions.
+var array = regexp.MustCompile(`(\w+)\s*\[[^\]]*\]`)
+
 // edited changes the kernel's own definition, where the pointers' declarations move into its body.
 func (s *signature) edited(source string) (string, error) {
 	bare := ignored.ReplaceAllStringFunc(source, func(text string) string { return strings.Repeat(" ", len(text)) })
@@ -57,7 +60,7 @@ func (s *signature) edited(source string) (string, error) {
 	for i, p := range s.parameters {
 		if p.pointer() {
 			declaration, value := p.shifted(i)
-			fmt.Fprintf(&prologue, " %s = %s;", declarations[i], value)
+			fmt.Fprintf(&prologue, " %s = %s;", array.ReplaceAllString(declarations[i], "(*$1)"), value)
 			declarations[i] = declaration
 		}
 	}
