@@ -36,10 +36,16 @@ var (
 	errEventClosed = fmt.Errorf("the event is %w", errs.ErrClosed)
 )
 
-// Record returns an event that stands for all that has been enqueued so far.
+// Record returns an event that stands for all that has been enqueued so far. It is refused while a Group of package ccl
+// holds messages for the stream.
 func (s *Stream) Record() (*Event, error) {
-	if err := s.lockEager(); err != nil {
-		return nil, s.explain("record an event on", err)
+	e, err := s.recordAfter(s.lockComplete)
+	return e, s.explain("record an event on", err)
+}
+
+func (s *Stream) recordAfter(lock func() error) (*Event, error) {
+	if err := lock(); err != nil {
+		return nil, err
 	}
 	defer s.order.Unlock()
 	var note any
@@ -55,7 +61,7 @@ func (s *Stream) Record() (*Event, error) {
 }
 
 func (s *Stream) passed() <-chan struct{} {
-	e, err := s.Record()
+	e, err := s.recordAfter(s.lockToRecord)
 	if err != nil {
 		e = &Event{passed: make(chan struct{})}
 		close(e.passed)

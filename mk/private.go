@@ -2,6 +2,7 @@ package mk
 
 import (
 	"math"
+	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/device/private"
 	"github.com/gogex/gogex/internal/device/staging"
@@ -24,6 +25,8 @@ func init() {
 
 		"TakeTurn": (*Stream).takeTurn, "Fail": (*Stream).fail, "FailExposed": (*Kind).failExposed,
 		"CallsOn":   func(s *Stream) uint64 { return s.calls.Load() },
+		"GroupOn":   func(s *Stream) *atomic.Pointer[any] { return &s.group },
+		"Withhold":  func(s *Stream, on bool) { s.withheld.Store(on) },
 		"Failure":   func(s *Stream) error { return s.failureThrough(math.MaxUint64, false) },
 		"Capturing": (*Stream).isCapturing, "Reported": (*Stream).wasReported, "Passed": (*Stream).passed,
 

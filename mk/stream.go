@@ -1,6 +1,7 @@
 package mk
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,8 +42,11 @@ type Stream struct {
 	holds       ability
 	polls       atomic.Bool   // the latest work is a Plan of the runtime's, whose host steps poll the network. Only a hint
 	lastTurn    atomic.Uint64 // the number of the latest work, without events. Only a hint
-	calls       atomic.Uint64 // that the program has made on it
+	calls       atomic.Uint64 // that the program has made on it, but for Sync and Record
 	exposed     atomic.Bool   // the program has the queue. Stored under order
+
+	group    atomic.Pointer[any] // the open Group of package ccl, or nil
+	withheld atomic.Bool         // that holds messages which are not yet enqueued
 
 	// These belong to whoever may use the queue: the holder of order or, while there are barriers, the goroutine.
 	ring       rawBuf
@@ -70,6 +74,8 @@ type Stream struct {
 var (
 	errNoStream     = errors.New("nil stream: use the result of NewStream")
 	errStreamClosed = fmt.Errorf("the stream is %w", errs.ErrClosed)
+	errWithheld     = fmt.Errorf("%w: a ccl Group has Sends or Recvs that are not yet enqueued, and another call on the stream cannot wait for them: "+
+		"make it before or after the Group", errors.ErrUnsupported)
 )
 
 // explain adds the operation to the cause of a failure, if there is one.
@@ -141,9 +147,9 @@ func (s *Stream) Kind() *Kind {
 }
 
 // Sync waits for all that has been enqueued, and reports the first failure of any of it. If ctx ends first it returns
-// the context's error, and the work goes on.
+// the context's error, and the work goes on. It is refused while a Group of package ccl holds messages for the stream.
 func (s *Stream) Sync(ctx context.Context) error {
-	err := s.lockEager()
+	err := s.lockComplete()
 	if err == nil {
 		e := s.record()
 		// Where a wait cannot block the driver, the goroutine that is at work for the stream may as well see it end.
@@ -204,6 +210,28 @@ func (s *Stream) lockOpen() error {
 	err := s.lockIfOpen()
 	if err == nil {
 		s.calls.Add(1)
+	}
+	return err
+}
+
+// lockToRecord is lockEager for an event, which overtakes nothing and so is not counted as a call.
+func (s *Stream) lockToRecord() error {
+	if err := s.lockIfOpen(); err != nil {
+		return err
+	}
+	if capturing, err := s.capturing(); capturing || err != nil {
+		s.order.Unlock()
+		return cmp.Or(err, errCapturing)
+	}
+	return nil
+}
+
+// lockComplete is lockToRecord for the program, which would take the event to stand for a Group's messages too.
+func (s *Stream) lockComplete() error {
+	err := s.lockToRecord()
+	if err == nil && s.withheld.Load() {
+		s.order.Unlock()
+		return errWithheld
 	}
 	return err
 }

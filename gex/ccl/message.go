@@ -27,19 +27,28 @@ func Recv[T any](c *Comm, dst mk.Buf[T], peer int, s *mk.Stream) error {
 	})
 }
 
-// Group calls fn, and then enqueues the Sends and Recvs on s that it has made. They run together, so a ring or a halo
-// exchange needs one stream, and s goes on when all have ended. Their peers may use Groups or plain calls. Those with one
-// peer and direction, of which there may be 1,024, keep their order. Errors number them all from 0, as entries.
+// Group calls fn, and then enqueues the Sends and Recvs of the same Comm on s that it has made. They run together, so a
+// ring or a halo exchange needs one stream, and s goes on when all have ended. Their peers may use Groups or plain calls.
+// Those with one peer and direction, of which there may be 1,024, keep their order. Errors number them all from 0, as entries.
+//
+// During a Group, s belongs to one goroutine: another's Sends, Recvs and Groups on it become part of this one, and only this
+// call reports whether they were enqueued. From the first message until then, Sync and Record on s fail on any goroutine.
 //
 // If fn fails or panics, or one of its calls on s is refused, none of them is enqueued, and all keep their places as
-// refused calls do. A Group within another on s is part of that one. These fail a Group too:
+// refused calls do. A Send that fn did not reach has no place, so the peer's Recv takes the next message instead: Abort
+// the Comm, unless the peer skips it too. A Group within another of the same Comm on s is part of that one. These fail a
+// Group too:
 //
 //   - a collective on s within fn;
-//   - any other call on s after the first Send or Recv, such as a copy, a launch or a Sync, since that runs first. One
-//     through the native handle cannot be seen;
+//   - a call or a Group of another Comm on s, which is refused;
+//   - any other work on s after the first Send or Recv, such as a copy or a launch, since that runs first. NCCL accepts
+//     such work. A call through the native handle cannot be seen;
 //   - a Send or Recv on another stream after one of the Group's with the same peer and direction;
 //   - a Recv whose buffer overlaps that of a Send, or of a Recv from another peer;
 //   - a half that differs from its match, if that is in sight: in a message to oneself, or after InitAll.
+//
+// A Group with peers both on and off the host stages its messages between hosts whole. Their pinned memory is rounded up
+// to a power of two, and kept for later calls.
 func (c *Comm) Group(s *mk.Stream, fn func() error) error {
 	return c.do("Group", func(state *comm.Comm) error { return state.Group(s, fn) })
 }

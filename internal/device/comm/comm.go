@@ -45,7 +45,7 @@ type Comm struct {
 	heard   atomic.Bool // some member has closed or been refused a call. Stored under mu
 
 	mu          sync.Mutex           // handlers take it, so no holder polls or calls a driver
-	idle        sync.Cond            // signalled when running falls to 0, or a script ends
+	idle        sync.Cond            // signalled when running falls to 0, or a script or a group ends
 	freeing     bool                 // Close has been called
 	failure     error                // set once the program has been told, or a call has failed with it
 	told        bool                 // a call has returned failure itself, and not through a stream
@@ -55,7 +55,7 @@ type Comm struct {
 	collectives order
 	current     *call // the collective for which the team is running
 	pairs       map[int]*pair
-	groups      map[*mk.Stream]*group // that are open
+	groups      map[*mk.Stream]*group // that are open, or being enqueued
 
 	monitors     []*monitor
 	watching     bool                // a goroutine polls the monitors

@@ -18,8 +18,9 @@ import (
 type group struct {
 	*Comm
 	stream  *mk.Stream
-	depth   int
-	entries int // its halves, and the calls that were refused
+	depth   int  // 0 while it is being enqueued
+	owns    bool // the stream has it as its group
+	entries int  // its halves, and the calls that were refused
 	halves  []*message
 	lanes   []*lane
 	calls   uint64 // the stream's, at the first half
@@ -35,7 +36,11 @@ type lane struct {
 	doom   error
 }
 
-var errNoReturn = errors.New("its function did not return")
+var (
+	errNoReturn  = errors.New("its function did not return")
+	errOvertaken = fmt.Errorf("%w: another call on the stream came after one of its Sends or Recvs, and has overtaken that: "+
+		"make it before or after the Group", errors.ErrUnsupported)
+)
 
 // Group calls fn, and enqueues the messages on s that it has made, unless it lies within another Group on s.
 func (c *Comm) Group(s *mk.Stream, fn func() error) (err error) {
@@ -45,27 +50,92 @@ func (c *Comm) Group(s *mk.Stream, fn func() error) (err error) {
 	// Even a group that is refused calls fn, so that its messages keep their places.
 	refusal := c.checkStream(s)
 	c.mu.Lock()
-	g := cmp.Or(c.groups[s], &group{Comm: c, stream: s})
+	if g := c.groups[s]; refusal != nil && g != nil && g.depth == 0 { // a handler must not wait
+		c.mu.Unlock()
+		return cmp.Or(fn(), refusal)
+	}
+	g := cmp.Or(c.awaitGroup(s), &group{Comm: c, stream: s})
 	g.depth, g.refusal, c.groups[s] = g.depth+1, cmp.Or(g.refusal, refusal), g
 	c.grouped.Store(true)
+	var other *group
+	if g.refusal == nil && !g.owns {
+		if other = g.claim(); other != nil {
+			g.refusal = other.errTaken()
+		}
+	}
 	c.mu.Unlock()
+	if other != nil {
+		other.refuseOther("Group")
+	}
 
 	err = errNoReturn
 	defer func() { err = g.leave(err) }()
 	return fn()
 }
 
+// awaitGroup returns a stream's open group, or nil. It waits for one that another goroutine is enqueuing, which can neither
+// be joined nor overtaken. The caller holds c.mu.
+func (c *Comm) awaitGroup(s *mk.Stream) *group {
+	for c.groups[s] != nil && c.groups[s].depth == 0 {
+		c.idle.Wait()
+	}
+	return c.groups[s]
+}
+
+// claim makes g its stream's group, or returns the one that is.
+func (g *group) claim() (other *group) {
+	self, slot := any(g), memkind.GroupOn(g.stream)
+	for !slot.CompareAndSwap(nil, &self) {
+		if other := groupOn(g.stream); other != nil {
+			return other
+		}
+	}
+	g.owns = true
+	return nil
+}
+
+// groupOn returns a stream's group, of any Comm, or nil.
+func groupOn(s *mk.Stream) (g *group) {
+	if s != nil {
+		if held := memkind.GroupOn(s).Load(); held != nil {
+			g, _ = (*held).(*group)
+		}
+	}
+	return g
+}
+
+// checkOtherGroup refuses a call within another Comm's group. It would run alone, and might wait for that one's messages.
+func (c *Comm) checkOtherGroup(s *mk.Stream, call any) error {
+	g := groupOn(s)
+	if g == nil || g.Comm == c {
+		return nil
+	}
+	g.refuseOther(call)
+	return g.errTaken()
+}
+
+func (g *group) errTaken() error {
+	return fmt.Errorf("%w: the stream has an open Group of another Comm, that of %s: make the call before or after it, or on another stream",
+		errors.ErrUnsupported, g.team.Self())
+}
+
+// refuseOther fails the group for another Comm's call. The caller holds no Comm's mu.
+func (g *group) refuseOther(call any) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.refusal = cmp.Or(g.refusal, fmt.Errorf("%w: a Group takes only calls of the same Comm, and its stream was given the %v of another Comm",
+		errors.ErrUnsupported, call))
+}
+
 func (g *group) leave(err error) error {
 	g.mu.Lock()
 	g.depth, g.refusal = g.depth-1, cmp.Or(g.refusal, err)
 	last, err := g.depth == 0, cmp.Or(err, g.refusal)
-	if last {
-		delete(g.groups, g.stream)
-	}
 	g.mu.Unlock()
 	if !last {
 		return err
 	}
+	defer g.release()
 	if err == nil && len(g.halves) > 0 {
 		if err = g.check(); err == nil {
 			err = g.enqueue()
@@ -76,6 +146,11 @@ func (g *group) leave(err error) error {
 			m.refuse(g.Comm)
 		}
 	}
+	return err
+}
+
+// release gives up the stream and the orders at once, when every half has its ticket.
+func (g *group) release() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	for _, l := range g.lanes {
@@ -83,15 +158,20 @@ func (g *group) leave(err error) error {
 			o.gathered = nil
 		}
 	}
+	if g.owns {
+		memkind.Withhold(g.stream, false)
+		memkind.GroupOn(g.stream).Store(nil)
+	}
+	delete(g.groups, g.stream)
 	g.grouped.Store(len(g.groups) > 0)
-	return err
+	g.idle.Broadcast()
 }
 
 // failGroup fails a stream's group, if it has one, for a call that was refused. It returns that call's error.
 func (c *Comm) failGroup(s *mk.Stream, call any, cause error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if g := c.groups[s]; g != nil {
+	if g := c.groups[s]; g != nil && g.depth > 0 {
 		return g.refuseEntry(call, cause)
 	}
 	return cause
@@ -105,13 +185,13 @@ func (g *group) refuseEntry(call any, cause error) error {
 
 // checkNoGroup refuses a collective within a group, which would overtake that one's messages.
 func (c *Comm) checkNoGroup(s *mk.Stream, kind collective.Kind) error {
-	if !c.grouped.Load() {
-		return nil
+	if err := c.checkOtherGroup(s, kind); err != nil || !c.grouped.Load() {
+		return err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	g := c.groups[s]
-	if g == nil {
+	if g == nil || g.depth == 0 {
 		return nil
 	}
 	return g.refuseEntry(kind, fmt.Errorf("%w: a Group takes only Sends and Recvs, so make the call before or after it", errors.ErrUnsupported))
@@ -121,7 +201,8 @@ func (c *Comm) checkNoGroup(s *mk.Stream, kind collective.Kind) error {
 func (m *message) join() (joined bool, err error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	g, l := m.groups[m.stream], m.order.gathered
+	g := m.awaitGroup(m.stream)
+	l := m.order.gathered
 	if l != nil && l.group != g {
 		err = fmt.Errorf("a Group on another stream has an earlier %s with peer %d, which this one would overtake: make it after that Group",
 			m.verb(), m.peer)
@@ -136,7 +217,8 @@ func (m *message) join() (joined bool, err error) {
 	if err != nil {
 		return false, g.refuseEntry(m.verb(), err)
 	}
-	if len(g.halves) == 0 {
+	if len(g.halves) == 0 && g.owns {
+		memkind.Withhold(g.stream, true)
 		g.calls = memkind.CallsOn(g.stream)
 	}
 	if l == nil {
@@ -151,10 +233,6 @@ func (m *message) join() (joined bool, err error) {
 
 // check refuses what would give a result that depends on the order in which the halves run.
 func (g *group) check() error {
-	if memkind.CallsOn(g.stream) != g.calls {
-		return fmt.Errorf("%w: its function made another call on the stream after a Send or Recv, which that call has overtaken: "+
-			"make it before or after the Group", errors.ErrUnsupported)
-	}
 	// Addresses only narrow the search: a class may have none.
 	sorted := slices.Clone(g.halves)
 	slices.SortStableFunc(sorted, func(a, b *message) int { return cmp.Compare(a.buf.Addr(), b.buf.Addr()) })
@@ -178,6 +256,9 @@ func (g *group) enqueue() error {
 	var unfilled error
 	admit := func(at memkind.Place) (p memkind.Plan, err error) {
 		offered = true
+		if memkind.CallsOn(g.stream) != g.calls { // only here can no other goroutine's call get between
+			return p, errOvertaken
+		}
 		for _, m := range g.halves {
 			m.number = at.Number
 		}
@@ -190,9 +271,13 @@ func (g *group) enqueue() error {
 		lead, p = g.plan()
 		return p, nil
 	}
-	err := memkind.TakeTurn(g.stream, g.uses(), admit)
+	try := func() error {
+		g.calls++ // the turn is a call too
+		return memkind.TakeTurn(g.stream, g.uses(), admit)
+	}
+	err := try()
 	if err != nil && !offered { // a member that has failed or closed may just have freed its workspace
-		err = memkind.TakeTurn(g.stream, g.uses(), admit)
+		err = try()
 	}
 	switch {
 	case err != nil && g.halves[0].tag != 0:

@@ -44,7 +44,7 @@ func (c *Comm) Recv(s *mk.Stream, info *elem.Info, dst memkind.Buf, peer int) er
 }
 
 func (c *Comm) startMessage(verb string, s *mk.Stream, info *elem.Info, name string, buf memkind.Buf, peer int) error {
-	if err := cmp.Or(c.checkStream(s), info.Err, c.checkRank("peer", peer), c.checkBuffer(name, buf)); err != nil {
+	if err := cmp.Or(c.checkStream(s), c.checkOtherGroup(s, verb), info.Err, c.checkRank("peer", peer), c.checkBuffer(name, buf)); err != nil {
 		c.refuseMessage(verb, peer)
 		return c.failGroup(s, verb, err)
 	}

@@ -7,6 +7,7 @@
 package memkind
 
 import (
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/pieces"
@@ -103,8 +104,12 @@ var (
 	Failure = private.Func[func(*mk.Stream) error]("Failure")
 	// FailExposed fails, from where they are, all of a kind's streams on which the program may have launched a graph.
 	FailExposed = private.Func[func(*mk.Kind, error)]("FailExposed")
-	// CallsOn counts the program's calls on a stream: those that enqueue, record, wait, or ask for its native handle.
+	// CallsOn counts the program's calls on a stream: those that enqueue, or ask for its native handle. Sync and Record do not count.
 	CallsOn = private.Func[func(*mk.Stream) uint64]("CallsOn")
+	// GroupOn returns where package comm keeps a stream's open group, so that every communicator sees it.
+	GroupOn = private.Func[func(*mk.Stream) *atomic.Pointer[any]]("GroupOn")
+	// Withhold says whether a stream's group has messages that are not yet enqueued. Sync and Record fail while it has.
+	Withhold = private.Func[func(*mk.Stream, bool)]("Withhold")
 	// Capturing reports whether a stream, which may be closed, is recording a graph.
 	Capturing = private.Func[func(*mk.Stream) bool]("Capturing")
 	// Passed returns a channel that is closed once a stream has passed its work so far, or at once if it is closed or capturing.
