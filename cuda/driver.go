@@ -1,9 +1,11 @@
 package cuda
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
+	"strconv"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/gpu"
@@ -68,6 +70,8 @@ func load(name string) (*driver, error) {
 		err = os.Setenv(queuesVariable, "32")
 	}
 	if err == nil {
+		queues, _ := strconv.Atoi(os.Getenv(queuesVariable))
+		d.Queues = min(cmp.Or(queues, 8), 32)
 		dl.KeepSignalHandlers(func() { err = d.Call(d.initialize, 0) })
 	}
 	return d, err

@@ -254,6 +254,10 @@ func (e *Event) wait(ctx context.Context) error {
 			return err
 		}
 	}
+	if _, bounded := ctx.Deadline(); !bounded {
+		e.stream.awaiters.Add(1)
+		defer e.stream.awaiters.Add(-1)
+	}
 	// Other ranks' requests are to be served meanwhile, but not by a rival to a host step that polls for them itself.
 	if s := e.stream; !e.hasPassed() && (!s.polls.Load() || s.tasks.Idle()) {
 		doorbell.HandOver()

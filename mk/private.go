@@ -27,6 +27,7 @@ func init() {
 		"CallsOn":   func(s *Stream) uint64 { return s.calls.Load() },
 		"GroupOn":   func(s *Stream) *atomic.Pointer[any] { return &s.group },
 		"Withhold":  func(s *Stream, on bool) { s.withheld.Store(on) },
+		"Awaited":   func(s *Stream) bool { return s.awaiters.Load() > 0 },
 		"Failure":   func(s *Stream) error { return s.failureThrough(math.MaxUint64, false) },
 		"Capturing": (*Stream).isCapturing, "Reported": (*Stream).wasReported, "Passed": (*Stream).passed,
 

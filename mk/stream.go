@@ -43,6 +43,7 @@ type Stream struct {
 	polls       atomic.Bool   // the latest work is a Plan of the runtime's, whose host steps poll the network. Only a hint
 	lastTurn    atomic.Uint64 // the number of the latest work, without events. Only a hint
 	calls       atomic.Uint64 // that the program has made on it, but for Sync and Record
+	awaiters    atomic.Int64  // goroutines of the program that wait for it with no deadline
 	exposed     atomic.Bool   // the program has the queue. Stored under order
 
 	group    atomic.Pointer[any] // the open Group of package ccl, or nil
@@ -184,7 +185,9 @@ func (s *Stream) close() (err error) {
 	last := s.record()
 	s.closed = true
 	s.order.Unlock()
+	s.awaiters.Add(1)
 	last.await()
+	s.awaiters.Add(-1)
 
 	s.mu.Lock()
 	if !s.reported {

@@ -167,3 +167,48 @@ func fillTheQueue(r *rank, s *mk.Stream) {
 	must.Do(s.Sync(r.ctx))
 	wantContents("the rounds", all.Buf(), sequence(rounds*n, 0))
 }
+
+func TestAWaitingKernelDoesNotStopTheRanksOwnCopies(t *testing.T) {
+	for variant, queues := range map[string]string{"host-stream": "32", "crowded": "8"} {
+		t.Run(variant, func(t *testing.T) {
+			job{
+				Program: "own-copies", Class: "cuda", Devices: []int{0, 1}, Conduit: "smp", Variant: variant,
+				env: []string{"CUDA_DEVICE_MAX_CONNECTIONS=" + queues},
+			}.check(t, 2)
+		})
+	}
+}
+
+// ownCopies has rank 0's streams wait for rank 1, which waits for a copy from rank 0's device.
+func ownCopies(r *rank) {
+	const n = 1000
+	words, data := alloc[uint64](r, r.kind, 2), alloc[int64](r, r.kind, n)
+	must.Do(mk.Copy(data.Buf(), mk.Of(sequence(n, r.me))))
+	if r.me == 1 {
+		r.barrier()
+		time.Sleep(lateness)
+		must.Do(gex.Store(r.c, words.At(0, 0), 1))
+		must.Get(gex.WaitUntil(r.ctx, r.c, words.At(1, 0), gex.EQ, 1))
+		wantContents("the copy", data.Buf(), sequence(n, 0))
+		must.Do(gex.Store(r.c, words.At(0, 1), 1))
+		return
+	}
+	free, streams := r.free(), []*mk.Stream{r.stream()}
+	for r.Variant == "crowded" && len(streams) < 8 {
+		streams = append(streams, r.stream())
+	}
+	for _, s := range streams {
+		must.Do(gex.WaitUntilAsync(r.c, s, words.At(0, 1), gex.EQ, 1))
+	}
+	if r.barrier(); r.Variant == "crowded" {
+		must.Do(gex.PutSignal(r.c, data.At(1, 0), sequence(n, 0), set(words.At(1, 0), 1)))
+		free()
+		return
+	}
+	host := must.Get(mk.Host.NewStream())
+	must.Do(gex.WaitUntilAsync(r.c, host, words.At(0, 0), gex.EQ, 1))
+	must.Do(gex.CopyAsync(r.c, host, data.At(1, 0), data.At(0, 0), n))
+	must.Do(gex.SignalAsync(r.c, host, set(words.At(1, 0), 1)))
+	free()
+	must.Do(host.Close())
+}

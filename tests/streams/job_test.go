@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 
 var programs = map[string]func(*rank){
 	"blocked-driver": blockedDriver, "replays": replays, "refused-capture": refusedCapture, "lost-sender": lostSender,
-	"lost-target": lostTarget,
+	"lost-target": lostTarget, "two-stranded": twoStranded, "own-copies": ownCopies,
 }
 
 // A job is what the test tells its ranks.
@@ -76,7 +76,9 @@ func (j job) check(t *testing.T, finishers int) {
 	}
 }
 
-func (j job) losesARank() bool { return j.Program == "lost-sender" || j.Variant == "dies" }
+func (j job) losesARank() bool {
+	return j.Program == "lost-sender" || j.Program == "two-stranded" || j.Variant == "dies"
+}
 
 const finished = "has finished"
 

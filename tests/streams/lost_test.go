@@ -132,3 +132,37 @@ func lostTarget(r *rank) {
 	}
 	wantContents("the signal", words.Buf().Slice(1, 2), []uint64{0})
 }
+
+func TestASenderThatLeavesReleasesEveryRankThatWaits(t *testing.T) {
+	for _, j := range []job{
+		{Class: "cuda", Conduit: "smp"}, {Class: "hip", Conduit: "udp", Variant: "host-word"}, {Class: "cuda", Conduit: "smp", Variant: "slow"},
+	} {
+		j.Program, j.Devices, j.env = "two-stranded", []int{0, 1, 2}, []string{"GEX_PEER_TIMEOUT=2s"}
+		t.Run(j.Class+"/"+j.Variant, func(t *testing.T) {
+			t.Parallel()
+			j.check(t, 3)
+		})
+	}
+}
+
+// twoStranded has rank 1 leave while the others' streams wait. A slow rank 2 is at work meanwhile, and then signals both.
+func twoStranded(r *rank) {
+	kind := r.kind
+	if r.Variant == "host-word" {
+		kind = mk.Host
+	}
+	words, s := alloc[uint64](r, kind, 1), r.stream()
+	if r.me == 1 {
+		return
+	}
+	must.Do(gex.WaitUntilAsync(r.c, s, words.At(r.me, 0), gex.EQ, 1))
+	if r.Variant != "slow" {
+		wantError(s.Sync(r.ctx), gex.ErrDeadlock, "left")
+		return
+	}
+	if r.me == 2 {
+		time.Sleep(3 * time.Second)
+		must.Do(errors.Join(gex.Store(r.c, words.At(0, 0), 1), gex.Store(r.c, words.At(2, 0), 1)))
+	}
+	must.Do(s.Sync(r.ctx))
+}

@@ -56,11 +56,11 @@ func (j *Job) Leave(ctx context.Context, world *Team) (stop func(), err error) {
 	return func() { cancel(); teller.Wait() }, err
 }
 
-// alone reports whether there are other ranks, and all have died or are closing. Those that it asks answer a later call.
-func (j *Job) alone() bool {
+// staying is rma.SegmentTable.Staying.
+func (j *Job) staying() []int {
 	staying := j.client.staying(gone, j.client.everyone())
 	j.client.watch(gone, staying)
-	return len(staying) == 0 && j.engine.Size > 1
+	return staying
 }
 
 // jobBarrier reports whether every live rank has come, and returns an error of the world's that no call has. A vote stands in

@@ -69,7 +69,7 @@ func NewJob(table *rma.SegmentTable, neighbours Neighbours) *Job {
 	j.engine.Serve(wire.TeamBroken, j.serveBroken)
 	j.engine.Serve(wire.TeamNote, j.serveLayer)
 	j.engine.OnFailure(j.peerFailed)
-	table.Alone = j.alone
+	table.Staying = j.staying
 	return j
 }
 

@@ -123,6 +123,9 @@ func (st *SegmentTable) packChunk(p *place, set pieces.Set, room []byte, write, 
 
 // copyPieces is copyBuf for pieces.
 func (st *SegmentTable) copyPieces(dst, src memkind.Buf, set pieces.Set) error {
+	if st.mayBeStopped(dst, src) {
+		return st.serveCopy(dst, src, set)
+	}
 	st.countCopy(dst, src, set.Bytes())
 	return memkind.CopyPieces(dst, src, set)
 }

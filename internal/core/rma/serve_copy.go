@@ -10,11 +10,11 @@ import (
 // serveCopy is every access to this rank's memory that the proxy makes for another rank. It returns once the data has
 // landed. A contiguous copy is a set of one piece, which may overlap itself.
 func (st *SegmentTable) serveCopy(dst, src memkind.Buf, set pieces.Set) error {
-	byDriver := func() error { return st.copyPieces(dst, src, set) }
-	k := dst.Kind()
-	if k == mk.Host {
-		k = src.Kind()
+	byDriver := func() error {
+		st.countCopy(dst, src, set.Bytes())
+		return memkind.CopyPieces(dst, src, set)
 	}
+	k := deviceKind(dst, src)
 	gpu := st.gpus.of(k)
 	if gpu == nil || set.Bytes() == 0 {
 		return byDriver()
@@ -41,4 +41,22 @@ func (st *SegmentTable) serveCopy(dst, src memkind.Buf, set pieces.Set) error {
 		}
 		return move(spans[0], room, set.Scatter())
 	})
+}
+
+func deviceKind(dst, src memkind.Buf) *mk.Kind {
+	if dst.Kind() == mk.Host {
+		return src.Kind()
+	}
+	return dst.Kind()
+}
+
+// mayBeStopped reports whether a waiting kernel could keep the driver from one of this rank's own copies, which that kernel
+// may depend on. Then the copy goes as another rank's does, which is slower.
+func (st *SegmentTable) mayBeStopped(dst, src memkind.Buf) bool {
+	k := deviceKind(dst, src)
+	if k == mk.Host {
+		return false
+	}
+	gpu := st.gpus.of(k)
+	return gpu != nil && (st.streams.copying.Load() > 0 || gpu.Crowded())
 }

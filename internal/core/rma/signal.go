@@ -1,13 +1,13 @@
 package rma
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"time"
 
 	"github.com/gogex/gogex/internal/core/engine"
-	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/numeric/simd"
 )
 
@@ -126,24 +126,22 @@ func (st *SegmentTable) pauseForSignal(w *engine.Waiter) (hopeless, err error) {
 }
 
 func (st *SegmentTable) waitOnDevice(ctx context.Context, desc *SegmentDesc, offset int64, r Range) (value uint64, err error) {
-	err = st.watchWord(ctx, desc, offset, "", st.deviceLook(desc, offset, r, &value))
+	err = st.watchWord(ctx, desc, offset, nil, st.deviceLook(desc, offset, r, &value))
 	return value, err
 }
 
 // A look reports whether a wait is over. It may set the waiter's alarm. last says that no other look will follow.
 type look func(w *engine.Waiter, last bool) (done bool, err error)
 
-// aloneEvery is how often a long wait asks whether the other ranks have left.
-const aloneEvery = 100 * time.Millisecond
-
-// watchWord is the wait of a stream, or for a word on a device. call, if not empty, names it in reports.
-//
-// A driver's threads count as able to act, so no deadlock is declared beside them. Hence it sees to ranks that have left itself.
-func (st *SegmentTable) watchWord(ctx context.Context, desc *SegmentDesc, offset int64, call string, look look) (err error) {
+// watchWord is the wait of a stream's operation or, if that is nil, the program's own for a word on a device.
+func (st *SegmentTable) watchWord(ctx context.Context, desc *SegmentDesc, offset int64, x *streamOp, look look) (err error) {
 	w := st.Engine.MemoryWaiter(ctx, desc.topics(offset))
 	defer w.End()
 	var hopeless error
-	var asked, accompanied time.Duration
+	var asked time.Duration
+	_, bounded := ctx.Deadline()
+	left := desertion{st: st}
+	defer left.end()
 	for err == nil {
 		if desc.Closed() {
 			return st.whyClosed(desc)
@@ -154,18 +152,13 @@ func (st *SegmentTable) watchWord(ctx context.Context, desc *SegmentDesc, offset
 		if hopeless != nil {
 			return hopeless
 		}
-		if hopeless, err = st.pauseForSignal(&w); w.Listed() == nil || w.Waited() < asked+aloneEvery {
+		if hopeless, err = st.pauseForSignal(&w); w.Listed() == nil || w.Waited() < asked+desertionEvery {
 			continue
 		}
-		if asked = w.Waited(); call != "" {
-			w.Listed().Describe(engine.About{Call: call})
+		if asked = w.Waited(); x != nil {
+			w.Listed().Describe(engine.About{Call: x.name})
 		}
-		if !st.Alone() {
-			accompanied = asked
-		} else if hopeless == nil && asked-accompanied > st.Engine.PeerTimeout {
-			hopeless = fmt.Errorf("%w: every other rank has left the job, and no signal has come for %v since (GEX_PEER_TIMEOUT)",
-				errs.ErrDeadlock, st.Engine.PeerTimeout)
-		}
+		hopeless = cmp.Or(hopeless, left.check(asked, x == nil && !bounded || x != nil && x.awaited()))
 	}
 	return err
 }

@@ -182,6 +182,9 @@ func (st *SegmentTable) GetBuf(dst memkind.Buf, src Addr) error {
 
 // copyBuf copies between buffers that this process has, and counts that.
 func (st *SegmentTable) copyBuf(dst, src memkind.Buf) error {
+	if st.mayBeStopped(dst, src) {
+		return st.serveCopy(dst, src, pieces.One(src.Len()))
+	}
 	st.countCopy(dst, src, src.Len())
 	return memkind.Copy(dst, src)
 }

@@ -205,6 +205,9 @@ func (x *streamOp) failWith(err error) {
 	memkind.Fail(s, x.number, err)
 }
 
+// awaited reports whether the program waits for the stream with no deadline. A replay is taken to be on the one that captured it.
+func (x *streamOp) awaited() bool { return memkind.Awaited(x.stream) }
+
 // attempt calls fn unless the stream has failed.
 func (x *streamOp) attempt(fn func() error) {
 	if x.Failure() == nil {

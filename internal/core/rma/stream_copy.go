@@ -167,6 +167,10 @@ func (l *leg) onHost(dst, src place, set pieces.Set) error {
 			return fmt.Errorf("%v: %w", p.addr.Segment, l.st.whyClosed(p.desc))
 		}
 	}
+	if l.gpu == nil {
+		l.st.streams.copying.Add(1)
+		defer l.st.streams.copying.Add(-1)
+	}
 	if err := l.st.transferPieces(dst, src, set); err != nil {
 		return fmt.Errorf("%v: %w", cmp.Or(dst.addr.Segment, src.addr.Segment), err)
 	}

@@ -18,6 +18,7 @@ import (
 type streams struct {
 	// blockers counts those whose wait could block a driver. Meanwhile transfers map no new segment.
 	blockers atomic.Int64
+	copying  atomic.Int64 // the copies that the host is doing for streams that are not a GPU's
 
 	mu        sync.Mutex
 	pending   map[*mk.Stream][]*streamOp // in order

@@ -149,7 +149,7 @@ func (w *streamWait) onHost() error {
 
 // await returns once look is done, the stream has failed, or the signal can never come.
 func (w *streamWait) await(look look) error {
-	err := w.st.watchWord(context.Background(), w.desc, w.at.Offset, w.name, func(waiter *engine.Waiter, last bool) (bool, error) {
+	err := w.st.watchWord(context.Background(), w.desc, w.at.Offset, w.streamOp, func(waiter *engine.Waiter, last bool) (bool, error) {
 		if !w.captured && w.Failure() != nil {
 			return true, nil
 		}

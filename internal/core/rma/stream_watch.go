@@ -28,8 +28,11 @@ type watch struct {
 	served   func() // for a graph: see Inbox.Expect
 }
 
-// watchEvery is how often the watches' slots are polled.
-const watchEvery = time.Millisecond
+// The watches' slots are polled every watchEvery, and less often if there are more than watchesAtOnce, which bounds the cost.
+const (
+	watchEvery    = time.Millisecond
+	watchesAtOnce = 128
+)
 
 func (x *streamOp) launchWatched(c words.Call, wait *streamWait) {
 	w, all := &watch{streamOp: x, wait: wait, served: func() {}}, &x.st.streams
@@ -48,7 +51,8 @@ func (x *streamOp) launchWatched(c words.Call, wait *streamWait) {
 	if all.watches[w] = struct{}{}; !all.watching {
 		all.watching = true
 		go func() {
-			for time.Sleep(watchEvery); all.look(); time.Sleep(watchEvery) {
+			for left := 1; left > 0; left = all.look() {
+				time.Sleep(watchEvery * time.Duration(1+left/watchesAtOnce))
 			}
 		}()
 	}
@@ -62,8 +66,8 @@ func (all *streams) drop(w *watch) {
 	delete(all.watches, w)
 }
 
-// look reports whether it is to be called again.
-func (all *streams) look() bool {
+// look returns how many watches are left.
+func (all *streams) look() int {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for w := range all.watches {
@@ -76,7 +80,7 @@ func (all *streams) look() bool {
 		}
 	}
 	all.watching = len(all.watches) > 0
-	return all.watching
+	return len(all.watches)
 }
 
 // attend waits with the kernel, whose slot's Waiting has that value. If the wait can never end, it releases the kernel.

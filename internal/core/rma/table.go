@@ -47,8 +47,8 @@ type SegmentTable struct {
 	neighbours    Neighbours
 	sharedProcess bool // the job lies within this process
 
-	// Alone reports whether every other rank has begun to close its client, or has died.
-	Alone func() bool
+	// Staying returns the other ranks that are not known to have died, or begun to close their clients.
+	Staying func() []int
 
 	// RDMA is nil, or the conduit with which segments are registered. It is set before the first is made.
 	RDMA conduit.RDMA
@@ -73,6 +73,7 @@ type SegmentTable struct {
 
 	deviceWords sync.Mutex // held while a word of device memory is updated by copies
 
+	stranded  atomic.Int64 // waits: see desertion
 	streams   streams
 	gpus      gpus
 	accounts  accounts
@@ -102,6 +103,7 @@ func (st *SegmentTable) Init(e *engine.Engine, neighbours Neighbours) {
 	st.streams.init()
 	e.Serve(wire.Word, st.serveWord)
 	e.Serve(wire.GPU, st.serveGPU)
+	e.Serve(wire.Stranded, st.serveStranded)
 	e.Serve(wire.Describe, st.serveDescribe)
 	e.Serve(wire.Revoke, st.serveRevoke)
 	e.Serve(wire.Put, st.servePut)

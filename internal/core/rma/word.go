@@ -117,12 +117,21 @@ func (st *SegmentTable) applyByCopies(word memkind.Buf, x Atomic) (uint64, error
 	return old, err
 }
 
-// readWhole keeps clear of applyByCopies, since a class's Copy may move a word in parts.
-func (st *SegmentTable) readWhole(word memkind.Buf) (uint64, error) {
-	if _, has := memkind.DeviceOf(word.Kind()).State.(words.Atomics); has {
-		return readWord(word)
+// readWhole needs no driver that a waiting kernel may have blocked. It keeps clear of applyByCopies, since a class's Copy may
+// move a word in parts.
+func (st *SegmentTable) readWhole(desc *SegmentDesc, offset int64, word memkind.Buf) (value uint64, err error) {
+	load, gpu := Atomic{Op: Load, Type: simd.Uint64}, st.gpus.of(word.Kind())
+	if gpu == nil {
+		return st.applyByCopies(word, load)
 	}
-	return st.applyByCopies(word, Atomic{Op: Load, Type: simd.Uint64})
+	err = gpu.Inbox().Route(func() (err error) {
+		value, err = readWord(word)
+		return err
+	}, func(words.Copier) (err error) {
+		value, err = st.applyOnDevice(desc, offset, word, load)
+		return err
+	})
+	return value, err
 }
 
 func readWord(word memkind.Buf) (value uint64, err error) {
@@ -181,7 +190,7 @@ func (st *SegmentTable) deviceLook(desc *SegmentDesc, offset int64, r Range, val
 		case mapped != nil:
 			latest, err = loadMapped(mapped, word)
 		case poll.due() || last:
-			latest, err = st.readWhole(word)
+			latest, err = st.readWhole(desc, offset, word)
 		default:
 			return false, nil
 		}

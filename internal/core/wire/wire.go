@@ -58,6 +58,7 @@ const (
 	ProxyResult
 	Word
 	GPU
+	Stranded
 	TeamEager
 	TeamData
 	TeamAudit
@@ -73,6 +74,7 @@ var handlerNames = [FirstUserHandler]string{
 	Answer: "answer", Ping: "ping", Dropped: "dropped request", Describe: "describe segment", Revoke: "revoke segment",
 	Put: "put", Get: "get", Move: "move", Atomic: "atomic", Long: "long message", Packet: "batch",
 	Proxy: "device proxy operation", ProxyResult: "device proxy result", Word: "device signal", GPU: "GPU in use",
+	Stranded:  "stranded wait",
 	TeamEager: "collective eager message", TeamData: "collective data", TeamAudit: "team audit", TeamBroken: "team broken",
 	TeamLeave: "team leave", TeamCreateGroup: "team create group", TeamNote: "team note", TeamAgreement: "team agreement",
 }

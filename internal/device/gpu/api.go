@@ -98,6 +98,7 @@ type API struct {
 	PoolsAttribute, WaitValueAttribute uintptr // of a device that has AllocAsync, or WaitValue64
 	NativeAtomicsAttribute             uintptr // for P2PAttribute, of two different devices whose link carries atomics
 	CachesPeerStores                   bool    // a running kernel may miss what peers store, unless the memory is from AllocCoherent
+	Queues                             int     // hardware queues that streams of every priority share, or 0 if the highest has its own
 	IPCLazyPeerAccess                  uint32
 	Explain                            func(code int32) string
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"runtime"
+	"sync/atomic"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/vendorlib"
@@ -32,12 +33,13 @@ type Device struct {
 
 	hasPools, hasWaitValue bool
 
-	copiers chan uintptr // idle streams for blocking copies
-	spares  spares
-	signals signals
-	health  health
-	module  module
-	inbox   inbox
+	copiers     chan uintptr // idle streams for blocking copies
+	streamsMade atomic.Int64 // with those
+	spares      spares
+	signals     signals
+	health      health
+	module      module
+	inbox       inbox
 }
 
 // WithContext runs f on a locked thread with a context current, and then gives the thread its earlier one back.

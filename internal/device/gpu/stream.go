@@ -66,6 +66,7 @@ func (d *Device) takeStream() (uintptr, error) {
 }
 
 func (d *Device) newStream(priority int32) (handle uintptr, err error) {
+	d.streamsMade.Add(1)
 	err = d.api.Call(d.api.StreamCreate, uintptr(unsafe.Pointer(&handle)), StreamNonBlocking, uintptr(priority))
 	return handle, err
 }

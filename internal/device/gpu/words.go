@@ -43,6 +43,11 @@ func (d *Device) idOf(handle int32) (id words.GPUID, err error) {
 // Inbox implements [words.GPU].
 func (d *Device) Inbox() *words.Inbox { return d.inbox.Inbox }
 
+// Crowded implements [words.GPU].
+func (d *Device) Crowded() bool {
+	return d.api.Queues != 0 && d.streamsMade.Load() > int64(d.api.Queues)
+}
+
 // Prepare implements [words.GPU].
 func (d *Device) Prepare() (err error) {
 	in, on := &d.inbox, mk.Device{State: d}

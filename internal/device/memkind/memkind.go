@@ -110,6 +110,8 @@ var (
 	GroupOn = private.Func[func(*mk.Stream) *atomic.Pointer[any]]("GroupOn")
 	// Withhold says whether a stream's group has messages that are not yet enqueued. Sync and Record fail while it has.
 	Withhold = private.Func[func(*mk.Stream, bool)]("Withhold")
+	// Awaited reports whether the program is waiting for a stream, with no deadline.
+	Awaited = private.Func[func(*mk.Stream) bool]("Awaited")
 	// Capturing reports whether a stream, which may be closed, is recording a graph.
 	Capturing = private.Func[func(*mk.Stream) bool]("Capturing")
 	// Passed returns a channel that is closed once a stream has passed its work so far, or at once if it is closed or capturing.

@@ -15,7 +15,7 @@ func Copy(dst, src []byte, s Set) {
 	long := s.Run >= 2048 && !raw.Overlap(dst, src)
 	for r := range s.rows {
 		last := r.at.plus(r.count-1, r.step)
-		_, _ = dst[last.Dst:len(dst)][s.Run-1], src[last.Src:len(src)][s.Run-1]
+		_, _ = dst[last.Dst:][s.Run-1], src[last.Src:][s.Run-1]
 		to, from := raw.Data(dst[r.at.Dst:len(dst):len(dst)][:s.Run]), raw.Data(src[r.at.Src:len(src):len(src)][:s.Run])
 		switch s.Run {
 		case 1:

@@ -56,6 +56,8 @@ type GPU interface {
 	LaunchWords(stream any, c Call) error
 	// CanSignal reports whether a kernel on the owner, which is polling a word, sees what one here does to it.
 	CanSignal(owner GPUID, coherent bool, mode Mode) bool
+	// Crowded reports whether a stream may share a hardware queue with the blocking copies.
+	Crowded() bool
 	// Fault returns the device's failure, if that is known. It never waits.
 	Fault() error
 }
