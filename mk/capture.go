@@ -36,8 +36,10 @@ func (s *Stream) isCapturing() bool {
 }
 
 // lockEager is lockOpen for a call that would spoil a capture.
-func (s *Stream) lockEager() error {
-	if err := s.lockOpen(); err != nil {
+func (s *Stream) lockEager() error { return s.lockUnlessCapturing(s.lockOpen) }
+
+func (s *Stream) lockUnlessCapturing(lock func() error) error {
+	if err := lock(); err != nil {
 		return err
 	}
 	capturing, err := s.capturing()

@@ -1,7 +1,6 @@
 package mk
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -218,16 +217,7 @@ func (s *Stream) lockOpen() error {
 }
 
 // lockToRecord is lockEager for an event, which overtakes nothing and so is not counted as a call.
-func (s *Stream) lockToRecord() error {
-	if err := s.lockIfOpen(); err != nil {
-		return err
-	}
-	if capturing, err := s.capturing(); capturing || err != nil {
-		s.order.Unlock()
-		return cmp.Or(err, errCapturing)
-	}
-	return nil
-}
+func (s *Stream) lockToRecord() error { return s.lockUnlessCapturing(s.lockIfOpen) }
 
 // lockComplete is lockToRecord for the program, which would take the event to stand for a Group's messages too.
 func (s *Stream) lockComplete() error {

@@ -126,6 +126,10 @@ func (st *SegmentTable) copyPieces(dst, src memkind.Buf, set pieces.Set) error {
 	if st.mayBeStopped(dst, src) {
 		return st.serveCopy(dst, src, set)
 	}
+	return st.copyByDriver(dst, src, set)
+}
+
+func (st *SegmentTable) copyByDriver(dst, src memkind.Buf, set pieces.Set) error {
 	st.countCopy(dst, src, set.Bytes())
 	return memkind.CopyPieces(dst, src, set)
 }

@@ -10,10 +10,7 @@ import (
 // serveCopy is every access to this rank's memory that the proxy makes for another rank. It returns once the data has
 // landed. A contiguous copy is a set of one piece, which may overlap itself.
 func (st *SegmentTable) serveCopy(dst, src memkind.Buf, set pieces.Set) error {
-	byDriver := func() error {
-		st.countCopy(dst, src, set.Bytes())
-		return memkind.CopyPieces(dst, src, set)
-	}
+	byDriver := func() error { return st.copyByDriver(dst, src, set) }
 	k := deviceKind(dst, src)
 	gpu := st.gpus.of(k)
 	if gpu == nil || set.Bytes() == 0 {
