@@ -60,7 +60,7 @@ func (j job) check(t *testing.T, finishers int) {
 	if j.Class == "opencl" {
 		testenv.OpenCL(t)
 	}
-	if !doubles.Use(t, j.Class) && must.Get(mk.Count(j.Class)) <= slices.Max(j.Devices) {
+	if doubles.Use(t, j.Class); testenv.Hardware(j.Class) && must.Get(mk.Count(j.Class)) <= slices.Max(j.Devices) {
 		t.Skip("the machine has too few devices")
 	}
 	ctx, cancel := context.WithTimeout(t.Context(), *patience)
