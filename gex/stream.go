@@ -44,7 +44,7 @@ func SignalAsync(c *Client, s *mk.Stream, sig Signal) error {
 // WaitUntilAsync makes later work on s wait until the word at p, which is this rank's own, compares with v as asked. That work
 // sees what the signaller wrote before it signalled. A signal that can never come fails the stream and releases it: after a death
 // as in [WaitUntil], and with ErrDeadlock once a rank has been in Client.Close for GEX_PEER_TIMEOUT while all the rest, if any, sync
-// such waits. Where no device driver is loaded, any deadlock is found.
+// such waits. Other deadlocks are found only where no device driver is loaded.
 func WaitUntilAsync(c *Client, s *mk.Stream, p Ptr[uint64], cmp Cmp, v uint64) error {
 	r, err := cmp.with(v, "WaitUntilAsync")
 	if err != nil {
