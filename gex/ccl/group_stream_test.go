@@ -36,6 +36,46 @@ func TestSyncFailsWhileAGroupHoldsMessages(t *testing.T) {
 	r.want(7)
 }
 
+// The other goroutine's calls have returned nil, so only the stream can tell it that they moved nothing.
+func TestAFailedGroupFailsTheStreamOfAGoroutineThatItHasNotTold(t *testing.T) {
+	errOwn := errors.New("the program's own")
+	for name, fail := range map[string]func(c *ccl.Comm, s *mk.Stream, messages func() error) error{
+		"plain calls": func(c *ccl.Comm, s *mk.Stream, messages func() error) error {
+			return c.Group(s, func() error { return errors.Join(elsewhere(messages), errOwn) })
+		},
+		"an inner group": func(c *ccl.Comm, s *mk.Stream, messages func() error) error {
+			return c.Group(s, func() error { return errors.Join(elsewhere(func() error { return c.Group(s, messages) }), errOwn) })
+		},
+		"the first group to end": func(c *ccl.Comm, s *mk.Stream, messages func() error) error {
+			entered, left, last := make(chan struct{}), make(chan struct{}), make(chan error)
+			err := c.Group(s, func() error {
+				go func() { last <- c.Group(s, func() error { close(entered); <-left; return errOwn }) }()
+				<-entered
+				return messages()
+			})
+			close(left)
+			return errors.Join(err, <-last)
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t, must(mk.Open("emu:0")))
+			c, s, seven := r.comms[0], r.streams[0], upload(r.streams[0].Kind(), 7)
+			before := must(s.Record())
+			wantError(t, fail(c, s, func() error {
+				r.ok(errors.Join(ccl.Send(c, seven, 0, s), ccl.Recv(c, r.bufs[0], 0, s)))
+				return nil
+			}), errOwn, "own")
+			wantError(t, s.Sync(r.ctx), errOwn, "another goroutine")
+			r.ok(before.Wait(r.ctx))
+
+			r.streams[0] = must(s.Kind().NewStream())
+			r.want(1)
+			r.ok(toSelf(c, r.bufs[0], seven, r.streams[0]))
+			r.want(7)
+		})
+	}
+}
+
 func TestAGroupOutlivesAnotherGoroutinesSyncs(t *testing.T) {
 	r := newRig(t, must(mk.Open("emu:0")))
 	c, s := r.comms[0], r.streams[0]

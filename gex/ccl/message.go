@@ -31,8 +31,9 @@ func Recv[T any](c *Comm, dst mk.Buf[T], peer int, s *mk.Stream) error {
 // ring or a halo exchange needs one stream, and s goes on when all have ended. Their peers may use Groups or plain calls.
 // Those with one peer and direction, of which there may be 1,024, keep their order. Errors number them all from 0, as entries.
 //
-// During a Group, s belongs to one goroutine: another's Sends, Recvs and Groups on it become part of this one, and only this
-// call reports whether they were enqueued. From the first message until then, Sync and Record on s fail on any goroutine.
+// Another goroutine's Sends, Recvs and Groups on s become part of this one, and are enqueued when the last Group returns. If
+// that fails with another goroutine's messages in it, s fails too. From the first message until they are enqueued, Sync and
+// Record on s are refused on any goroutine.
 //
 // If fn fails or panics, or one of its calls on s is refused, none of them is enqueued, and all keep their places as
 // refused calls do. A Send that fn did not reach has no place, so the peer's Recv takes the next message instead: Abort

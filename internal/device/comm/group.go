@@ -10,6 +10,7 @@ import (
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/fused"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -25,7 +26,11 @@ type group struct {
 	lanes   []*lane
 	calls   uint64 // the stream's, at the first half
 	refusal error
+	// maker is the goroutine that has made the halves, or several.
+	maker uint64
 }
+
+const several = 1 // no goroutine's number
 
 // A lane is a group's halves of one order, which run one after another. Lanes run side by side.
 type lane struct {
@@ -146,7 +151,18 @@ func (g *group) leave(err error) error {
 			m.refuse(g.Comm)
 		}
 	}
+	if err != nil && len(g.halves) > 0 && g.maker != raw.Goroutine() {
+		g.failStream(err)
+	}
 	return err
+}
+
+// failStream is for a goroutine whose calls have joined the group and returned nil, and that only the stream can still tell.
+func (g *group) failStream(cause error) {
+	_ = memkind.TakeTurn(g.stream, nil, func(at memkind.Place) (memkind.Plan, error) { // a closed stream has nobody to tell
+		memkind.Fail(g.stream, at.Number, g.blame(g.stream, "Group", fmt.Errorf("it has failed on another goroutine, so none of its messages was enqueued: %w", cause)))
+		return memkind.Plan{}, cause
+	})
 }
 
 // release gives up the stream and the orders at once, when every half has its ticket.
@@ -220,6 +236,9 @@ func (m *message) join() (joined bool, err error) {
 	if len(g.halves) == 0 && g.owns {
 		memkind.Withhold(g.stream, true)
 		g.calls = memkind.CallsOn(g.stream)
+	}
+	if g.maker = cmp.Or(g.maker, raw.Goroutine()); g.maker != raw.Goroutine() {
+		g.maker = several
 	}
 	if l == nil {
 		l = &lane{group: g}
