@@ -201,6 +201,9 @@ func ownCopies(r *rank) {
 		must.Do(gex.WaitUntilAsync(r.c, s, words.At(0, 1), gex.EQ, 1))
 	}
 	if r.barrier(); r.Variant == "crowded" {
+		must.Do(mk.Copy(data.Buf().Slice(0, n/2), mk.Of(sequence(n/2, 5))))
+		must.Do(mk.Copy(data.Buf().Slice(n/2, n), data.Buf().Slice(0, n/2)))
+		wantContents("the rank's own copies", data.Buf().Slice(n/2, n), sequence(n/2, 5))
 		must.Do(gex.PutSignal(r.c, data.At(1, 0), sequence(n, 0), set(words.At(1, 0), 1)))
 		free()
 		return

@@ -8,7 +8,9 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/core/errs"
+	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/internal/device/vendorlib"
+	"github.com/gogex/gogex/internal/device/words"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -151,6 +153,16 @@ func (d *Device) allocationOf(address uintptr) (base, size uintptr, err error) {
 func pageable(s mk.Span) bool { return s.Memory.Host != nil && s.Memory.Addr == 0 }
 
 func copyNow(on mk.Device, dst, src mk.Span) error {
+	d := device(on)
+	if !d.Crowded() {
+		return d.copyByDriver(dst, src)
+	}
+	return d.inbox.Route(
+		func() error { return d.copyByDriver(dst, src) },
+		func(move words.Copier) error { return move(dst, src, pieces.One(dst.Bytes)) })
+}
+
+func (d *Device) copyByDriver(dst, src mk.Span) error {
 	var pinner runtime.Pinner
 	defer pinner.Unpin()
 	for _, s := range [...]mk.Span{dst, src} {
@@ -158,7 +170,6 @@ func copyNow(on mk.Device, dst, src mk.Span) error {
 			pinner.Pin(&s.Host()[0])
 		}
 	}
-	d := device(on)
 	return d.onCopier(func(copier uintptr) error {
 		return d.vendor.Copy(vendorlib.Address(dst), vendorlib.Address(src), dst.Bytes, copier)
 	})

@@ -91,9 +91,9 @@ func (in *Inbox) Close() { in.launches.Wait() }
 
 // Expect precedes the launch of a kernel that waits. Call done once that has ended.
 func (in *Inbox) Expect() (done func()) {
+	in.waiters.Add(1)
 	in.plain.Lock()
 	defer in.plain.Unlock()
-	in.waiters.Add(1)
 	return func() { in.waiters.Add(-1) }
 }
 
@@ -122,13 +122,16 @@ func addressOf(s mk.Span) uint64 { return uint64(s.Memory.Addr) + uint64(s.Offse
 // A Copier copies pieces that do not overlap. One end may be any host memory.
 type Copier func(dst, src mk.Span, set pieces.Set) error
 
-// Route does work for another rank: by the driver while no kernel waits, and otherwise by the inbox.
+// Route does work that a waiting kernel may depend on: by the driver while none waits, and otherwise by the inbox. byDriver
+// may call it again.
 func (in *Inbox) Route(byDriver func() error, byInbox func(Copier) error) error {
-	if in.plain.RLock(); in.waiters.Load() == 0 {
-		defer in.plain.RUnlock()
-		return byDriver()
+	if in.plain.TryRLock() { // which fails only during an Expect
+		if in.waiters.Load() == 0 {
+			defer in.plain.RUnlock()
+			return byDriver()
+		}
+		in.plain.RUnlock()
 	}
-	in.plain.RUnlock()
 	return byInbox(in.copy)
 }
 
