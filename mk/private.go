@@ -30,6 +30,7 @@ func init() {
 		"Awaited":   func(s *Stream) bool { return s.awaiters.Load() > 0 },
 		"Failure":   func(s *Stream) error { return s.failureThrough(math.MaxUint64, false) },
 		"Capturing": (*Stream).isCapturing, "Reported": (*Stream).wasReported, "Passed": (*Stream).passed,
+		"RetireThrough": (*Stream).retireThrough,
 
 		"NewSegment":         func(k *Kind, bytes int) (*runtimeSegment, error) { return k.newSegment(bytes, false) },
 		"NewCoherentSegment": func(k *Kind, bytes int) (*runtimeSegment, error) { return k.newSegment(bytes, true) },

@@ -8,6 +8,7 @@ import (
 	"runtime"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,6 +94,7 @@ const (
 	ownClient                           // the case breaks a team or closes its client
 	oneProcess                          // the ranks share Go variables
 	withoutRace                         // the race detector would spoil the measurement
+	freesAtOnce                         // no kind's driver waits for all streams before it frees memory
 )
 
 func (tc testCase) has(need requirement) bool { return tc.needs&need != 0 }
@@ -100,7 +102,12 @@ func (tc testCase) has(need requirement) bool { return tc.needs&need != 0 }
 func (tc testCase) appliesTo(config configuration, size int) bool {
 	return (size > 1 || !tc.has(peers)) &&
 		(config.inProcess != nil || !tc.has(oneProcess)) &&
+		(!slices.ContainsFunc(config.kinds, onGPU) || !tc.has(freesAtOnce)) &&
 		(!race.Enabled || !tc.has(withoutRace))
+}
+
+func onGPU(spec string) bool {
+	return strings.HasPrefix(spec, "cuda") || strings.HasPrefix(spec, "hip")
 }
 
 func suite() []testCase {

@@ -25,6 +25,7 @@ var streamCases = []testCase{
 	{"atomic-on-a-misaligned-word", misalignedDeviceWord, anyJob},
 	{"stream-refusals", streamRefusals, anyJob},
 	{"stream-that-failed-vouches-for-nothing", failedStreamIsSilent, anyJob},
+	{"stream-waits-on-while-another-array-closes", closePassesOverLaterWaits, freesAtOnce},
 	{"stream-is-drained-by-close", closeDrainsStreams, ownClient},
 }
 
@@ -321,6 +322,28 @@ func failedStreamIsSilent(r *rank) {
 		r.barrier()
 		allEqual("what a failed stream wrote", dst.load(), 0)
 	}
+}
+
+// closePassesOverLaterWaits signals only once an array has closed, which the stream has used before its wait.
+func closePassesOverLaterWaits(r *rank) {
+	const n = 1000
+	data, log := must(gex.Alloc[byte](r.ctx, r.world, r.kind(0), n)), allocated[byte](r, n)
+	words, s := allocated[uint64](r, 2), r.streamOn(0)
+	ok(gex.Put(r.c, data.At(r.me, 0), pattern(n, r.me)))
+	ok(gex.WaitUntilAsync(r.c, s, words.at(r.me, 0), gex.EQ, 1))
+	ok(gex.CopyAsync(r.c, s, log.at(r.next, 0), data.At(r.me, 0), n))
+	ok(gex.WaitUntilAsync(r.c, s, words.at(r.me, 1), gex.EQ, 1))
+	r.together(2, func(i int) {
+		if i == 0 {
+			time.Sleep(moment)
+			ok(gex.Store(r.c, words.at(r.next, 0), 1))
+			return
+		}
+		ok(data.Close(r.ctx))
+	})
+	same("the copy that Close has waited for", log.load(), pattern(n, r.prev))
+	ok(gex.Store(r.c, words.at(r.next, 1), 1))
+	ok(s.Sync(r.ctx))
 }
 
 // closeDrainsStreams never waits for its stream, and leaves that to the Close of an array and then of the client.

@@ -37,6 +37,10 @@ type streamOp struct {
 	hostPart string
 	waits    bool // its stream may wait for another rank
 
+	// reached is nil unless the host does its waiting. It is closed once the stream has passed all work before it.
+	reached chan struct{}
+	arrive  func()
+
 	number   uint64
 	captured bool
 
@@ -175,6 +179,9 @@ func (x *streamOp) admit() memkind.Plan {
 	p.Retire = func() error {
 		defer forget()
 		defer served()
+		if x.reached != nil {
+			x.arrive()
+		}
 		for _, desc := range x.descs { // a device writes to a dead rank's memory without noticing
 			if err := x.st.Engine.Err(desc.id.Rank()); err != nil && desc.memory == nil && desc.device != nil {
 				return x.explain(err)

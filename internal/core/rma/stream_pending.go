@@ -115,32 +115,55 @@ func (all *streams) hint(a Addr, value uint64) {
 	}
 }
 
-// DrainStreams waits for the streams that have operations on some segments or, if none is given, any. They may be waiting
-// for one another, so after the peer timeout it gives up and fails them.
-func (st *SegmentTable) DrainStreams(ctx context.Context, segments ...SegmentID) (err error) {
-	oldest := map[*mk.Stream]uint64{}
-	st.streams.mu.Lock()
+// A drain is how far a stream must get before some segments can close.
+type drain struct {
+	oldest uint64    // the number of its first pending operation
+	before *streamOp // a wait that it need only reach, or nil if it must pass all its work
+}
+
+// drains returns those of the streams that have operations on some segments or, if none is given, any.
+func (all *streams) drains(segments []SegmentID) map[*mk.Stream]drain {
+	all.mu.Lock()
+	defer all.mu.Unlock()
 	among := func(desc *SegmentDesc) bool { return slices.Contains(segments, desc.id) }
-	for s, ops := range st.streams.pending {
-		if len(segments) == 0 || slices.ContainsFunc(ops, func(x *streamOp) bool { return slices.ContainsFunc(x.descs, among) }) {
-			oldest[s] = ops[0].number
+	drains := map[*mk.Stream]drain{}
+	for s, ops := range all.pending {
+		for _, x := range ops {
+			if d, due := drains[s]; len(segments) == 0 || slices.ContainsFunc(x.descs, among) {
+				drains[s] = drain{oldest: ops[0].number}
+			} else if due && d.before == nil && x.reached != nil { // its signal may come only after the Close
+				drains[s] = drain{d.oldest, x}
+			}
 		}
 	}
-	st.streams.mu.Unlock()
-	if len(oldest) == 0 {
+	return drains
+}
+
+// DrainStreams waits for streams to pass their operations on some segments or, if none is given, any. They may be waiting
+// for one another, so after the peer timeout it gives up and fails them.
+func (st *SegmentTable) DrainStreams(ctx context.Context, segments ...SegmentID) (err error) {
+	drains := st.streams.drains(segments)
+	if len(drains) == 0 {
 		return nil
 	}
 	patience, cancel := context.WithCancel(ctx) // with a deadline, the wait could be in no deadlock
 	defer cancel()
 	defer time.AfterFunc(st.Engine.PeerTimeout, cancel).Stop()
-	for s, number := range oldest {
-		failure := st.Engine.AwaitClosed(patience, memkind.Passed(s))
+	for s, d := range drains {
+		passed := memkind.Passed(s) // which also has a wait retired that a failed stream has skipped
+		if d.before != nil {
+			passed = d.before.reached
+		}
+		failure := st.Engine.AwaitClosed(patience, passed)
+		if failure == nil && d.before != nil {
+			memkind.RetireThrough(s, d.before.number-1)
+		}
 		if errors.Is(failure, context.Canceled) && ctx.Err() == nil {
 			failure = fmt.Errorf("a stream of %s had not passed its copies, signals and waits after %v (GEX_PEER_TIMEOUT): Sync it first",
 				s.Kind(), st.Engine.PeerTimeout)
 		}
 		if failure != nil {
-			memkind.Fail(s, number, fmt.Errorf("gex: a Close gave up waiting for the stream: %s", failure.Error()))
+			memkind.Fail(s, d.oldest, fmt.Errorf("gex: a Close gave up waiting for the stream: %s", failure.Error()))
 			st.Engine.Ring()
 			err = failure
 		}

@@ -3,6 +3,7 @@ package rma
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -117,7 +118,10 @@ func (st *SegmentTable) WaitUntilAsync(s *mk.Stream, a Addr, r Range) error {
 		switch x.waits, x.bars = true, true; {
 		case !x.locateWord(&c, desc, a, words.SignalSet):
 			x.needHost(1, fmt.Sprintf("a kernel on %s cannot watch %v", x.kind, a))
-			x.plan.Run = func(memkind.Turn) { x.step(w.onHost)() }
+			if x.plan.Run = func(memkind.Turn) { x.step(w.onHost)() }; x.gpu == nil {
+				x.reached = make(chan struct{})
+				x.arrive = sync.OnceFunc(func() { close(x.reached) })
+			}
 		case x.shared:
 			x.needHost(2, fmt.Sprintf("another rank uses %s, so no kernel may spin there", x.kind))
 			x.plan.Run = func(memkind.Turn) { w.held(c) }
@@ -137,6 +141,9 @@ func (w *streamWait) onHost() error {
 		defer w.st.streams.mu.Unlock()
 		w.bars = false
 	}()
+	if w.reached != nil {
+		w.arrive()
+	}
 	var value uint64
 	if w.desc.device != nil {
 		return w.await(w.st.deviceLook(w.desc, w.at.Offset, w.Range, &value))

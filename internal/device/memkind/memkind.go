@@ -116,6 +116,8 @@ var (
 	Capturing = private.Func[func(*mk.Stream) bool]("Capturing")
 	// Passed returns a channel that is closed once a stream has passed its work so far, or at once if it is closed or capturing.
 	Passed = private.Func[func(*mk.Stream) <-chan struct{}]("Passed")
+	// RetireThrough gives back what a stream's work up to a number has borrowed. The stream is known to have passed that.
+	RetireThrough = private.Func[func(s *mk.Stream, number uint64)]("RetireThrough")
 	// Reported reports whether a call has given the program the failure of a stream, which may be nil.
 	Reported = private.Func[func(*mk.Stream) bool]("Reported")
 )
