@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 )
 
 // A stream whose queue the program has may be recording a graph. Nothing that is enqueued then runs, so nothing can be
@@ -61,17 +62,29 @@ func (s *Stream) capture(w work) error {
 	return cmp.Or(t.err, t.retire())
 }
 
-// lendGuardToGraphs keeps the stream's guard from being used again, as a graph may outlast the stream.
-func (s *Stream) lendGuardToGraphs() {
+// lendGuardToGraph keeps the stream's guard from being used again, as a graph may outlast the stream.
+func (t *turn) lendGuardToGraph() {
+	s, p := t.s, &t.s.kind.rings
 	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.guardsGraphs = true
+	s.guardedNodes++
+	guard := s.guard
+	s.mu.Unlock()
+	t.AtRetirement(func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if s.guardedNodes--; s.guardedNodes == 0 && s.guard.bytes == 0 {
+			p.mu.Lock()
+			p.orphans = slices.DeleteFunc(p.orphans, func(orphan rawBuf) bool { return word(orphan) == word(guard) })
+			p.mu.Unlock()
+			p.put(guard)
+		}
+	})
 }
 
 // retireGuard is called with s.mu held, as the stream closes.
 func (s *Stream) retireGuard() {
 	p := &s.kind.rings
-	if s.guardsGraphs {
+	if s.guardedNodes > 0 {
 		p.mu.Lock()
 		p.orphans = append(p.orphans, s.guard)
 		p.mu.Unlock()

@@ -54,7 +54,7 @@ func (t *turn) enqueuePieces(dst, src rawBuf, set pieces.Set) error {
 			return err
 		}
 		if args.Number = t.number; t.mode == captured { // it may run after any of the stream's work
-			s.lendGuardToGraphs()
+			t.lendGuardToGraph()
 			args.Number = math.MaxUint64 - 1
 		}
 	}

@@ -64,7 +64,7 @@ type Stream struct {
 	retired      uint64 // the number up to which work has been
 	backlog      int    // about how many entries the unretired work has put in the queue
 	guard        rawBuf // pinned, once a kernel has needed it: failedAt, or else the greatest number
-	guardsGraphs bool
+	guardedNodes int    // the launches in graphs that read it
 	failure      error
 	failedAt     uint64
 	reported     bool

@@ -180,7 +180,13 @@ func (s *Stream) addBacklog(entries int) {
 
 func (t *turn) atRetirement(undo func() error) { t.undo = append(t.undo, undo) }
 
-func (t *turn) AtRetirement(fn func()) { t.atRetirement(func() error { fn(); return nil }) }
+func (t *turn) AtRetirement(fn func()) {
+	if t.mode != captured {
+		t.atRetirement(func() error { fn(); return nil })
+	} else if graphs, ok := t.s.kind.device.State.(private.Graphs); ok {
+		graphs.AtGraphEnd(t.s.queue, fn)
+	}
+}
 
 func (t *turn) Pinned(bytes int) Span {
 	var pinned rawBuf
@@ -190,22 +196,21 @@ func (t *turn) Pinned(bytes int) Span {
 	return pinned.spanFor(t.s.kind)
 }
 
-// borrowPinned returns memory that lasts until the turn retires or, for a graph, as long as the kind.
-func (t *turn) borrowPinned(bytes int) (pinned rawBuf, err error) {
-	k := t.s.kind
-	switch {
-	case bytes == 0:
-		return pinned, nil
-	case t.mode == captured:
-		pinned, err = k.getLastingRing(bytes)
-	default:
-		pinned, err = k.getRing(bytes)
-		whole := pinned // as the result is only its start
-		t.AtRetirement(func() { k.rings.put(whole) })
+// borrowPinned returns memory that lasts until the turn retires.
+func (t *turn) borrowPinned(bytes int) (rawBuf, error) {
+	if bytes == 0 {
+		return rawBuf{}, nil
 	}
+	k := t.s.kind
+	get := k.getRing
+	if t.mode == captured {
+		get = k.getLastingRing
+	}
+	pinned, err := get(bytes)
 	if err != nil {
 		return rawBuf{}, err
 	}
+	t.AtRetirement(func() { k.rings.put(pinned) })
 	return pinned.Slice(0, bytes), nil
 }
 
@@ -344,7 +349,7 @@ func (t *turn) launchOr(hook func(queue any, failedAt Span, number uint64) error
 		case err != nil:
 			return err
 		case t.mode == captured: // it may run after any of the stream's work
-			t.s.lendGuardToGraphs()
+			t.lendGuardToGraph()
 			return hook(t.s.queue, guard, math.MaxUint64-1)
 		}
 		return hook(t.s.queue, guard, t.number)

@@ -5,7 +5,10 @@ package streams
 import (
 	"errors"
 	"fmt"
+	"runtime"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/internal/device/gpu/gputest"
@@ -85,6 +88,55 @@ func replays(r *rank) {
 	}
 	wantError(s.Sync(r.ctx), gex.ErrClosed, "replay")
 	must.Do(graph.Close())
+}
+
+func TestAGraphThatIsDestroyedKeepsNothing(t *testing.T) {
+	for _, class := range []string{"cuda", "hip"} {
+		t.Run(class, func(t *testing.T) {
+			t.Parallel()
+			job{Program: "recaptures", Class: class, Devices: []int{0}, Conduit: "smp"}.check(t, 1)
+		})
+	}
+}
+
+func TestGraphsWhoseEndTheDriverDoesNotTell(t *testing.T) {
+	job{Program: "replays", Class: "hip", Devices: []int{0, 1}, Conduit: "smp", env: []string{"GOGEX_DOUBLE_HIP_VERSION=5"}}.check(t, 2)
+}
+
+// recaptures makes graph after graph, as a server does for each new shape. Each is destroyed while its replay still waits.
+func recaptures(r *rank) {
+	const rounds, calls = 8, 200
+	data, words, s := alloc[int64](r, r.kind, 4), alloc[uint64](r, r.kind, 2), r.stream()
+	for round := 1; round <= rounds; round++ {
+		must.Do(mk.Copy(data.Buf(), mk.Of(sequence(4, round))))
+		capturing := must.Get(r.kind.NewStream())
+		graph := must.Get(r.driver.Capture(capturing, gputest.Global, func() {
+			must.Do(gex.WaitUntilAsync(r.c, capturing, words.At(0, 0), gex.EQ, uint64(round)))
+			for range calls {
+				must.Do(gex.SignalAsync(r.c, capturing, add(words.At(0, 1))))
+			}
+			must.Do(gex.CopyAsync(r.c, capturing, data.At(0, 2), data.At(0, 0), 2))
+		}))
+		must.Do(errors.Join(capturing.Close(), graph.Launch(s), graph.Close()))
+		if time.Sleep(3 * lateness); !watchesKernels() {
+			panic("nothing watches a replay that waits")
+		}
+		must.Do(gex.Store(r.c, words.At(0, 0), uint64(round)))
+		must.Do(s.Sync(r.ctx))
+		wantContents("the copy", data.Buf().Slice(2, 4), sequence(2, round))
+		for watchesKernels() {
+			time.Sleep(time.Millisecond)
+		}
+		if made := doubles.Calls(r.Class); made["cuMemHostAlloc"]+made["hipHostMalloc"] > 0 && round > 2 {
+			panic(fmt.Sprint("graph ", round, " has pinned more memory"))
+		}
+	}
+	wantContents("the count", words.Buf().Slice(1, 2), []uint64{rounds * calls})
+}
+
+func watchesKernels() bool {
+	stacks := make([]byte, 1<<20)
+	return strings.Contains(string(stacks[:runtime.Stack(stacks, true)]), "launchWatched")
 }
 
 func refusedCapture(r *rank) {

@@ -40,7 +40,7 @@ func TestMain(m *testing.M) {
 
 var programs = map[string]func(*rank){
 	"blocked-driver": blockedDriver, "replays": replays, "refused-capture": refusedCapture, "lost-sender": lostSender,
-	"lost-target": lostTarget, "two-stranded": twoStranded, "own-copies": ownCopies,
+	"lost-target": lostTarget, "two-stranded": twoStranded, "own-copies": ownCopies, "recaptures": recaptures,
 }
 
 // A job is what the test tells its ranks.

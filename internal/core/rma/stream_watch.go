@@ -41,12 +41,12 @@ func (x *streamOp) launchWatched(c words.Call, wait *streamWait) {
 	}
 	if !x.captured {
 		all.endsWith(x, w.slot)
-		x.AtRetirement(func() {
-			all.mu.Lock()
-			defer all.mu.Unlock()
-			all.drop(w)
-		})
 	}
+	x.AtRetirement(func() {
+		all.mu.Lock()
+		defer all.mu.Unlock()
+		all.drop(w)
+	})
 	all.mu.Lock()
 	if all.watches[w] = struct{}{}; !all.watching {
 		all.watching = true
@@ -60,10 +60,13 @@ func (x *streamOp) launchWatched(c words.Call, wait *streamWait) {
 	x.launch(c)
 }
 
-// drop is called with all.mu held.
+// drop may be repeated. The caller holds all.mu.
 func (all *streams) drop(w *watch) {
-	w.slot = nil
-	delete(all.watches, w)
+	if w.slot != nil {
+		w.slot = nil
+		w.served()
+		delete(all.watches, w)
+	}
 }
 
 // look returns how many watches are left.
@@ -145,8 +148,9 @@ func (all *streams) endGraphs(k *mk.Kind) (err error) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for _, w := range graphs {
-		w.slot.Release.Store(math.MaxUint64)
-		w.served()
+		if w.slot != nil { // or its graph has been destroyed meanwhile
+			w.slot.Release.Store(math.MaxUint64)
+		}
 		all.drop(w)
 	}
 	return err

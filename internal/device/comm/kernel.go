@@ -104,6 +104,13 @@ func (k *call) launchOnly(s fused.Scalars, dst, src memkind.Buf) memkind.Plan {
 		if k.launch(t, s, dst, from); t.Err() != nil && !t.Ahead() && k.tag < inGraph {
 			_ = k.fail(t.Err()) // which the call has returned too soon to do
 		}
+		if r, ok := k.job.(*request); ok && k.tag >= inGraph && r.CommonOffsets() != nil {
+			t.AtRetirement(func() {
+				k.mu.Lock()
+				defer k.mu.Unlock()
+				delete(k.countsByTag, k.tag)
+			})
+		}
 		k.markEnqueued()
 	}}
 }

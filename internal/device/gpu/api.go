@@ -31,6 +31,13 @@ const (
 	WaitAtLeast             = 0
 )
 
+// These too are the same for both, but HIP's header of version 5.2 lacks the last two.
+const (
+	CaptureActive              = 1
+	UserObjectNoDestructorSync = 1
+	GraphUserObjectMove        = 1
+)
+
 // An IPCHandle is CUipcMemHandle or hipIpcMemHandle_t.
 type IPCHandle struct {
 	_     structs.HostLayout
@@ -89,6 +96,9 @@ type API struct {
 	FunctionAttribute   dl.Func `cu:"cuFuncGetAttribute" hip:"hipFuncGetAttribute"`
 	Launch              dl.Func `cu:"cuLaunchKernel" hip:"hipModuleLaunchKernel"`
 	IsCapturing         dl.Func `cu:"cuStreamIsCapturing?" hip:"hipStreamIsCapturing?"`
+	CaptureInfo         dl.Func `cu:"cuStreamGetCaptureInfo_v2?" hip:"hipStreamGetCaptureInfo_v2?"`
+	UserObjectCreate    dl.Func `cu:"cuUserObjectCreate?" hip:"hipUserObjectCreate?"`
+	GraphRetainObject   dl.Func `cu:"cuGraphRetainUserObject?" hip:"hipGraphRetainUserObject?"`
 	ExchangeCaptureMode dl.Func `cu:"cuThreadExchangeStreamCaptureMode?" hip:"hipThreadExchangeStreamCaptureMode?"`
 	AllocAsync          dl.Func `cu:"cuMemAllocAsync?" hip:"hipMallocAsync?"`
 	FreeAsync           dl.Func `cu:"cuMemFreeAsync?" hip:"hipFreeAsync?"`

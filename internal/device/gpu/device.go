@@ -40,6 +40,7 @@ type Device struct {
 	health      health
 	module      module
 	inbox       inbox
+	graphs      graphs
 }
 
 // WithContext runs f on a locked thread with a context current, and then gives the thread its earlier one back.
@@ -162,6 +163,7 @@ func (d *Device) destroy() error {
 	r.mu.Unlock()
 
 	d.health.stop()
+	d.graphs.stop()
 	closed := d.closeInbox()
 	close(d.copiers)
 	err := d.Do(func() error {

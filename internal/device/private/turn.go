@@ -69,13 +69,21 @@ type Turn[Buf, Span any] interface {
 	// Finish is Start for a last step, which nothing waits for.
 	Finish(fn func() error)
 
-	// Pinned returns memory that lasts until the work retires or, in a graph, as long as the kind. It is empty after a refusal.
+	// Pinned returns memory that lasts until the work retires. It is empty after a refusal.
 	Pinned(bytes int) Span
 	// AtRetirement has fn called when the stream has passed the work, before what it has borrowed so far is given back.
+	// Work in a graph retires as [Graphs] says, or else never.
 	AtRetirement(fn func())
 
 	// Err returns the first refusal.
 	Err() error
 	// Failure is for a host step. It returns the stream's first failure up to this work.
 	Failure() error
+}
+
+// Graphs is the state of an open device that can tell when a graph has ended.
+type Graphs interface {
+	// AtGraphEnd has fn called once no replay can run of the graph that a stream is capturing, latest first. If the driver
+	// will not tell, or the device is destroyed before that, fn is never called. It must not wait for a driver.
+	AtGraphEnd(stream any, fn func())
 }

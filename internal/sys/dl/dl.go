@@ -46,6 +46,9 @@ type Func struct {
 // Found reports whether the library has the function.
 func (f Func) Found() bool { return f.address != 0 }
 
+// Address is for a library that is to call the function.
+func (f Func) Address() uintptr { return f.address }
+
 // Find returns a function, which may not be [Func.Found].
 func (l *Library) Find(name string) Func { return Func{Name: name, address: symbol(l.handle, name)} }
 

@@ -372,6 +372,22 @@ Result cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
   return gpu::capture_status(stream, status);
 }
 
+Result cuStreamGetCaptureInfo(CUstream stream, CUstreamCaptureStatus *status, cuuint64_t *id, CUgraph *graph,
+                              const CUgraphNode **dependencies, size_t *count) {
+  GPU_CALL();
+  return gpu::capture_info(stream, status, id, graph, dependencies || count);
+}
+
+Result cuUserObjectCreate(CUuserObject *handle, void *argument, CUhostFn destroy, unsigned references, unsigned flags) {
+  GPU_CALL();
+  return gpu::create_user_object(handle, argument, destroy, references, flags);
+}
+
+Result cuGraphRetainUserObject(CUgraph graph, CUuserObject handle, unsigned count, unsigned flags) {
+  GPU_CALL();
+  return gpu::retain_user_object(graph, handle, count, flags);
+}
+
 Result cuGraphInstantiate(CUgraphExec *executable, CUgraph graph, unsigned long long flags) {
   GPU_CALL();
   return gpu::instantiate(executable, graph, flags);

@@ -27,12 +27,30 @@ struct Node {
   NodeSet after;    // earlier nodes
 };
 
+// Its destructor is the program's, which a thread of the driver calls some time after the last reference has gone.
+struct UserObject : core::Object {
+  void (*destroy)(void *), *argument;
+  ~UserObject() {
+    core::spawn([destroy = destroy, argument = argument] { destroy(argument); });
+  }
+};
+
+// What a capture, its graph, that one's executables and their launches share.
+struct Nodes : std::vector<Node> {
+  std::vector<std::shared_ptr<UserObject>> objects;
+};
+
+struct Graph : core::Object {
+  std::shared_ptr<const Nodes> nodes;
+};
+
 struct Capture {
   int mode;
+  void *graph;  // its handle, which is also the capture's id
   std::thread::id thread;
   core::StreamPtr origin;
   std::map<core::StreamPtr, NodeSet> ends;  // of each stream that takes part: what its next node follows
-  std::vector<Node> nodes;
+  Nodes nodes;
   bool invalid = false, ended = false;
 
   Result spoil(Result result, const char *rule) { return invalid = true, broken(result, rule); }
@@ -62,12 +80,8 @@ struct Event : core::Event {
   NodeSet nodes;
 };
 
-struct Graph : core::Object {
-  std::shared_ptr<const std::vector<Node>> nodes;
-};
-
 struct Executable : core::Object {
-  std::shared_ptr<const std::vector<Node>> nodes;
+  std::shared_ptr<const Nodes> nodes;
   core::Mark last_launch;
 };
 
@@ -138,11 +152,14 @@ inline Result begin_capture(void *stream, unsigned mode) {
   if (capture_of(s)) return broken(illegal_state, "the stream is capturing already");
   auto c = std::make_shared<Capture>();
   c->mode = mode, c->thread = std::this_thread::get_id(), c->origin = s;
+  c->graph = core::add(nullptr, std::make_shared<Graph>());  // only programs make graphs, so none is audited
   c->include(s, {});
   return captures.insert(c), code::ok;
 }
 
+// Ends the capture, and with it the graph unless the caller has taken the nodes.
 inline void finish(CapturePtr c) {
+  if (!core::lookup<Graph>(c->graph)->nodes) core::remove<Graph>(c->graph), c->nodes.objects.clear();
   for (auto &[s, end] : c->ends) s->divert = nullptr;
   c->ended = true;
   captures.erase(c);
@@ -158,13 +175,10 @@ Result end_capture(void *stream, Handle *handle) {
   if (s != c->origin) return c->spoil(capture_unmatched, "the capture began on another stream");
   if (c->mode != relaxed_mode && c->thread != std::this_thread::get_id())
     return c->spoil(capture_wrong_thread, "the capture began on another thread");
-  finish(c);
-  if (current->failure) return current->failure;
-  if (c->invalid) return capture_invalidated;
-  if (!c->joined()) return broken(capture_unjoined, "a stream that the capture forked has not joined it again");
-  auto graph = std::make_shared<Graph>();
-  graph->nodes = std::make_shared<std::vector<Node>>(std::move(c->nodes));
-  return *handle = core::add<Handle>(nullptr, graph), code::ok;  // only programs make graphs, so none is audited
+  Result result = current->failure ? current->failure : c->invalid ? capture_invalidated : code::ok;
+  if (!result && !c->joined()) result = broken(capture_unjoined, "a stream that the capture forked has not joined it again");
+  if (!result) core::lookup<Graph>(*handle = (Handle)c->graph)->nodes = std::make_shared<Nodes>(std::move(c->nodes));
+  return finish(c), result;
 }
 
 template <class Status>
@@ -173,6 +187,36 @@ Result capture_status(void *stream, Status *status) {
   if (stream && !own<core::Stream>(stream)) return code::invalid_handle;
   auto c = capture_of(stream);
   return *status = Status(!c ? not_capturing : c->invalid ? capture_is_invalid : capture_is_active), code::ok;
+}
+
+template <class Status, class Id, class Handle>
+Result capture_info(void *stream, Status *status, Id *id, Handle *graph, bool wants_nodes) {
+  if (wants_nodes) return broken(code::invalid_value, "the double has no handles for nodes");
+  if (Result refusal = capture_status(stream, status)) return refusal;
+  bool active = *status == Status(capture_is_active);
+  if (id && active) *id = (uintptr_t)capture_of(stream)->graph;
+  if (graph && active) *graph = (Handle)capture_of(stream)->graph;
+  return code::ok;
+}
+
+constexpr unsigned no_destructor_sync = 1, move_reference = 1;
+
+template <class Handle>
+Result create_user_object(Handle *handle, void *argument, void (*destroy)(void *), unsigned references, unsigned flags) {
+  if (!destroy || references != 1 || flags != no_destructor_sync)
+    return broken(code::invalid_value, "the double takes a destructor, one reference and the only flag");
+  auto object = std::make_shared<UserObject>();
+  object->destroy = destroy, object->argument = argument;
+  return *handle = core::add<Handle>("user object", object), code::ok;
+}
+
+inline Result retain_user_object(void *graph, void *handle, unsigned count, unsigned flags) {
+  for (auto &c : captures) {
+    if (c->graph != graph || count != 1 || flags != move_reference) continue;
+    auto object = core::remove<UserObject>(handle);
+    return object ? (c->nodes.objects.push_back(object), code::ok) : code::invalid_value;
+  }
+  return broken(code::invalid_value, "the double moves one reference, to a graph that is being captured");
 }
 
 // Makes a stream wait for an event, where one or both are in a capture.
@@ -189,7 +233,7 @@ inline Result wait_in_capture(const core::StreamPtr &s, const Event &e) {
 // One launch of a graph. Of the nodes that may run it takes the last captured first, so that a missing edge shows.
 class Replay {
  public:
-  explicit Replay(std::shared_ptr<const std::vector<Node>> graph) : nodes(std::move(graph)), next(nodes->size()) {
+  explicit Replay(std::shared_ptr<const Nodes> graph) : nodes(std::move(graph)), next(nodes->size()) {
     for (size_t i = 0; i < nodes->size(); i++) {
       auto &after = (*nodes)[i].after;
       awaited.push_back(after.size());
@@ -213,7 +257,7 @@ class Replay {
   }
 
  private:
-  std::shared_ptr<const std::vector<Node>> nodes;
+  std::shared_ptr<const Nodes> nodes;
   std::vector<std::vector<size_t>> next;
   std::vector<size_t> awaited;
   std::map<size_t, core::Work, std::greater<>> ready;
@@ -222,7 +266,7 @@ class Replay {
 template <class Handle>
 Result instantiate(Handle *handle, void *graph, unsigned long long flags) {
   auto g = core::find<Graph>(graph);
-  if (!g) return code::invalid_value;
+  if (!g || !g->nodes) return code::invalid_value;
   if (flags) return broken(code::invalid_value, "the flags are not 0");
   auto executable = adopt(std::make_shared<Executable>());
   executable->nodes = g->nodes;
