@@ -77,6 +77,7 @@ func TestAsyncCallsDoNotWaitForTheDevice(t *testing.T) {
 				return fmt.Errorf("the memory is %v, want %v", got, want)
 			}
 			if certainly(c.World().Barrier(ctx)); want[3] == 0 {
+				time.Sleep(time.Duration(me) * 50 * time.Millisecond) // so that only its wait holds rank 0's stream
 				close(gate)
 			}
 			certainly(s.Sync(ctx))

@@ -61,10 +61,12 @@ func ExampleKernel_Close() {
 	if err := errors.Join(err, streamErr, kernel.Launch(stream, mk.Cover(1, 1))); err != nil {
 		log.Fatal(err)
 	}
-	fmt.Println(kernel.Close(), stream.Close()) // the first waits for the launch
+	fmt.Println(kernel.Close()) // which waits for the launch
+	fmt.Println(stream.Close())
 	// Output:
 	// hello
-	// <nil> <nil>
+	// <nil>
+	// <nil>
 }
 
 func ExampleCover() {
