@@ -71,20 +71,20 @@ func (r wordsRig) wantRun(want error) {
 	}
 }
 
-// produceAndConsume has two GPUs write data and signal, and a third wait for both and read it.
-func produceAndConsume(t *testing.T, k, copier *ptx.Kernel, seed uint64) error {
+// produceAndConsume has some GPUs write data and signal, and another wait for them and read it. Only sums can have two.
+func produceAndConsume(t *testing.T, k, copier *ptx.Kernel, signal words.Scalars, producers int, seed uint64) error {
 	r, data := newWordsRig(t, k, seed), []byte("what two producers have written for one consumer")
 	src, inbox, out := upload(r.Machine, "src", data, 0), r.Alloc("inbox", len(data), 0, len(data)), r.Alloc("out", len(data), 0, 0)
 	move := func(s *ptx.Stream, to, from uint64, n int) {
 		s.Launch(copier, 1, 2, littleEndian([...]uint64{to, from, r.base.FailedAt, uint64(n), 0}))
 	}
-	consumer, half := r.NewStream(2), len(data)/2
-	r.launch(consumer, words.Scalars{Mode: words.Wait, Value: 2, Most: math.MaxUint64}, 0)
+	consumer, share := r.NewStream(producers), len(data)/producers
+	r.launch(consumer, words.Scalars{Mode: words.Wait, Value: uint64(producers), Most: math.MaxUint64}, 0)
 	move(consumer, out, inbox, len(data))
-	for gpu := range 2 {
+	for gpu := range producers {
 		s := r.NewStream(gpu)
-		move(s, inbox+uint64(gpu*half), src+uint64(gpu*half), half)
-		r.launch(s, words.Scalars{Mode: words.SignalSum, Value: 1}, 0)
+		move(s, inbox+uint64(gpu*share), src+uint64(gpu*share), share)
+		r.launch(s, signal, 0)
 	}
 	if err := r.Run(); err != nil {
 		return err
@@ -99,14 +99,15 @@ func TestPTXOrdersDataBeforeItsSignal(t *testing.T) {
 	t.Parallel()
 	text := kernels.PTX[strings.Index(kernels.PTX, ".entry "+kernels.Words):]
 	k, copier := compile(t, text, kernels.Words), compile(t, kernels.PTX, kernels.GuardedCopy)
+	sum, set := words.Scalars{Mode: words.SignalSum, Value: 1}, words.Scalars{Mode: words.SignalSet, Value: 1}
 	for seed := range uint64(200) {
-		if err := produceAndConsume(t, k, copier, seed); err != nil {
+		if err := errors.Join(produceAndConsume(t, k, copier, sum, 2, seed), produceAndConsume(t, k, copier, set, 1, seed)); err != nil {
 			t.Fatalf("seed %d: %v", seed, err)
 		}
 	}
 	for strong, weak := range map[string]string{"ld.acquire.sys": "ld.relaxed.sys", "atom.acq_rel.sys": "atom.relaxed.sys"} {
 		broken := compile(t, strings.ReplaceAll(text, strong, weak), kernels.Words)
-		if err := produceAndConsume(t, broken, copier, 1); !errors.Is(err, ptx.ErrRace) {
+		if err := produceAndConsume(t, broken, copier, sum, 2, 1); !errors.Is(err, ptx.ErrRace) {
 			t.Errorf("with %s in place of %s the interpreter found %v", weak, strong, err)
 		}
 	}
