@@ -2,6 +2,7 @@ package pieces_test
 
 import (
 	"bytes"
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -107,6 +108,17 @@ func TestCopyPanicsOutOfBounds(t *testing.T) {
 	}
 }
 
+var beyondLimits = map[string]pieces.Set{
+	"a stride that overflows": pieces.Strided(1, []pieces.Dim{{Count: 5, DstStride: 1 << 62}}),
+	"too many pieces":         pieces.Strided(1, []pieces.Dim{{Count: pieces.MaxCount + 1}}),
+	"too many bytes":          pieces.List(1<<56, make([]pieces.Pair, 256)),
+	"counts that overflow":    pieces.Strided(1, []pieces.Dim{{Count: 1<<32 + 1}, {Count: 1 << 32}}).Slice(0, 1),
+	"too long a list":         pieces.List(1, make([]pieces.Pair, 2*pieces.MaxListed)),
+	"a far entry":             pieces.List(1, []pieces.Pair{{Src: 1<<63 - 1}}),
+	"no bytes":                pieces.One(0),
+	"too many dimensions":     pieces.Strided(1, slices.Repeat([]pieces.Dim{{Count: 1}}, pieces.MaxDims+1)),
+}
+
 // FuzzDecode checks that a set from a peer has the extent that it claims, which is what its bounds are checked by.
 func FuzzDecode(f *testing.F) {
 	r := rand.New(rand.NewPCG(3, 4))
@@ -118,6 +130,9 @@ func FuzzDecode(f *testing.F) {
 			raw.Words(b)[r.IntN(min(len(b)/8, 13))] = []uint64{0, 33, 1 << 55, 1 << 62, 1 << 63, 1<<64 - 1}[r.IntN(6)]
 			f.Add(b)
 		}
+	}
+	for _, what := range slices.Sorted(maps.Keys(beyondLimits)) {
+		f.Add(encoded(beyondLimits[what]))
 	}
 	f.Fuzz(func(t *testing.T, b []byte) {
 		s, ok := pieces.Decode(append(raw.Aligned(len(b))[:0], b...))
@@ -137,15 +152,7 @@ func FuzzDecode(f *testing.F) {
 }
 
 func TestDecodeRefusesWhatIsBeyondItsLimits(t *testing.T) {
-	for what, s := range map[string]pieces.Set{
-		"a stride that overflows": pieces.Strided(1, []pieces.Dim{{Count: 5, DstStride: 1 << 62}}),
-		"too many pieces":         pieces.Strided(1, []pieces.Dim{{Count: pieces.MaxCount + 1}}),
-		"too many bytes":          pieces.List(1<<56, make([]pieces.Pair, 256)),
-		"counts that overflow":    pieces.Strided(1, []pieces.Dim{{Count: 1<<32 + 1}, {Count: 1 << 32}}).Slice(0, 1),
-		"too long a list":         pieces.List(1, make([]pieces.Pair, 2*pieces.MaxListed)),
-		"a far entry":             pieces.List(1, []pieces.Pair{{Src: 1<<63 - 1}}),
-		"no bytes":                pieces.One(0),
-	} {
+	for what, s := range beyondLimits {
 		if _, ok := pieces.Decode(encoded(s)); ok {
 			t.Errorf("it took %s", what)
 		}
