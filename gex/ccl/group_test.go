@@ -12,6 +12,7 @@ import (
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
 	"github.com/gogex/gogex/internal/device/gpu/gputest"
+	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/mk"
 	"github.com/gogex/gogex/mk/emu"
@@ -193,6 +194,26 @@ func TestNoFaultGivesAGroupAWrongResult(t *testing.T) {
 		if failures < 4 {
 			t.Errorf("only %d calls failed", failures)
 		}
+	})
+}
+
+// The stream keeps rank 1's group back, so its call has returned by the time that the device refuses it.
+func TestAGroupThatIsRefusedLateReleasesItsPeer(t *testing.T) {
+	eachEmuPath(t, func(t *testing.T, options emu.Options) {
+		failing, opened := must(emu.Open(1, options)), make(chan struct{})
+		r := newRig(t, must(emu.Open(0, options)), failing)
+		dst, src := r.swapBuffers(8)
+		r.ok(memkind.TakeTurn(r.streams[1], nil, func(memkind.Place) (memkind.Plan, error) {
+			return memkind.Plan{Wait: func() { <-opened }, Run: func(memkind.Turn) {}}, nil
+		}))
+		err := errors.Join(swap(r.comms[0], dst[0], src[0], 2, r.streams[0]), swap(r.comms[1], dst[1], src[1], 2, r.streams[1]))
+		defer must(emu.Inject(failing, emu.Fault{On: emu.Enqueues, Times: 1}))()
+		close(opened)
+		r.ok(err)
+		for _, s := range r.streams {
+			wantError(t, s.Sync(r.ctx), nil, "injected")
+		}
+		r.wantBroken(nil, "injected")
 	})
 }
 
