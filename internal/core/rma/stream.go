@@ -33,8 +33,8 @@ type streamOp struct {
 	uses  []memkind.Buf
 	done  []func() // called once it has been enqueued
 	plan  memkind.Plan
-	// hostPart is why it cannot be in a graph, or "".
-	hostPart string
+	// hostPart is nil, or says why it cannot be in a graph. Only a capture asks, and formatting costs a fifth of a call.
+	hostPart func() string
 	waits    bool // its stream may wait for another rank
 
 	// reached is nil unless the host does its waiting. It is closed once the stream has passed all work before it.
@@ -65,9 +65,9 @@ func (st *SegmentTable) inStream(name string, s *mk.Stream, describe func(*strea
 	}
 	admitted := false
 	err = memkind.TakeTurn(s, x.uses, func(at memkind.Place) (memkind.Plan, error) {
-		if x.number, x.captured = at.Number, at.Capturing; x.captured && x.hostPart != "" {
+		if x.number, x.captured = at.Number, at.Capturing; x.captured && x.hostPart != nil {
 			return memkind.Plan{}, fmt.Errorf("%w: the stream is capturing a graph, which could not replay the host's part: %s",
-				errors.ErrUnsupported, x.hostPart)
+				errors.ErrUnsupported, x.hostPart())
 		}
 		admitted = true
 		return x.admit(), nil
@@ -117,13 +117,13 @@ func (x *streamOp) prepare() error {
 		x.plan.Holding = private.AllSteps
 	}
 	if x.gpu == nil {
-		x.hostPart = fmt.Sprintf("%s lacks the kernels", x.kind)
+		x.hostPart = func() string { return fmt.Sprintf("%s lacks the kernels", x.kind) }
 	}
 	return nil
 }
 
 // needHost notes that the operation has so many steps of the host.
-func (x *streamOp) needHost(steps int, why string) {
+func (x *streamOp) needHost(steps int, why func() string) {
 	if x.plan.Holding == private.NoSteps {
 		x.plan.Holding = private.EachStep
 	}

@@ -86,7 +86,7 @@ func (l *leg) plan() {
 	if l.dstNear {
 		x.plan.Guarded = l.dst.buf.Slice(0, 1)
 	}
-	why := fmt.Sprintf("%s does not reach both %v and %v", x.kind, l.dst.addr.Segment, l.src.addr.Segment)
+	why := l.outOfReach
 	switch {
 	case l.dstNear && l.srcNear:
 		ahead, overlaps := memkind.StartIn(l.dst.buf, l.src.buf)
@@ -94,7 +94,7 @@ func (l *leg) plan() {
 			x.plan.Entries++
 			return
 		}
-		why = "the two ends overlap"
+		why = func() string { return "the two ends overlap" }
 	case !l.dstNear && !l.srcNear:
 		x.needHost(1, why)
 		return
@@ -110,6 +110,10 @@ func (l *leg) plan() {
 	steps := l.ring.Pieces() * (l.set.Bytes() / l.ring.Total)
 	x.plan.Entries += steps
 	x.needHost(steps, why)
+}
+
+func (l *leg) outOfReach() string {
+	return fmt.Sprintf("%s does not reach both %v and %v", l.kind, l.dst.addr.Segment, l.src.addr.Segment)
 }
 
 // maxWholePiece is the longest piece that shares the ring with others. Longer ones pass one at a time, in parts.

@@ -31,7 +31,7 @@ func (st *SegmentTable) SignalAsync(s *mk.Stream, signal Signal) error {
 			x.plan.Entries, x.plan.Run = 2, func(memkind.Turn) { x.signalByKernel(c, desc, signal.At) }
 			return nil
 		}
-		x.needHost(1, fmt.Sprintf("a kernel on %s cannot do a %v to %v", x.kind, signal.Op, signal.At))
+		x.needHost(1, func() string { return fmt.Sprintf("a kernel on %s cannot do a %v to %v", x.kind, signal.Op, signal.At) })
 		x.plan.Run = func(memkind.Turn) { x.step(func() error { return st.Put(Addr{}, nil, &signal) })() }
 		return nil
 	})
@@ -117,13 +117,13 @@ func (st *SegmentTable) WaitUntilAsync(s *mk.Stream, a Addr, r Range) error {
 		}
 		switch x.waits, x.bars = true, true; {
 		case !x.locateWord(&c, desc, a, words.SignalSet):
-			x.needHost(1, fmt.Sprintf("a kernel on %s cannot watch %v", x.kind, a))
+			x.needHost(1, func() string { return fmt.Sprintf("a kernel on %s cannot watch %v", x.kind, a) })
 			if x.plan.Run = func(memkind.Turn) { x.step(w.onHost)() }; x.gpu == nil {
 				x.reached = make(chan struct{})
 				x.arrive = sync.OnceFunc(func() { close(x.reached) })
 			}
 		case x.shared:
-			x.needHost(2, fmt.Sprintf("another rank uses %s, so no kernel may spin there", x.kind))
+			x.needHost(2, func() string { return fmt.Sprintf("another rank uses %s, so no kernel may spin there", x.kind) })
 			x.plan.Run = func(memkind.Turn) { w.held(c) }
 		default:
 			x.plan.Entries, x.plan.Run = 1, func(memkind.Turn) { x.launchWatched(c, w) }
