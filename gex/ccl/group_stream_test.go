@@ -21,6 +21,26 @@ func elsewhere(fn func() error) error {
 	return <-done
 }
 
+// openElsewhere has another goroutine stay in a group until leave, which returns that one's error.
+func openElsewhere(c *ccl.Comm, s *mk.Stream) (leave func() error) {
+	entered, told, left := make(chan struct{}), make(chan struct{}), make(chan error)
+	go func() { left <- c.Group(s, func() error { close(entered); <-told; return nil }) }()
+	<-entered
+	return func() error { close(told); return <-left }
+}
+
+func TestNoMessageJoinsAGroupThatAnotherCommHasKeptOffTheStream(t *testing.T) {
+	r := newRig(t, must(mk.Open("emu:0")))
+	c, s, other := r.comms[0], r.streams[0], must(ccl.InitAll(r.ctx, r.streams[0].Kind()))[0]
+	var leave func() error
+	wantError(t, other.Group(s, func() error { leave = openElsewhere(c, s); return nil }), errors.ErrUnsupported, "another Comm")
+	wantError(t, ccl.Send(c, r.bufs[0], 0, s), errors.ErrUnsupported, "another Comm")
+	wantError(t, ccl.Recv(c, r.bufs[0], 0, s), errors.ErrUnsupported, "another Comm")
+	wantError(t, leave(), errors.ErrUnsupported, "another Comm")
+	r.ok(errors.Join(toSelf(c, r.bufs[0], upload(s.Kind(), 7), s), other.Close(r.ctx)))
+	r.want(7)
+}
+
 func TestSyncFailsWhileAGroupHoldsMessages(t *testing.T) {
 	r := newRig(t, must(mk.Open("emu:0")))
 	c, s := r.comms[0], r.streams[0]
@@ -55,6 +75,10 @@ func TestAFailedGroupFailsTheStreamOfAGoroutineThatItHasNotTold(t *testing.T) {
 			})
 			close(left)
 			return errors.Join(err, <-last)
+		},
+		"an earlier group of the last to leave": func(c *ccl.Comm, s *mk.Stream, messages func() error) error {
+			leave := openElsewhere(c, s)
+			return errors.Join(c.Group(s, messages), c.Group(s, func() error { return errors.Join(leave(), errOwn) }))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

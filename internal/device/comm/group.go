@@ -19,18 +19,17 @@ import (
 type group struct {
 	*Comm
 	stream  *mk.Stream
-	depth   int  // 0 while it is being enqueued
 	owns    bool // the stream has it as its group
 	entries int  // its halves, and the calls that were refused
 	halves  []*message
 	lanes   []*lane
 	calls   uint64 // the stream's, at the first half
 	refusal error
-	// maker is the goroutine that has made the halves, or several.
-	maker uint64
-}
 
-const several = 1 // no goroutine's number
+	callers []uint64 // the goroutine of each Group that is in it; none while it is being enqueued
+	// untold says that a goroutine has had nil for some of its halves, and will not hear from a Group if they are dropped.
+	untold bool
+}
 
 // A lane is a group's halves of one order, which run one after another. Lanes run side by side.
 type lane struct {
@@ -55,12 +54,12 @@ func (c *Comm) Group(s *mk.Stream, fn func() error) (err error) {
 	// Even a group that is refused calls fn, so that its messages keep their places.
 	refusal := c.checkStream(s)
 	c.mu.Lock()
-	if g := c.groups[s]; refusal != nil && g != nil && g.depth == 0 { // a handler must not wait
+	if g := c.groups[s]; refusal != nil && g != nil && !g.isOpen() { // a handler must not wait
 		c.mu.Unlock()
 		return cmp.Or(fn(), refusal)
 	}
 	g := cmp.Or(c.awaitGroup(s), &group{Comm: c, stream: s})
-	g.depth, g.refusal, c.groups[s] = g.depth+1, cmp.Or(g.refusal, refusal), g
+	g.callers, g.refusal, c.groups[s] = append(g.callers, raw.Goroutine()), cmp.Or(g.refusal, refusal), g
 	c.grouped.Store(true)
 	var other *group
 	if g.refusal == nil && !g.owns {
@@ -81,7 +80,7 @@ func (c *Comm) Group(s *mk.Stream, fn func() error) (err error) {
 // awaitGroup returns a stream's open group, or nil. It waits for one that another goroutine is enqueuing, which can neither
 // be joined nor overtaken. The caller holds c.mu.
 func (c *Comm) awaitGroup(s *mk.Stream) *group {
-	for c.groups[s] != nil && c.groups[s].depth == 0 {
+	for c.groups[s] != nil && !c.groups[s].isOpen() {
 		c.idle.Wait()
 	}
 	return c.groups[s]
@@ -134,8 +133,12 @@ func (g *group) refuseOther(call any) {
 
 func (g *group) leave(err error) error {
 	g.mu.Lock()
-	g.depth, g.refusal = g.depth-1, cmp.Or(g.refusal, err)
-	last, err := g.depth == 0, cmp.Or(err, g.refusal)
+	at := slices.Index(g.callers, raw.Goroutine())
+	g.callers, g.refusal = slices.Delete(g.callers, at, at+1), cmp.Or(g.refusal, err)
+	last, err := !g.isOpen(), cmp.Or(err, g.refusal)
+	if !last && err == nil && len(g.halves) > 0 {
+		g.noteNil()
+	}
 	g.mu.Unlock()
 	if !last {
 		return err
@@ -151,16 +154,21 @@ func (g *group) leave(err error) error {
 			m.refuse(g.Comm)
 		}
 	}
-	if err != nil && len(g.halves) > 0 && g.maker != raw.Goroutine() {
+	if err != nil && g.untold {
 		g.failStream(err)
 	}
 	return err
 }
 
-// failStream is for a goroutine whose calls have joined the group and returned nil, and that only the stream can still tell.
+func (g *group) isOpen() bool { return len(g.callers) > 0 }
+
+// noteNil precedes a call's return of nil while the group is open.
+func (g *group) noteNil() { g.untold = g.untold || !slices.Contains(g.callers, raw.Goroutine()) }
+
+// failStream tells those whom no Group will.
 func (g *group) failStream(cause error) {
 	_ = memkind.TakeTurn(g.stream, nil, func(at memkind.Place) (memkind.Plan, error) { // a closed stream has nobody to tell
-		memkind.Fail(g.stream, at.Number, g.blame(g.stream, "Group", fmt.Errorf("it has failed on another goroutine, so none of its messages was enqueued: %w", cause)))
+		memkind.Fail(g.stream, at.Number, g.blame(g.stream, "Group", fmt.Errorf("it was shared with another goroutine and has failed, so its messages are lost: %w", cause)))
 		return memkind.Plan{}, cause
 	})
 }
@@ -187,7 +195,7 @@ func (g *group) release() {
 func (c *Comm) failGroup(s *mk.Stream, call any, cause error) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if g := c.groups[s]; g != nil && g.depth > 0 {
+	if g := c.groups[s]; g != nil && g.isOpen() {
 		return g.refuseEntry(call, cause)
 	}
 	return cause
@@ -207,7 +215,7 @@ func (c *Comm) checkNoGroup(s *mk.Stream, kind collective.Kind) error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	g := c.groups[s]
-	if g == nil || g.depth == 0 {
+	if g == nil || !g.isOpen() {
 		return nil
 	}
 	return g.refuseEntry(kind, fmt.Errorf("%w: a Group takes only Sends and Recvs, so make the call before or after it", errors.ErrUnsupported))
@@ -230,16 +238,17 @@ func (m *message) join() (joined bool, err error) {
 	if err == nil && l != nil && len(l.halves) == fused.MaxHalves {
 		err = fmt.Errorf("%w: a Group takes %d Sends to a peer, and as many Recvs from it: join some, or use more Groups", errs.ErrBounds, fused.MaxHalves)
 	}
+	if err == nil && !g.owns { // the group has been refused, and cannot hold back a Sync
+		err = g.refusal
+	}
 	if err != nil {
 		return false, g.refuseEntry(m.verb(), err)
 	}
-	if len(g.halves) == 0 && g.owns {
+	if len(g.halves) == 0 {
 		memkind.Withhold(g.stream, true)
 		g.calls = memkind.CallsOn(g.stream)
 	}
-	if g.maker = cmp.Or(g.maker, raw.Goroutine()); g.maker != raw.Goroutine() {
-		g.maker = several
-	}
+	g.noteNil()
 	if l == nil {
 		l = &lane{group: g}
 		g.lanes = append(g.lanes, l)
