@@ -95,9 +95,6 @@ func load(names ...string) (*driver, error) {
 	}
 	d.IPCLazyPeerAccess = d.dialect.ipcLazyPeerAccess
 	d.describeMappings(version)
-	if version < 6*versionsPerMajor+2*versionsPerMinor { // which destroys a user object while its graph can still be replayed
-		d.UserObjectCreate = dl.Func{}
-	}
 	return d, nil
 }
 

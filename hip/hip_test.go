@@ -47,7 +47,7 @@ func TestConformance(t *testing.T) {
 	mktest.Run(t, "hip:0")
 }
 
-var newerThanHeader = []string{"hipPointerSetAttribute", "hipUserObjectCreate", "hipGraphRetainUserObject", "hsa_amd_portable_export_dmabuf"}
+var newerThanHeader = []string{"hipPointerSetAttribute", "hsa_amd_portable_export_dmabuf"}
 
 func TestAgreesWithTheHeaderOfHSA(t *testing.T) {
 	const export = "hsa_status_t(const void *, size_t, int *, uint64_t *)"
@@ -91,7 +91,6 @@ func TestAgreesWithTheHeader(t *testing.T) {
 		"hipMemoryTypeDevice":                      uintptr(dialect5.memoryTypeDevice),
 		"hipIpcMemLazyEnablePeerAccess":            uintptr(dialect5.ipcLazyPeerAccess),
 		"hipStreamNonBlocking":                     gpu.StreamNonBlocking,
-		"hipStreamCaptureStatusActive":             gpu.CaptureActive,
 		"hipStreamWaitValueGte":                    gpu.WaitAtLeast,
 		"hipEventBlockingSync":                     gpu.EventBlockingSync,
 		"hipEventDisableTiming":                    gpu.EventDisableTiming,

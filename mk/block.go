@@ -121,23 +121,23 @@ func (b *block) endUse(s *Stream) {
 
 // awaitUses waits for the uses of a block that has ended. The caller holds owner.mu.
 func (b *block) awaitUses() {
-	b.owner.drainStreams(b)
-	for b.uses > 0 {
-		b.owner.quiet.Wait()
-	}
-	b.owner.mu.Unlock()
-	defer b.owner.mu.Lock()
-	b.owner.flushDeferred()
-}
-
-// drainStreams waits for the streams that use a block or, for nil, any of the kind's. Nobody else may be about to
-// notice that they have finished. The caller holds k.mu, which is released meanwhile.
-func (k *Kind) drainStreams(b *block) {
+	k := b.owner
 	k.mu.Unlock()
 	defer k.mu.Lock()
-	for _, s := range k.borrowers(b) {
-		s.drain()
+	for _, s := range k.borrowers(b) { // nobody else may be about to notice that they have finished
+		if s.kind.class.QueueDepth != 0 || !s.awaitsSignal() {
+			s.drain()
+			continue
+		}
+		stop, _ := s.hurry() // its Close retires the work of one that is closed
+		defer stop()
 	}
+	k.mu.Lock()
+	for b.uses > 0 {
+		k.quiet.Wait()
+	}
+	k.mu.Unlock()
+	k.flushDeferred()
 }
 
 // borrowers returns the streams that use a block or, for nil, any of the kind's.

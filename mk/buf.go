@@ -163,8 +163,9 @@ func (b Buf[T]) Local() []T {
 }
 
 // Free gives back a buffer from [Alloc], [AllocPinned] or [AllocAsync], after any work that uses it. If a stream has
-// been given it since that stream was last waited for, Free waits for all of the stream's work. It fails for a part of
-// a buffer, for one that is freed already or wrapped by an open segment, and for memory from anywhere else.
+// been given it since that stream was last waited for, Free waits for all of the stream's work, but not for a later
+// gex.WaitUntilAsync unless the class's driver does. It fails for a part of a buffer, for one that is freed already or
+// wrapped by an open segment, and for memory from anywhere else.
 func (b Buf[T]) Free() error {
 	err := b.checkFreeable()
 	if err == nil {

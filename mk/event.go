@@ -39,12 +39,12 @@ var (
 // Record returns an event that stands for all that has been enqueued so far. It is refused while a Group of package ccl
 // holds messages for the stream.
 func (s *Stream) Record() (*Event, error) {
-	e, err := s.recordAfter(s.lockComplete)
+	e, err := s.recordForProgram()
 	return e, s.explain("record an event on", err)
 }
 
-func (s *Stream) recordAfter(lock func() error) (*Event, error) {
-	if err := lock(); err != nil {
+func (s *Stream) recordForProgram() (*Event, error) {
+	if err := s.lockComplete(); err != nil {
 		return nil, err
 	}
 	defer s.order.Unlock()
@@ -58,16 +58,6 @@ func (s *Stream) recordAfter(lock func() error) (*Event, error) {
 	e.note = note
 	s.boundUnretired()
 	return e, nil
-}
-
-func (s *Stream) passed() <-chan struct{} {
-	e, err := s.recordAfter(s.lockToRecord)
-	if err != nil {
-		e = &Event{passed: make(chan struct{})}
-		close(e.passed)
-	}
-	e.watch()
-	return e.passed
 }
 
 func (s *Stream) recordIfOpen() (*Event, error) {
@@ -90,12 +80,12 @@ func (s *Stream) record() *Event {
 		if mark, err := s.kind.class.EventRecord(s.kind.device, s.queue); err == nil {
 			e.mark, e.hasMark, e.users = mark, true, 1
 			s.kind.retain()
-			s.retireLater(e.number, func() error {
+			s.addRetirement(retirement{number: e.number, event: e, retire: func() error {
 				defer close(e.passed)
 				e.placeFailure()
 				e.release()
 				return nil
-			})
+			}})
 			return e
 		}
 	}
@@ -299,6 +289,7 @@ func (s *Stream) WaitEvent(e *Event) error {
 		return s.explain(operation, err)
 	}
 	defer s.order.Unlock()
+	s.inheritWaits(e)
 	source, link := e.stream, dependent{event: e.number, stream: s, work: s.issued + 1}
 	source.mu.Lock()
 	source.dependents[link] = struct{}{}

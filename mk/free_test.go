@@ -1,8 +1,10 @@
 package mk_test
 
 import (
+	"errors"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/mk"
@@ -68,4 +70,19 @@ func TestAQuickFreeWaitsForOtherStreams(t *testing.T) {
 		r.ok(mk.CopyAsync(other, mk.Of([]int32{0}), b))
 		r.waitsFor(resume, func() error { return mk.FreeAsync(r.stream(), b) })
 	})
+}
+
+func TestFreeWaitsForAllOfAStreamThatWasGivenTheBuffer(t *testing.T) {
+	k := must(mk.Open("emu:0"))
+	s, b := must(k.NewStream()), must(mk.Alloc[byte](k, 8))
+	var ended atomic.Bool
+	slow := must(k.LoadKernel(mk.KernelSource{Name: "slow", Go: func(mk.Grid) { time.Sleep(50 * time.Millisecond); ended.Store(true) }}))
+	err := mk.FillAsync(s, b, 1)
+	must(s.Record())
+	if err = errors.Join(err, slow.Launch(s, mk.Cover(1, 1)), b.Free()); err != nil || !ended.Load() {
+		t.Errorf("Free gave %v, and the later kernel had ended: %v", err, ended.Load())
+	}
+	if err := k.Close(); err != nil {
+		t.Error(err)
+	}
 }

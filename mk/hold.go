@@ -74,7 +74,11 @@ func (t *turn) StartHeld(fn func(open func()) error) (await func()) {
 	t.atRetirement(step.retire)
 	s.tasks.Push(func() {
 		defer close(step.ended)
-		s.fail(t.number, reached())
+		if err := reached(); err != nil {
+			s.fail(t.number, err)
+		} else {
+			s.arrive(t.number)
+		}
 		s.fail(t.number, fn(step.release))
 		step.release()
 	})

@@ -292,9 +292,11 @@ func (k *Kind) shut() []*Stream {
 
 // endBuffers waits for every use of a kind that is shut, and returns the buffers that remain.
 func (k *Kind) endBuffers() []*block {
+	for _, s := range k.borrowers(nil) { // nobody else may be about to notice that they have finished
+		s.drain()
+	}
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.drainStreams(nil)
 	for k.calls > 0 {
 		k.quiet.Wait()
 	}

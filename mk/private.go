@@ -29,8 +29,7 @@ func init() {
 		"Withhold":  func(s *Stream, on bool) { s.withheld.Store(on) },
 		"Awaited":   func(s *Stream) bool { return s.awaiters.Load() > 0 },
 		"Failure":   func(s *Stream) error { return s.failureThrough(math.MaxUint64, false) },
-		"Capturing": (*Stream).isCapturing, "Reported": (*Stream).wasReported, "Passed": (*Stream).passed,
-		"RetireThrough": (*Stream).retireThrough,
+		"Capturing": (*Stream).isCapturing, "Reported": (*Stream).wasReported, "Hurry": (*Stream).hurry,
 
 		"NewSegment":         func(k *Kind, bytes int) (*runtimeSegment, error) { return k.newSegment(bytes, false) },
 		"NewCoherentSegment": func(k *Kind, bytes int) (*runtimeSegment, error) { return k.newSegment(bytes, true) },

@@ -10,6 +10,7 @@ import (
 type retirement struct {
 	number uint64
 	retire func() error
+	event  *Event // if that is what it is
 }
 
 // dependent says that another stream's work waits for one of this stream's events, and fails with it.
@@ -24,9 +25,13 @@ const retireEvery = 256
 
 // retireLater returns how many retirements are then waiting.
 func (s *Stream) retireLater(number uint64, retire func() error) int {
+	return s.addRetirement(retirement{number: number, retire: retire})
+}
+
+func (s *Stream) addRetirement(r retirement) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.unretired = append(s.unretired, retirement{number, retire})
+	s.unretired = append(s.unretired, r)
 	return len(s.unretired)
 }
 

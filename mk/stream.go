@@ -45,6 +45,11 @@ type Stream struct {
 	awaiters    atomic.Int64  // goroutines of the program that wait for it with no deadline
 	exposed     atomic.Bool   // the program has the queue. Stored under order
 
+	// See hurry.
+	hurriers       atomic.Int64
+	passedWork     atomic.Uint64 // the number up to which a host step has seen the queue pass
+	lastSignalWait atomic.Uint64 // the number of the latest work that a signal may have to end
+
 	group    atomic.Pointer[any] // the open Group of package ccl, or nil
 	withheld atomic.Bool         // that holds messages which are not yet enqueued
 

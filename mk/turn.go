@@ -71,6 +71,9 @@ func (s *Stream) takeTurn(uses []rawBuf, admit func(private.Place) (plan, error)
 	if t.err != nil || capturing {
 		return cmp.Or(t.err, t.retire())
 	}
+	if p.AwaitsSignal {
+		s.lastSignalWait.Store(t.number)
+	}
 	if p.Wait != nil && s.exposed.Load() {
 		p.Wait()
 		p.Wait = nil
@@ -181,10 +184,8 @@ func (s *Stream) addBacklog(entries int) {
 func (t *turn) atRetirement(undo func() error) { t.undo = append(t.undo, undo) }
 
 func (t *turn) AtRetirement(fn func()) {
-	if t.mode != captured {
+	if graphs, ok := t.s.kind.device.State.(private.Graphs); t.mode != captured || ok && graphs.AtGraphEnd(t.s.queue, fn) {
 		t.atRetirement(func() error { fn(); return nil })
-	} else if graphs, ok := t.s.kind.device.State.(private.Graphs); ok {
-		graphs.AtGraphEnd(t.s.queue, fn)
 	}
 }
 

@@ -327,23 +327,33 @@ func failedStreamIsSilent(r *rank) {
 // closePassesOverLaterWaits signals only once an array has closed, which the stream has used before its wait.
 func closePassesOverLaterWaits(r *rank) {
 	const n = 1000
-	data, log := must(gex.Alloc[byte](r.ctx, r.world, r.kind(0), n)), allocated[byte](r, n)
-	words, s := allocated[uint64](r, 2), r.streamOn(0)
-	ok(gex.Put(r.c, data.At(r.me, 0), pattern(n, r.me)))
-	ok(gex.WaitUntilAsync(r.c, s, words.at(r.me, 0), gex.EQ, 1))
-	ok(gex.CopyAsync(r.c, s, log.at(r.next, 0), data.At(r.me, 0), n))
-	ok(gex.WaitUntilAsync(r.c, s, words.at(r.me, 1), gex.EQ, 1))
-	r.together(2, func(i int) {
-		if i == 0 {
-			time.Sleep(moment)
-			ok(gex.Store(r.c, words.at(r.next, 0), 1))
-			return
+	log, words := allocated[byte](r, n), allocated[uint64](r, 2)
+	s, other := r.streamOn(0), r.streamOn(0)
+	for round := range uint64(4) {
+		data, from := must(gex.Alloc[byte](r.ctx, r.world, r.kind(0), n)), r.prev
+		ok(gex.Put(r.c, data.At(r.me, 0), pattern(n, r.me, int(round))))
+		ok(gex.WaitUntilAsync(r.c, s, words.at(r.me, 0), gex.GT, round))
+		if round%2 == 0 {
+			ok(gex.CopyAsync(r.c, s, log.at(r.next, 0), data.At(r.me, 0), n))
+		} else {
+			from = r.me
+			ok(mk.CopyAsync(s, log.buf, data.Buf()))
 		}
-		ok(data.Close(r.ctx))
-	})
-	same("the copy that Close has waited for", log.load(), pattern(n, r.prev))
-	ok(gex.Store(r.c, words.at(r.next, 1), 1))
-	ok(s.Sync(r.ctx))
+		if ok(gex.WaitUntilAsync(r.c, either(round < 2, s, other), words.at(r.me, 1), gex.GT, round)); round >= 2 {
+			ok(s.WaitEvent(must(other.Record())))
+		}
+		r.together(2, func(i int) {
+			if i == 0 {
+				time.Sleep(moment)
+				ok(gex.Store(r.c, words.at(r.next, 0), round+1))
+				return
+			}
+			ok(data.Close(r.ctx))
+		})
+		same("the copy that Close has waited for", log.load(), pattern(n, from, int(round)))
+		ok(gex.Store(r.c, words.at(r.next, 1), round+1))
+		ok(s.Sync(r.ctx))
+	}
 }
 
 // closeDrainsStreams never waits for its stream, and leaves that to the Close of an array and then of the client.

@@ -91,16 +91,7 @@ func replays(r *rank) {
 }
 
 func TestAGraphThatIsDestroyedKeepsNothing(t *testing.T) {
-	for _, class := range []string{"cuda", "hip"} {
-		t.Run(class, func(t *testing.T) {
-			t.Parallel()
-			job{Program: "recaptures", Class: class, Devices: []int{0}, Conduit: "smp"}.check(t, 1)
-		})
-	}
-}
-
-func TestGraphsWhoseEndTheDriverDoesNotTell(t *testing.T) {
-	job{Program: "replays", Class: "hip", Devices: []int{0, 1}, Conduit: "smp", env: []string{"GOGEX_DOUBLE_HIP_VERSION=5"}}.check(t, 2)
+	job{Program: "recaptures", Class: "cuda", Devices: []int{0}, Conduit: "smp"}.check(t, 1)
 }
 
 // recaptures makes graph after graph, as a server does for each new shape. Each is destroyed while its replay still waits.
@@ -124,14 +115,28 @@ func recaptures(r *rank) {
 		must.Do(gex.Store(r.c, words.At(0, 0), uint64(round)))
 		must.Do(s.Sync(r.ctx))
 		wantContents("the copy", data.Buf().Slice(2, 4), sequence(2, round))
-		for watchesKernels() {
-			time.Sleep(time.Millisecond)
-		}
-		if made := doubles.Calls(r.Class); made["cuMemHostAlloc"]+made["hipHostMalloc"] > 0 && round > 2 {
+		awaitNoWatches()
+		if doubles.Calls(r.Class)["cuMemHostAlloc"] > 0 && round > 2 {
 			panic(fmt.Sprint("graph ", round, " has pinned more memory"))
 		}
 	}
 	wantContents("the count", words.Buf().Slice(1, 2), []uint64{rounds * calls})
+
+	_, err := r.driver.Capture(s, gputest.Global, func() {
+		wantError(r.driver.Call("cuStreamSynchronize", "", must.Get(r.driver.Handle(s))), nil, "900")
+		wantError(gex.WaitUntilAsync(r.c, s, words.At(0, 0), gex.EQ, 0), nil, "901")
+	})
+	wantError(err, nil, "901")
+	awaitNoWatches()
+	if report := doubles.Audit(r.Class); report != nil { // the spoilt capture is the only one
+		wantError(report, nil, "broken rules: 1\n")
+	}
+}
+
+func awaitNoWatches() {
+	for watchesKernels() {
+		time.Sleep(time.Millisecond)
+	}
 }
 
 func watchesKernels() bool {

@@ -150,7 +150,7 @@ func wantContents[T comparable](what string, b mk.Buf[T], want []T) {
 }
 
 func wantError(err, target error, mention string) {
-	if !errors.Is(err, target) || !strings.Contains(err.Error(), mention) {
+	if err == nil || target != nil && !errors.Is(err, target) || !strings.Contains(err.Error(), mention) {
 		panic(fmt.Sprintf("the error is %v, want %v and a mention of %q", err, target, mention))
 	}
 }

@@ -37,16 +37,13 @@ type streamOp struct {
 	hostPart func() string
 	waits    bool // its stream may wait for another rank
 
-	// reached is nil unless the host does its waiting. It is closed once the stream has passed all work before it.
-	reached chan struct{}
-	arrive  func()
-
 	number   uint64
 	captured bool
 
 	// Once it is pending, streams.mu guards these.
-	bars   bool        // it is a wait that the stream has not passed, unless its kernel says so
-	kernel *words.Slot // of the kernel that waits, if one does
+	bars    bool          // it is a wait that the stream has not passed, unless its kernel says so
+	kernel  *words.Slot   // of the kernel that waits, if one does
+	retired chan struct{} // once a Close waits for that
 }
 
 // inStream has describe check the arguments and fill in the plan, and enqueues that.
@@ -179,9 +176,6 @@ func (x *streamOp) admit() memkind.Plan {
 	p.Retire = func() error {
 		defer forget()
 		defer served()
-		if x.reached != nil {
-			x.arrive()
-		}
 		for _, desc := range x.descs { // a device writes to a dead rank's memory without noticing
 			if err := x.st.Engine.Err(desc.id.Rank()); err != nil && desc.memory == nil && desc.device != nil {
 				return x.explain(err)

@@ -45,6 +45,9 @@ func (all *streams) add(x *streamOp) (forget func()) {
 		all.blockers.Add(-blocks)
 		all.mu.Lock()
 		defer all.mu.Unlock()
+		if x.retired != nil {
+			close(x.retired)
+		}
 		switch ops := all.pending[x.stream]; {
 		case len(ops) == 1:
 			delete(all.pending, x.stream)
@@ -117,8 +120,8 @@ func (all *streams) hint(a Addr, value uint64) {
 
 // A drain is how far a stream must get before some segments can close.
 type drain struct {
-	oldest uint64    // the number of its first pending operation
-	before *streamOp // a wait that it need only reach, or nil if it must pass all its work
+	oldest  uint64          // the number of its first pending operation
+	retired <-chan struct{} // of its last one on the segments. The signal for a later wait may come only after the Close
 }
 
 // drains returns those of the streams that have operations on some segments or, if none is given, any.
@@ -128,11 +131,13 @@ func (all *streams) drains(segments []SegmentID) map[*mk.Stream]drain {
 	among := func(desc *SegmentDesc) bool { return slices.Contains(segments, desc.id) }
 	drains := map[*mk.Stream]drain{}
 	for s, ops := range all.pending {
-		for _, x := range ops {
-			if d, due := drains[s]; len(segments) == 0 || slices.ContainsFunc(x.descs, among) {
-				drains[s] = drain{oldest: ops[0].number}
-			} else if due && d.before == nil && x.reached != nil { // its signal may come only after the Close
-				drains[s] = drain{d.oldest, x}
+		for _, x := range slices.Backward(ops) {
+			if len(segments) == 0 || slices.ContainsFunc(x.descs, among) {
+				if x.retired == nil {
+					x.retired = make(chan struct{})
+				}
+				drains[s] = drain{ops[0].number, x.retired}
+				break
 			}
 		}
 	}
@@ -150,14 +155,12 @@ func (st *SegmentTable) DrainStreams(ctx context.Context, segments ...SegmentID)
 	defer cancel()
 	defer time.AfterFunc(st.Engine.PeerTimeout, cancel).Stop()
 	for s, d := range drains {
-		passed := memkind.Passed(s) // which also has a wait retired that a failed stream has skipped
-		if d.before != nil {
-			passed = d.before.reached
+		stop, unreachable := memkind.Hurry(s)
+		if unreachable != nil {
+			continue
 		}
-		failure := st.Engine.AwaitClosed(patience, passed)
-		if failure == nil && d.before != nil {
-			memkind.RetireThrough(s, d.before.number-1)
-		}
+		failure := st.Engine.AwaitClosed(patience, d.retired)
+		stop()
 		if errors.Is(failure, context.Canceled) && ctx.Err() == nil {
 			failure = fmt.Errorf("a stream of %s had not passed its copies, signals and waits after %v (GEX_PEER_TIMEOUT): Sync it first",
 				s.Kind(), st.Engine.PeerTimeout)

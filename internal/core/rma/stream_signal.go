@@ -3,7 +3,6 @@ package rma
 import (
 	"context"
 	"fmt"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -115,13 +114,10 @@ func (st *SegmentTable) WaitUntilAsync(s *mk.Stream, a Addr, r Range) error {
 		if r.Outside {
 			c.Outside = 1
 		}
-		switch x.waits, x.bars = true, true; {
+		switch x.waits, x.bars, x.plan.AwaitsSignal = true, true, true; {
 		case !x.locateWord(&c, desc, a, words.SignalSet):
 			x.needHost(1, func() string { return fmt.Sprintf("a kernel on %s cannot watch %v", x.kind, a) })
-			if x.plan.Run = func(memkind.Turn) { x.step(w.onHost)() }; x.gpu == nil {
-				x.reached = make(chan struct{})
-				x.arrive = sync.OnceFunc(func() { close(x.reached) })
-			}
+			x.plan.Run = func(memkind.Turn) { x.step(w.onHost)() }
 		case x.shared:
 			x.needHost(2, func() string { return fmt.Sprintf("another rank uses %s, so no kernel may spin there", x.kind) })
 			x.plan.Run = func(memkind.Turn) { w.held(c) }
@@ -141,9 +137,6 @@ func (w *streamWait) onHost() error {
 		defer w.st.streams.mu.Unlock()
 		w.bars = false
 	}()
-	if w.reached != nil {
-		w.arrive()
-	}
 	var value uint64
 	if w.desc.device != nil {
 		return w.await(w.st.deviceLook(w.desc, w.at.Offset, w.Range, &value))

@@ -31,7 +31,7 @@ const (
 	WaitAtLeast             = 0
 )
 
-// These too are the same for both, but HIP's header of version 5.2 lacks the last two.
+// Values that only CUDA is given.
 const (
 	CaptureActive              = 1
 	UserObjectNoDestructorSync = 1
@@ -48,7 +48,8 @@ type IPCHandle struct {
 // returns 0 or a code. CUDA's names are those that cuda.h's macros give: the library also has older functions with other
 // parameters, under the names without a suffix. Most of those that may be missing came after CUDA 11.1.
 //
-// hipEventSynchronize locks the event while it waits, and so would block a query of it, or a stream's wait for it.
+// hipEventSynchronize locks the event while it waits, and so would block a query of it, or a stream's wait for it. HIP's
+// user objects end too soon: hipGraphExecUpdate takes a graph's launches without them, and before 6.2 instantiating may too.
 type API struct {
 	MappingAPI
 
@@ -96,9 +97,9 @@ type API struct {
 	FunctionAttribute   dl.Func `cu:"cuFuncGetAttribute" hip:"hipFuncGetAttribute"`
 	Launch              dl.Func `cu:"cuLaunchKernel" hip:"hipModuleLaunchKernel"`
 	IsCapturing         dl.Func `cu:"cuStreamIsCapturing?" hip:"hipStreamIsCapturing?"`
-	CaptureInfo         dl.Func `cu:"cuStreamGetCaptureInfo_v2?" hip:"hipStreamGetCaptureInfo_v2?"`
-	UserObjectCreate    dl.Func `cu:"cuUserObjectCreate?" hip:"hipUserObjectCreate?"`
-	GraphRetainObject   dl.Func `cu:"cuGraphRetainUserObject?" hip:"hipGraphRetainUserObject?"`
+	CaptureInfo         dl.Func `cu:"cuStreamGetCaptureInfo_v2?" hip:"-"`
+	UserObjectCreate    dl.Func `cu:"cuUserObjectCreate?" hip:"-"`
+	GraphRetainObject   dl.Func `cu:"cuGraphRetainUserObject?" hip:"-"`
 	ExchangeCaptureMode dl.Func `cu:"cuThreadExchangeStreamCaptureMode?" hip:"hipThreadExchangeStreamCaptureMode?"`
 	AllocAsync          dl.Func `cu:"cuMemAllocAsync?" hip:"hipMallocAsync?"`
 	FreeAsync           dl.Func `cu:"cuMemFreeAsync?" hip:"hipFreeAsync?"`

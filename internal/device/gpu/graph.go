@@ -45,17 +45,20 @@ var libc = sync.OnceValue(func() *semaphores {
 })
 
 // AtGraphEnd implements [private.Graphs].
-func (d *Device) AtGraphEnd(stream any, fn func()) {
+func (d *Device) AtGraphEnd(stream any, fn func()) (spoilt bool) {
 	api := d.api
 	if !api.CaptureInfo.Found() || !api.UserObjectCreate.Found() || !api.GraphRetainObject.Found() || libc() == nil {
-		return
+		return false
 	}
 	var status int32
 	var id uint64
 	var handle uintptr
 	if d.enqueue(api.CaptureInfo, streamOf(stream).handle, uintptr(unsafe.Pointer(&status)), uintptr(unsafe.Pointer(&id)),
-		uintptr(unsafe.Pointer(&handle)), 0, 0) != nil || status != CaptureActive {
-		return // the launch that follows reports it
+		uintptr(unsafe.Pointer(&handle)), 0, 0) != nil {
+		return false // the launch that follows reports it
+	}
+	if status != CaptureActive {
+		return true
 	}
 	all := &d.graphs
 	all.mu.Lock()
@@ -63,7 +66,7 @@ func (d *Device) AtGraphEnd(stream any, fn func()) {
 	if all.live[id] == nil {
 		g := d.follow(handle)
 		if g == nil {
-			return
+			return false
 		}
 		if len(all.live) == 0 {
 			all.live, all.poller = map[uint64]*graph{}, time.AfterFunc(graphsEvery, all.poll)
@@ -71,6 +74,7 @@ func (d *Device) AtGraphEnd(stream any, fn func()) {
 		all.live[id] = g
 	}
 	all.live[id].atEnd = append(all.live[id].atEnd, fn)
+	return false
 }
 
 // follow gives a graph its user object, or returns nil.

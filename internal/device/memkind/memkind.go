@@ -114,10 +114,9 @@ var (
 	Awaited = private.Func[func(*mk.Stream) bool]("Awaited")
 	// Capturing reports whether a stream, which may be closed, is recording a graph.
 	Capturing = private.Func[func(*mk.Stream) bool]("Capturing")
-	// Passed returns a channel that is closed once a stream has passed its work so far, or at once if it is closed or capturing.
-	Passed = private.Func[func(*mk.Stream) <-chan struct{}]("Passed")
-	// RetireThrough gives back what a stream's work up to a number has borrowed. The stream is known to have passed that.
-	RetireThrough = private.Func[func(s *mk.Stream, number uint64)]("RetireThrough")
+	// Hurry has a stream's work so far retired without another call, and until stop as early as can be. It fails if the
+	// stream is closed or capturing.
+	Hurry = private.Func[func(*mk.Stream) (stop func(), err error)]("Hurry")
 	// Reported reports whether a call has given the program the failure of a stream, which may be nil.
 	Reported = private.Func[func(*mk.Stream) bool]("Reported")
 )

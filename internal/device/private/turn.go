@@ -34,6 +34,9 @@ type Plan[Buf, Span any] struct {
 	// Guarded, if not empty, is a byte on the device. The work is enqueued ahead only if Deliver turns out to work for it.
 	Guarded Buf
 
+	// AwaitsSignal says that it may last until the program, on any rank, does something more.
+	AwaitsSignal bool
+
 	Holding Holding
 	Shy     bool // it holds only a stream whose queue the program has
 	Entries int  // about how many hooks it calls
@@ -85,5 +88,6 @@ type Turn[Buf, Span any] interface {
 type Graphs interface {
 	// AtGraphEnd has fn called once no replay can run of the graph that a stream is capturing, latest first. If the driver
 	// will not tell, or the device is destroyed before that, fn is never called. It must not wait for a driver.
-	AtGraphEnd(stream any, fn func())
+	// A capture that is spoilt gives no graph, and leaves fn to the caller.
+	AtGraphEnd(stream any, fn func()) (spoilt bool)
 }

@@ -20,8 +20,6 @@ constexpr bool is_cuda = false;
 
 // These came after the header.
 extern "C" Result hipPointerSetAttribute(const void *value, hipPointer_attribute attribute, hipDeviceptr_t address);
-extern "C" Result hipUserObjectCreate(void **handle, void *argument, hipHostFn_t destroy, unsigned references, unsigned flags);
-extern "C" Result hipGraphRetainUserObject(hipGraph_t graph, void *handle, unsigned count, unsigned flags);
 extern "C" int hsa_amd_portable_export_dmabuf(const void *address, size_t bytes, int *dmabuf, uint64_t *offset);
 
 // Every entry point must be one that the header declares, with its parameters.
@@ -340,23 +338,6 @@ Result hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) {
 Result hipStreamIsCapturing(hipStream_t stream, hipStreamCaptureStatus *status) {
   HIP_CALL();
   return gpu::capture_status(stream, status);
-}
-
-Result hipStreamGetCaptureInfo_v2(hipStream_t stream, hipStreamCaptureStatus *status, unsigned long long *id, hipGraph_t *graph,
-                                  const hipGraphNode_t **dependencies, size_t *count) {
-  HIP_CALL();
-  return gpu::capture_info(stream, status, id, graph, dependencies || count);
-}
-
-Result hipUserObjectCreate(void **handle, void *argument, hipHostFn_t destroy, unsigned references, unsigned flags) {
-  HIP_CALL();
-  if (version5()) return broken(code::not_supported, "before version 6.2, a user object may not last as long as its graph's replays");
-  return gpu::create_user_object(handle, argument, destroy, references, flags);
-}
-
-Result hipGraphRetainUserObject(hipGraph_t graph, void *handle, unsigned count, unsigned flags) {
-  HIP_CALL();
-  return gpu::retain_user_object(graph, handle, count, flags);
 }
 
 Result hipGraphInstantiate(hipGraphExec_t *executable, hipGraph_t graph, hipGraphNode_t *, char *, size_t) {
