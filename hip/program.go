@@ -9,6 +9,8 @@ import (
 	"strings"
 	"unsafe"
 
+	"github.com/vmihailenco/msgpack/v5"
+
 	"github.com/gogex/gogex/internal/device/gpu"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
@@ -31,27 +33,40 @@ func (d *driver) LoadProgram(source []byte) (p gpu.Program, err error) {
 // parametersOf reads a kernel's metadata, as LLVM's AMDGPU guide gives it for code objects from version 3 on. The
 // runtime has no call that tells.
 func parametersOf(image []byte, name string) (parameters []mk.Parameter, known bool) {
-	metadata, _ := (&unpacker{metadataOf(image)}).value().(map[string]any)
-	kernels, _ := metadata["amdhsa.kernels"].([]any)
-	for _, kernel := range kernels {
-		kernel, _ := kernel.(map[string]any)
-		if kernel[".name"] != name {
+	for _, kernel := range kernelsIn(metadataOf(image)) {
+		if kernel.Name != name {
 			continue
 		}
-		arguments, _ := kernel[".args"].([]any)
-		for _, argument := range arguments {
-			argument, _ := argument.(map[string]any)
-			size, _ := argument[".size"].(int)
-			switch sort, _ := argument[".value_kind"].(string); {
-			case sort == "global_buffer":
+		for _, a := range kernel.Arguments {
+			switch {
+			case a.Sort == "global_buffer":
 				parameters = append(parameters, mk.Parameter{Type: "a pointer", Takes: mk.BufArguments})
-			case !strings.HasPrefix(sort, "hidden_"):
-				parameters = append(parameters, mk.Parameter{Type: fmt.Sprintf("a value of %d bytes", size), Takes: mk.ValueArguments, Bytes: size})
+			case !strings.HasPrefix(a.Sort, "hidden_"):
+				parameters = append(parameters, mk.Parameter{Type: fmt.Sprintf("a value of %d bytes", a.Size), Takes: mk.ValueArguments, Bytes: a.Size})
 			}
 		}
 		return parameters, true
 	}
 	return nil, false
+}
+
+type kernelMetadata struct {
+	Name      string `msgpack:".name"`
+	Arguments []struct {
+		Size int    `msgpack:".size"`
+		Sort string `msgpack:".value_kind"`
+	} `msgpack:".args"`
+}
+
+// kernelsIn returns nil if the metadata cannot be read.
+func kernelsIn(metadata []byte) []kernelMetadata {
+	var all struct {
+		Kernels []kernelMetadata `msgpack:"amdhsa.kernels"`
+	}
+	if msgpack.Unmarshal(metadata, &all) != nil {
+		return nil
+	}
+	return all.Kernels
 }
 
 // noteMetadata is NT_AMDGPU_METADATA.
@@ -82,73 +97,4 @@ func metadataOf(image []byte) []byte {
 		}
 	}
 	return nil
-}
-
-// An unpacker reads as much of MessagePack as the metadata uses. Anything else leaves it with no data.
-type unpacker struct{ data []byte }
-
-func (u *unpacker) take(n int) []byte {
-	if n > len(u.data) {
-		u.data, n = nil, 0
-	}
-	taken := u.data[:n]
-	u.data = u.data[n:]
-	return taken
-}
-
-func (u *unpacker) number(bytes int) (n int) {
-	for _, b := range u.take(bytes) {
-		n = n<<8 | int(b)
-	}
-	return n
-}
-
-// value returns an int, a bool, a string, a slice, a map, or nil.
-func (u *unpacker) value() any {
-	if len(u.data) == 0 {
-		u.data = nil
-		return nil
-	}
-	switch tag := u.number(1); {
-	case tag < 0x80:
-		return tag
-	case tag < 0x90:
-		return u.table(tag - 0x80)
-	case tag < 0xa0:
-		return u.list(tag - 0x90)
-	case tag < 0xc0:
-		return string(u.take(tag - 0xa0))
-	case tag == 0xc2 || tag == 0xc3:
-		return tag == 0xc3
-	case tag >= 0xcc && tag <= 0xcf:
-		return u.number(1 << (tag - 0xcc))
-	case tag >= 0xd9 && tag <= 0xdb:
-		return string(u.take(u.number(1 << (tag - 0xd9))))
-	case tag == 0xdc || tag == 0xdd:
-		return u.list(u.number(2 << (tag - 0xdc)))
-	case tag == 0xde || tag == 0xdf:
-		return u.table(u.number(2 << (tag - 0xde)))
-	}
-	u.data = nil
-	return nil
-}
-
-func (u *unpacker) list(n int) (values []any) {
-	for range n {
-		if values = append(values, u.value()); u.data == nil {
-			return nil
-		}
-	}
-	return values
-}
-
-func (u *unpacker) table(n int) map[string]any {
-	values := map[string]any{}
-	for range n {
-		key, _ := u.value().(string)
-		if values[key] = u.value(); u.data == nil {
-			return nil
-		}
-	}
-	return values
 }

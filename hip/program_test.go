@@ -35,7 +35,7 @@ func TestParametersAreReadFromRealCodeObjects(t *testing.T) {
 		}
 		metadata := metadataOf(code)
 		for n := range metadata {
-			if part, _ := (&unpacker{metadata[:n]}).value().(map[string]any); part != nil {
+			if kernelsIn(metadata[:n]) != nil {
 				t.Fatalf("%d bytes of the metadata were taken for the whole", n)
 			}
 		}
