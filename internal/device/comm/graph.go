@@ -54,9 +54,6 @@ func (c *Comm) admitToGraph(gone error, calls ...*call) error {
 		m := k.order.monitor
 		m.captures++
 		k.tag, m.capturedOn = inGraph+m.captures, k.stream
-		if r, ok := k.job.(*request); ok && r.CommonOffsets() != nil {
-			c.countsByTag[k.tag] = r
-		}
 	}
 	c.watch()
 	return nil

@@ -105,11 +105,7 @@ func (k *call) launchOnly(s fused.Scalars, dst, src memkind.Buf) memkind.Plan {
 			_ = k.fail(t.Err()) // which the call has returned too soon to do
 		}
 		if r, ok := k.job.(*request); ok && k.tag >= inGraph && r.CommonOffsets() != nil {
-			t.AtRetirement(func() {
-				k.mu.Lock()
-				defer k.mu.Unlock()
-				delete(k.countsByTag, k.tag)
-			})
+			k.keepCounts(t, r)
 		}
 		k.markEnqueued()
 	}}

@@ -95,6 +95,18 @@ func (k *call) partsThroughProxy(r *request) (entries, bytes int, steps func(scr
 // Kernels compare only a hash of the counts that all members must have alike. A member whose kernel has found another
 // hash tells the other member its counts, and that one names the entry.
 
+// keepCounts keeps a captured collective known for as long as its graph.
+func (k *call) keepCounts(t memkind.Turn, r *request) {
+	k.mu.Lock()
+	k.countsByTag[k.tag] = r
+	k.mu.Unlock()
+	t.AtRetirement(func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		delete(k.countsByTag, k.tag)
+	})
+}
+
 // countedBy returns the collective with a tag, if it is still known and has such counts. The caller holds c.mu.
 func (c *Comm) countedBy(tag uint64) *request {
 	for _, k := range c.collectives.calls {
