@@ -40,15 +40,23 @@ func (s *Stream) isCapturing() bool {
 func (s *Stream) lockEager() error { return s.lockUnlessCapturing(s.lockOpen) }
 
 func (s *Stream) lockUnlessCapturing(lock func() error) error {
-	if err := lock(); err != nil {
-		return err
-	}
-	capturing, err := s.capturing()
-	if capturing || err != nil {
+	capturing, err := s.lockAndAsk(lock)
+	if err == nil && capturing {
 		s.order.Unlock()
-		return cmp.Or(err, errCapturing)
+		return errCapturing
 	}
-	return nil
+	return err
+}
+
+// lockAndAsk takes s.order with lock, and asks whether the stream is capturing. After an error it holds nothing.
+func (s *Stream) lockAndAsk(lock func() error) (capturing bool, err error) {
+	if err := lock(); err != nil {
+		return false, err
+	}
+	if capturing, err = s.capturing(); err != nil {
+		s.order.Unlock()
+	}
+	return capturing, err
 }
 
 // capture records work. The program keeps its buffers for as long as the graph.

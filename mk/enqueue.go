@@ -45,14 +45,11 @@ func (s *Stream) hasRoom(entries int, waits bool) bool {
 
 // submit enqueues work on a stream that may be closed, or capturing.
 func (s *Stream) submit(w work) error {
-	if err := s.lockOpen(); err != nil {
-		return err
-	}
-	defer s.order.Unlock()
-	capturing, err := s.capturing()
+	capturing, err := s.lockAndAsk(s.lockOpen)
 	if err != nil {
 		return err
 	}
+	defer s.order.Unlock()
 	if capturing {
 		return s.capture(w)
 	}

@@ -89,14 +89,11 @@ func (s *Stream) fill(dst rawBuf, pattern []byte) error {
 			},
 		})
 	}
-	if err := s.lockOpen(); err != nil {
-		return err
-	}
-	defer s.order.Unlock()
-	capturing, err := s.capturing()
+	capturing, err := s.lockAndAsk(s.lockOpen)
 	if err != nil {
 		return err
 	}
+	defer s.order.Unlock()
 	if err := s.fillByDriver(dst, pattern, capturing); !unsupported(err) {
 		return err
 	}
@@ -153,7 +150,7 @@ func (s *Stream) fillByCopies(dst rawBuf, first []byte, capturing bool) error {
 	return double(dst, seed.bytes, func(to, from rawBuf) error { return add(s.copying(to, from)) })
 }
 
-// seedForGraphs returns a pinned copy that lasts as long as the kind, since nobody tells it when a graph is destroyed.
+// seedForGraphs returns a pinned copy that lasts as long as the kind, and that all graphs with the same fill share.
 func (k *Kind) seedForGraphs(first []byte) (rawBuf, error) {
 	k.seeding.Lock()
 	defer k.seeding.Unlock()

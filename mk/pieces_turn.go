@@ -2,7 +2,6 @@ package mk
 
 import (
 	"errors"
-	"math"
 
 	"github.com/gogex/gogex/internal/device/pieces"
 )
@@ -50,12 +49,8 @@ func (t *turn) enqueuePieces(dst, src rawBuf, set pieces.Set) error {
 		return err
 	}
 	if args.Stream = s.queue; !overlap(dst, t.ring) { // nobody sees the ring of a stream that has failed
-		if args.Guard, err = s.guardSpan(); err != nil {
+		if args.Guard, args.Number, err = t.guard(); err != nil {
 			return err
-		}
-		if args.Number = t.number; t.mode == captured { // it may run after any of the stream's work
-			t.lendGuardToGraph()
-			args.Number = math.MaxUint64 - 1
 		}
 	}
 	return k.class.CopyPieces(args)

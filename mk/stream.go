@@ -4,11 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/core/errs"
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/sys/serial"
 )
 
@@ -131,16 +131,8 @@ func (k *Kind) newStream(native any) (_ *Stream, err error) {
 }
 
 func serve(tasks []func()) {
-	growStack()
+	raw.GrowStack()
 	serial.Run(tasks)
-}
-
-// growStack spares a new goroutine from doubling its stack again and again, deep in a host step.
-//
-//go:noinline
-func growStack() {
-	var frame [12 << 10]byte
-	runtime.KeepAlive(&frame)
 }
 
 // Kind returns the kind on which the stream was made.

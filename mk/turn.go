@@ -48,14 +48,11 @@ func (s *Stream) newTurn(polls bool) *turn {
 }
 
 func (s *Stream) takeTurn(uses []rawBuf, admit func(private.Place) (plan, error)) error {
-	if err := s.lockOpen(); err != nil {
-		return err
-	}
-	defer s.order.Unlock()
-	capturing, err := s.capturing()
+	capturing, err := s.lockAndAsk(s.lockOpen)
 	if err != nil {
 		return err
 	}
+	defer s.order.Unlock()
 	t := s.newTurn(true)
 	var p plan
 	if t.use(uses); t.err == nil {
@@ -345,14 +342,19 @@ func (t *turn) Launch(hook func(queue any, failedAt Span, number uint64) error) 
 
 func (t *turn) launchOr(hook func(queue any, failedAt Span, number uint64) error, block func() error) {
 	t.onDevice(func() error {
-		guard, err := t.s.guardSpan()
-		switch {
-		case err != nil:
+		guard, number, err := t.guard()
+		if err != nil {
 			return err
-		case t.mode == captured: // it may run after any of the stream's work
-			t.lendGuardToGraph()
-			return hook(t.s.queue, guard, math.MaxUint64-1)
 		}
-		return hook(t.s.queue, guard, t.number)
+		return hook(t.s.queue, guard, number)
 	}, block)
+}
+
+// guard returns the word and the number by which a kernel of the turn learns that the stream has failed.
+func (t *turn) guard() (failedAt Span, number uint64, err error) {
+	if failedAt, err = t.s.guardSpan(); err != nil || t.mode != captured {
+		return failedAt, t.number, err
+	}
+	t.lendGuardToGraph()
+	return failedAt, math.MaxUint64 - 1, nil // it may run after any of the stream's work
 }

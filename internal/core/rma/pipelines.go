@@ -2,10 +2,10 @@ package rma
 
 import (
 	"context"
-	"runtime"
 	"sync"
 
 	"github.com/gogex/gogex/internal/core/engine"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // maxPipelines bounds the pipelines that run at once, and so their goroutines and buffers. Those that involve a device
@@ -97,7 +97,7 @@ func (st *SegmentTable) queueDeviceWork(work func() error) engine.Event {
 
 // serve runs p, and then what is queued.
 func (all *pipelines) serve(p pipeline) {
-	growStack()
+	raw.GrowStack()
 	for {
 		all.run(p)
 		all.mu.Lock()
@@ -109,13 +109,4 @@ func (all *pipelines) serve(p pipeline) {
 		p, all.queued[0], all.queued = all.queued[0], pipeline{}, all.queued[1:]
 		all.mu.Unlock()
 	}
-}
-
-// growStack gives a new goroutine the stack that a driver's call will need. Left to double from deep within that call, it
-// would take longer than a short copy.
-//
-//go:noinline
-func growStack() {
-	var frame [10 << 10]byte
-	runtime.KeepAlive(&frame)
 }

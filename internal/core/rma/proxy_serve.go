@@ -9,6 +9,7 @@ import (
 	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/internal/device/staging"
+	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/sys/reassembly"
 	"github.com/gogex/gogex/mk"
 )
@@ -85,7 +86,7 @@ func (st *SegmentTable) serveProxyOp(c *engine.Call) {
 	default:
 		st.Engine.Yield()
 		st.proxy.running.Go(func() {
-			growStack()
+			raw.GrowStack()
 			st.proxy.calls <- struct{}{}
 			err := st.runProxyOp(x)
 			<-st.proxy.calls

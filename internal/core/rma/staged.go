@@ -146,7 +146,7 @@ func (st *SegmentTable) copyHere(dst, src memkind.Buf, set pieces.Set, overlap b
 	op := st.Engine.NewOp()
 	event := st.Engine.Watch(op)
 	go func() {
-		growStack()
+		raw.GrowStack()
 		op.Done(st.copyPieces(dst, src, set))
 	}()
 	runtime.Gosched() // or it would wait to be stolen, while this goroutine polls

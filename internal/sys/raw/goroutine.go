@@ -13,3 +13,12 @@ func GoroutineID() uint64 {
 	id, _ := strconv.ParseUint(digits, 10, 64)
 	return id
 }
+
+// GrowStack gives a new goroutine the stack that a driver's call will need. Left to double from deep within that call, it
+// would take longer than a short copy.
+//
+//go:noinline
+func GrowStack() {
+	var frame [12 << 10]byte
+	runtime.KeepAlive(&frame)
+}
