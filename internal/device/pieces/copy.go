@@ -13,6 +13,7 @@ func Copy(dst, src []byte, s Set) {
 		return
 	}
 	long := s.Run >= 2048 && !raw.Overlap(dst, src)
+	var dueTo, dueFrom unsafe.Pointer // a long piece waits until the next is known, so that it can be prefetched
 	for r := range s.rows {
 		last := r.at.plus(r.count-1, r.step)
 		_, _ = dst[last.Dst:][s.Run-1], src[last.Src:][s.Run-1]
@@ -30,13 +31,20 @@ func Copy(dst, src []byte, s Set) {
 			copyRow[[16]byte](to, from, r)
 		default:
 			for i := range r.count {
-				if to, from := unsafe.Add(to, i*r.step.Dst), unsafe.Add(from, i*r.step.Src); long {
-					simd.CopyPart(to, from, s.Run, s.Bytes())
-				} else {
+				to, from := unsafe.Add(to, i*r.step.Dst), unsafe.Add(from, i*r.step.Src)
+				if !long {
 					copy(raw.At(to, s.Run), raw.At(from, s.Run))
+					continue
 				}
+				if dueTo != nil {
+					simd.CopyPart(dueTo, dueFrom, s.Run, s.Bytes(), from)
+				}
+				dueTo, dueFrom = to, from
 			}
 		}
+	}
+	if dueTo != nil {
+		simd.CopyPart(dueTo, dueFrom, s.Run, s.Bytes(), dueFrom)
 	}
 }
 

@@ -94,6 +94,25 @@ func TestSetsAgreeWithTheirPairs(t *testing.T) {
 	}
 }
 
+// Together these pieces are too long for the caches, which changes how each is copied.
+func TestCopyOfManyLongPieces(t *testing.T) {
+	const total = 16 << 20
+	r, src := rand.New(rand.NewPCG(3, 4)), make([]byte, 2*total)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(src)
+	for _, run := range []int{2048, 4096, 4097, 32 << 10, 300_001} {
+		c := piecestest.Case{Run: run}
+		from := r.Perm(total / run)
+		for i, to := range r.Perm(total / run) {
+			c.Pairs = append(c.Pairs, pieces.Pair{Dst: to*(run+64) + r.IntN(64), Src: from[i]*run + r.IntN(64)})
+		}
+		got, want := make([]byte, len(src)), make([]byte, len(src))
+		pieces.Copy(got, src, pieces.List(run, c.Pairs))
+		if c.Apply(want, src); !bytes.Equal(got, want) {
+			t.Errorf("pieces of %d bytes: wrong copy", run)
+		}
+	}
+}
+
 func TestCopyPanicsOutOfBounds(t *testing.T) {
 	for _, d := range []pieces.Dim{{DstStride: 9}, {SrcStride: 9}, {DstStride: -1}, {SrcStride: -1}} {
 		d.Count = 2

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/cpu"
 
@@ -20,7 +21,9 @@ type copyMethod struct {
 func copyMethods() []copyMethod {
 	methods := []copyMethod{{"repmovsb", repMovsb}}
 	if hasAVX2 {
-		methods = append(methods, copyMethod{"avx2", copyAVX2}, copyMethod{"stream", streamAVX2})
+		methods = append(methods, copyMethod{"avx2", copyAVX2}, copyMethod{"stream", func(dst, src unsafe.Pointer, n int) {
+			stream(dst, src, n, nil)
+		}})
 	}
 	if hasAVX512 {
 		methods = append(methods, copyMethod{"avx512", copyAVX512})

@@ -200,9 +200,6 @@ func divideFloat64AVX2(p unsafe.Pointer, n int, by int)
 //go:noescape
 func copyAVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
 
-//go:noescape
-func streamAVX2(dst unsafe.Pointer, src unsafe.Pointer, n int)
-
 func combineSumInt8AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, n int)
 func combineProdInt8AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, n int)
 func combineMinInt8AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, n int)

@@ -7,7 +7,7 @@ import "unsafe"
 func vectorLevels() []*level { return nil }
 
 //go:noinline
-func copyPiece(dst, src unsafe.Pointer, n, _ int) { memmove(dst, src, n) }
+func copyPiece(dst, src unsafe.Pointer, n, _ int, _ unsafe.Pointer) { memmove(dst, src, n) }
 
 // CRC32C is crc32.Update with Castagnoli's polynomial.
 func CRC32C(crc uint32, b []byte) uint32 { return portableCRC32C(crc, b) }

@@ -204,9 +204,7 @@ func narrowBFloat16(w int, a vec) vec {
 
 func copyKernels() []kernel {
 	same := func(_ int, a vec) vec { return a }
-	stream := convert("stream", 1, 1, same, "")
-	stream.streaming = true
-	return []kernel{convert("copy", 1, 1, same, ""), stream}
+	return []kernel{convert("copy", 1, 1, same, "")}
 }
 
 // divide describes a kernel that divides elements of size bytes as floats of laneSize bytes.

@@ -37,11 +37,7 @@ type kernel struct {
 	// body emits the work on one vector of each source, followed by the divisor if any. It may overwrite
 	// the sources. width is the size of the register that the lanes need: 16, 32 or 64 bytes.
 	body func(width int, in []vec) vec
-	// streaming makes the loops' stores bypass the cache. Memory limits such a kernel, so AVX2 is enough.
-	streaming bool
 }
-
-func (k kernel) existsAt(l level) bool { return l == avx2 || !k.streaming }
 
 func (k kernel) signature() *gotypes.Signature {
 	var params []*types.Var
@@ -171,10 +167,6 @@ func (f *function) vectors(lanes int) {
 	f.loop("single", i, lanes, 1, divisor)
 
 	storeEnds()
-	if f.streaming {
-		// Streaming stores are unordered: without this a later flag could be seen before the data.
-		asm.SFENCE()
-	}
 	asm.VZEROUPPER()
 	asm.RET()
 }
@@ -191,11 +183,7 @@ func (f *function) loop(label string, i reg.Register, lanes, count int, divisor 
 		results[v] = f.compute(lanes, divisor, position{i, v * lanes})
 	}
 	for v, result := range results {
-		if at := (position{i, v * lanes}); f.streaming {
-			asm.VMOVNTDQ(result, at.in(f.pointers[f.dst], f.dstSize))
-		} else {
-			f.store(lanes, result, at)
-		}
+		f.store(lanes, result, position{i, v * lanes})
 	}
 	asm.ADDQ(operand.U32(count*lanes), i)
 	asm.CMPQ(i, last)

@@ -49,9 +49,7 @@ func generate(dir string) error {
 	all := kernels()
 	for _, l := range levels {
 		for _, k := range all {
-			if k.existsAt(l) {
-				k.emit(l)
-			}
+			k.emit(l)
 		}
 	}
 	file, err := asm.Result()
@@ -91,9 +89,6 @@ func goSource(all []kernel) ([]byte, error) {
 	for _, l := range levels {
 		b.WriteString("\n")
 		for _, k := range all {
-			if !k.existsAt(l) {
-				continue
-			}
 			if k.slot == "" { // the pragma has no effect on a call through a table
 				b.WriteString("\n//go:noescape\n")
 			}
