@@ -31,7 +31,7 @@ const (
 // size. It takes one call of the driver's fill, or else one copy from the host and one more for each doubling of that.
 //
 // A graph can capture the fill of a buffer on the stream's kind. Unless the driver's fill takes v, the kind then keeps
-// a pinned copy of it until it closes.
+// a pinned copy of it until the graph is destroyed or, on HIP, until the kind closes.
 func FillAsync[T any](s *Stream, dst Buf[T], v T) error {
 	element := elem.Of[T]()
 	err := element.Err
@@ -129,8 +129,10 @@ func (s *Stream) fillByCopies(dst rawBuf, first []byte, capturing bool) error {
 	seed := Of(first)
 	var giveBack func() error
 	if capturing {
-		var err error
-		if seed, err = k.seedForGraphs(first); err != nil {
+		t := s.newTurn(false)
+		t.mode = captured
+		seed, t.err = t.graphSeed(first)
+		if err := cmp.Or(t.err, t.retire()); err != nil {
 			return err
 		}
 		add = s.capture
@@ -150,17 +152,36 @@ func (s *Stream) fillByCopies(dst rawBuf, first []byte, capturing bool) error {
 	return double(dst, seed.bytes, func(to, from rawBuf) error { return add(s.copying(to, from)) })
 }
 
-// seedForGraphs returns a pinned copy that lasts as long as the kind, and that all graphs with the same fill share.
-func (k *Kind) seedForGraphs(first []byte) (rawBuf, error) {
+// A graphSeed is the pinned start of a fill. Captured fills with the same one share it, as HIP never gives it back.
+type graphSeed struct {
+	ring  rawBuf
+	fills int
+}
+
+// graphSeed returns a pinned copy that lasts as long as the graph.
+func (t *turn) graphSeed(first []byte) (rawBuf, error) {
+	k, key := t.s.kind, string(first)
 	k.seeding.Lock()
-	defer k.seeding.Unlock()
-	if seed, ok := k.seeds[string(first)]; ok {
-		return seed, nil
+	seed := k.seeds[key]
+	if seed == nil {
+		ring, err := k.getLastingRing(len(first))
+		if err != nil {
+			k.seeding.Unlock()
+			return rawBuf{}, err
+		}
+		copy(ring.span().Host(), first)
+		seed = &graphSeed{ring: ring}
+		k.seeds[key] = seed
 	}
-	seed, err := k.alloc(len(first), true)
-	if err == nil {
-		copy(seed.span().Host(), first)
-		k.seeds[string(first)] = seed
-	}
-	return seed, err
+	seed.fills++
+	k.seeding.Unlock()
+	t.AtRetirement(func() {
+		k.seeding.Lock()
+		defer k.seeding.Unlock()
+		if seed.fills--; seed.fills == 0 {
+			delete(k.seeds, key)
+			k.rings.put(seed.ring)
+		}
+	})
+	return seed.ring.Slice(0, len(first)), nil
 }

@@ -45,7 +45,7 @@ type Kind struct {
 	waiting atomic.Int64 // turns in the queues that may wait for other ranks, and have not been retired
 
 	seeding sync.Mutex
-	seeds   map[string]rawBuf // of the fills in graphs, by their contents
+	seeds   map[string]*graphSeed // of the fills in graphs, by their contents
 
 	segmentBytes atomic.Int64 // of those that the class has allocated; publishes nothing
 
@@ -64,7 +64,7 @@ type Kind struct {
 func newKind(class *Class, device Device) *Kind {
 	k := &Kind{
 		class: class, device: device, name: class.Name, buffers: map[*block]struct{}{},
-		streams: map[*Stream]struct{}{}, loans: map[loan]int{}, users: map[user]struct{}{}, seeds: map[string]rawBuf{},
+		streams: map[*Stream]struct{}{}, loans: map[loan]int{}, users: map[user]struct{}{}, seeds: map[string]*graphSeed{},
 	}
 	if k.quiet.L = &k.mu; class.Format != nil {
 		k.name = class.Format(device)

@@ -60,6 +60,35 @@ func TestGraphsReplayFillsAndLaunches(t *testing.T) {
 	})
 }
 
+// A server captures a graph for each new shape, and so fills with ever new values.
+func TestAFillsValueLastsAsLongAsItsGraphs(t *testing.T) {
+	const rounds, fills = 8, 50
+	b := newBench(t, vendors[0])
+	k := b.open(0)
+	s, buf := must(k.NewStream()), must(mk.Alloc[byte](k, 3*300))
+	triples, shared := must(mk.Cast[[3]byte](buf)), [3]byte{3, 4, 5}
+	kept := gputest.Capture(t, b.class, k, s, gputest.Global, func() { b.check(mk.FillAsync(s, triples, shared)) })
+	doubles.Calls(b.class)
+	for round := range byte(rounds) {
+		g := gputest.Capture(t, b.class, k, s, gputest.Global, func() {
+			for i := range byte(fills) {
+				b.check(mk.FillAsync(s, triples, shared), mk.FillAsync(s, triples, [3]byte{round, i, 255}))
+			}
+		})
+		b.check(g.Launch(s), g.Close(), s.Sync(b.Context()))
+		b.wantBytes(buf.Slice(buf.Len()-3, buf.Len()), round, fills-1, 255)
+		for b.deviceOf(k).State.(interface{ FollowedGraphs() int }).FollowedGraphs() > 1 {
+			time.Sleep(time.Millisecond)
+		}
+		b.check(kept.Launch(s), s.Sync(b.Context()))
+		b.wantBytes(buf.Slice(buf.Len()-3, buf.Len()), shared[:]...)
+	}
+	if n := doubles.Calls(b.class)["cuMemHostAlloc"]; n > 1 {
+		t.Errorf("graphs that have gone made %d allocations of pinned memory", n)
+	}
+	b.check(kept.Close())
+}
+
 func TestALaunchAndAFillAreOneCallEach(t *testing.T) {
 	eachVendor(t, func(b *bench) {
 		k := b.open(0)
