@@ -18,7 +18,7 @@ const (
 	leastStreamedCopy = 12 << 20
 
 	// A streamed copy asks for its source this far ahead. At 1 KiB, scattered pages gain half as much.
-	prefetchBytes = 4 << 10
+	prefetchBytes = 4 << 10 //nolint:unused // copy_amd64.s reads it through go_asm.h
 )
 
 const zen5Family = 0x1a
