@@ -69,6 +69,7 @@ func TestAFillsValueLastsAsLongAsItsGraphs(t *testing.T) {
 	triples, shared := must(mk.Cast[[3]byte](buf)), [3]byte{3, 4, 5}
 	kept := gputest.Capture(t, b.class, k, s, gputest.Global, func() { b.check(mk.FillAsync(s, triples, shared)) })
 	doubles.Calls(b.class)
+	deadline := time.Now().Add(time.Minute)
 	for round := range byte(rounds) {
 		g := gputest.Capture(t, b.class, k, s, gputest.Global, func() {
 			for i := range byte(fills) {
@@ -78,6 +79,9 @@ func TestAFillsValueLastsAsLongAsItsGraphs(t *testing.T) {
 		b.check(g.Launch(s), g.Close(), s.Sync(b.Context()))
 		b.wantBytes(buf.Slice(buf.Len()-3, buf.Len()), round, fills-1, 255)
 		for b.deviceOf(k).State.(interface{ FollowedGraphs() int }).FollowedGraphs() > 1 {
+			if time.Now().After(deadline) {
+				t.Fatal("the end of a graph was not noticed")
+			}
 			time.Sleep(time.Millisecond)
 		}
 		b.check(kept.Launch(s), s.Sync(b.Context()))
@@ -86,7 +90,10 @@ func TestAFillsValueLastsAsLongAsItsGraphs(t *testing.T) {
 	if n := doubles.Calls(b.class)["cuMemHostAlloc"]; n > 1 {
 		t.Errorf("graphs that have gone made %d allocations of pinned memory", n)
 	}
-	b.check(kept.Close())
+	// The memory of this value has since held others.
+	again := gputest.Capture(t, b.class, k, s, gputest.Global, func() { b.check(mk.FillAsync(s, triples, [3]byte{0, 0, 255})) })
+	b.check(again.Launch(s), s.Sync(b.Context()), again.Close(), kept.Close())
+	b.wantBytes(buf.Slice(buf.Len()-3, buf.Len()), 0, 0, 255)
 }
 
 func TestALaunchAndAFillAreOneCallEach(t *testing.T) {
