@@ -48,6 +48,9 @@ func (p *program) build(context uintptr) error {
 	if !float64s {
 		options += " -DGOGEX_NO_FLOAT64"
 	}
+	if p.onCPU {
+		options += " -DGOGEX_CPU"
+	}
 	handle, err := compile(context, p.device.id, kernels.Source(), options)
 	if err == nil {
 		p.handle, p.types = handle, kernels.ExactTypes(p.device.exact(clDeviceSingleFPConfig), float64s)

@@ -2,6 +2,7 @@
 // gets them joined, in the order of kernels.h.
 //
 //   GOGEX_BUFFER_OFFSETS  in OpenCL, each pointer is followed by a uint64 offset in bytes
+//   GOGEX_CPU             in OpenCL, the device is a CPU
 //   GOGEX_NO_FLOAT64      leaves out the float64 kernels
 //   GOGEX_HOST            makes plain functions: set gogex_place, and call once for each thread
 

@@ -33,6 +33,12 @@ GOGEX_FUNCTION gogex_offsets gogex_find_piece(const gogex_pieces *p, gogex_u64 n
 
 // gogex_copy takes the ends of a vector byte by byte, and they would be all of a short tile.
 GOGEX_FUNCTION void gogex_copy_tile(gogex_address dst, gogex_address src, gogex_u32 bytes, gogex_u32 lane, gogex_u32 lanes) {
+#if defined(GOGEX_CPU) && defined(__clang__)
+  if (lanes == 1 && bytes >= 256) {  // the C library has wider vectors than ours, and string instructions
+    __builtin_memcpy(dst, src, bytes);
+    return;
+  }
+#endif
   const gogex_u32 to = (gogex_u32)(gogex_u64)dst, from = (gogex_u32)(gogex_u64)src, skew = to | from | bytes;
   if ((skew & 15) == 0 || (skew & 1) != 0 || (bytes >= 256 && ((to ^ from) & 15) == 0)) gogex_copy(dst, src, bytes, lane, lanes);
   else if ((skew & 7) == 0) GOGEX_COPY_AS(gogex_u64);
