@@ -17,6 +17,8 @@ func TestSoundRanksAreNeitherKilledNorLeftWaiting(t *testing.T) {
 		{"late", "smp", "2", 0, "dead", 0},
 		{"backlog", "smp", "2", 0, "dead", 0},
 		{"backlog", "udp", "2", 0, "dead", 0},
+		{"slow-backlog", "smp", "2", 0, "dead", 0},
+		{"slow-backlog", "udp", "2", 0, "dead", 0},
 		{"handler", "udp", "2", 1, "^lost 0, and shrunk to 1$", 1},
 		{"signals", "smp", "3", 137, "^lost 2, and shrunk to 2$|^signalled 2$", 3},
 		{"grid", "smp", "4", 137, "^lost 3, and shrunk to 3$", 3},

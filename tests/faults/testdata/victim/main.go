@@ -5,7 +5,7 @@
 // HOW is kill, panic, error, unclosed, stop, abort or none. That rank prints "failing at" and the time. With GEX_KEEP_GOING
 // the others print "rank R names D at" and the time, and then the team to which they have shrunk.
 //
-//	victim late|backlog|handler|signals|grid|zombie
+//	victim late|backlog|slow-backlog|handler|signals|grid|zombie
 //
 // In these a sound rank could be taken for dead or left waiting. They expect GEX_PEER_TIMEOUT=1s.
 package main
@@ -48,7 +48,8 @@ func main() {
 	gex.Main(map[string]func(context.Context, *gex.Client) error{
 		"early": collective, "collective": collective, "pending": pending, "writer": writer, "spin": spin,
 		"late":    func(ctx context.Context, c *gex.Client) error { return c.World().Barrier(ctx) },
-		"backlog": backlog, "handler": stuckHandler, "signals": signals, "grid": grid, "zombie": zombie,
+		"backlog": backlog(1000, 2*time.Millisecond), "slow-backlog": backlog(40, 100*time.Millisecond),
+		"handler": stuckHandler, "signals": signals, "grid": grid, "zombie": zombie,
 	}[mode])
 }
 
@@ -202,16 +203,22 @@ func outlive(ctx context.Context, c *gex.Client, err error) {
 	fmt.Printf("lost %d, and shrunk to %d\n", dead.Rank, must.Get(c.World().Shrink(ctx)).Size())
 }
 
-// backlog leaves rank 0 with more short handlers to run than fit the timeout.
-func backlog(ctx context.Context, c *gex.Client) error {
-	h := must.Get(c.World().Register(ctx, "work", func(*gex.Handler, *am.Message) { time.Sleep(2 * time.Millisecond) }))
-	if c.Rank() == 0 {
-		time.Sleep(long)
+// backlog leaves rank 0 with more handlers to run than fit the timeout. If they are slow, one datagram has that many.
+func backlog(requests int, each time.Duration) func(context.Context, *gex.Client) error {
+	return func(ctx context.Context, c *gex.Client) error {
+		h := must.Get(c.World().Register(ctx, "work", func(*gex.Handler, *am.Message) { time.Sleep(each) }))
+		quick := must.Get(c.World().Register(ctx, "quick", func(*gex.Handler, *am.Message) {}))
+		if c.Rank() == 0 {
+			time.Sleep(long)
+		}
+		for range c.Rank() * 100 { // after which requests share datagrams
+			must.Do(quick.Request(0, nil))
+		}
+		for range c.Rank() * requests {
+			must.Do(h.Request(0, nil))
+		}
+		return c.World().Barrier(ctx)
 	}
-	for range c.Rank() * 1000 {
-		must.Do(h.Request(0, nil))
-	}
-	return c.World().Barrier(ctx)
 }
 
 // stuckHandler hangs rank 0, which would win a tie.
