@@ -5,9 +5,11 @@ import (
 	"errors"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
+	"github.com/gogex/gogex/am"
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
 	"github.com/gogex/gogex/gex/gextest"
@@ -55,6 +57,41 @@ func TestAShortSendFailsOnceItsPeerHasAborted(t *testing.T) {
 				err = errors.Join(ccl.Send(c, buf, 1, s), s.Sync(ctx))
 			}
 			wantError(t, err, gex.ErrClosed, "rank 1 aborted")
+			return errors.Join(client.World().Barrier(ctx), c.Close(ctx), kind.Close())
+		})
+	})
+}
+
+// Rank 2's notice to rank 1 is behind slow requests, while rank 0 has had its own and freed its workspace.
+func TestAFreedWorkspaceIsNotTakenForTheCause(t *testing.T) {
+	eachEmuPath(t, func(t *testing.T, options emu.Options) {
+		var called atomic.Bool
+		freed := make(chan struct{})
+		gextest.Run(t, 3, func(ctx context.Context, client *gex.Client) error {
+			kind := must(emu.Open(client.Rank(), options))
+			c, s, buf := must(ccl.NewComm(ctx, client.World(), kind)), must(kind.NewStream()), upload(kind, 1)
+			slow := must(client.World().Register(ctx, "slow", func(*gex.Handler, *am.Message) {
+				if !called.Load() {
+					time.Sleep(time.Millisecond)
+				}
+			}))
+			switch c.Rank() {
+			case 0:
+				for c.Err() == nil && ctx.Err() == nil {
+					time.Sleep(time.Millisecond)
+				}
+				check(c.Close(ctx))
+				close(freed)
+			case 1:
+				<-freed
+				wantError(t, errors.Join(ccl.AllReduce(c, buf, buf, gex.Sum, s), s.Sync(ctx)), gex.ErrClosed, "rank 2 aborted")
+				called.Store(true)
+			case 2:
+				for range 500 {
+					check(slow.Request(1, nil))
+				}
+				c.Abort()
+			}
 			return errors.Join(client.World().Barrier(ctx), c.Close(ctx), kind.Close())
 		})
 	})

@@ -72,8 +72,9 @@ func (t *Team) sendBroken(member int, from uint64, cause []byte) {
 	t.job.post(t.members.JobRank(member), wire.TeamBroken, cause, t.key, from)
 }
 
-// repeatBreakage goes ahead of word that this member has left, which would otherwise be taken for the cause.
-func (t *Team) repeatBreakage(member int) {
+// RepeatBreakage goes ahead of word that this member has left or freed its memory, which would otherwise be taken for
+// the cause. The member that broke the team may not yet have told all.
+func (t *Team) RepeatBreakage(member int) {
 	if b := t.broken.Load(); b != nil {
 		t.sendBroken(member, b.from, wire.EncodeError(errors.Unwrap(b.err)))
 	}

@@ -69,7 +69,7 @@ type queuedCall struct {
 func (j *Job) NewTeam(owner any, key uint64, members *group.Group, place Placement) *Team {
 	t := &Team{job: j, owner: owner, key: key, members: members, region: place.region}
 	t.rank, _ = members.RankOf(j.engine.Rank)
-	t.presence = j.add(&presence{id: presenceID{team: key}, members: members, preface: t.repeatBreakage})
+	t.presence = j.add(&presence{id: presenceID{team: key}, members: members, preface: t.RepeatBreakage})
 	t.shrinks, t.makings = j.newAgreement(key|shrinkScope, "Shrink", members), j.newAgreement(key|makingScope, "", members)
 	t.arrange(place)
 	t.quick = t.shm != nil && j.engine.Meter == nil

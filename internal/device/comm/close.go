@@ -79,6 +79,11 @@ func (c *Comm) free(ctx context.Context) error {
 	failed := c.failure != nil
 	spoilt := failed || c.captured || slices.ContainsFunc(c.monitors, func(m *monitor) bool { return m.cutBy != nil })
 	c.mu.Unlock()
+	for place := range c.route.workspaces {
+		if member := c.route.first + place; member != c.rank {
+			c.team.RepeatBreakage(member)
+		}
+	}
 	if c.family == nil {
 		_ = c.team.Close(ctx) // settle has done that, unless the team is broken
 		return c.space.leave(spoilt)
