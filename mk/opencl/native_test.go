@@ -16,6 +16,7 @@ import (
 
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/mk"
@@ -173,5 +174,9 @@ func TestOverlappingWrappingsOfOneBufferAreRefused(t *testing.T) {
 	s, a, b := must(k.NewStream()), must(WrapBuffer[int32](k, buffer, 4)), must(WrapBuffer[int32](k, buffer, 4))
 	wantText(t, mk.ReduceAsync(s, a.Slice(1, 4), mk.Sum, b.Slice(0, 3)), "overlaps source 0")
 	wantText(t, mk.Copy(a.Slice(1, 4), b.Slice(0, 3)), "CL_MEM_COPY_OVERLAP")
+	to, from := must(mk.Cast[byte](a)), must(mk.Cast[byte](b))
+	set := pieces.Strided(2, []pieces.Dim{{Count: 4, DstStride: 4, SrcStride: 4}})
+	wantText(t, memkind.CopyPieces(to.Slice(1, 16), from, set), "overlaps the source")
+	check(t, memkind.CopyPieces(to.Slice(2, 16), from, set))
 	check(t, errors.Join(mk.ReduceAsync(s, a, mk.Sum, b), k.Close()))
 }
