@@ -20,6 +20,8 @@ const (
 	coolPolls = 4096
 	// readBurst is the most reads from one socket in a poll.
 	readBurst = 16
+	// maxSlice is the longest for which a poll starts handlers.
+	maxSlice = 200 * time.Millisecond
 	// roundLength is the time over which a socket counts its senders. It spans several of the kernel's time slices.
 	roundLength = 20 * time.Millisecond
 )
@@ -55,8 +57,8 @@ func (c *endpoint) share(in *socketShare, p *peer, now time.Duration) int {
 
 // Poll delivers what has arrived, and runs the timers.
 func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
-	c.polls++
-	looking := c.polls%lookEvery == 0
+	c.polls, c.sliceEnd = c.polls+1, 0
+	looking := c.polls%lookEvery == 0 || len(c.parked) > 0 // whose polls may be few and long
 	var ready uint32
 	if c.readable.Load() != 0 {
 		ready = c.readable.Swap(0)
@@ -86,6 +88,16 @@ func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
 	return worked
 }
 
+// inTime reports whether this poll may deliver another request. One datagram can hold hundreds, and while their handlers
+// run nothing is acknowledged or sent again, and no hello is answered. now is when the request was read.
+func (c *endpoint) inTime(now time.Duration) bool {
+	if c.sliceEnd == 0 {
+		c.sliceEnd = now + min(c.config.Timeout/8, maxSlice)
+		return true
+	}
+	return clock() < c.sliceEnd
+}
+
 // read takes datagrams from a socket, and reports whether there were any.
 func (c *endpoint) read(sink conduit.Sink, index int) (some bool) {
 	for range readBurst {
@@ -113,7 +125,7 @@ func (c *endpoint) read(sink conduit.Sink, index int) (some bool) {
 		} else if p != nil {
 			c.answer(p, nil, now)
 		}
-		if hasData && n < 1024 {
+		if hasData && n < 1024 && len(c.parked) == 0 {
 			break // someone may be waiting for just this, and another read would delay them
 		}
 	}
@@ -179,9 +191,9 @@ func (c *endpoint) accept(sink conduit.Sink, datagram []byte, now time.Duration)
 	p.mu.Unlock()
 
 	c.delivering = p
-	c.consume(sink, p, data)
+	c.consume(sink, p, data, now)
 	for len(early) > 0 {
-		c.consume(sink, p, early)
+		c.consume(sink, p, early, now)
 		p.mu.Lock()
 		early = p.conn.Buffered()
 		p.mu.Unlock()
@@ -228,7 +240,7 @@ const (
 var errBadStream = errors.New("it sent a malformed stream")
 
 // consume takes the next bytes of a peer's stream, which are whole words.
-func (c *endpoint) consume(sink conduit.Sink, p *peer, data []byte) {
+func (c *endpoint) consume(sink conduit.Sink, p *peer, data []byte, now time.Duration) {
 	for len(data) > 0 {
 		if p.partial.Limit() == 0 {
 			p.word, data = frameWord(le.Uint64(data)), data[8:]
@@ -237,7 +249,7 @@ func (c *endpoint) consume(sink conduit.Sink, p *peer, data []byte) {
 				return
 			}
 			if p.word.padded() <= len(data) {
-				c.deliver(sink, p, data[:p.word.padded()])
+				c.deliver(sink, p, data[:p.word.padded()], now)
 				data = data[p.word.padded():]
 				continue
 			}
@@ -246,16 +258,16 @@ func (c *endpoint) consume(sink conduit.Sink, p *peer, data []byte) {
 		n := min(len(data), p.partial.Room())
 		p.partial.Add(data[:n])
 		if data = data[n:]; p.partial.Room() == 0 {
-			c.deliver(sink, p, p.partial.Bytes())
+			c.deliver(sink, p, p.partial.Bytes(), now)
 			p.partial.Release()
 		}
 	}
 }
 
 // deliver passes on the message of the frame p.word, or defers it.
-func (c *endpoint) deliver(sink conduit.Sink, p *peer, padded []byte) {
+func (c *endpoint) deliver(sink conduit.Sink, p *peer, padded []byte, now time.Duration) {
 	lane, message := p.word.lane(), padded[:p.word.length()]
-	if (lane == conduit.Reply || p.deferred == nil && c.CanReply(p.rank)) && sink.Deliver(p.rank, lane, message) {
+	if (lane == conduit.Reply || p.deferred == nil && c.CanReply(p.rank) && c.inTime(now)) && sink.Deliver(p.rank, lane, message) {
 		return
 	}
 	if 8*(len(p.deferred)-p.resumeAt) > maxDeferredBytes {
@@ -271,25 +283,38 @@ func (c *endpoint) deliver(sink conduit.Sink, p *peer, padded []byte) {
 	p.deferred = append(append(p.deferred, uint64(p.word)), raw.Words(padded)...)
 }
 
-// resume delivers requests that were deferred, where there is now room to reply.
+// resume delivers requests that were deferred, where there is now room to reply. It delivers one even if reads have
+// taken the poll's time, and a peer whose turn is cut short goes last.
 func (c *endpoint) resume(sink conduit.Sink) (worked bool) {
+	var cut *peer
+	now, late := clock(), false
 	c.parked = slices.DeleteFunc(c.parked, func(p *peer) bool {
-		if !c.CanReply(p.rank) {
+		if late || !c.CanReply(p.rank) {
 			return false
 		}
 		worked, c.delivering = true, p
-		for more := true; more && p.resumeAt < len(p.deferred); more = c.CanReply(p.rank) {
+		for more := true; more && p.resumeAt < len(p.deferred); more = !late && c.CanReply(p.rank) {
 			word := frameWord(p.deferred[p.resumeAt])
 			if !sink.Deliver(p.rank, conduit.Request, raw.Bytes(p.deferred[p.resumeAt+1:])[:word.length()]) {
 				break
 			}
-			p.resumeAt += 1 + word.padded()/8
+			p.resumeAt, late = p.resumeAt+1+word.padded()/8, !c.inTime(now)
 		}
 		if p.resumeAt == len(p.deferred) {
 			p.deferred, p.resumeAt = nil, 0
 		}
 		c.answer(p, nil, clock())
-		return p.deferred == nil
+		if late && p.deferred != nil {
+			cut = p
+		}
+		return late || p.deferred == nil
 	})
+	if cut != nil {
+		c.parked = append(c.parked, cut)
+	}
+	if late {
+		c.postponed = maxPostponed // the timers have waited long enough
+		c.Wake()                   // the caller may poll no more, and nothing need arrive to end a Sleep
+	}
 	return worked
 }

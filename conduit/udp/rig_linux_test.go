@@ -29,6 +29,7 @@ type node struct {
 	sent     [][2]uint64                               // by peer and lane
 	got      [][2]uint64
 	refusing bool
+	slowness time.Duration // of each request
 	failure  error
 	head     [1]uint64
 }
@@ -60,7 +61,9 @@ func (n *node) Deliver(peer int, lane conduit.Lane, message []byte) bool {
 	if len(message) < 8 || le.Uint64(message) != index || !bytes.Equal(message[8:], n.payload(lane, index)) {
 		n.t.Fatalf("message %d on lane %d from rank %d is wrong: %d bytes, %x", index, lane, peer, len(message), message[:min(len(message), 16)])
 	}
-	n.got[peer][lane]++
+	if n.got[peer][lane]++; lane == conduit.Request {
+		time.Sleep(n.slowness)
+	}
 	if lane == conduit.Request && (!n.CanReply(peer) || !n.send(peer, conduit.Reply)) {
 		n.t.Fatal("a request was delivered with no room to reply")
 	}

@@ -58,7 +58,8 @@ type endpoint struct {
 	latest     int // the socket that last had data
 	polls      uint
 	idlePolls  uint
-	postponed  int // polls in a row that left due timers for later
+	postponed  int           // polls in a row that left due timers for later
+	sliceEnd   time.Duration // when this poll stops delivering requests; zero before its first
 	inbox      []byte
 	header     reliable.Header
 	delivering *peer

@@ -3,6 +3,7 @@ package udp
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -90,6 +91,27 @@ func TestRepliesPassRequestsThatAreDeferred(t *testing.T) {
 	if b.peer(0).deferred != nil || len(b.parked) != 0 {
 		t.Error("requests are still deferred")
 	}
+}
+
+// Rank 1's requests share a datagram, since they wait for its first hello to be answered.
+func TestABusyRankAnswersNewPeersAndServesAllInTurn(t *testing.T) {
+	const many = 100
+	j := newJob(t, 3, nil)
+	for _, n := range j {
+		n.length = fixedLength(0)
+	}
+	busy := j[0]
+	busy.slowness = maxSlice
+	j[1].request(0, many)
+	j.until("the first request", func() bool { return busy.got[1][conduit.Request] > 0 })
+	j[2].request(0, many)
+	paced := append(job{busy}, slices.Repeat(j[1:], lookEvery)...) // the others poll often, as they would on their own cores
+	paced.until("the newcomer's turns", func() bool { return j[2].replies(0) >= 2 })
+	if served := busy.got[1][conduit.Request]; served > many/4 || j[1].peer(0).conn.InFlight() != 0 {
+		t.Errorf("the newcomer waited for %d requests, and %d datagrams are not acknowledged", served, j[1].peer(0).conn.InFlight())
+	}
+	busy.slowness = 0
+	j.until("the rest", func() bool { return j[1].replies(0) == many && j[2].replies(0) == many })
 }
 
 func TestFloodsWithLongRepliesBothWays(t *testing.T) {
