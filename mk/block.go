@@ -125,12 +125,15 @@ func (b *block) awaitUses() {
 	k.mu.Unlock()
 	defer k.mu.Lock()
 	for _, s := range k.borrowers(b) { // nobody else may be about to notice that they have finished
-		if s.kind.class.QueueDepth != 0 || !s.awaitsSignal() {
-			s.drain()
-			continue
+		// The event comes first, or another goroutine could put a wait before it.
+		switch end, err := s.recordIfOpen(); {
+		case err != nil: // its Close retires the work
+		case s.kind.class.QueueDepth != 0 || !s.awaitsSignal():
+			end.await()
+		default:
+			stop, _ := s.hurry()
+			defer stop()
 		}
-		stop, _ := s.hurry() // its Close retires the work of one that is closed
-		defer stop()
 	}
 	k.mu.Lock()
 	for b.uses > 0 {

@@ -47,7 +47,8 @@ func (s *Stream) arrive(number uint64) {
 func (s *Stream) awaitsSignal() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.lastSignalWait.Load() > s.retired
+	last := s.lastSignalWait.Load()
+	return last != 0 && last >= s.retired // the goroutine retires through a work's number before it begins that
 }
 
 // inheritWaits precedes a wait for an event. In the queue that has no host step, so hurry needs an event before it. The
