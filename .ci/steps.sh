@@ -7,6 +7,9 @@ export GOGEX_TEST_NO_SKIP=1
 export GORACE=atexit_sleep_ms=0 # or each process that is built with -race sleeps for a second as it exits
 # The suites that use an emulated guest outlast Go's 10 minutes on a busy machine. go vet has a step of its own.
 export GOFLAGS="${GOFLAGS:-} -timeout=30m -vet=off"
+# The linter caches findings with their absolute paths. Shared with a checkout that has since gone, it
+# cannot read the lines that excuse them, and reports them all.
+export GOLANGCI_LINT_CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/gogex/lint$PWD
 
 failures=()
 log=$(mktemp)
