@@ -15,11 +15,9 @@ func TestFreePassesOverAWaitThatHasBegun(t *testing.T) {
 	waiter, user, buf := must(mk.Host.NewStream()), must(mk.Host.NewStream()), must(mk.Alloc[byte](mk.Host, 8))
 	step := func(s *mk.Stream, uses []memkind.Buf, awaitsSignal bool, run func()) {
 		t.Helper()
-		if err := memkind.TakeTurn(s, uses, func(memkind.Place) (memkind.Plan, error) {
-			return memkind.Plan{Holding: private.AllSteps, AwaitsSignal: awaitsSignal, Run: func(memkind.Turn) { run() }}, nil
-		}); err != nil {
-			t.Fatal(err)
-		}
+		addStep(t, s, uses, func() memkind.Plan {
+			return memkind.Plan{AwaitsSignal: awaitsSignal, Run: func(memkind.Turn) { run() }}
+		})
 	}
 	begun, signal, freed := make(chan struct{}), make(chan struct{}), make(chan error, 1)
 	step(waiter, nil, true, func() { close(begun); <-signal })
@@ -29,14 +27,48 @@ func TestFreePassesOverAWaitThatHasBegun(t *testing.T) {
 		t.Fatal(err)
 	}
 	go func() { freed <- buf.Free() }()
-	var err error
-	select {
-	case err = <-freed:
-	case <-time.After(20 * time.Second):
-		err = errors.New("Free waits for a signal that follows the buffer's last use")
-	}
+	err := outcomeOfFree(freed)
 	close(signal)
 	if err = errors.Join(err, user.Close(), waiter.Close()); err != nil {
 		t.Error(err)
+	}
+}
+
+// Free finds no wait on the stream, but another goroutine is in the middle of adding one.
+func TestFreePassesOverAWaitThatIsBeingAdded(t *testing.T) {
+	s, buf := must(mk.Host.NewStream()), must(mk.Alloc[byte](mk.Host, 8))
+	used, signal, freed := make(chan struct{}), make(chan struct{}), make(chan error, 1)
+	addStep(t, s, []memkind.Buf{buf}, func() memkind.Plan { return memkind.Plan{Run: func(memkind.Turn) { <-used }} })
+	addStep(t, s, nil, func() memkind.Plan {
+		go func() { freed <- buf.Free() }()
+		time.Sleep(100 * time.Millisecond) // in which Free begins
+		return memkind.Plan{AwaitsSignal: true, Run: func(memkind.Turn) { <-signal }}
+	})
+	close(used)
+	err := outcomeOfFree(freed)
+	close(signal)
+	if err = errors.Join(err, s.Close()); err != nil {
+		t.Error(err)
+	}
+}
+
+// addStep calls plan while it has the stream's turn.
+func addStep(t *testing.T, s *mk.Stream, uses []memkind.Buf, plan func() memkind.Plan) {
+	t.Helper()
+	if err := memkind.TakeTurn(s, uses, func(memkind.Place) (memkind.Plan, error) {
+		p := plan()
+		p.Holding = private.AllSteps
+		return p, nil
+	}); err != nil {
+		t.Fatal(err)
+	}
+}
+
+func outcomeOfFree(freed <-chan error) error {
+	select {
+	case err := <-freed:
+		return err
+	case <-time.After(20 * time.Second):
+		return errors.New("Free waits for a signal that follows the buffer's last use")
 	}
 }
