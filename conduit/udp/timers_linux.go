@@ -76,10 +76,10 @@ func (c *endpoint) attend(p *peer, now, ackBy time.Duration, busy bool) error {
 		return p.path.unreachable(c.config.Rank)
 	}
 	p.conn.Tick(now)
-	if stuck := p.conn.StuckFor(); stuck >= c.config.Timeout && !busy { // or the answer may be further down the socket
+	if p.conn.SilentFor() >= c.config.Timeout && !busy { // or the answer may be further down the socket
 		return fmt.Errorf("no answer to rank %d from %v for %v (GEX_PEER_TIMEOUT)",
 			c.config.Rank, p.path.candidates[p.path.chosen].address, c.config.Timeout)
-	} else if stuck >= suspectAfter {
+	} else if p.conn.StuckFor() >= suspectAfter {
 		p.path.searchAgain(now)
 	}
 	c.transmit(p, now, ackBy)

@@ -93,6 +93,10 @@ func (c *Conn) PeerChoked() bool { return c.out.choked }
 // StuckFor returns for how long probes have gone unanswered. Time for which Tick was overdue does not count.
 func (c *Conn) StuckFor() time.Duration { return c.out.stuckFor }
 
+// SilentFor is the part of StuckFor in which no new data has come either. A peer that is busy with what it has read
+// acknowledges nothing more, but may send heartbeats. One that is deaf can send only until its window is full.
+func (c *Conn) SilentFor() time.Duration { return min(c.out.stuckFor, c.out.silentFor) }
+
 // Retransmitted returns the number of datagrams that have carried data again.
 func (c *Conn) Retransmitted() uint64 { return c.out.retransmitted }
 
@@ -105,7 +109,10 @@ func (c *Conn) Receive(now time.Duration, h *Header, data []byte) []byte {
 	if h.Number > c.in.echo { // else its news is stale
 		c.out.acknowledged(now, h, c.number)
 	}
-	return c.in.receive(now, h, data)
+	if data = c.in.receive(now, h, data); len(data) > 0 {
+		c.out.silentFor = 0
+	}
+	return data
 }
 
 // Buffered returns bytes that are now next in the stream, having come early. They are valid until the next call of

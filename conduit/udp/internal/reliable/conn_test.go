@@ -167,6 +167,28 @@ func TestSilenceIsTimedAndProbesBackOff(t *testing.T) {
 	}
 }
 
+func TestOnlyNewDataBreaksSilence(t *testing.T) {
+	n := newNetwork(t, 1)
+	a, b := pair(&link{delay: 10 * us, loss: 1}, &link{delay: 10 * us}, 1416, MaxSpan, 0)
+	n.write(a, 100)
+	for range 8 {
+		n.write(b, 8)
+		n.run(time.Second)
+	}
+	if a.StuckFor() < 7*time.Second || a.SilentFor() > time.Second+maxProbeInterval {
+		t.Errorf("with a heartbeat each second: stuck for %v, silent for %v", a.StuckFor(), a.SilentFor())
+	}
+	n.run(10 * time.Second) // in which b repeats itself
+	if a.SilentFor() < 10*time.Second {
+		t.Errorf("10 s later: silent for %v", a.SilentFor())
+	}
+	a.link.loss = 0
+	n.finish(time.Second, a, b)
+	if a.SilentFor() != 0 {
+		t.Errorf("silent for %v after the answer", a.SilentFor())
+	}
+}
+
 func TestEndOfChokingIsSeenThoughLost(t *testing.T) {
 	n := newNetwork(t, 1)
 	a, b := pair(&link{delay: 10 * us}, &link{delay: 10 * us}, 1416, MaxSpan, 0)

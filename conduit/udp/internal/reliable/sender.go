@@ -52,6 +52,7 @@ type sender struct {
 	probes        int           // since the last sign of progress
 	probeDue      bool
 	stuckFor      time.Duration
+	silentFor     time.Duration // since new data came, of which only as much as stuckFor counts
 	retransmitted uint64
 }
 
@@ -251,7 +252,8 @@ func (s *sender) tick(now time.Duration, latest uint64) {
 	case s.lossAt != 0:
 		s.settle(now, nil, latest)
 	default:
-		s.stuckFor += min(now-s.quietSince, 2*s.probeInterval())
+		waited := min(now-s.quietSince, 2*s.probeInterval())
+		s.stuckFor, s.silentFor = s.stuckFor+waited, s.silentFor+waited
 		s.quietSince, s.probeDue = now, true
 		s.probes++
 	}

@@ -5,7 +5,7 @@
 // HOW is kill, panic, error, unclosed, stop, abort or none. That rank prints "failing at" and the time. With GEX_KEEP_GOING
 // the others print "rank R names D at" and the time, and then the team to which they have shrunk.
 //
-//	victim late|backlog|slow-backlog|handler|signals|grid|zombie
+//	victim late|backlog|slow-backlog|slow-replies|slow-neighbour|handler|signals|grid|zombie
 //
 // In these a sound rank could be taken for dead or left waiting. They expect GEX_PEER_TIMEOUT=1s.
 package main
@@ -49,6 +49,7 @@ func main() {
 		"early": collective, "collective": collective, "pending": pending, "writer": writer, "spin": spin,
 		"late":    func(ctx context.Context, c *gex.Client) error { return c.World().Barrier(ctx) },
 		"backlog": backlog(1000, 2*time.Millisecond), "slow-backlog": backlog(40, 100*time.Millisecond),
+		"slow-replies": slowReplies, "slow-neighbour": slowNeighbour,
 		"handler": stuckHandler, "signals": signals, "grid": grid, "zombie": zombie,
 	}[mode])
 }
@@ -219,6 +220,40 @@ func backlog(requests int, each time.Duration) func(context.Context, *gex.Client
 		}
 		return c.World().Barrier(ctx)
 	}
+}
+
+// slowReplies keeps rank 0 in one poll, since replies cannot be deferred.
+func slowReplies(ctx context.Context, c *gex.Client) error {
+	slow := must.Get(c.World().Register(ctx, "slow", func(*gex.Handler, *am.Message) { time.Sleep(100 * time.Millisecond) }))
+	quick := must.Get(c.World().Register(ctx, "quick", func(*gex.Handler, *am.Message) {}))
+	ask := must.Get(c.World().Register(ctx, "ask", func(_ *gex.Handler, m *am.Message) { must.Do(slow.Reply(m, nil)) }))
+	must.Do(c.World().Barrier(ctx))
+	if c.Rank() == 0 {
+		for range 100 { // after which requests share datagrams
+			must.Do(quick.Request(1, nil))
+		}
+		for range 40 {
+			must.Do(ask.Request(1, nil))
+		}
+	}
+	return c.World().Barrier(ctx)
+}
+
+// slowNeighbour keeps rank 0 in a poll of shared memory while rank 2, on another host, sends to it.
+func slowNeighbour(ctx context.Context, c *gex.Client) error {
+	slow := must.Get(c.World().Register(ctx, "slow", func(*gex.Handler, *am.Message) { time.Sleep(100 * time.Millisecond) }))
+	quick := must.Get(c.World().Register(ctx, "quick", func(*gex.Handler, *am.Message) {}))
+	must.Do(c.World().Barrier(ctx))
+	switch c.Rank() {
+	case 1:
+		for range 40 {
+			must.Do(slow.Request(0, nil))
+		}
+	case 2:
+		time.Sleep(300 * time.Millisecond)
+		must.Do(quick.Request(0, nil))
+	}
+	return c.World().Barrier(ctx)
 }
 
 // stuckHandler hangs rank 0, which would win a tie.
