@@ -50,6 +50,9 @@ func guardedCopy(a mk.GuardedCopyArgs) error {
 		return s.launch(kernels.GuardedCopy, []mk.Span{dst, src, guard}, [...]uint64{uint64(dst.Bytes), a.Number})
 	}
 	if a.Src.Memory.Host == nil {
+		if apart, same := distance(a.Dst, a.Src); same && apart < a.Dst.Bytes {
+			return errOverlap
+		}
 		return copyIfGuarded(a.Dst, a.Src)
 	}
 	dst, src, piece := a.Dst, a.Src, guard

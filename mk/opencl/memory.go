@@ -18,6 +18,13 @@ func bufferOf(m mk.Memory) uintptr {
 	return uintptr(b)
 }
 
+var errOverlap = errors.New("the destination overlaps the source, in another wrapping of the same buffer")
+
+// distance returns how far apart two spans begin, and whether they are of one buffer. Package mk cannot tell that of two wrappings.
+func distance(a, b mk.Span) (bytes int, same bool) {
+	return max(a.Offset-b.Offset, b.Offset-a.Offset), bufferOf(a.Memory) == bufferOf(b.Memory)
+}
+
 // alloc clears the buffer, because drivers find memory for one only when it is first used.
 func alloc(d mk.Device, bytes int) (mk.Memory, error) {
 	k := kindOf(d)

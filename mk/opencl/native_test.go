@@ -178,5 +178,10 @@ func TestOverlappingWrappingsOfOneBufferAreRefused(t *testing.T) {
 	set := pieces.Strided(2, []pieces.Dim{{Count: 4, DstStride: 4, SrcStride: 4}})
 	wantText(t, memkind.CopyPieces(to.Slice(1, 16), from, set), "overlaps the source")
 	check(t, memkind.CopyPieces(to.Slice(2, 16), from, set))
+	wantText(t, guardedCopy(mk.GuardedCopyArgs{
+		Device: must(mk.DeviceOf(k, className)), Stream: must(mk.StreamOf(s, className)),
+		Dst: must(memkind.Reach(k, to.Slice(4, 16))), Src: must(memkind.Reach(k, from.Slice(0, 12))),
+		Guard: must(memkind.Reach(k, must(mk.AllocPinned[byte](k, 8)))),
+	}), "overlaps the source")
 	check(t, errors.Join(mk.ReduceAsync(s, a, mk.Sum, b), k.Close()))
 }

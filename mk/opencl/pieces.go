@@ -83,7 +83,7 @@ func (s *stream) copyPieces(k *kind, a mk.CopyPiecesArgs) (err error) {
 	}
 	set, toHost, fromHost := memkind.PiecesOf(a), a.Dst.Memory.Host != nil, a.Src.Memory.Host != nil
 	if !toHost && !fromHost && bufferOf(a.Dst.Memory) == bufferOf(a.Src.Memory) && set.OverlapsItself(a.Dst.Offset-a.Src.Offset) {
-		return errors.New("the destination overlaps the source, in another wrapping of the same buffer") // which package mk cannot tell
+		return errOverlap
 	}
 	if toHost || fromHost {
 		if packedDst, packedSrc := set.Packed(); toHost && !packedDst || fromHost && !packedSrc || a.Bytes > pieceBytes {

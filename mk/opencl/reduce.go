@@ -104,10 +104,8 @@ func (p *program) newKernel(name string) (kernel, error) {
 func (k kernel) release() error { return cl.releaseKernel.call(k.handle) }
 
 func reduce(a mk.ReduceArgs) error {
-	// Package mk cannot tell that two wrappings are of one buffer.
 	for i, source := range a.Sources {
-		apart := max(source.Offset-a.Dst.Offset, a.Dst.Offset-source.Offset)
-		if bufferOf(source.Memory) == bufferOf(a.Dst.Memory) && apart > 0 && apart < a.Dst.Bytes {
+		if apart, same := distance(a.Dst, source); same && apart > 0 && apart < a.Dst.Bytes {
 			return fmt.Errorf("the destination overlaps source %d without being it", i)
 		}
 	}
