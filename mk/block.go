@@ -124,16 +124,8 @@ func (b *block) awaitUses() {
 	k := b.owner
 	k.mu.Unlock()
 	defer k.mu.Lock()
-	for _, s := range k.borrowers(b) { // nobody else may be about to notice that they have finished
-		// The event comes first, or another goroutine could put a wait before it.
-		switch end, err := s.recordIfOpen(); {
-		case err != nil: // its Close retires the work
-		case s.kind.class.QueueDepth != 0 || !s.awaitsSignal():
-			end.await()
-		default:
-			stop, _ := s.hurry()
-			defer stop()
-		}
+	for _, s := range k.borrowers(b) {
+		defer s.endUses()()
 	}
 	k.mu.Lock()
 	for b.uses > 0 {

@@ -6,6 +6,24 @@ package mk
 //
 // A driver that blocks frees nothing until the wait has ended, and retiring calls it. Its streams only pass their end.
 
+// endUses has the stream's uses of buffers end as their work does, which nobody else may be about to notice. The caller
+// calls stop once those that it waits for have ended.
+func (s *Stream) endUses() (stop func()) {
+	// The event comes first, or another goroutine could put a wait before it.
+	switch end, err := s.recordIfOpen(); {
+	case err != nil: // its Close retires the work
+	case s.needsHurrying():
+		stop, _ = s.hurry()
+		return stop
+	default:
+		end.await()
+	}
+	return nothing
+}
+
+// needsHurrying reports whether work could be retired before a wait that keeps the stream from its end.
+func (s *Stream) needsHurrying() bool { return s.kind.class.QueueDepth == 0 && s.awaitsSignal() }
+
 // hurry has the work so far retired without another call, and until stop as early as can be. It fails if the stream is closed
 // or capturing.
 func (s *Stream) hurry() (stop func(), err error) {
@@ -18,6 +36,11 @@ func (s *Stream) hurry() (stop func(), err error) {
 		last.watch()
 		return nothing, nil
 	}
+	return s.retireEarly(), nil
+}
+
+// retireEarly retires what is before each event and host step as the queue gets there, until stop.
+func (s *Stream) retireEarly() (stop func()) {
 	s.hurriers.Add(1)
 	var events []*Event
 	s.mu.Lock()
@@ -33,7 +56,7 @@ func (s *Stream) hurry() (stop func(), err error) {
 			e.await()
 		}
 	}()
-	return func() { s.hurriers.Add(-1) }, nil
+	return func() { s.hurriers.Add(-1) }
 }
 
 // arrive is for a host step that the queue has reached.

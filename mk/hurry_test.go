@@ -8,6 +8,7 @@ import (
 	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/internal/device/private"
 	"github.com/gogex/gogex/mk"
+	"github.com/gogex/gogex/mk/emu"
 )
 
 // A stream without a queue has retired all before its wait once that has begun, and still has the wait to come.
@@ -49,6 +50,35 @@ func TestFreePassesOverAWaitThatIsBeingAdded(t *testing.T) {
 	close(signal)
 	if err = errors.Join(err, s.Close()); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestMemoryIsGivenBackBehindAWaitInAQueue(t *testing.T) {
+	for name, giveBack := range map[string]func(s *mk.Stream, buf mk.Buf[byte]) error{
+		"its kind closes": func(_ *mk.Stream, buf mk.Buf[byte]) error { return buf.Kind().Close() },
+		"it is freed while the stream closes": func(s *mk.Stream, buf mk.Buf[byte]) error {
+			go s.Close() //nolint:errcheck // the kind's Close waits for it
+			time.Sleep(100 * time.Millisecond)
+			return buf.Free()
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			k, owner := must(emu.Open(0, emu.Options{})), must(emu.Open(1, emu.Options{}))
+			s, buf := must(k.NewStream()), must(mk.Alloc[byte](owner, 8))
+			if err := mk.CopyAsync(s, must(mk.Alloc[byte](k, 8)), buf); err != nil {
+				t.Fatal(err)
+			}
+			signal, freed := make(chan struct{}), make(chan error, 1)
+			addStep(t, s, nil, func() memkind.Plan {
+				return memkind.Plan{AwaitsSignal: true, Run: func(memkind.Turn) { <-signal }}
+			})
+			go func() { freed <- giveBack(s, buf) }()
+			err := outcomeOfFree(freed)
+			close(signal)
+			if err = errors.Join(err, k.Close(), owner.Close()); err != nil {
+				t.Error(err)
+			}
+		})
 	}
 }
 

@@ -292,8 +292,8 @@ func (k *Kind) shut() []*Stream {
 
 // endBuffers waits for every use of a kind that is shut, and returns the buffers that remain.
 func (k *Kind) endBuffers() []*block {
-	for _, s := range k.borrowers(nil) { // nobody else may be about to notice that they have finished
-		s.drain()
+	for _, s := range k.borrowers(nil) {
+		defer s.endUses()()
 	}
 	k.mu.Lock()
 	defer k.mu.Unlock()

@@ -181,6 +181,9 @@ func (s *Stream) close() (err error) {
 	last := s.record()
 	s.closed = true
 	s.order.Unlock()
+	if s.needsHurrying() { // a Free can no longer do it
+		defer s.retireEarly()()
+	}
 	s.awaiters.Add(1)
 	last.await()
 	s.awaiters.Add(-1)
