@@ -13,8 +13,7 @@ func (s *Stream) endUses() (stop func()) {
 	switch end, err := s.recordIfOpen(); {
 	case err != nil: // its Close retires the work
 	case s.needsHurrying():
-		stop, _ = s.hurry()
-		return stop
+		return s.retireEarly()
 	default:
 		end.await()
 	}
