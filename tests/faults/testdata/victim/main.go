@@ -204,54 +204,51 @@ func outlive(ctx context.Context, c *gex.Client, err error) {
 	fmt.Printf("lost %d, and shrunk to %d\n", dead.Rank, must.Get(c.World().Shrink(ctx)).Size())
 }
 
+func sleeper(ctx context.Context, c *gex.Client, each time.Duration) *gex.Handler {
+	return must.Get(c.World().Register(ctx, each.String(), func(*gex.Handler, *am.Message) { time.Sleep(each) }))
+}
+
+func request(h *gex.Handler, rank, times int) {
+	for range times {
+		must.Do(h.Request(rank, nil))
+	}
+}
+
 // backlog leaves rank 0 with more handlers to run than fit the timeout. If they are slow, one datagram has that many.
 func backlog(requests int, each time.Duration) func(context.Context, *gex.Client) error {
 	return func(ctx context.Context, c *gex.Client) error {
-		h := must.Get(c.World().Register(ctx, "work", func(*gex.Handler, *am.Message) { time.Sleep(each) }))
-		quick := must.Get(c.World().Register(ctx, "quick", func(*gex.Handler, *am.Message) {}))
+		work, quick := sleeper(ctx, c, each), sleeper(ctx, c, 0)
 		if c.Rank() == 0 {
 			time.Sleep(long)
 		}
-		for range c.Rank() * 100 { // after which requests share datagrams
-			must.Do(quick.Request(0, nil))
-		}
-		for range c.Rank() * requests {
-			must.Do(h.Request(0, nil))
-		}
+		request(quick, 0, c.Rank()*100) // after which requests share datagrams
+		request(work, 0, c.Rank()*requests)
 		return c.World().Barrier(ctx)
 	}
 }
 
 // slowReplies keeps rank 0 in one poll, since replies cannot be deferred.
 func slowReplies(ctx context.Context, c *gex.Client) error {
-	slow := must.Get(c.World().Register(ctx, "slow", func(*gex.Handler, *am.Message) { time.Sleep(100 * time.Millisecond) }))
-	quick := must.Get(c.World().Register(ctx, "quick", func(*gex.Handler, *am.Message) {}))
+	slow, quick := sleeper(ctx, c, 100*time.Millisecond), sleeper(ctx, c, 0)
 	ask := must.Get(c.World().Register(ctx, "ask", func(_ *gex.Handler, m *am.Message) { must.Do(slow.Reply(m, nil)) }))
 	must.Do(c.World().Barrier(ctx))
 	if c.Rank() == 0 {
-		for range 100 { // after which requests share datagrams
-			must.Do(quick.Request(1, nil))
-		}
-		for range 40 {
-			must.Do(ask.Request(1, nil))
-		}
+		request(quick, 1, 100) // after which requests share datagrams
+		request(ask, 1, 40)
 	}
 	return c.World().Barrier(ctx)
 }
 
 // slowNeighbour keeps rank 0 in a poll of shared memory while rank 2, on another host, sends to it.
 func slowNeighbour(ctx context.Context, c *gex.Client) error {
-	slow := must.Get(c.World().Register(ctx, "slow", func(*gex.Handler, *am.Message) { time.Sleep(100 * time.Millisecond) }))
-	quick := must.Get(c.World().Register(ctx, "quick", func(*gex.Handler, *am.Message) {}))
+	slow, quick := sleeper(ctx, c, 100*time.Millisecond), sleeper(ctx, c, 0)
 	must.Do(c.World().Barrier(ctx))
 	switch c.Rank() {
 	case 1:
-		for range 40 {
-			must.Do(slow.Request(0, nil))
-		}
+		request(slow, 0, 40)
 	case 2:
 		time.Sleep(300 * time.Millisecond)
-		must.Do(quick.Request(0, nil))
+		request(quick, 0, 1)
 	}
 	return c.World().Barrier(ctx)
 }
