@@ -84,7 +84,7 @@ func TestAStallNamesTheProgramsCall(t *testing.T) {
 	for _, want := range []string{"in AllReduce(1 of float32, Sum)", "not arrived: rank 1", "in Recv(1 of float32, peer 1), for rank 1"} {
 		for !strings.Contains(string(must(os.ReadFile(log))), want) {
 			if time.Sleep(time.Millisecond); r.ctx.Err() != nil {
-				t.Fatalf("no warning mentions %q", want)
+				t.Fatalf("no warning mentions %q:\n%s", want, must(os.ReadFile(log)))
 			}
 		}
 	}

@@ -68,7 +68,7 @@ func (e *Engine) Ring() { e.memory.Open() }
 func (w *Waiter) park() {
 	w.uncount()
 	if w.listed == nil && w.Waited() >= w.engine.listAfter() {
-		w.listed = w.engine.list(w.ctx, &Wait{
+		w.listed = w.engine.prepare(w.ctx, &Wait{
 			Idle: w.Unlisted, OnOthers: w.waiters == &w.engine.memory, began: w.began, certain: w.certain, poke: make(chan struct{}),
 		})
 	}
@@ -94,6 +94,7 @@ func (w *Waiter) block() (err error) {
 		if w.listed.alarmed.Store(w.Alarm != 0); w.Unlisted {
 			nap = time.Hour
 		}
+		w.listed.list() // only now that the caller has described it
 	}
 	if w.Alarm != 0 {
 		nap, w.Alarm = min(nap, w.Alarm-w.Waited()), 0

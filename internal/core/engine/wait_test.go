@@ -58,3 +58,27 @@ func TestCancelledWaitTakesOneLastLook(t *testing.T) {
 		}
 	}
 }
+
+// A stall report shows a wait only once, so it must not find one that has yet to be described.
+func TestWaitIsListedOnlyWithItsDescription(t *testing.T) {
+	e := New(Config{Size: 1, Doorbell: new(doorbell.Doorbell), PeerTimeout: time.Minute})
+	w := Waiter{engine: e, ctx: t.Context(), waiters: new(WaitQueue), delegated: true}
+	defer w.End()
+	pause := func() {
+		if err := w.Pause(); err != nil {
+			t.Fatal(err)
+		}
+	}
+	for w.Listed() == nil {
+		pause()
+	}
+	if len(e.Waits()) != 0 {
+		t.Error("the wait is listed before it could be described")
+	}
+	w.Listed().Describe(About{Call: "Barrier"})
+	w.waiters.Open()
+	pause()
+	if waits := e.Waits(); len(waits) != 1 || waits[0].About().Call != "Barrier" {
+		t.Errorf("got %d waits, want the Barrier", len(waits))
+	}
+}

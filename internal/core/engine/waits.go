@@ -37,6 +37,7 @@ type Wait struct {
 
 	engine *Engine
 	began  time.Duration
+	onList bool // for the waiting goroutine only
 	about  atomic.Pointer[About]
 
 	certain bool          // it has a deadline, or needs none
@@ -78,9 +79,10 @@ func (e *Engine) AwaitClosed(ctx context.Context, done <-chan struct{}, late ...
 		return ctx.Err()
 	case <-timer.C:
 	}
-	w := e.list(ctx, &Wait{began: began})
-	defer w.End()
+	w := e.prepare(ctx, &Wait{began: began})
 	w.Describe(About{Late: slices.Clone(late)})
+	w.list()
+	defer w.End()
 	select {
 	case <-done:
 		return nil
@@ -102,7 +104,8 @@ func (e *Engine) AwaitListed(ctx context.Context, wait func(context.Context, *Wa
 	e.handOver()
 	doorbell.BeginRest()
 	defer doorbell.EndRest()
-	w := e.list(ctx, &Wait{OnOthers: true, began: clock()})
+	w := e.prepare(ctx, &Wait{OnOthers: true, began: clock()})
+	w.list()
 	defer w.End()
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -133,15 +136,24 @@ func (e *Engine) listAfter() time.Duration {
 // Hasten says whether waits are to be listed almost at once.
 func (e *Engine) Hasten(hasty bool) { e.hasty.Store(hasty) }
 
-func (e *Engine) list(ctx context.Context, w *Wait) *Wait {
+// prepare fills in what the waiting goroutine alone knows.
+func (e *Engine) prepare(ctx context.Context, w *Wait) *Wait {
 	stack := make([]uintptr, maxFrames)
 	_, timed := ctx.Deadline()
 	w.Stack, w.Goroutine, w.Serial = stack[:runtime.Callers(2, stack)], raw.GoroutineID(), serials.Add(1)
 	w.engine, w.certain, w.failed = e, w.certain || timed, make(chan struct{})
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	e.waits[w] = struct{}{}
 	return w
+}
+
+// list lets others see the wait, and may be repeated. A stall report shows it just once, as it is described by then.
+func (w *Wait) list() {
+	if w.onList {
+		return
+	}
+	w.onList = true
+	w.engine.mu.Lock()
+	defer w.engine.mu.Unlock()
+	w.engine.waits[w] = struct{}{}
 }
 
 // Ends reports whether the wait ends by itself, if nothing else ends it.
