@@ -18,6 +18,7 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/core/errs"
+	"github.com/gogex/gogex/internal/core/timeouts"
 	"github.com/gogex/gogex/internal/core/wire"
 	"github.com/gogex/gogex/internal/sys/doorbell"
 	"github.com/gogex/gogex/internal/sys/race"
@@ -131,6 +132,20 @@ func (e *Engine) Poll() bool {
 	}
 	raw.StoreRelease(&e.polled, 1)
 	return e.pollAndUnlock()
+}
+
+// CatchUp handles the messages that have come. It gives up if more keep coming, or if another goroutine's poll goes on
+// for a tick, as its handler may be waiting for the caller.
+func (e *Engine) CatchUp() {
+	const mostPolls = 8
+	for polls, end := 0, clock()+timeouts.Peer(e.PeerTimeout).Tick(); polls < mostPolls && clock() < end; {
+		if !e.tryLock() {
+			doorbell.Yield()
+			runtime.Gosched()
+		} else if polls++; !e.pollAndUnlock() {
+			return
+		}
+	}
 }
 
 func (e *Engine) pollAndUnlock() (worked bool) {

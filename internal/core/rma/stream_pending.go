@@ -108,11 +108,12 @@ func (all *streams) listen(w *streamWait) (stop func()) {
 	}
 }
 
-func (all *streams) hint(a Addr, value uint64) {
+// hint passes on news of a word. A wait's peek has seen what its own stream did, however late the news of that comes.
+func (all *streams) hint(a Addr, value uint64, by *mk.Stream) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
 	for w := range all.listeners {
-		if w.desc.id == a.Segment && w.at.Offset == a.Offset && w.peeked.Load() != 0 {
+		if w.desc.id == a.Segment && w.at.Offset == a.Offset && w.stream != by && w.peeked.Load() != 0 {
 			w.hinted.Store(w.has(value))
 		}
 	}

@@ -3,6 +3,7 @@ package rma
 import (
 	"context"
 	"fmt"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -67,7 +68,11 @@ func (x *streamOp) signalByKernel(c words.Call, desc *SegmentDesc, a Addr) {
 		c.Slot = span
 		x.launch(c)
 		x.Start(func() error {
-			if slot.Known.Load() != 0 {
+			switch {
+			case slot.Known.Load() == 0:
+			case a.Segment.Rank() == x.st.Engine.Rank:
+				x.st.deviceWordChanged(desc, a.Offset, slot.Value.Load(), x.stream)
+			default:
 				r := engine.Request{Handler: wire.Word}
 				r.SetArgs(0, uint64(a.Segment.Number()), uint64(a.Offset), slot.Value.Load())
 				x.st.Engine.Post(a.Segment.Rank(), &r)
@@ -82,7 +87,7 @@ func (st *SegmentTable) serveWord(c *engine.Call) {
 	if c.Has(3) {
 		a := st.ownAddr(c.Args[0], c.Args[1])
 		if desc := st.known(a.Segment); desc != nil && desc.device != nil {
-			st.deviceWordChanged(desc, a.Offset, c.Args[2])
+			st.deviceWordChanged(desc, a.Offset, c.Args[2], nil)
 		}
 	}
 }
@@ -165,10 +170,14 @@ func (w *streamWait) await(look look) error {
 // lookPatience is how long a look at a word may take before the news of it is trusted instead.
 const lookPatience = 50 * time.Millisecond
 
-// held holds the stream until the word seems to be in range, and only then lets a kernel wait for it.
+// held holds the stream until the word seems to be in range, and only then lets a kernel wait for it. The host catches up
+// before the stream goes on, as news that it read after a later wait's peek would pass for fresh.
 func (w *streamWait) held(c words.Call) {
 	if !w.Ahead() {
-		w.step(w.onHost)()
+		w.step(func() error {
+			defer w.st.Engine.CatchUp()
+			return w.onHost()
+		})()
 		return
 	}
 	slot, span := w.slot()
@@ -178,8 +187,12 @@ func (w *streamWait) held(c words.Call) {
 	peek.Mode = words.Peek
 	w.AtRetirement(w.st.streams.listen(w))
 	w.launch(peek)
-	w.StartHeld(func(open func()) error {
-		defer w.gpu.Inbox().Held(open)()
+	w.StartHeld(func(release func()) error {
+		defer w.gpu.Inbox().Held(release)()
+		open := sync.OnceFunc(func() {
+			w.st.Engine.CatchUp()
+			release()
+		})
 		if slot.Known.Load() != 0 && w.has(slot.Value.Load()) {
 			open()
 		}

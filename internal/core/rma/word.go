@@ -80,7 +80,7 @@ func (st *SegmentTable) applyOnDevice(desc *SegmentDesc, offset int64, word memk
 		old, err = st.applyByCopies(word, x)
 	}
 	if next, changed := x.next(old); changed && err == nil {
-		st.deviceWordChanged(desc, offset, next)
+		st.deviceWordChanged(desc, offset, next, nil)
 	}
 	return old, err
 }
@@ -139,10 +139,11 @@ func readWord(word memkind.Buf) (value uint64, err error) {
 	return value, err
 }
 
-// deviceWordChanged follows a change that the owner's host has made, or been told of.
-func (st *SegmentTable) deviceWordChanged(desc *SegmentDesc, offset int64, value uint64) {
+// deviceWordChanged follows a change that the owner's host has made, or been told of. by is the rank's own stream that
+// made it, or nil.
+func (st *SegmentTable) deviceWordChanged(desc *SegmentDesc, offset int64, value uint64, by *mk.Stream) {
 	desc.device.changes.Add(1)
-	st.streams.hint(Addr{desc.id, offset}, value)
+	st.streams.hint(Addr{desc.id, offset}, value, by)
 	desc.Changed(offset)
 }
 
