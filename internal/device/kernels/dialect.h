@@ -91,17 +91,20 @@ typedef GOGEX_GLOBAL char *gogex_address;
   typedef native name;                \
   GOGEX_FUNCTION name name##_of(uint4 bits) { return as_##native(bits); }
 #define GOGEX_BITS(v) as_uint4(v)
-#define GOGEX_MAKE(V, ...) ((V)(__VA_ARGS__))
+#define GOGEX_OF_2(V, a, b) ((V)(a, b))
+#define GOGEX_OF_4(V, a, b, c, d) ((V)(a, b, c, d))
+#define GOGEX_ZERO(V) ((V)(0))
 #define GOGEX_LANE(v, i) (v).s##i
 #else
 #define GOGEX_VECTOR(name, T, native)              \
   typedef T name __attribute__((vector_size(16))); \
   GOGEX_FUNCTION name name##_of(gogex_u32x4 bits) { return (name)bits; }
 #define GOGEX_BITS(v) ((gogex_u32x4)(v))
-#define GOGEX_MAKE(V, ...) (V{__VA_ARGS__})
+#define GOGEX_OF_2(V, a, b) (V{a, b})
+#define GOGEX_OF_4(V, a, b, c, d) (V{a, b, c, d})
+#define GOGEX_ZERO(V) (V{0})
 #define GOGEX_LANE(v, i) (v)[i]
 #endif
-#define GOGEX_ZERO(V) GOGEX_MAKE(V, 0)
 
 GOGEX_VECTOR(gogex_u32x4, gogex_u32, uint4)
 GOGEX_VECTOR(gogex_i32x4, gogex_i32, int4)

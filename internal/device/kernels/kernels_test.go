@@ -65,6 +65,15 @@ func TestPtxasAcceptsThePTX(t *testing.T) {
 	}
 }
 
+// PoCL takes extensions of the language that a vendor's compiler refuses, as NVIDIA's does variadic macros.
+func TestTheSourceIsStandardOpenCL(t *testing.T) {
+	clang := testenv.Tool(t, "clang-15", "clang-15")
+	for _, device := range []string{"-DGOGEX_NO_FLOAT64", "-DGOGEX_CPU"} {
+		run(t, []byte(Source()), clang, "-x", "cl", "-cl-std=CL1.2", "-pedantic-errors", "-fsyntax-only", "-target", "spir64",
+			"-DGOGEX_BUFFER_OFFSETS", device, "-")
+	}
+}
+
 // No GPU runs the PTX here, so this looks for the instructions that would change its bits.
 func TestPTXRoundsEachOperationExactly(t *testing.T) {
 	for inexact := range strings.FieldsSeq(".ftz .approx div.full fma. add.f mul.f mad.f min.f max.f") {

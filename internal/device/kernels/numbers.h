@@ -19,10 +19,9 @@ enum { gogex_max_sources = 16 };
 #define GOGEX_OR(a, b) ((a) | (b))
 #define GOGEX_XOR(a, b) ((a) ^ (b))
 
-// Makes a vector of f(lane number, ...).
-#define GOGEX_EACH_OF_2(V, f, ...) GOGEX_MAKE(V, f(0, __VA_ARGS__), f(1, __VA_ARGS__))
-#define GOGEX_EACH_OF_4(V, f, ...) \
-  GOGEX_MAKE(V, f(0, __VA_ARGS__), f(1, __VA_ARGS__), f(2, __VA_ARGS__), f(3, __VA_ARGS__))
+// Makes a vector of lane(its number, f, v). OpenCL C has no variadic macros.
+#define GOGEX_EACH_OF_2(V, lane, f, v) GOGEX_OF_2(V, lane(0, f, v), lane(1, f, v))
+#define GOGEX_EACH_OF_4(V, lane, f, v) GOGEX_OF_4(V, lane(0, f, v), lane(1, f, v), lane(2, f, v), lane(3, f, v))
 #define GOGEX_APPLY(i, f, v) f(GOGEX_LANE(v, i))
 
 // A pair is a partial result that needs twice the room.
@@ -68,7 +67,7 @@ GOGEX_FUNCTION gogex_u32x4 gogex_multiply16(gogex_u32x4 a, gogex_u32x4 b) {
 // The sum of 16 integers may not fit their type, but that of their sixteenths does, and so does that of what is left.
 // The mean is rounded toward zero. A signed remainder whose sign is not the quotient's means that the quotient is one
 // too far from zero.
-#define GOGEX_MEAN_OF_LANE(i, f, p, by) f(GOGEX_LANE(p.x, i), (gogex_i32)GOGEX_LANE(p.y, i), (gogex_i32)by)
+#define GOGEX_MEAN_OF_LANE(i, f, p) f(GOGEX_LANE(p.x, i), (gogex_i32)GOGEX_LANE(p.y, i), (gogex_i32)by)
 #define GOGEX_MEAN(V, W, U, EACH)                                                   \
   GOGEX_PAIR(V)                                                                     \
   GOGEX_PAIRWISE(V##_add_pairs, V, GOGEX_ADD)                                       \
@@ -83,7 +82,7 @@ GOGEX_FUNCTION gogex_u32x4 gogex_multiply16(gogex_u32x4 a, gogex_u32x4 b) {
     W mean = (W)(16 * (U)most + (U)(W)more);                                        \
     return mean > 0 ? mean - (remainder < 0) : mean + (mean != 0 && remainder > 0); \
   }                                                                                 \
-  GOGEX_FUNCTION V V##_mean(V##_pair p, gogex_u32 by) { return EACH(V, GOGEX_MEAN_OF_LANE, W##_mean, p, by); }
+  GOGEX_FUNCTION V V##_mean(V##_pair p, gogex_u32 by) { return EACH(V, GOGEX_MEAN_OF_LANE, W##_mean, p); }
 GOGEX_MEAN(gogex_i32x4, gogex_i32, gogex_u32, GOGEX_EACH_OF_4)
 GOGEX_MEAN(gogex_u32x4, gogex_u32, gogex_u32, GOGEX_EACH_OF_4)
 GOGEX_MEAN(gogex_i64x2, gogex_i64, gogex_u64, GOGEX_EACH_OF_2)
