@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -126,6 +128,26 @@ func TestUnusableLibraries(t *testing.T) {
 			t.Errorf("got %v, want %q", err, want)
 		}
 	}
+}
+
+func TestClientsOfMPSTakeFewerQueues(t *testing.T) {
+	use(t)
+	pipes := t.TempDir()
+	t.Setenv("CUDA_MPS_PIPE_DIRECTORY", pipes)
+	want := func(chosen string, queues int) {
+		t.Helper()
+		if t.Setenv(queuesVariable, chosen); chosen == "" {
+			check(t, os.Unsetenv(queuesVariable))
+		}
+		d, err := load("libcuda.so.1")
+		if check(t, err); d.Queues != queues || os.Getenv(queuesVariable) != fmt.Sprint(queues) {
+			t.Errorf("got %d queues and %s=%s, want %d", d.Queues, queuesVariable, os.Getenv(queuesVariable), queues)
+		}
+	}
+	want("", 32)
+	check(t, os.WriteFile(filepath.Join(pipes, "control"), nil, 0o600))
+	want("", 8)
+	want("16", 16)
 }
 
 func TestWrapContext(t *testing.T) {

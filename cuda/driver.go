@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"unsafe"
 
@@ -60,14 +61,23 @@ func bind(name string) (*driver, error) {
 	return d, vendorlib.Bind(library, d, "cu")
 }
 
-// queuesVariable sets how many hardware queues a context's streams share. A stream that waits stops the others on its
-// queue, so the usual 8 are raised to the most.
+// queuesVariable sets how many hardware queues a context's streams share.
 const queuesVariable = "CUDA_DEVICE_MAX_CONNECTIONS"
+
+// wantedQueues is the most, since a stream that waits stops the others on its queue. But the clients of the Multi-Process
+// Service take theirs from one pool, in which the fourth would find too few left. It must be known before cuInit.
+func wantedQueues() string {
+	pipes := cmp.Or(os.Getenv("CUDA_MPS_PIPE_DIRECTORY"), "/tmp/nvidia-mps")
+	if _, err := os.Stat(filepath.Join(pipes, "control")); err == nil {
+		return "8"
+	}
+	return "32"
+}
 
 func load(name string) (*driver, error) {
 	d, err := bind(name)
 	if _, set := os.LookupEnv(queuesVariable); err == nil && !set {
-		err = os.Setenv(queuesVariable, "32")
+		err = os.Setenv(queuesVariable, wantedQueues())
 	}
 	if err == nil {
 		queues, _ := strconv.Atoi(os.Getenv(queuesVariable))
