@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os/exec"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -21,21 +22,25 @@ const (
 
 var errHung = errors.New("it did not finish")
 
-// A log keeps the start of a stream.
+// A log keeps the start of a stream, and its end, where a failure is told.
 type log struct {
 	data    []byte
 	dropped int
 }
 
+const keptStart = maxOutput / 2
+
 func (l *log) Write(p []byte) (int, error) {
-	kept := min(len(p), maxOutput-len(l.data))
-	l.data, l.dropped = append(l.data, p[:kept]...), l.dropped+len(p)-kept
+	l.data = append(l.data, p...)
+	if excess := len(l.data) - maxOutput; excess > 0 {
+		l.data, l.dropped = slices.Delete(l.data, keptStart, keptStart+excess), l.dropped+excess
+	}
 	return len(p), nil
 }
 
 func (l *log) String() string {
 	if l.dropped > 0 {
-		return fmt.Sprintf("%s\n[%d more bytes were dropped]\n", l.data, l.dropped)
+		return fmt.Sprintf("%s\n[%d bytes were dropped]\n%s", l.data[:keptStart], l.dropped, l.data[keptStart:])
 	}
 	return string(l.data)
 }
@@ -47,8 +52,16 @@ type outcome struct {
 
 var (
 	crash      = regexp.MustCompile(`(?m)^(panic|fatal error|SIG[A-Z]+): .*`)
+	warning    = regexp.MustCompile(`(?m)^gex: .{1,400}`)
 	failedStep = regexp.MustCompile(`--- FAIL: \S+`) // of mktest
 )
+
+// warnings returns the first line of each that the runtime has printed, since a case may pass by a slower way.
+func (o *outcome) warnings() []string {
+	found := warning.FindAllString(string(o.stderr.data), -1)
+	slices.Sort(found)
+	return slices.Compact(found)
+}
 
 // cause picks what is likeliest to explain a failure: a crash, mktest's failed steps, or the last error that is not
 // gexrun's.

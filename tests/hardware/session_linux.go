@@ -85,7 +85,7 @@ func (s *session) run(ctx context.Context, t trial, r *result) error {
 			err = fmt.Errorf("%w: %s", err, out.cause())
 		}
 	}
-	if err != nil {
+	if r.Notes = append(r.Notes, out.warnings()...); err != nil {
 		r.Output = out.stdout.String() + r.Output
 	}
 	return err

@@ -111,15 +111,19 @@ func TestOnlyAFinishedCasePasses(t *testing.T) {
 		script("half", 2, "test $GEX_RANK = 0 || "+finish),
 		script("late", 0, finish+"; echo the driver broke >&2; exit 3"),
 		script("crash", 0, finish+"; kill -KILL $$"),
-		script("flood", 0, "head -c 9000000 /dev/zero | tr '\\0' x >&2; exit 1"),
+		script("flood", 0, "head -c 9000000 /dev/zero | tr '\\0' x >&2; echo >&2; echo the cause >&2; exit 1"),
+		script("slower", 2, "echo gex: the host reduces instead >&2; "+finish),
 		peer, survivor, spared)
-	wantCases(t, r, 8, map[string]string{
+	wantCases(t, r, 9, map[string]string{
 		"silent": "failed: 0 of 1", "half": "failed: 1 of 2", "late": "failed: status 3: the driver broke", "crash": "failed: status 137",
-		"flood": "failed", "peer": "skipped: no module named torch", "survivor": "failed: status 0",
+		"flood": "failed: the cause", "peer": "skipped: no module named torch", "survivor": "failed: status 0",
 		"spared": "skipped: one GPU",
 	})
 	if n := len(r.Cases[4].Output); n > 2*maxOutput {
 		t.Errorf("the report keeps %d bytes of a flood", n)
+	}
+	if notes := r.Cases[5].Notes; len(notes) != 1 || notes[0] != "gex: the host reduces instead" {
+		t.Errorf("a case that passed with a warning has the notes %q", notes)
 	}
 }
 
