@@ -16,12 +16,22 @@ func (s Set) Extent() (low, high Pair) {
 		return low, high.plus(s.Run, Pair{1, 1})
 	}
 	low, high = Pair{math.MaxInt, math.MaxInt}, Pair{math.MinInt, math.MinInt}
+	if s.plainList() {
+		for _, at := range s.list[s.first:][:s.count] {
+			low, high = lesser(low, at), greater(high, at)
+		}
+		return low.plus(1, s.origin), high.plus(1, s.origin).plus(s.Run, Pair{1, 1})
+	}
 	for r := range s.rows {
 		last := r.at.plus(r.count-1, r.step)
 		low, high = lesser(low, lesser(r.at, last)), greater(high, greater(r.at, last))
 	}
 	return low, high.plus(s.Run, Pair{1, 1})
 }
+
+// plainList reports whether each piece is an entry of the list. Walking such a set row by row takes as long as a GPU does to
+// copy a page for each.
+func (s Set) plainList() bool { return s.Listed() && len(s.dims) == 0 && !s.packedDst && !s.packedSrc }
 
 func lesser(a, b Pair) Pair  { return Pair{min(a.Dst, b.Dst), min(a.Src, b.Src)} }
 func greater(a, b Pair) Pair { return Pair{max(a.Dst, b.Dst), max(a.Src, b.Src)} }
@@ -110,7 +120,10 @@ func (s Set) Flatten(dims []Dim, list []Pair) Flat {
 		}
 	}
 	inner := product(f.Dims)
-	if len(list) > 0 {
+	if s.plainList() {
+		f.First = 0
+		copy(list, s.list[s.first:])
+	} else if len(list) > 0 {
 		f.First %= inner
 		outer := s
 		outer.Run, outer.dims, outer.origin = s.Run*inner, s.dims[len(f.Dims):], Pair{}
