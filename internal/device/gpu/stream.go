@@ -3,12 +3,12 @@ package gpu
 import (
 	"errors"
 	"fmt"
-	"runtime"
 	"sync"
 	"time"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/vendorlib"
+	"github.com/gogex/gogex/internal/device/words"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -164,21 +164,10 @@ func queryEvent(on mk.Device, event any) (done bool, err error) {
 	return true, err
 }
 
-// A poll is at first without a pause, then with ones that add an eighth to the wait at most.
-const (
-	pollEagerly  = 100 * time.Microsecond
-	longestPause = time.Millisecond
-)
-
 func poll(look func() (done bool, err error)) error {
-	for start := time.Now(); ; {
+	for start := time.Now(); ; words.Pause(time.Since(start)) {
 		if done, err := look(); done {
 			return err
-		}
-		if waited := time.Since(start); waited < pollEagerly {
-			runtime.Gosched()
-		} else {
-			time.Sleep(min(waited/8, longestPause))
 		}
 	}
 }

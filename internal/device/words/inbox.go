@@ -9,6 +9,7 @@ import (
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/device/pieces"
+	"github.com/gogex/gogex/internal/sys/doorbell"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/mk"
 )
@@ -204,10 +205,13 @@ func (in *Inbox) run(c command) error {
 
 // Pause passes the time between two looks at a word, in a wait that has lasted so long. It adds an eighth at most.
 func Pause(waited time.Duration) {
-	if waited < 2*headStart {
+	switch pause := waited / 8; {
+	case pause >= time.Millisecond:
+		time.Sleep(time.Millisecond)
+	case pause >= doorbell.ShortestNap:
+		doorbell.Nap(pause)
+	default:
 		runtime.Gosched()
-	} else {
-		time.Sleep(min(waited/8, time.Millisecond))
 	}
 }
 

@@ -3,7 +3,9 @@
 package doorbell
 
 import (
+	"runtime"
 	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -27,3 +29,13 @@ func FutexWake(word *atomic.Uint32) {
 
 // Yield offers this thread's CPU to another, without involving Go's scheduler.
 func Yield() { _, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) }
+
+// ShortestNap is the timer slack that Linux gives a thread, and adds to each of its sleeps.
+const ShortestNap = 50 * time.Microsecond
+
+// Nap blocks this thread for about d, or less. An idle process rounds a time.Sleep up to a millisecond.
+func Nap(d time.Duration) {
+	runtime.Gosched() // other goroutines may not get this processor meanwhile
+	length := unix.NsecToTimespec(int64(max(d-ShortestNap, 1)))
+	_ = unix.Nanosleep(&length, nil)
+}

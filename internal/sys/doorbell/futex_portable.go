@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 	"unsafe"
 )
 
@@ -44,3 +45,9 @@ func FutexWake(word *atomic.Uint32) {
 
 // Yield offers the CPU to the other ranks, which are goroutines of this process.
 func Yield() { runtime.Gosched() }
+
+// ShortestNap is the least that is worth a Nap.
+const ShortestNap = 50 * time.Microsecond
+
+// Nap blocks for at least d.
+func Nap(d time.Duration) { time.Sleep(d) }
