@@ -17,22 +17,30 @@ import (
 // A gpuRig is a rig on CUDA or HIP.
 type gpuRig struct {
 	*rig
-	class string
-	kinds []*mk.Kind
+	class  string
+	double bool
+	kinds  []*mk.Kind
 }
 
 func eachGPUClass(t *testing.T, devices []int, test func(*gpuRig)) {
 	for _, class := range []string{"cuda", "hip"} {
 		t.Run(class, func(t *testing.T) {
-			doubles.Use(t, class)
+			double := doubles.UseDevice(t, class, slices.Max(devices))
 			t.Cleanup(func() { wantNone(t, doubles.Audit(class)) })
-			r := &gpuRig{class: class}
+			r := &gpuRig{class: class, double: double}
 			for _, device := range devices {
 				r.kinds = append(r.kinds, must(mk.Open(fmt.Sprintf("%s:%d", class, device))))
 			}
 			r.rig = newRig(t, r.kinds...)
 			test(r)
 		})
+	}
+}
+
+// needDouble precedes doubles.Fail.
+func (r *gpuRig) needDouble() {
+	if !r.double {
+		r.Skip("only a double can be made to fail")
 	}
 }
 
@@ -171,6 +179,9 @@ func TestFailuresReleaseAReplay(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+				if name == "the driver" {
+					r.needDouble()
+				}
 				graphs := r.captureSums()
 				r.ok(graphs[0].Launch(r.streams[0]))
 				if name == "the driver" { // its replay must not get as far as its flag

@@ -221,6 +221,7 @@ func TestAFailedDriverReleasesAGroup(t *testing.T) {
 	for _, devices := range [][]int{{0, 1}, {1, 1}} {
 		t.Run(fmt.Sprint(devices), func(t *testing.T) {
 			eachGPUClass(t, devices, func(r *gpuRig) {
+				r.needDouble()
 				dst, src := r.swapBuffers(20 << 10)
 				must(must(gputest.NewDriver(r.class, r.kinds[1])).Handle(r.streams[1]))
 				r.ok(swap(r.comms[1], dst[1], src[1], 1, r.streams[1]))

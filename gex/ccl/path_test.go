@@ -59,6 +59,7 @@ func TestCallsDoNotWaitForRoomInTheQueue(t *testing.T) {
 
 func TestAFailedDriverReleasesEveryStream(t *testing.T) {
 	eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+		r.needDouble()
 		r.ok(errors.Join(ccl.Recv(r.comms[1], r.bufs[1], 0, r.streams[1]), r.sum(1), r.sum(0), doubles.Fail(r.class, 1)))
 		wantError(r.T, r.streams[0].Sync(r.ctx), nil, "700")
 		wantError(r.T, r.streams[1].Sync(r.ctx), nil, "700")

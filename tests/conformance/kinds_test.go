@@ -1,8 +1,10 @@
 package conformance
 
 import (
+	"cmp"
 	"errors"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -72,8 +74,8 @@ func classOf(spec string) string {
 func (config configuration) withDevices(t *testing.T) configuration {
 	t.Helper()
 	for _, spec := range config.kinds {
-		class := classOf(spec)
-		doubles.Use(t, class)
+		class, number, _ := strings.Cut(spec, ":")
+		doubles.UseDevice(t, class, must(strconv.Atoi(cmp.Or(number, "0"))))
 		if class == "opencl" {
 			testenv.OpenCL(t)
 		}

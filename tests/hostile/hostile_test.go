@@ -14,7 +14,6 @@ import (
 
 	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testenv"
-	"github.com/gogex/gogex/mk"
 	"github.com/gogex/gogex/tests/internal/must"
 )
 
@@ -66,10 +65,7 @@ func TestBlockingCallsWhileAPeerIsLate(t *testing.T) {
 }
 
 func (p plan) check(t *testing.T) {
-	// A double always has enough devices, so there a missing one fails the job.
-	if !doubles.Use(t, p.Class) && must.Get(mk.Count(p.Class)) <= p.Devices[1] {
-		t.Skip("the machine has one device")
-	}
+	doubles.UseDevice(t, p.Class, p.Devices[1])
 	gexrun := testenv.Build(t, "cmd/gexrun")
 	// The ranks' own watchdogs come first, and say more.
 	ctx, cancel := context.WithTimeout(t.Context(), time.Duration(len(steps)+3)*p.Patience)

@@ -60,9 +60,7 @@ func (j job) check(t *testing.T, finishers int) {
 	if j.Class == "opencl" {
 		testenv.OpenCL(t)
 	}
-	if doubles.Use(t, j.Class); testenv.Hardware(j.Class) && must.Get(mk.Count(j.Class)) <= slices.Max(j.Devices) {
-		t.Skip("the machine has too few devices")
-	}
+	doubles.UseDevice(t, j.Class, slices.Max(j.Devices))
 	ctx, cancel := context.WithTimeout(t.Context(), *patience)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, testenv.Build(t, "cmd/gexrun"), "-label", "-keep-going", "-n", strconv.Itoa(len(j.Devices)),

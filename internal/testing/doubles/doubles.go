@@ -14,6 +14,7 @@ import (
 
 	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/internal/testing/testenv"
+	"github.com/gogex/gogex/mk"
 )
 
 // A recipe says how one class's double is built and found.
@@ -69,6 +70,17 @@ func Use(t testing.TB, class string) (double bool) {
 		}
 	}
 	return true
+}
+
+// UseDevice is [Use] for a test that opens the device of that number. It skips the test on hardware that lacks it.
+func UseDevice(t testing.TB, class string, device int) (double bool) {
+	t.Helper()
+	if double = Use(t, class); testenv.Hardware(class) {
+		if count, err := mk.Count(class); err == nil && 0 < count && count <= device { // having none is a failure
+			t.Skipf("the machine has no %s:%d", class, device)
+		}
+	}
+	return double
 }
 
 // Environ returns the NAME=value pairs that [Use] would set, for a child. It has no effect on this process.
