@@ -106,11 +106,14 @@ type kind struct {
 	*deviceContext
 	reads, writes, within queue
 	packers               packers
+
+	allocating sync.Mutex // held while firstUses has a command
+	firstUses  queue
 }
 
 func kindOf(d mk.Device) *kind { return d.State.(*kind) }
 
-func (k *kind) queues() []*queue { return []*queue{&k.reads, &k.writes, &k.within} }
+func (k *kind) queues() []*queue { return []*queue{&k.reads, &k.writes, &k.within, &k.firstUses} }
 
 func create(a mk.CreateArgs) (any, error) {
 	found, err := devices()

@@ -25,17 +25,24 @@ func distance(a, b mk.Span) (bytes int, same bool) {
 	return max(a.Offset-b.Offset, b.Offset-a.Offset), bufferOf(a.Memory) == bufferOf(b.Memory)
 }
 
-// alloc clears the buffer, because drivers find memory for one only when it is first used.
-func alloc(d mk.Device, bytes int) (mk.Memory, error) {
-	k := kindOf(d)
-	buffer, err := cl.createBuffer.create(k.handle, clMemReadWrite, uintptr(bytes), 0)
+// newBuffer makes a buffer and uses it, because drivers find memory for one only then. When NVIDIA's finds none, it also
+// fails the other commands in that queue, so there are none.
+func (k *kind) newBuffer(flags uintptr, bytes int, use func(q queue, buffer uintptr) error) (nativeBuffer, error) {
+	buffer, err := cl.createBuffer.create(k.handle, flags, uintptr(bytes), 0)
 	if err != nil {
-		return mk.Memory{}, allocationFailure(err)
+		return 0, allocationFailure(err)
 	}
-	if err := k.within.zero(buffer, bytes); err != nil {
-		return mk.Memory{}, errors.Join(allocationFailure(err), cl.releaseMemObject.call(buffer))
+	k.allocating.Lock()
+	defer k.allocating.Unlock()
+	if err := use(k.firstUses, buffer); err != nil {
+		return 0, errors.Join(allocationFailure(err), cl.releaseMemObject.call(buffer))
 	}
-	return mk.Memory{State: nativeBuffer(buffer)}, nil
+	return nativeBuffer(buffer), nil
+}
+
+func alloc(d mk.Device, bytes int) (mk.Memory, error) {
+	buffer, err := kindOf(d).newBuffer(clMemReadWrite, bytes, func(q queue, buffer uintptr) error { return q.zero(buffer, bytes) })
+	return mk.Memory{State: buffer}, err
 }
 
 func free(_ mk.Device, m mk.Memory) error { return cl.releaseMemObject.call(bufferOf(m)) }
@@ -49,17 +56,15 @@ func memInfo(d mk.Device) (free, total int, err error) {
 // allocPinned keeps a host-side buffer mapped, which is how OpenCL's drivers hand out page-locked memory. Copies use
 // the pointer and never the buffer.
 func allocPinned(d mk.Device, bytes int) (mk.Memory, error) {
-	k := kindOf(d)
-	buffer, err := cl.createBuffer.create(k.handle, clMemReadWrite|clMemAllocHostPtr, uintptr(bytes), 0)
+	var address uintptr
+	buffer, err := kindOf(d).newBuffer(clMemReadWrite|clMemAllocHostPtr, bytes, func(q queue, buffer uintptr) (err error) {
+		address, err = cl.enqueueMapBuffer.create(uintptr(q), buffer, clTrue, clMapRead|clMapWrite, 0, uintptr(bytes), 0, 0, 0)
+		return err
+	})
 	if err != nil {
-		return mk.Memory{}, allocationFailure(err)
+		return mk.Memory{}, err
 	}
-	address, err := cl.enqueueMapBuffer.create(uintptr(k.within), buffer, clTrue, clMapRead|clMapWrite,
-		0, uintptr(bytes), 0, 0, 0)
-	if err != nil {
-		return mk.Memory{}, errors.Join(allocationFailure(err), cl.releaseMemObject.call(buffer))
-	}
-	return mk.Memory{Host: dl.Bytes(address, bytes), State: nativeBuffer(buffer)}, nil
+	return mk.Memory{Host: dl.Bytes(address, bytes), State: buffer}, nil
 }
 
 func freePinned(d mk.Device, m mk.Memory) error {

@@ -8,7 +8,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/memkind"
@@ -27,6 +31,41 @@ func TestConformance(t *testing.T) {
 			t.Errorf("%s was never called", name)
 		}
 	}
+}
+
+// As in NVIDIA's driver, a buffer of any size can be made, and its first use fails whatever else is in that queue.
+func TestAFailedAllocationFailsNothingElse(t *testing.T) {
+	const absurd = 1 << 50
+	s, k := newSpy(t), open(t, spec)
+	a, b := upload(k, 1, 2), upload(k, 0, 0)
+	var poisoned atomic.Uintptr
+	var others sync.WaitGroup
+	s.alter = func(name string, _ int, args []uintptr, call func() uintptr) uintptr {
+		switch {
+		case name == "clCreateBuffer" && args[2] == absurd:
+			args[2] = 16
+		case name == "clEnqueueFillBuffer" && args[5] == absurd:
+			poisoned.Store(args[0])
+			defer poisoned.Store(0)
+			others.Go(func() {
+				if _, err := mk.Alloc[byte](k, 1); err != nil {
+					t.Errorf("another allocation gave %v", err)
+				}
+			})
+			if err := mk.Copy(b, a); err != nil {
+				t.Errorf("a copy gave %v", err)
+			}
+			time.Sleep(20 * time.Millisecond)
+			fallthrough
+		case strings.HasPrefix(name, "clEnqueue") && args[0] == poisoned.Load():
+			return refuse(name, args, clMemObjectAllocationFailure)
+		}
+		return call()
+	}
+	if _, err := mk.Alloc[byte](k, absurd); !errors.Is(err, mk.ErrNoMemory) {
+		t.Errorf("got %v, want a lack of memory", err)
+	}
+	others.Wait()
 }
 
 func TestOnlyAStreamCompiles(t *testing.T) {
