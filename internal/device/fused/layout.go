@@ -71,7 +71,8 @@ type orderState struct {
 	runs    atomic.Uint64 // as in Control
 	arrived atomic.Uint64 // blocks of the running launch that have ended
 	met     atomic.Uint64 // where the blocks of a lane meet between its messages, on a GPU
-	_       [3]uint64
+	cleared atomic.Uint64 // on a GPU, runs+1 once the first block has found that the host lets the launch go on
+	_       [2]uint64
 }
 
 type channelState struct {

@@ -59,7 +59,7 @@ GOGEX_KERNEL void gogex_guarded_copy(GOGEX_PARAMETER(dst), GOGEX_PARAMETER(src),
 }
 #else
 GOGEX_KERNEL void gogex_guarded_copy(const gogex_guarded c) {
-  if (gogex_any(GOGEX_THREAD == 0 && gogex_load((gogex_word)c.guard) > c.number))
+  if (gogex_any(GOGEX_THREAD == 0 && gogex_recall((gogex_word)c.guard) > c.number))
     gogex_copy_as_grid(c.dst, c.src, c.bytes);
 }
 #endif

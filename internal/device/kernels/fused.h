@@ -22,7 +22,6 @@ GOGEX_FUNCTION u32 box(u64 epoch) { return header_bytes + (2 * GOGEX_BLOCK + (u3
 // Offers the box that has been filled. Thread m signals member m, and then waits for it.
 GOGEX_FUNCTION bool barrier(const Call &c, Block &b, bool first) {
   gogex_flush();
-  if (first) allowed(c, b);
   if (!together(b)) return false;
   const u64 epoch = ++b.position;
   GOGEX_ROLLED for (u32 member = GOGEX_THREAD; member < b.size; member += GOGEX_THREADS) {
@@ -117,7 +116,6 @@ GOGEX_FUNCTION void gather(const Call &c, const Block &b, Round r) {
 // Every shape goes through the same steps, so that the code of each step is there once.
 GOGEX_FUNCTION void collective(const Call &c, Block &b, Part part) {
   if (b.shape == Barrier) return (void)barrier(c, b, true);
-  if (part.bytes == 0) return (void)allowed(c, b);
   const u32 slot = box_bytes / b.size & ~15u, step = has_two_shots(b) ? slot * b.size : scatters(b) ? slot : box_bytes;
   GOGEX_ROLLED for (u64 done = 0; done < part.bytes; done += step) {
     const Round r = {part.at + done, (u32)GOGEX_LESSER(part.bytes - done, step), slot};
@@ -148,7 +146,7 @@ GOGEX_FOR_LAUNCH void message(const Launch &c, Block &b, Part part) {
     if (leads) {
       const bool has_room = sends && gogex_poll(&b.state->other) >= needed;
       if (has_room) gogex_acquire();
-      if (has_room || (allowed(c, b) && await(c, b, b.peer, &b.state->other, needed))) {
+      if (has_room || await(c, b, b.peer, &b.state->other, needed)) {
         if (sends) store(signature, c.signature);
         else if (done == 0) agrees(c, b, b.peer, signature);
       }
@@ -159,7 +157,6 @@ GOGEX_FOR_LAUNCH void message(const Launch &c, Block &b, Part part) {
       gogex_copy(sends ? piece : own, sends ? own : piece, n, GOGEX_THREAD, GOGEX_THREADS);
     }
     gogex_flush();
-    allowed(c, b);
     if (!together(b)) return;
     if (leads) gogex_publish(&other_end->other, end);
     b.position = end, done += n;

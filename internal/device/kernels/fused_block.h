@@ -19,9 +19,8 @@ struct Block {
   GOGEX_GLOBAL ChannelState *state;
   u64 position;
 
-  u64 run;                 // the order's runs before this one, on thread 0
-  u64 release, failed_at;  // the host's words as thread 0 found them at the start
-  bool has_channel;        // this is thread 0, and it has set state->busy
+  u64 run;           // the order's runs before this one, on thread 0
+  bool has_channel;  // this is thread 0, and it has set state->busy
   bool given_up;
   u32 late;  // once it has given up
 };
@@ -97,11 +96,21 @@ GOGEX_FOR_LAUNCH bool agrees(const Launch &c, Block &b, u32 member, GOGEX_GLOBAL
   return ((x[0] ^ y[0]) | (x[1] ^ y[1]) | (x[2] ^ y[2]) | (x[3] ^ y[3])) == 0 || give_up(c, b, Mismatch, member, theirs);
 }
 
-// Heeds the host's words. They take microseconds to come, so this is left until the block is about to wait, or to
-// store anywhere but in its own box or FIFO.
-GOGEX_FOR_LAUNCH bool allowed(const Launch &c, Block &b) {
-  if (GOGEX_THREAD != 0 || (b.release == 0 && b.failed_at > c.number)) return true;
-  return give_up(c, b, b.release != 0 ? NoCause : Earlier, b.rank);
+// The host's words, which may stop a launch.
+struct Verdict {
+  u64 release, failed_at;
+};
+
+GOGEX_FOR_LAUNCH Verdict ask_host(const Launch &c) { return {gogex_load(&c.control->release), gogex_load(c.failed_at)}; }
+
+// Reads of one word of the host's take a microsecond each, in turn. So a later block waits a little for the first to say that
+// all is well, and asks only if it does not.
+GOGEX_FOR_LAUNCH Verdict ask_first_block(const Launch &c, const Block &b) {
+  GOGEX_ROLLED for (u32 polls = 0; polls < patience / 4; polls++) {
+    if (gogex_load(&b.order->cleared) == b.run + 1) return {0, ~(u64)0};
+    gogex_pause();
+  }
+  return ask_host(c);
 }
 
 // Is a barrier for the block's threads, which says whether all of them go on.
@@ -114,18 +123,24 @@ GOGEX_FOR_LAUNCH Block begin(const Launch &c) {
   return b;
 }
 
-// Takes the channel.
+// Takes the channel, unless the launch is to stop.
 GOGEX_FOR_LAUNCH bool enter(const Launch &c, Block &b) {
   GOGEX_GLOBAL Header *own = header(c, b.rank);
   b.state = b.shape == Send   ? &own->sends[b.peer][channel(c)]
             : b.shape == Recv ? &own->recvs[b.peer][channel(c)]
                               : &own->channels[channel(c)];
   if (GOGEX_THREAD == 0) {
+    const bool first = channel(c) == 0;
+    Verdict host = {};
+    if (first) host = ask_host(c);
     b.run = gogex_load(&b.order->runs);
-    b.release = gogex_load(&c.control->release), b.failed_at = gogex_load(c.failed_at);
     const bool broken = gogex_load(&b.order->broken);
     b.has_channel = gogex_swap_here(&b.state->busy, 1) == 0;
-    if (broken || (!b.has_channel && allowed(c, b))) give_up(c, b, broken ? NoCause : Overlap, b.rank);
+    if (!first) host = ask_first_block(c, b);
+    if (broken || host.release != 0) give_up(c, b, NoCause, b.rank);
+    else if (host.failed_at <= c.number) give_up(c, b, Earlier, b.rank);
+    else if (!b.has_channel) give_up(c, b, Overlap, b.rank);
+    else if (first) gogex_store(&b.order->cleared, b.run + 1);
   }
   if (!together(b)) return false;
   b.position = b.state->position;

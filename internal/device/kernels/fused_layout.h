@@ -42,7 +42,7 @@ struct Signature {
 };
 
 struct OrderState {
-  u64 broken, serial, runs, arrived, met, unused[3];
+  u64 broken, serial, runs, arrived, met, cleared, unused[2];
 };
 
 struct ChannelState {

@@ -38,10 +38,15 @@ GOGEX_UPDATER(gogex_add, "acq_rel.sys.global.add.u64")
     return old;                                                                    \
   }
 
+// Reads a word that the host has set before the kernel started. The host's memory serves strong loads of one word in turn, at
+// a microsecond each.
+GOGEX_FUNCTION gogex_u64 gogex_recall(gogex_word word) { return *word; }
+
 // A poll that has succeeded is followed by this. Here the load acquires, since that costs less than a fence.
 GOGEX_FUNCTION void gogex_acquire() {}
 #else
 GOGEX_FUNCTION gogex_u64 gogex_load(gogex_word word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+GOGEX_FUNCTION gogex_u64 gogex_recall(gogex_word word) { return gogex_load(word); }
 GOGEX_FUNCTION void gogex_store(gogex_word word, gogex_u64 value) { __atomic_store_n(word, value, __ATOMIC_RELAXED); }
 GOGEX_FUNCTION void gogex_publish(gogex_word word, gogex_u64 value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
 GOGEX_FUNCTION void gogex_publish_here(gogex_word word, gogex_u64 value) { gogex_publish(word, value); }

@@ -74,6 +74,6 @@ GOGEX_KERNEL void gogex_copy_pieces(GOGEX_PARAMETER(dst), GOGEX_PARAMETER(src), 
 }
 #else
 GOGEX_KERNEL void gogex_copy_pieces(const gogex_pieces p) {
-  if (p.number == 0 || gogex_any(GOGEX_THREAD == 0 && gogex_load((gogex_word)p.guard) > p.number)) gogex_copy_pieces_as_grid(&p);
+  if (p.number == 0 || gogex_any(GOGEX_THREAD == 0 && gogex_recall((gogex_word)p.guard) > p.number)) gogex_copy_pieces_as_grid(&p);
 }
 #endif
