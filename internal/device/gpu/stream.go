@@ -172,11 +172,17 @@ func poll(look func() (done bool, err error)) error {
 	}
 }
 
+// wakeTime is about how long a thread that sleeps in the driver takes to wake, and so how long it is worth polling first.
+const wakeTime = 100 * time.Microsecond
+
 func waitEvent(on mk.Device, event any) error {
-	if d := device(on); d.api.EventSync.Found() {
-		return d.call(d.api.EventSync, event.(uintptr))
-	}
-	return poll(func() (bool, error) { return queryEvent(on, event) })
+	d, began := device(on), time.Now()
+	return poll(func() (bool, error) {
+		if d.api.EventSync.Found() && time.Since(began) > wakeTime {
+			return true, d.call(d.api.EventSync, event.(uintptr))
+		}
+		return queryEvent(on, event)
+	})
 }
 
 func destroyEvent(on mk.Device, event any) error {
