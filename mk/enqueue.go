@@ -43,6 +43,27 @@ func (s *Stream) hasRoom(entries int, waits bool) bool {
 	return s.backlog+entries <= depth
 }
 
+// makeRoom is for the goroutine, before the numbered work. It waits for only half of a full queue if that will do, so the
+// device has the rest to work on meanwhile.
+func (s *Stream) makeRoom(number uint64, entries int, waits bool) {
+	if s.halfway != nil && !s.hasRoom(entries, waits) {
+		s.halfway.await()
+	}
+	if !s.hasRoom(entries, waits) {
+		s.finishQueue(number)
+	}
+}
+
+// markHalfway is for the goroutine, after the numbered work.
+func (s *Stream) markHalfway(number uint64) {
+	if s.halfway != nil && !s.halfway.hasPassed() || s.hasRoom(s.kind.class.QueueDepth/2, false) {
+		return
+	}
+	if e := s.newEvent(number); e.enqueue() {
+		s.halfway = e
+	}
+}
+
 // submit enqueues work on a stream that may be closed, or capturing.
 func (s *Stream) submit(w work) error {
 	capturing, err := s.lockAndAsk(s.lockOpen)
@@ -86,9 +107,7 @@ func (s *Stream) enqueue(w work) error {
 // runLate enqueues or does work that had to wait for a barrier. Meanwhile nothing else touches the queue.
 func (s *Stream) runLate(t *turn, w work) {
 	if s.hasQueue {
-		if !s.hasRoom(1, false) {
-			s.finishQueue(t.number)
-		}
+		s.makeRoom(t.number, 1, false)
 		wasIdle := s.idle
 		if t.err, s.idle = w.device(), false; !unsupported(t.err) {
 			t.entries++

@@ -74,23 +74,34 @@ func (s *Stream) recordIfOpen() (*Event, error) {
 // stream.
 func (s *Stream) record() *Event {
 	s.issued++
-	e := &Event{stream: s, number: s.issued, passed: make(chan struct{})}
-	if s.direct() {
-		s.idle = false
-		if mark, err := s.kind.class.EventRecord(s.kind.device, s.queue); err == nil {
-			e.mark, e.hasMark, e.users = mark, true, 1
-			s.kind.retain()
-			s.addRetirement(retirement{number: e.number, event: e, retire: func() error {
-				defer close(e.passed)
-				e.placeFailure()
-				e.release()
-				return nil
-			}})
-			return e
-		}
+	e := s.newEvent(s.issued)
+	if !s.direct() || !e.enqueue() {
+		s.pushBarrier(func() { s.finishQueue(e.number) }, e.passed)
 	}
-	s.pushBarrier(func() { s.finishQueue(e.number) }, e.passed)
 	return e
+}
+
+func (s *Stream) newEvent(number uint64) *Event {
+	return &Event{stream: s, number: number, passed: make(chan struct{})}
+}
+
+// enqueue reports whether the class has given the event a mark. The caller may use the queue.
+func (e *Event) enqueue() bool {
+	s := e.stream
+	s.idle = false
+	mark, err := s.kind.class.EventRecord(s.kind.device, s.queue)
+	if err != nil {
+		return false
+	}
+	e.mark, e.hasMark, e.users = mark, true, 1
+	s.kind.retain()
+	s.addRetirement(retirement{number: e.number, event: e, retire: func() error {
+		defer close(e.passed)
+		e.placeFailure()
+		e.release()
+		return nil
+	}})
+	return true
 }
 
 // placeFailure is called as an event with a mark is retired. A later mark may have reported a failure, and only this

@@ -58,6 +58,7 @@ type Stream struct {
 	guards     ability
 	afterQueue []func() // see turn.Finish
 	lastLate   uint64   // the number of the latest work that the goroutine has enqueued
+	halfway    *Event   // see makeRoom
 	idle       bool     // the queue has been waited for, and given nothing since
 
 	retiring sync.Mutex           // so that work is retired in order

@@ -123,9 +123,7 @@ func (t *turn) runLate(p plan) {
 		s.fail(t.number, cmp.Or(t.runBlocking(p), t.retire()))
 		return
 	}
-	if !s.hasRoom(p.Entries, true) {
-		s.finishQueue(t.number)
-	}
+	s.makeRoom(t.number, p.Entries, true)
 	if t.mode = late; p.Holding == private.NoSteps {
 		t.countAsWaiting()
 	}
@@ -160,6 +158,7 @@ func (t *turn) enqueuedLate() {
 	if t.retireLater() >= retireEvery || t.s.idle {
 		t.s.finishQueue(t.number)
 	}
+	t.s.markHalfway(t.number)
 }
 
 func (t *turn) retireLater() int {

@@ -37,10 +37,10 @@ func eachGPUClass(t *testing.T, devices []int, test func(*gpuRig)) {
 	}
 }
 
-// needDouble precedes doubles.Fail.
+// needDouble is for a test that makes the driver fail, or counts its calls.
 func (r *gpuRig) needDouble() {
 	if !r.double {
-		r.Skip("only a double can be made to fail")
+		r.Skip("it needs a double")
 	}
 }
 

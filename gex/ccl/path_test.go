@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
@@ -55,6 +56,48 @@ func TestCallsDoNotWaitForRoomInTheQueue(t *testing.T) {
 			})
 		})
 	}
+}
+
+// A queue takes 100 calls. Were it refilled only when empty, the device would rest each time.
+func TestAFullQueueIsRefilledBeforeItIsEmpty(t *testing.T) {
+	eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+		r.needDouble()
+		calls := func(rank, n int) {
+			for range n {
+				r.ok(ccl.AllReduce(r.comms[rank], r.bufs[rank], r.bufs[rank], gex.Max, r.streams[rank]))
+			}
+		}
+		const ahead, behind = 300, 175
+		doubles.Calls(r.class)
+		calls(0, ahead)
+		calls(1, behind)
+		launched := -behind
+		for deadline := time.Now().Add(10 * time.Second); launched < behind+50 && time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+			made := doubles.Calls(r.class)
+			launched += made["cuLaunchKernel"] + made["hipModuleLaunchKernel"]
+		}
+		if launched < behind+50 || launched > behind+100 {
+			r.Errorf("%d calls have been launched, of which %d can end", launched, behind)
+		}
+		calls(1, ahead-behind)
+		r.want(2)
+	})
+}
+
+func TestAShortCollectiveOnASharedGPUMeetsOnce(t *testing.T) {
+	eachGPUClass(t, []int{0, 0}, func(r *gpuRig) {
+		r.needDouble()
+		must(must(gputest.NewDriver(r.class, r.kinds[0])).Handle(r.streams[0])) // so that calls are enqueued at once
+		r.ok(errors.Join(r.sum(0), r.sum(1)))
+		r.want(3)
+		doubles.Calls(r.class)
+		r.ok(r.sum(0))
+		if made := doubles.Calls(r.class); made["cuStreamWaitValue64_v2"]+made["hipStreamWaitValue64"] != 1 {
+			r.Errorf("an AllReduce made the calls %v", made)
+		}
+		r.ok(r.sum(1))
+		r.want(6)
+	})
 }
 
 func TestAFailedDriverReleasesEveryStream(t *testing.T) {

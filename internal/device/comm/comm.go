@@ -134,7 +134,7 @@ func (r *request) plan(k *call) memkind.Plan {
 		return k.script(0, 0, func(x script) {
 			x.onTeam(r, collective.Whole, r.dst.Local(), r.src.Local())()
 		})
-	case route.protocol == byStreams && r.block > 0 && (route.kernels || !r.Kind.Reduces()):
+	case route.protocol == byStreams && k.repaysStreams(r):
 		return k.inStreams(r)
 	}
 	return k.script(k.throughProxy(r))

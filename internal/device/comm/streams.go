@@ -29,6 +29,15 @@ type exchanger struct {
 	result memkind.Buf
 }
 
+// proxyBytes is the longest collective that a GPU does sooner through the host, where its members meet once and not two or
+// three times. Each meeting makes processes that share the GPU take turns.
+const proxyBytes = 256 << 10
+
+func (k *call) repaysStreams(r *request) bool {
+	short := memkind.ClassOf(k.kind).QueueDepth != 0 && r.block*r.blocks <= proxyBytes
+	return r.block > 0 && !short && (k.route.kernels || !r.Kind.Reduces())
+}
+
 func (k *call) inStreams(r *request) memkind.Plan {
 	slot := boxBytes / k.size &^ 255 // which suits a device's wide loads
 	round, step := exchanger.gather, slot
