@@ -47,8 +47,9 @@ func TestCallsDoNotWaitForRoomInTheQueue(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			eachGPUClass(t, devices, func(r *gpuRig) {
 				for rank, c := range r.comms {
-					for range 700 {
+					for range 350 {
 						r.ok(ccl.AllReduce(c, r.bufs[rank], r.bufs[rank], gex.Max, r.streams[rank]))
+						r.ok(ccl.Broadcast(c, r.bufs[rank], 0, r.streams[rank])) // which on one device has other steps
 					}
 					r.ok(r.sum(rank))
 				}
@@ -97,6 +98,39 @@ func TestAShortCollectiveOnASharedGPUMeetsOnce(t *testing.T) {
 		}
 		r.ok(r.sum(1))
 		r.want(6)
+	})
+}
+
+// Through the host, the member that only sends would not learn that the other differs.
+func TestShortOneWayCallsOnASharedGPUAreCompared(t *testing.T) {
+	for name, call := range map[string]func(*ccl.Comm, mk.Buf[float32], *mk.Stream) error{
+		"Broadcast": func(c *ccl.Comm, b mk.Buf[float32], s *mk.Stream) error { return ccl.Broadcast(c, b, 0, s) },
+		"Reduce":    func(c *ccl.Comm, b mk.Buf[float32], s *mk.Stream) error { return ccl.Reduce(c, b, b, gex.Sum, 1, s) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			eachGPUClass(t, []int{0, 0}, func(r *gpuRig) {
+				longer := upload(r.kinds[1], 1, 2)
+				r.ok(call(r.comms[0], r.bufs[0], r.streams[0]))
+				time.Sleep(20 * time.Millisecond)
+				r.ok(call(r.comms[1], longer, r.streams[1]))
+				for _, s := range r.streams {
+					wantError(r.T, s.Sync(r.ctx), gex.ErrMismatch, name)
+				}
+			})
+		})
+	}
+}
+
+// The trial is short, and must still read the other members' memory as a long call will.
+func TestTheTrialOnASharedGPUReducesThere(t *testing.T) {
+	doubles.Calls("cuda")
+	doubles.Calls("hip")
+	eachGPUClass(t, []int{0, 0}, func(r *gpuRig) {
+		r.needDouble()
+		const probes = 4 // a guarded copy, and a reduction of each of three types
+		if made := doubles.Calls(r.class); made["cuLaunchKernel"]+made["hipModuleLaunchKernel"] != 2*(probes+1) {
+			r.Errorf("InitAll made the calls %v", made)
+		}
 	})
 }
 

@@ -228,7 +228,7 @@ func cclOracle(r *rank) {
 		collective := cclCollectives[pick]
 		a.tryAny(collective, r.common.IntN(8*r.n))
 		a.tryAny(collective, r.common.IntN(5000))
-		a.tryAny(collective, 200<<10+r.common.IntN(100<<10))
+		a.tryAny(collective, 257<<10+r.common.IntN(100<<10)) // past what a shared GPU leaves to the host
 		if i == 0 || r.shared != nil && class == "plain" || class == "emu" {
 			a.tryAny(collective, rounds-r.common.IntN(200<<10))
 		}

@@ -27,7 +27,7 @@ import (
 const (
 	streamCount = 16
 	moreCalls   = 5000        // enough to fill every hardware queue
-	short, long = 4, 64 << 10 // elements of a call
+	short, long = 4, 65 << 10 // elements of a call
 	elements    = 3*long + (streamCount+moreCalls)*short
 
 	// lateness is enough for the early rank to be inside its blocking call.

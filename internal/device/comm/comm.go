@@ -37,6 +37,7 @@ type Comm struct {
 	family       *Family    // nil unless one program drives all members
 	localMatcher *localMatcher
 	route        route
+	tried        bool // the route has passed its trial, which takes no shortcut
 
 	closer  sync.Mutex  // held throughout Close
 	cutting sync.Mutex  // held while kernels are released, and taken before mu

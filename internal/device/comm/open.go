@@ -37,7 +37,7 @@ func New(ctx context.Context, parent *collective.Team, kind *mk.Kind, family *Fa
 			failed, err = collective.Exchange(ctx, parent, collective.Call{Kind: collective.NewComm}, failure != nil, nil, nil)
 		}
 		if err == nil && !slices.Contains(failed, true) {
-			if c.family = family; family != nil {
+			if c.family, c.tried = family, true; family != nil {
 				c.localMatcher, family.members[c.rank] = family.localMatcher, c
 			}
 			return c, nil

@@ -34,7 +34,8 @@ type exchanger struct {
 const proxyBytes = 256 << 10
 
 func (k *call) repaysStreams(r *request) bool {
-	short := memkind.ClassOf(k.kind).QueueDepth != 0 && r.block*r.blocks <= proxyBytes
+	oneWay := r.Kind == collective.Broadcast || r.Kind == collective.Reduce // on the host, a sender would miss a mismatch
+	short := memkind.ClassOf(k.kind).QueueDepth != 0 && r.block*r.blocks <= proxyBytes && !oneWay && k.tried
 	return r.block > 0 && !short && (k.route.kernels || !r.Kind.Reduces())
 }
 

@@ -73,7 +73,7 @@ GOGEX_FOR_LAUNCH void announce(const Launch &c, u32 late) {
 }
 
 GOGEX_FOR_LAUNCH bool released(const Launch &c) {
-  u64 release = gogex_load(&c.control->release);
+  u64 release = gogex_poll(&c.control->release);  // so that later kernels recall the stream's failure
   return release != 0 && (c.serial != 0 || release > gogex_load(&c.control->runs));
 }
 
@@ -180,7 +180,7 @@ GOGEX_FOR_LAUNCH void leave(const Launch &c, const Block &b, bool entered) {
 
 GOGEX_FOR_LAUNCH void gate(const Launch &c, const Block &b) {
   GOGEX_ROLLED for (u32 polls = 1; gogex_poll(&b.order->serial) < c.serial; polls++) {
-    if (polls % patience == 0 && gogex_load(&c.control->release) != 0 && gogex_poll(&b.order->serial) < c.serial)
+    if (polls % patience == 0 && gogex_poll(&c.control->release) != 0 && gogex_poll(&b.order->serial) < c.serial)
       return gogex_store(&b.order->broken, 1);
     gogex_pause();
   }
