@@ -39,6 +39,13 @@ var flagCases = []flagCase{
 		"-trace -cpuprofile", "", `gexrun $job -trace t.json -cpuprofile p "$@" >/dev/null && ls p | xargs && grep -c '"name":"Client.Close"' t.json && tail -1 t.json`,
 		0, `^rank-0.pprof rank-1.pprof rank-2.pprof\n[1-9]\d*\n.*"ranks":3,"events":[1-9].*"messages":[1-9]`,
 	},
+	{"-n", "mpi", `gexrun -spawner mpi -H a,b -n 1 echo x : -n 2 uname -n | sort | xargs`, 0, "^a b x\n$"},
+	{"-n", "slurm", `gexrun -n 1 echo x : -n 2 uname -n | sort | xargs`, 0, "^a b x\n$"},
+	{ // srun waits for its turn, as on a busy cluster
+		"-n", "slurm", `GEX_SRUN_OPTIONS="--prolog=$PWD/slow"; export GEX_SRUN_OPTIONS; printf '#!/bin/sh\nsleep 2\n' >slow; chmod +x slow
+		GEX_JOIN_TIMEOUT=500ms gexrun -n 1 true; gexrun -n 1 uname -n`,
+		0, `(?s)none for 500ms \(GEX_JOIN_TIMEOUT\).*\na\n$`,
+	},
 	{"-timeout", "", `gexrun $job -timeout 1s sleep 50`, 124, "gexrun: timeout: "},
 	{"-version", "", `gexrun $job -version touch ran && ! test -e ran`, 0, `^gexrun \S+ \(.*wire version \d+\)\n$`},
 	{"-t", "slurm", `gexrun -t touch ran && ! ls ran`, 0, `(?s)with srun --nodes=2 .*ranks 0 to 1 on a.*ranks 2 to 2 on b`},

@@ -3,6 +3,7 @@
 package launcher
 
 import (
+	"os"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -16,7 +17,7 @@ func placed(t *testing.T, dir, args string, env ...string) string {
 	j := newJob(t, strings.Fields("-t "+args+" true")...).with("GEX_SSH_CMD=false").with(env...)
 	j.Dir = dir
 	var blocks []string
-	for _, m := range regexp.MustCompile(`ranks (\d+) to (\d+) on (\S+):`).FindAllStringSubmatch(j.run(0).out.String(), -1) {
+	for _, m := range regexp.MustCompile(`ranks (\d+) to (\d+) on ([^\s:]+)`).FindAllStringSubmatch(j.run(0).out.String(), -1) {
 		blocks = append(blocks, m[1]+"-"+m[2]+":"+m[3])
 	}
 	return strings.Join(blocks, " ")
@@ -26,7 +27,20 @@ func TestPlacement(t *testing.T) {
 	dir := t.TempDir()
 	writeFile(t, filepath.Join(dir, "pbs"), "\ufeffp\r\nq\r\np # again\r\np\r\n", 0o644)
 	writeFile(t, filepath.Join(dir, "other"), "x\ny\n", 0o644)
+	writeFile(t, filepath.Join(dir, "ranges"), "n[09-10] slots=2 port=2222\nlogin\n", 0o644)
+	writeFile(t, filepath.Join(dir, "pe"), "p 2 all.q@p UNDEFINED\nq 1 all.q@q 0,0:0,1\np 1 long.q@p <NULL>\n", 0o644)
 	for _, c := range []struct{ args, env, want string }{
+		{"-n 4 -H n[01-02,05],x", "", "0-0:n01 1-1:n02 2-2:n05 3-3:x"},
+		{"-n 5 -hostfile ranges", "", "0-1:n09 2-3:n10 4-4:login"},
+		{"-n 2 -H ssh://localhost:2201,ssh://localhost:2202", "", "0-0:localhost 1-1:localhost"},
+		{"-n 1 -H a,b true : -n 3", "", "0-0:a 1-1:a 2-3:b"},
+		{"", "PBS_NODEFILE=pbs", "0-2:p 3-3:q"},
+		{"-n 2", "PBS_NODEFILE=other", "0-0:x 1-1:y"},
+		{"-N 1", "PBS_NODEFILE=pbs", "0-2:p"},
+		{"-n 2 -N 2", "PBS_NODEFILE=pbs", "0-0:p 1-1:q"},
+		{"-n 9 -H a", "PBS_NODEFILE=missing", "0-8:a"},
+		{"", "PE_HOSTFILE=pe", "0-2:p 3-3:q"},
+		{"", "LSB_MCPU_HOSTS=p 3 q 1 ", "0-2:p 3-3:q"},
 		{"-n 8 -H a,b", "", "0-3:a 4-7:b"},
 		{"-n 8 -H a,b -H c", "", "0-2:a 3-5:b 6-7:c"},
 		{"-n 2 -H a,b,c", "", "0-0:a 1-1:b"},
@@ -53,7 +67,17 @@ func TestPlacement(t *testing.T) {
 func TestBadHostsStartNothing(t *testing.T) {
 	dir := t.TempDir()
 	writeFile(t, filepath.Join(dir, "hosts"), "a\n\nb slots=many\n", 0o644)
+	writeFile(t, filepath.Join(dir, "two"), "a\nb\n", 0o644)
 	for _, c := range []struct{ args, env, want string }{
+		{"-n 2 -H n[3-1]", "", "each range rises"},
+		{"-n 2 -H n[1-9999][1-9999]", "", "more than 1048576"},
+		{"-n 2 -H ssh://a:99999", "", "not a port"},
+		{"-n 2 -H ssh://a:22 -spawner mpi", "GEX_MPIRUN_CMD=false", "only ssh can use"},
+		{"-n 2", "PBS_NODEFILE=missing", "(PBS_NODEFILE): open missing: no such file or directory; run gexrun on the job's first host"},
+		{"-n 2", "PBS_NODEFILE=/dev/null", "no host is named; run gexrun"},
+		{"-n 3", "PBS_NODEFILE=two", "too few slots, 2: ask for fewer ranks, submit the job with more"},
+		{"-n 2", "PE_HOSTFILE=two", `Grid Engine (PE_HOSTFILE): two: line 1: "a": want a host's name and then its slots`},
+		{"-n 2", "LSB_MCPU_HOSTS=a 2 b", "and then its slots"},
 		{"-n 2 -hostfile hosts", "", `hosts: line 3: "b slots=many"`},
 		{"-n 2", "GASNET_NODEFILE=hosts", "GASNET_NODEFILE: hosts: line 3"},
 		{"-n 2 -hostfile missing", "", "no such file"},
@@ -81,6 +105,21 @@ func TestBadHostsStartNothing(t *testing.T) {
 func TestThisHostNeedsNoSSH(t *testing.T) {
 	j := newJob(t, "-n", "2", "-H", "localhost", "-ship", testSPMD(t), "-sum", "finish").with("GEX_SSH_CMD=false").run(0)
 	equal(t, placeLine.ReplaceAllString(j.out.String()+j.err.String(), "up"), "up\nup\n") // and no warning of an unknown setting
+}
+
+func TestAnAllocationOfThisHostNeedsNoSSH(t *testing.T) {
+	self, _ := os.Hostname()
+	j := newJob(t, "sh", "-c", "echo $GEX_LOCAL_RANK").with("GEX_SSH_CMD=false", "LSB_MCPU_HOSTS="+self+".example.org 2")
+	equal(t, sorted(&j.run(0).out), "0\n1\n")
+}
+
+func TestSeveralPrograms(t *testing.T) {
+	j := newJob(t, "-label", "-n", "1", "echo", "first", ":", "-np", "2", "sh", "-c", "echo $GEX_SIZE $GEX_LOCAL_RANK",
+		":", "-n", "1", "--", "echo", "a", ":", "b")
+	equal(t, sorted(&j.run(0).out), "[0] first\n[1] 4 1\n[2] 4 2\n[3] a : b\n")
+
+	j = newJob(t, "-n", "1", testSPMD(t), "place", ":", "-n", "2", "env", testSPMD(t), "place")
+	j.run(0).await("of 3 sum 3", 3)
 }
 
 // The stand-in for ssh notes its host and never answers, so those noted are the logins under way.

@@ -95,6 +95,19 @@ func TestShipToBareHosts(t *testing.T) {
 		empty(j)
 		j.finish(-1, "warning: b: cannot enter "+j.Dir)
 	})
+	t.Run("two programs of one name", func(t *testing.T) {
+		var scripts []string
+		for _, word := range []string{"first", "second"} {
+			dir := filepath.Join(c.private, word)
+			if err := os.Mkdir(dir, 0o755); err != nil {
+				t.Fatal(err)
+			}
+			scripts = append(scripts, writeFile(t, filepath.Join(dir, "run"), "#!/bin/sh\necho $GEX_RANK "+word+" $(uname -n)\n", 0o755))
+		}
+		j := c.command(t, launcher, "-H", "a,b", "-ship", "-n", "1", scripts[0], ":", "-n", "3", scripts[1]).with(login).run(0)
+		equal(t, sorted(&j.out), "0 first a\n1 second a\n2 second b\n3 second b\n")
+		empty(j)
+	})
 	t.Run("without -ship", func(t *testing.T) {
 		c.command(t, launcher, "-n", "1", "-H", "b", "true").run(127, "cannot start on b", "no gexrun at "+launcher, "-ship")
 	})
@@ -125,6 +138,16 @@ func TestOverSSH(t *testing.T) {
 		log, _ := os.ReadFile(dir + "/log")
 		equal(t, string(log), "User root\nUser root\n")
 	})
+	t.Run("an allocation, and variables that are set", func(t *testing.T) {
+		nodes := writeFile(t, filepath.Join(t.TempDir(), "nodes"), "c\na\na\nb\n", 0o644)
+		j := c.job(t, "-E X=1 -E EMPTY=", "-E", "X=a,b = `c`", "sh", "-c", `echo $GEX_RANK $(uname -n) "$X${EMPTY-unset}"`)
+		j.with("PBS_NODEFILE="+nodes, "X=2").run(0)
+		equal(t, sorted(&j.out), "0 c a,b = `c`\n1 a a,b = `c`\n2 a a,b = `c`\n3 b a,b = `c`\n")
+	})
+	t.Run("a program that only its own host has", func(t *testing.T) {
+		here := writeFile(t, filepath.Join(c.private, "master"), "#!/bin/sh\necho master\n", 0o755)
+		equal(t, sorted(&c.job(t, "-H c,a -n 1", here, ":", "-n", "1", "uname", "-n").run(0).out), "a\nmaster\n")
+	})
 	t.Run("long lines", func(t *testing.T) {
 		checkLongLines(t, c.job(t, "-n 4 -H a,b -label", probe(t), "lines"), true)
 	})
@@ -149,6 +172,26 @@ func TestOverSSH(t *testing.T) {
 			c.signal(j.await("up", 4), syscall.SIGKILL)
 			j.finish(-1)
 		})
+	}
+}
+
+func TestEachHostHasItsOwnPort(t *testing.T) {
+	c := newCluster(t)
+	sshd := testenv.Tool(t, "sshd", "openssh-server")
+	for host, port := range map[string]string{"a": "2201", "b": "2202"} {
+		server := c.Command(t.Context(), host, sshd, "-D", "-e", "-p", port, "-o", "PidFile=none")
+		j := &job{t: t}
+		if server.Stderr = &j.err; server.Start() != nil {
+			t.Fatal("cannot start sshd")
+		}
+		defer func() { _, _ = testnet.Signal(server, syscall.SIGTERM), server.Wait() }()
+		j.until(patience, "sshd listens", func() bool { return strings.Contains(j.err.String(), "listening") })
+	}
+	const script = `echo $(uname -n) ${SSH_CONNECTION##* }`
+	hosts := writeFile(t, filepath.Join(t.TempDir(), "hosts"), "a port=2201\nb port=2202\n", 0o644)
+	for _, flags := range []string{"-H ssh://root@a:2201,ssh://b:2202", "-hostfile " + hosts} {
+		j := c.job(t, "-n 2 "+flags, "sh", "-c", script).with("GEX_SSH_OPTIONS=-p 22").run(0)
+		equal(t, sorted(&j.out), "a 2201\nb 2202\n")
 	}
 }
 

@@ -56,7 +56,7 @@ var Table = []Setting{
 	},
 	{
 		Name: "GEX_JOIN_TIMEOUT", Field: "JoinTimeout", Default: "5m", check: atLeast(10 * time.Millisecond),
-		Doc: "How long `Init` waits for the other ranks, before it names one that is missing.",
+		Doc: "How long `Init` waits for the other ranks, before it names one that is missing. gexrun waits as long for srun or mpirun to start a process.",
 	},
 	{
 		Name: "GEX_KEEP_GOING", Field: "KeepGoing", Default: "0",

@@ -42,7 +42,7 @@ func (a *agent) handle(e frame.Envelope) error {
 			return errors.New("there is no place for a program")
 		}
 		if !a.ending {
-			if err := a.remote.store(m.Name, m.Data); err != nil {
+			if err := a.remote.store(m); err != nil {
 				a.fatal(fmt.Errorf("cannot copy the program: %w", err))
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -176,7 +177,8 @@ func (st *starter) start(local int) (r *rank, input int, err error) {
 		}
 		defer func() { _ = unix.SchedSetaffinity(0, &st.allowed) }()
 	}
-	r.pid, err = syscall.ForkExec(st.Path, st.Args, &syscall.ProcAttr{
+	c := st.Commands[slices.IndexFunc(st.Commands, func(c proto.Command) bool { return r.id < c.First+c.Count })]
+	r.pid, err = syscall.ForkExec(c.Path, c.Args, &syscall.ProcAttr{
 		Files: files[:],
 		Env: proc.Overlay(st.env, []string{
 			settings.Rank + "=" + strconv.Itoa(r.id),
@@ -189,9 +191,9 @@ func (st *starter) start(local int) (r *rank, input int, err error) {
 		Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
 	})
 	if err == syscall.ENOENT {
-		return nil, closed, proto.WithStatus(proto.ExitNotFound, fmt.Errorf("%s or its interpreter: %w", st.Path, err))
+		return nil, closed, proto.WithStatus(proto.ExitNotFound, fmt.Errorf("%s or its interpreter: %w", c.Path, err))
 	} else if err != nil {
-		return nil, closed, proto.WithStatus(proto.ExitCannotRun, fmt.Errorf("%s: %w", st.Path, err))
+		return nil, closed, proto.WithStatus(proto.ExitCannotRun, fmt.Errorf("%s: %w", c.Path, err))
 	}
 	return r, input, nil
 }

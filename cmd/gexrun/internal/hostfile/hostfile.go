@@ -1,5 +1,5 @@
 // Package hostfile reads lists of hosts in the forms of Open MPI ("a slots=4"), MPICH ("a:4") and PBS (a name
-// repeated).
+// repeated), with Slurm's ranges ("n[01-04]"), and those that batch systems give their jobs.
 //
 // Invariants:
 //   - A name is never empty, never starts with a dash, and holds nothing that a shell would read, so it is safe as
@@ -8,6 +8,7 @@
 package hostfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -32,10 +33,19 @@ const (
 type Host struct {
 	Name  string // as ssh takes it: a name, an alias or an address, perhaps after "user@"
 	Slots int    // 0 if not stated
+	Port  int    // for ssh; 0 if not stated
 }
 
+// key is equal for entries of one host. Two ports of one address may be forwarded to two.
+func (h Host) key() Host { return Host{Name: strings.ToLower(h.Name), Port: h.Port} }
+
+// A lineParser appends the entries of a line.
+type lineParser func(hosts []Host, line string) ([]Host, error)
+
 // Read parses the file at path, which may be a pipe.
-func Read(path string) ([]Host, error) {
+func Read(path string) ([]Host, error) { return read(path, parseLine) }
+
+func read(path string, each lineParser) ([]Host, error) {
 	f, err := os.Open(path)
 	if err != nil {
 		return nil, err
@@ -45,15 +55,17 @@ func Read(path string) ([]Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	hosts, err := Parse(data)
+	hosts, err := parse(data, each)
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return hosts, nil
 }
 
-// Parse returns the entries of a host file, one for each line that is not blank or a comment.
-func Parse(data []byte) ([]Host, error) {
+// Parse returns the entries of a host file, from each line that is not blank or a comment.
+func Parse(data []byte) ([]Host, error) { return parse(data, parseLine) }
+
+func parse(data []byte, each lineParser) ([]Host, error) {
 	if len(data) > maxSize {
 		return nil, fmt.Errorf("the file is over the limit of %d bytes", maxSize)
 	}
@@ -69,11 +81,9 @@ func Parse(data []byte) ([]Host, error) {
 		if line = strings.TrimSpace(line); line == "" {
 			continue
 		}
-		h, err := parseLine(line)
-		if err != nil {
+		if hosts, err = each(hosts, line); err != nil {
 			return nil, fmt.Errorf("line %d: %.80q: %w", number, line, err)
 		}
-		hosts = append(hosts, h)
 	}
 	if len(hosts) == 0 {
 		return nil, errors.New("no host is named")
@@ -82,14 +92,14 @@ func Parse(data []byte) ([]Host, error) {
 }
 
 // ParseList returns the entries of a list such as "a,b:4", with commas or white space between them.
-func ParseList(list string) ([]Host, error) {
-	var hosts []Host
-	for word := range strings.FieldsFuncSeq(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
-		h, err := parseEntry(word)
-		if err != nil {
+func ParseList(list string) (hosts []Host, err error) {
+	for _, word := range split(list, func(r rune) bool { return r == ',' || unicode.IsSpace(r) }) {
+		if word == "" {
+			continue
+		}
+		if hosts, err = parseEntry(hosts, word); err != nil {
 			return nil, fmt.Errorf("%.80q: %w", word, err)
 		}
-		hosts = append(hosts, h)
 	}
 	if len(hosts) == 0 {
 		return nil, errors.New("no host is named")
@@ -102,64 +112,91 @@ var plainLines = strings.NewReplacer("\ufeff", "", "\r\r\n", "\n", "\r\n", "\n",
 
 var tightEquals = strings.NewReplacer(" = ", "=", " =", "=", "= ", "=")
 
-func parseLine(line string) (Host, error) {
+func parseLine(hosts []Host, line string) ([]Host, error) {
 	line = strings.Join(strings.Fields(line), " ")
-	words := strings.Fields(tightEquals.Replace(line))
-	h, err := parseEntry(words[0])
+	words, first := strings.Fields(tightEquals.Replace(line)), len(hosts)
+	hosts, err := parseEntry(hosts, words[0])
 	if err != nil {
-		return h, err
+		return nil, err
 	}
-	most := 0
+	slots, port, most := hosts[first].Slots, hosts[first].Port, 0
 	for _, word := range words[1:] {
 		key, value, _ := strings.Cut(word, "=")
-		var count *int
+		var twice bool
 		switch strings.ToLower(key) {
 		case "slots", "cpu", "count":
-			count = &h.Slots
+			twice = slots != 0
+			slots, err = parseSlots(value)
 		case "max_slots", "max-slots":
-			count = &most
+			twice = most != 0
+			most, err = parseSlots(value)
+		case "port":
+			twice = port != 0
+			port, err = parsePort(value)
 		default:
-			return h, fmt.Errorf("%.40q is not understood; want one host on a line, as NAME, NAME:4 or NAME slots=4", word)
+			err = fmt.Errorf("%.40q is not understood; want one host on a line, as NAME, NAME:4 or NAME slots=4 port=2222", word)
 		}
-		if *count != 0 {
-			return h, errors.New("the slots are given twice")
+		if twice {
+			err = fmt.Errorf("%s= gives that number twice", key)
 		}
-		if *count, err = parseSlots(value); err != nil {
-			return h, err
+		if err != nil {
+			return nil, err
 		}
 	}
-	if h.Slots == 0 {
-		h.Slots = most
-	} else if most != 0 && most < h.Slots {
-		return h, fmt.Errorf("%d slots are more than the maximum of %d", h.Slots, most)
+	if most != 0 && most < slots {
+		return nil, fmt.Errorf("%d slots are more than the maximum of %d", slots, most)
 	}
-	return h, nil
+	for i := first; i < len(hosts); i++ {
+		hosts[i].Slots, hosts[i].Port = cmp.Or(slots, most), port
+	}
+	return hosts, nil
 }
 
-// parseEntry reads [USER@]NAME[:SLOTS]. An IPv6 address needs brackets if slots follow.
-func parseEntry(word string) (h Host, err error) {
+// parseEntry appends the hosts of [USER@]NAME[:SLOTS] or ssh://[USER@]NAME[:PORT[:SLOTS]]. NAME may have ranges. An IPv6
+// address needs brackets if a number follows.
+func parseEntry(hosts []Host, word string) (_ []Host, err error) {
+	word, isURI := strings.CutPrefix(word, "ssh://")
 	at := strings.LastIndexByte(word, '@')
 	user, name := word[:at+1], word[at+1:]
-	var slots string
+	var number string
 	var stated bool
 	if inner, after, ok := strings.Cut(name, "]"); ok && strings.HasPrefix(name, "[") && isIPv6(inner[1:]) {
-		if slots, stated = strings.CutPrefix(after, ":"); stated || after == "" {
-			name = inner[1:]
+		if number, stated = strings.CutPrefix(after, ":"); !stated && after != "" {
+			return nil, errName
 		}
+		name = inner[1:]
 	} else if !isIPv6(name) {
-		name, slots, stated = strings.Cut(name, ":")
+		name, number, stated = strings.Cut(name, ":")
 	}
-	h.Name = user + name
-	switch {
-	case len(h.Name) > maxName:
-		return h, fmt.Errorf("the name is over the limit of %d bytes", maxName)
-	case !isName(name) && !isIPv6(name), at >= 0 && !isName(strings.ReplaceAll(word[:at], "@", ".")):
-		return h, errors.New("want a host's name or address, made of letters, digits, dots, underscores and inner dashes")
-	case stated:
-		h.Slots, err = parseSlots(slots)
+	var h Host
+	if isURI && stated {
+		var port string
+		port, number, stated = strings.Cut(number, ":")
+		h.Port, err = parsePort(port)
 	}
-	return h, err
+	if stated && err == nil {
+		h.Slots, err = parseSlots(number)
+	}
+	names := []string{name}
+	if strings.ContainsAny(name, "[]") && err == nil {
+		names, err = expand(name, MaxNames-len(hosts))
+	}
+	if err != nil {
+		return nil, err
+	}
+	for _, name := range names {
+		switch h.Name = user + name; {
+		case len(h.Name) > maxName:
+			return nil, fmt.Errorf("the name is over the limit of %d bytes", maxName)
+		case !isName(name) && !isIPv6(name), at >= 0 && !isName(strings.ReplaceAll(word[:at], "@", ".")):
+			return nil, errName
+		}
+		hosts = append(hosts, h)
+	}
+	return hosts, nil
 }
+
+var errName = errors.New("want a host's name or address, made of letters, digits, dots, underscores and inner dashes")
 
 func isName(name string) bool {
 	return name != "" && name[0] != '-' && !strings.ContainsFunc(name, func(r rune) bool {
@@ -183,16 +220,24 @@ func parseSlots(text string) (int, error) {
 	return n, nil
 }
 
+func parsePort(text string) (int, error) {
+	n, err := strconv.ParseUint(text, 10, 16)
+	if err != nil || n == 0 {
+		return 0, fmt.Errorf("%.40q is not a port from 1 to 65535", text)
+	}
+	return int(n), nil
+}
+
 // Merge gives each host one entry, where it was first named. If any entry states slots or repeats a name, every
 // host gets the sum of its entries, and a bare name counts as one slot.
 func Merge(entries []Host) []Host {
 	var hosts []Host
-	index, counted := map[string]int{}, false
+	index, counted := map[Host]int{}, false
 	for _, e := range entries {
-		i, seen := index[strings.ToLower(e.Name)]
+		i, seen := index[e.key()]
 		if !seen {
 			i = len(hosts)
-			index[strings.ToLower(e.Name)], hosts = i, append(hosts, Host{Name: e.Name})
+			index[e.key()], hosts = i, append(hosts, Host{Name: e.Name, Port: e.Port})
 		}
 		hosts[i].Slots += max(e.Slots, 1)
 		counted = counted || seen || e.Slots > 0
@@ -206,9 +251,9 @@ func Merge(entries []Host) []Host {
 // Distinct drops the entries that repeat a name.
 func Distinct(entries []Host) []Host {
 	var hosts []Host
-	seen := map[string]bool{}
+	seen := map[Host]bool{}
 	for _, e := range entries {
-		if key := strings.ToLower(e.Name); !seen[key] {
+		if key := e.key(); !seen[key] {
 			seen[key], hosts = true, append(hosts, e)
 		}
 	}

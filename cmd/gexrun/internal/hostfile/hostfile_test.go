@@ -39,7 +39,16 @@ var mistakes = map[string]string{
 	"-v":                     "want a host's name",
 	"-u@a":                   "want a host's name",
 	"a;b":                    "want a host's name",
-	"node[1-4]":              "want a host's name",
+	"node[1-4":               "want a list",
+	"node[]":                 "want a list",
+	"node1-4]":               "want a list",
+	"node[+1-4]":             "want a list",
+	"node[1-[2]]":            "want a list",
+	"[1-2];":                 "want a host's name",
+	"x[1-9]\nn[1-1048570]":   "more than 1048576",
+	"a port=0":               "not a port",
+	"ssh://a:22 port=22":     "twice",
+	"ssh://":                 "want a host's name",
 	"[::1]4":                 "want a host's name",
 	"a\x00\n":                "want a host's name",
 	strings.Repeat("a", 256): "limit of 255",
@@ -48,7 +57,7 @@ var mistakes = map[string]string{
 func TestSpellingsAgree(t *testing.T) {
 	for _, text := range spellings {
 		entries, err := Parse([]byte(text))
-		if got := Merge(entries); err != nil || !slices.Equal(got, []Host{{"a", 2}, {"b", 1}}) {
+		if got := Merge(entries); err != nil || !slices.Equal(got, []Host{{"a", 2, 0}, {"b", 1, 0}}) {
 			t.Errorf("%q gives %v, %v", text, got, err)
 		}
 	}
@@ -64,15 +73,26 @@ func TestMistakes(t *testing.T) {
 
 func TestList(t *testing.T) {
 	got, err := ParseList("a, me@b.example:4\t10.0.0.1:2,fd00::1:2\n[fd00::1]:2,me@[fe80::1%eth0],")
-	want := []Host{{"a", 0}, {"me@b.example", 4}, {"10.0.0.1", 2}, {"fd00::1:2", 0}, {"fd00::1", 2}, {"me@fe80::1%eth0", 0}}
+	want := []Host{{"a", 0, 0}, {"me@b.example", 4, 0}, {"10.0.0.1", 2, 0}, {"fd00::1:2", 0, 0}, {"fd00::1", 2, 0}, {"me@fe80::1%eth0", 0, 0}}
+	if err != nil || !slices.Equal(got, want) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestRangesAndPorts(t *testing.T) {
+	got, err := ParseList("me@r[1-2]n[09,11]:2 ssh://a ssh://me@a:2222:3,ssh://[fd00::1]:22,ssh://[8-9]x:1")
+	want := []Host{
+		{"me@r1n09", 2, 0}, {"me@r1n11", 2, 0}, {"me@r2n09", 2, 0}, {"me@r2n11", 2, 0},
+		{"a", 0, 0}, {"me@a", 3, 2222}, {"fd00::1", 0, 22}, {"8x", 0, 1}, {"9x", 0, 1},
+	}
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %v, %v", got, err)
 	}
 }
 
 func TestBareNamesStateNoSlots(t *testing.T) {
-	want := []Host{{"a", 0}, {"b", 0}}
-	if got := Merge(Distinct([]Host{{"a", 0}, {"b", 0}, {"A", 0}})); !slices.Equal(got, want) {
+	want := []Host{{"a", 0, 0}, {"b", 0, 0}}
+	if got := Merge(Distinct([]Host{{"a", 0, 0}, {"b", 0, 0}, {"A", 0, 0}})); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }
@@ -85,7 +105,7 @@ func FuzzHostFile(f *testing.F) {
 	for text := range mistakes {
 		f.Add([]byte(text))
 	}
-	f.Add([]byte("me@[fe80::1%eth0]:2\nfd00::1 slots=3\n"))
+	f.Add([]byte("me@[fe80::1%eth0]:2\nfd00::1 slots=3\nn[1-3] port=2\nssh://a:2:3"))
 	f.Fuzz(func(t *testing.T, data []byte) {
 		listed, _ := ParseList(string(data))
 		hosts, err := Parse(data)
@@ -102,6 +122,9 @@ func FuzzHostFile(f *testing.F) {
 			}
 			if text = append(text, h.Name...); h.Slots != 0 {
 				text = fmt.Appendf(text, " slots=%d", h.Slots)
+			}
+			if h.Port != 0 {
+				text = fmt.Appendf(text, " port=%d", h.Port)
 			}
 			text = append(text, "\r\n"...)
 		}

@@ -18,7 +18,7 @@ func TestAMillionLinesCostLittleEach(t *testing.T) {
 	runtime.ReadMemStats(&before)
 	hosts, err := Parse(text)
 	runtime.ReadMemStats(&after)
-	if err != nil || len(hosts) != lines || hosts[lines-2] != (Host{"n999998", 2}) {
+	if err != nil || len(hosts) != lines || hosts[lines-2] != (Host{"n999998", 2, 0}) {
 		t.Fatalf("got %d hosts, %v", len(hosts), err)
 	}
 	if each := (after.TotalAlloc - before.TotalAlloc) / lines; each > mostForEach {

@@ -54,7 +54,7 @@ type job struct {
 	reasonGiven bool // by a rank that aborted
 }
 
-func runJob(opts *options, path string, hosts []spawn.Host, spawner spawn.Spawner, timeout <-chan time.Time) (int, error) {
+func runJob(opts *options, hosts []spawn.Host, spawner spawn.Spawner, timeout <-chan time.Time) (int, error) {
 	j := &job{
 		options: opts, spawner: spawner, silence: int64(timeouts.Peer(opts.peerTimeout).SilentHost() / proto.Heartbeat),
 		failures: failures{endings: map[int]*ending{}}, secondary: secondaryErrors{from: map[int]bool{}},
@@ -63,7 +63,10 @@ func runJob(opts *options, path string, hosts []spawn.Host, spawner spawn.Spawne
 		writeError: make(chan error, proto.Streams), inputTaken: make(chan struct{}, 1),
 	}
 	j.server = server.New(opts.ranks, j.fromServer)
-	s := proto.Spec{Path: path, Args: opts.command, Env: opts.env, Size: opts.ranks, CPUs: opts.cpus}
+	s := proto.Spec{Env: opts.env, Size: opts.ranks, CPUs: opts.cpus}
+	for _, c := range opts.commands {
+		s.Commands = append(s.Commands, c.Command)
+	}
 	s.Hold, s.Ship, s.Silence = len(hosts) > 1, opts.ship, int(j.silence)
 	var beats <-chan time.Time
 	if spawner != nil {

@@ -49,34 +49,34 @@ func Run(args []string) (int, error) {
 	if err != nil {
 		return 0, proto.WithStatus(proto.ExitUsage, err)
 	}
-	prog, err := findProgram(opts.command[0])
-	if proto.StatusOf(err) == proto.ExitNotFound && !opts.ship && !slices.ContainsFunc(hosts, func(h spawn.Host) bool { return !h.Remote }) {
-		prog, err = program{path: opts.command[0]}, nil // only the hosts need have it
-	}
-	if err != nil {
-		return 0, err
+	for i := range opts.commands {
+		if err := opts.commands[i].find(hosts, opts.ship); err != nil {
+			return 0, err
+		}
 	}
 	if opts.dryRun {
-		fmt.Print(describe(opts, prog, hosts, spawner))
+		fmt.Print(describe(opts, hosts, spawner))
 		return 0, nil
 	}
 	if opts.verbose {
-		fmt.Fprint(os.Stderr, describe(opts, prog, hosts, spawner))
+		fmt.Fprint(os.Stderr, describe(opts, hosts, spawner))
 	}
 	if err := opts.trace.open(); err != nil {
 		return 0, err
 	}
-	path := prog.path
-	if prog.source {
-		var remove func()
-		if path, remove, err = build(prog.path, spawner != nil); err != nil {
-			return 0, err
+	copies := spawn.Copies{}
+	for i := range opts.commands {
+		c := &opts.commands[i]
+		if c.source {
+			var remove func()
+			if c.Path, remove, err = build(c.Path, spawner != nil); err != nil {
+				return 0, err
+			}
+			defer remove()
 		}
-		defer remove()
-	}
-	var copied string
-	if opts.ship || prog.source {
-		copied = path
+		if opts.ship || c.source {
+			copies[i] = c.Path
+		}
 	}
 	var timeout <-chan time.Time
 	if opts.timeout > 0 {
@@ -84,39 +84,42 @@ func Run(args []string) (int, error) {
 	}
 	if spawner != nil {
 		chosen := hosts == nil
-		if hosts, err = spawner.Start(copied, timeout); err != nil {
+		if hosts, err = spawner.Start(copies, timeout); err != nil {
 			return 0, err
 		}
 		defer spawner.Stop()
 		if opts.verbose && chosen {
-			fmt.Fprint(os.Stderr, describeRanks(opts, prog, hosts))
+			fmt.Fprint(os.Stderr, describeRanks(opts, hosts))
 		}
 	}
 	if opts.spawning().UsesTasks() {
 		opts.env = proc.Overlay(spawn.JobShape(), opts.env)
 	}
-	return runJob(opts, path, hosts, spawner, timeout)
+	return runJob(opts, hosts, spawner, timeout)
 }
 
 // describe says what a job would run, and where.
-func describe(opts *options, prog program, hosts []spawn.Host, spawner spawn.Spawner) string {
+func describe(opts *options, hosts []spawn.Host, spawner spawn.Spawner) string {
 	var b strings.Builder
-	if prog.source {
-		fmt.Fprintf(&b, "gexrun: build %s\n", quote(prog.path))
+	var programs []string
+	for _, c := range opts.commands {
+		if programs = append(programs, c.Path); c.source {
+			fmt.Fprintf(&b, "gexrun: build %s\n", quote(c.Path))
+		}
 	}
 	if spawner != nil {
 		fmt.Fprintf(&b, "gexrun: %s\n", spawner.Describe())
 		if opts.ship {
-			fmt.Fprintf(&b, "gexrun: copy gexrun and %s to them\n", quote(prog.path))
+			fmt.Fprintf(&b, "gexrun: copy gexrun and %s to them\n", quote(programs...))
 		}
 	}
 	if hosts == nil {
 		hosts = []spawn.Host{{Name: "the hosts that mpirun chooses", Count: opts.ranks}}
 	}
-	return b.String() + describeRanks(opts, prog, hosts)
+	return b.String() + describeRanks(opts, hosts)
 }
 
-func describeRanks(opts *options, prog program, hosts []spawn.Host) string {
+func describeRanks(opts *options, hosts []spawn.Host) string {
 	var b strings.Builder
 	var words []string
 	for _, entry := range opts.env {
@@ -126,13 +129,21 @@ func describeRanks(opts *options, prog program, hosts []spawn.Host) string {
 		}
 		words = append(words, entry)
 	}
-	words = append(append(words, prog.path), opts.command[1:]...)
 	for _, h := range hosts {
-		fmt.Fprintf(&b, "gexrun: ranks %d to %d on %s", h.First, h.First+h.Count-1, h.Name)
-		if opts.cpus > 0 {
-			fmt.Fprintf(&b, " (CPUs for each: %d)", opts.cpus)
+		for _, c := range opts.commands {
+			from, to := c.Among(h.First, h.Count)
+			if from >= to {
+				continue
+			}
+			fmt.Fprintf(&b, "gexrun: ranks %d to %d on %s", from, to-1, h.Name)
+			if h.Port != 0 {
+				fmt.Fprintf(&b, " (port %d)", h.Port)
+			}
+			if opts.cpus > 0 {
+				fmt.Fprintf(&b, " (CPUs for each: %d)", opts.cpus)
+			}
+			fmt.Fprintf(&b, ": %s\n", quote(slices.Concat(words, []string{c.Path}, c.Args[1:])...))
 		}
-		fmt.Fprintf(&b, ": %s\n", quote(words...))
 	}
 	return b.String()
 }

@@ -21,19 +21,22 @@ import (
 
 // Usage is the text of gexrun -h.
 var Usage = `usage: gexrun -n N [flags] [--] PROGRAM [ARG...]
+       gexrun -n N [flags] PROGRAM [ARG...] : -n N PROGRAM [ARG...] ...
        gexrun status [-stacks] [PID]
        gexrun -version
 
 PROGRAM is an executable, or a Go main package or file, which is built first.
+Colons join several programs in one job, whose ranks are numbered in that order.
 gexrun status says what the ranks of your running job are doing.
 
-  -n, -np N       ranks; in a Slurm allocation, its tasks by default
-  -H a,b:4        hosts, with optional slots; may be repeated
+  -n, -np N       ranks; in a batch system's allocation, its slots by default
+  -H a,b:4        hosts, with optional slots; may be repeated; also as
+                  'n[01-04,07]' or ssh://me@a:2222
   -hostfile F     the same, from a file
   -N N            hosts to use: the first N
   -ship           copy gexrun and the program to the hosts first
   -c N            CPUs bound to each rank
-  -E A,B          variables to pass on; may be repeated
+  -E A,B          variables to pass on, or NAME=VALUE to set one; may be repeated
   -conduit NAME   auto, smp, ibv, udp, or another that the program imports
   -spawner NAME   local, ssh, slurm or mpi; by default, slurm in an allocation,
                   and otherwise ssh for every host but this one
@@ -49,25 +52,28 @@ gexrun status says what the ranks of your running job are doing.
 `
 
 type options struct {
-	ranks, hosts, cpus     int
-	spawner                string            // empty: chosen for each host
-	allocation             *spawn.Allocation // only with Slurm
-	hostList               []hostfile.Host
-	hostFile               string
-	ship, keepGoing        bool
-	peerTimeout            time.Duration
-	label, verbose, dryRun bool
-	timeout                time.Duration
-	env                    []string // NAME=value for what every rank must see, wherever it runs
-	command                []string
-	trace                  tracing
-	conduit, cpuProfile    string
-	passed                 []string // the names given to -E
-	version                bool
+	ranks, hosts, cpus       int
+	spawner                  string            // empty: chosen for each host
+	allocation               *spawn.Allocation // only with Slurm
+	hostList                 []hostfile.Host
+	hostFile                 string
+	ship, keepGoing          bool
+	peerTimeout, joinTimeout time.Duration
+	batch                    *batchJob // unless the user has named hosts
+	label, verbose, dryRun   bool
+	timeout                  time.Duration
+	env                      []string // NAME=value for what every rank must see, wherever it runs
+	commands                 []command
+	commandLine              []string // from the first program on
+	trace                    tracing
+	conduit, cpuProfile      string
+	passed                   []string // the names given to -E
+	assigned                 []string // and its NAME=value
+	version                  bool
 }
 
 func (o *options) spawning() spawn.Config {
-	return spawn.Config{Name: o.spawner, Allocation: o.allocation, Ranks: o.ranks, Ship: o.ship, Timeout: o.timeout}
+	return spawn.Config{Name: o.spawner, Allocation: o.allocation, Ranks: o.ranks, Ship: o.ship, Timeout: o.timeout, Patience: o.joinTimeout}
 }
 
 // flags returns every flag, bound to o.
@@ -100,12 +106,16 @@ func (o *options) flags() *flag.FlagSet {
 		}
 		return nil
 	})
-	flags.Func("E", "", func(list string) error {
-		for name := range strings.SplitSeq(list, ",") {
-			if name == "" || strings.ContainsAny(name, "= \t") {
-				return errors.New("want names of variables with commas between them, such as A,B")
-			}
-			o.passed = append(o.passed, name)
+	flags.Func("E", "", func(text string) error {
+		list, _, assigns := strings.Cut(text, "=")
+		names := strings.Split(list, ",")
+		if slices.Contains(names, "") || strings.ContainsAny(list, " \t") || assigns && len(names) > 1 {
+			return errors.New("want names of variables with commas between them, such as A,B, or one NAME=VALUE")
+		}
+		if assigns {
+			o.assigned = append(o.assigned, text)
+		} else {
+			o.passed = append(o.passed, names...)
 		}
 		return nil
 	})
@@ -122,12 +132,15 @@ func parseOptions(args []string) (*options, error) {
 	}
 	given := map[string]bool{}
 	flags.Visit(func(f *flag.Flag) { given[f.Name] = true })
-	o.command = flags.Args()
+	o.commandLine = flags.Args()
 
 	counted := given["n"] || given["np"]
-	switch {
-	case counted && (o.ranks < 1 || o.ranks > bootstrap.MaxRanks):
+	if counted && (o.ranks < 1 || o.ranks > bootstrap.MaxRanks) {
 		return nil, fmt.Errorf("-n %d: want 1 to %d ranks", o.ranks, bootstrap.MaxRanks)
+	}
+	switch err := o.parseCommands(args, flags); {
+	case err != nil:
+		return nil, err
 	case given["N"] && o.hosts < 1:
 		return nil, fmt.Errorf("-N %d: want at least 1 host", o.hosts)
 	case counted && o.hosts > o.ranks:
@@ -153,8 +166,10 @@ func parseOptions(args []string) (*options, error) {
 		return nil, errors.New("give the number of ranks before the program, as in gexrun -n 4 ./program; see gexrun -h")
 	case o.ranks > bootstrap.MaxRanks:
 		return nil, fmt.Errorf("the allocation has %d tasks: give -n, with at most %d ranks", o.ranks, bootstrap.MaxRanks)
-	case len(o.command) == 0:
+	case len(o.commandLine) == 0:
 		return nil, errors.New("give a program to run, as in gexrun -n 4 ./program; see gexrun -h")
+	case len(o.commands) == 1:
+		o.commands[0].Count = o.ranks
 	}
 	fromFlags, err := o.observing(given)
 	if err != nil {
@@ -166,9 +181,12 @@ func parseOptions(args []string) (*options, error) {
 	if given["keep-going"] {
 		fromFlags = append(fromFlags, "GEX_KEEP_GOING="+map[bool]string{false: "0", true: "1"}[o.keepGoing])
 	}
-	o.env = proc.Overlay(passedEnvironment(o.passed), fromFlags)
+	o.env = passedEnvironment(o.passed)
+	for _, entry := range append(o.assigned, fromFlags...) { // one by one, so that the last of a name counts
+		o.env = proc.Overlay(o.env, []string{entry})
+	}
 	values, err := settings.Resolve(settings.Values{}, o.env)
-	o.peerTimeout, o.keepGoing = values.PeerTimeout, values.KeepGoing
+	o.peerTimeout, o.joinTimeout, o.keepGoing = values.PeerTimeout, values.JoinTimeout, values.KeepGoing
 	if o.verbose {
 		o.env = proc.Overlay(o.env, []string{"GEX_VERBOSE=1"})
 	}

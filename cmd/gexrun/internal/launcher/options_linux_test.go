@@ -19,7 +19,7 @@ func TestDescriptionHidesTheSecret(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := describe(opts, program{path: "true"}, nil, nil); strings.Contains(got, "private") || !strings.Contains(got, "GEX_CONDUIT=udp") {
+	if got := describe(opts, nil, nil); strings.Contains(got, "private") || !strings.Contains(got, "GEX_CONDUIT=udp") {
 		t.Errorf("want the settings, and no secret: %s", got)
 	}
 }

@@ -23,6 +23,8 @@ func place(opts *options) ([]spawn.Host, error) {
 	list, source, err := listHosts(opts)
 	if list == nil && opts.allocation != nil {
 		list, source = opts.allocation.Hosts(opts.ranks, opts.hosts), "the allocation"
+	} else if opts.batch != nil {
+		list, source = opts.batch.hosts, opts.batch.String()
 	}
 	switch {
 	case err != nil:
@@ -43,10 +45,15 @@ func place(opts *options) ([]spawn.Host, error) {
 		list, source = list[:opts.hosts], fmt.Sprintf("%s with -N %d", source, opts.hosts)
 	}
 	if err := share(list, opts.ranks, opts.hosts > 0); err != nil {
-		return nil, fmt.Errorf("-n %d: %s %w", opts.ranks, source, err)
+		remedy := "add slots, or state none"
+		if opts.batch != nil {
+			remedy = "submit the job with more slots, or name hosts with -H"
+		}
+		return nil, fmt.Errorf("-n %d: %s %w: ask for fewer ranks, %s", opts.ranks, source, err, remedy)
 	}
 	isHere := func(h hostfile.Host) bool {
-		return strings.EqualFold(h.Name, self) || slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, h.Name)
+		// A port here may be forwarded to another host.
+		return h.Port == 0 && (strings.EqualFold(h.Name, self) || slices.Contains([]string{"localhost", "127.0.0.1", "::1"}, h.Name))
 	}
 	firstHere := slices.IndexFunc(list, isHere)
 	for i, h := range list { // all names for this host become the first, or their ranks would share local ranks
@@ -61,7 +68,10 @@ func place(opts *options) ([]spawn.Host, error) {
 		if !here && opts.spawner == spawn.Local {
 			return nil, fmt.Errorf("-spawner local cannot start ranks on %s: this host is %s", h.Name, self)
 		}
-		hosts = append(hosts, spawn.Host{Name: h.Name, First: first, Count: h.Slots, Remote: !here || opts.spawner == spawn.SSH || opts.spawning().UsesTasks()})
+		hosts = append(hosts, spawn.Host{
+			Name: h.Name, Port: h.Port, First: first, Count: h.Slots,
+			Remote: !here || opts.spawner == spawn.SSH || opts.spawning().UsesTasks(),
+		})
 		first += h.Slots
 	}
 	return hosts, nil
@@ -109,7 +119,7 @@ func share(list []hostfile.Host, ranks int, useAll bool) error {
 		total += list[i].Slots
 	}
 	if total < ranks {
-		return fmt.Errorf("has too few slots, %d: ask for fewer ranks, add slots, or state none", total)
+		return fmt.Errorf("has too few slots, %d", total)
 	}
 	if stated && !useAll {
 		for i := range list {
@@ -132,43 +142,6 @@ func share(list []hostfile.Host, ranks int, useAll bool) error {
 	}
 	for i := range list {
 		list[i].Slots = counts[i]
-	}
-	return nil
-}
-
-// adoptAllocation makes Slurm the spawner inside an allocation, and takes the number of ranks from it if none is given.
-func (o *options) adoptAllocation() error {
-	switch {
-	case o.spawner == spawn.Slurm && !spawn.InAllocation():
-		return errors.New("-spawner slurm: there is no allocation (SLURM_JOB_ID and SLURM_JOB_NODELIST); run gexrun under salloc or sbatch")
-	case !spawn.InAllocation(), o.spawner == spawn.Local, o.spawner == spawn.SSH, o.spawner == spawn.MPI && o.ranks > 0:
-		return nil
-	}
-	a, err := spawn.ReadAllocation()
-	if err != nil {
-		return err
-	}
-	list, source, err := listHosts(o)
-	if err != nil {
-		return fmt.Errorf("%s: %w", source, err)
-	}
-	name, outside := a.Outside(list)
-	switch tasks := os.Getenv("SLURM_STEP_NUM_TASKS"); {
-	case outside && o.spawner == spawn.Slurm:
-		return fmt.Errorf("%s: %s is not a node of this allocation, which has %s", source, name, os.Getenv("SLURM_JOB_NODELIST"))
-	case outside:
-		return nil
-	case o.spawner == "" && tasks != "" && tasks != "1":
-		return fmt.Errorf("srun has started %s tasks, and each would run the whole job: run gexrun without srun. "+
-			"For a job in each task give -spawner local, and in a shell from srun --pty, -spawner slurm", tasks)
-	case o.spawner == "":
-		o.spawner = spawn.Slurm
-	}
-	if o.spawner == spawn.Slurm {
-		o.allocation = a
-	}
-	if o.ranks == 0 && list == nil {
-		o.ranks = a.Size(o.hosts)
 	}
 	return nil
 }

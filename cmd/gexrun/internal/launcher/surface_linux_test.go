@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/gogex/gogex/cmd/gexrun/internal/hostfile"
 	"github.com/gogex/gogex/cmd/gexrun/internal/proto"
 	"github.com/gogex/gogex/cmd/gexrun/internal/spawn"
 	"github.com/gogex/gogex/cmd/gexrun/internal/status"
@@ -33,6 +34,9 @@ func TestSurface(t *testing.T) {
 	}
 	for _, name := range proto.PlaceVariables {
 		lines = append(lines, "each rank sees "+name)
+	}
+	for _, system := range hostfile.BatchSystems {
+		lines = append(lines, "hosts from "+system.Variable)
 	}
 	for _, name := range settings.OfLauncher {
 		lines = append(lines, "variable "+name)

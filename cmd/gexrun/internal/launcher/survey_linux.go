@@ -76,7 +76,7 @@ func (j *job) serveStatus() (stop func()) {
 	began := time.Now()
 	title := func() string {
 		return fmt.Sprintf("job %d: -n %d, running for %v: %.*s\n",
-			os.Getpid(), j.ranks, time.Since(began).Round(time.Second), maxCommand, quote(j.command...))
+			os.Getpid(), j.ranks, time.Since(began).Round(time.Second), maxCommand, quote(j.commandLine...))
 	}
 	stop, err := status.Serve(title, func(stacks bool) string {
 		gathered := make(chan *survey.Gathering, 1)

@@ -52,10 +52,11 @@ type (
 	Kill    struct{ Regardless bool } // a rank, which is otherwise spared if it is ending by itself
 	Probe   struct{}                  // answer with a State for each rank that has not ended
 	Ping    struct{}                  // a heartbeat, which a remote agent sends back
-	// Program is the next part of the file that a remote agent is to run.
+	// Program is the next part of the file that a remote agent is to run for one of the Commands.
 	Program struct {
-		Name string
-		Data []byte
+		Command int
+		Name    string
+		Data    []byte
 	}
 )
 
@@ -101,11 +102,22 @@ const (
 	OutputWindow = 2 * ChunkSize // an agent stops reading a stream that has this much unwritten
 )
 
-// Spec tells an agent what to run.
-type Spec struct {
+// A Command is what a block of ranks runs.
+type Command struct {
 	Path         string
 	Args         []string // with the program's name first
-	Env          []string // over the agent's own
+	First, Count int
+}
+
+// Among returns the command's ranks within another block. There are none unless from is less than to.
+func (c Command) Among(first, count int) (from, to int) {
+	return max(c.First, first), min(c.First+c.Count, first+count)
+}
+
+// Spec tells an agent what to run.
+type Spec struct {
+	Commands     []Command // of the whole job, by rank
+	Env          []string  // over the agent's own
 	Size         int
 	First, Count int  // this host's ranks
 	CPUs         int  // bound to each; 0 leaves them unbound

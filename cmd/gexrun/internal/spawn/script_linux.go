@@ -78,20 +78,25 @@ func readMarker(from *bufio.Reader) (string, error) {
 	return string(bytes.TrimSpace(line)), err
 }
 
-// sendProgram waits for an agent's hello, and copies a file to it, if there is one.
-func sendProgram(to io.Writer, from *bufio.Reader, program string) error {
+// Copies is the files that hosts are sent, by the index of the command that runs each.
+type Copies map[int]string
+
+// send waits for an agent's hello first.
+func (c Copies) send(to io.Writer, from *bufio.Reader) error {
 	if e, err := proto.Codec.Read(from); err != nil {
 		return err
 	} else if e.Message != (proto.Hello{}) {
 		return errors.New("its gexrun is of another version; use -ship")
 	}
-	if program == "" {
-		return nil
+	for command, file := range c {
+		if err := eachChunk(file, func(data []byte) error {
+			_, err := to.Write(proto.Encode(proto.Program{Command: command, Name: filepath.Base(file), Data: data}))
+			return err
+		}); err != nil {
+			return err
+		}
 	}
-	return eachChunk(program, func(data []byte) error {
-		_, err := to.Write(proto.Encode(proto.Program{Name: filepath.Base(program), Data: data}))
-		return err
-	})
+	return nil
 }
 
 func eachChunk(path string, use func([]byte) error) error {

@@ -13,12 +13,6 @@ import (
 	"github.com/gogex/gogex/cmd/gexrun/internal/hostfile"
 )
 
-// Limits on what Slurm's variables may expand to.
-const (
-	maxNodes    = 1 << 20
-	maxNodeName = 255
-)
-
 // Allocation is the Slurm job that gexrun runs in. Its lists have an entry for each node.
 type Allocation struct {
 	Nodes       []string
@@ -36,7 +30,7 @@ func ReadAllocation() (a *Allocation, err error) {
 	invalid := func(name string, err error) error {
 		return fmt.Errorf("%s=%.100q: %w; give -spawner local or ssh to do without Slurm", name, os.Getenv(name), err)
 	}
-	if a.Nodes, err = expandNodes(os.Getenv("SLURM_JOB_NODELIST")); err != nil {
+	if a.Nodes, err = hostfile.Expand(os.Getenv("SLURM_JOB_NODELIST")); err != nil {
 		return nil, invalid("SLURM_JOB_NODELIST", err)
 	}
 	if a.CPUs, err = expandCounts(os.Getenv("SLURM_JOB_CPUS_PER_NODE")); err == nil && len(a.CPUs) != len(a.Nodes) {
@@ -121,19 +115,8 @@ func (a *Allocation) step(nodes []string) (options []string, tasks int) {
 	return options, tasks
 }
 
-var (
-	countEntry = pattern(`^([1-9]\d{0,6})(?:\(x([1-9]\d{0,6})\))?$`)
-	nodeEntry  = pattern(`^(?:[^\[\],\s]|\[[^\[\]]+\])+`)
-	nodeRange  = pattern(`^(\d{1,18})(?:-(\d{1,18}))?$`)
-
-	errNodeList = errors.New("want a list such as gpu[01-04,07],login")
-	errTooMany  = fmt.Errorf("more than %d nodes", maxNodes)
-)
-
-// pattern compiles on first use, so that agents and jobs outside Slurm start sooner.
-func pattern(text string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(text) })
-}
+// countEntry compiles on first use, so that agents and jobs outside Slurm start sooner.
+var countEntry = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^([1-9]\d{0,6})(?:\(x([1-9]\d{0,6})\))?$`) })
 
 // expandCounts reads a list such as 2(x3),1.
 func expandCounts(text string) (counts []int, err error) {
@@ -147,56 +130,10 @@ func expandCounts(text string) (counts []int, err error) {
 		}
 		count, _ := strconv.Atoi(match[1])
 		times, _ := strconv.Atoi(match[2])
-		if times = max(times, 1); len(counts)+times > maxNodes {
-			return nil, errTooMany
+		if times = max(times, 1); len(counts)+times > hostfile.MaxNames {
+			return nil, hostfile.ErrTooMany
 		}
 		counts = append(counts, slices.Repeat([]int{count}, times)...)
 	}
 	return counts, nil
-}
-
-// expandNodes reads a list such as rack[1-2]n[01-04,07],login.
-func expandNodes(text string) (nodes []string, err error) {
-	for more := true; more; {
-		entry := nodeEntry().FindString(text)
-		if text, more = strings.CutPrefix(text[len(entry):], ","); entry == "" || !more && text != "" {
-			return nil, errNodeList
-		}
-		if nodes, err = expandEntry(nodes, "", entry); err != nil {
-			return nil, err
-		}
-	}
-	return nodes, nil
-}
-
-func expandEntry(nodes []string, name, rest string) (_ []string, err error) {
-	plain, rest, bracket := strings.Cut(rest, "[")
-	switch name += plain; {
-	case len(name) > maxNodeName:
-		return nil, fmt.Errorf("a name of over %d bytes", maxNodeName)
-	case len(nodes) == maxNodes:
-		return nil, errTooMany
-	case !bracket:
-		return append(nodes, name), nil
-	}
-	ranges, rest, _ := strings.Cut(rest, "]")
-	for span := range strings.SplitSeq(ranges, ",") {
-		match := nodeRange().FindStringSubmatch(span)
-		if match == nil {
-			return nil, errNodeList
-		}
-		low, _ := strconv.Atoi(match[1])
-		high, noEnd := strconv.Atoi(match[2])
-		if noEnd != nil {
-			high = low
-		} else if high < low {
-			return nil, errNodeList
-		}
-		for n := low; n <= high; n++ {
-			if nodes, err = expandEntry(nodes, fmt.Sprintf("%s%0*d", name, len(match[1]), n), rest); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return nodes, nil
 }

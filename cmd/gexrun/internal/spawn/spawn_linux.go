@@ -44,6 +44,7 @@ type Host struct {
 	Name         string
 	First, Count int
 	Remote       bool // reached through a spawner
+	Port         int  // of its sshd; 0 leaves that to ssh
 }
 
 // Config is what a spawner needs to know of a job.
@@ -53,6 +54,7 @@ type Config struct {
 	Ranks      int
 	Ship       bool          // copy gexrun to the hosts
 	Timeout    time.Duration // the value of -timeout, for an error
+	Patience   time.Duration // with srun or mpirun, for each next process
 }
 
 // UsesTasks reports whether another launcher starts the agents, on this host too.
@@ -61,9 +63,9 @@ func (c Config) UsesTasks() bool { return c.Name == Slurm || c.Name == MPI }
 // Spawner reaches the agents of remote hosts.
 type Spawner interface {
 	Describe() string
-	// Start does what comes before any Connect, and returns the hosts, which mpirun may have chosen. program is the
-	// file to copy to them, if any. If Start succeeds, call Stop once the job has ended.
-	Start(program string, timeout <-chan time.Time) ([]Host, error)
+	// Start does what comes before any Connect, and returns the hosts, which mpirun may have chosen. copies has the
+	// file to copy to them for each of the job's commands, if any. If Start succeeds, call Stop once the job has ended.
+	Start(copies Copies, timeout <-chan time.Time) ([]Host, error)
 	Stop()
 	// Parallel is how many hosts may be on their way up at once.
 	Parallel() int

@@ -53,7 +53,7 @@ type sshSpawner struct {
 	self     string // gexrun's path
 	shipSelf bool
 	hosts    []Host
-	program  string // the file to copy, if any
+	copies   Copies
 }
 
 func newSSHSpawner(c Config, hosts []Host) (*sshSpawner, error) {
@@ -85,8 +85,8 @@ func (s *sshSpawner) Describe() string {
 	return fmt.Sprintf("reach hosts, %d at a time, with %s HOST", s.parallel, shellquote.Join(s.command...))
 }
 
-func (s *sshSpawner) Start(program string, _ <-chan time.Time) ([]Host, error) {
-	s.program = program
+func (s *sshSpawner) Start(copies Copies, _ <-chan time.Time) ([]Host, error) {
+	s.copies = copies
 	return s.hosts, nil
 }
 
@@ -95,7 +95,11 @@ func (s *sshSpawner) Stop() {}
 func (s *sshSpawner) Parallel() int { return s.parallel }
 
 func (s *sshSpawner) Connect(h Host) (*Conn, error) {
-	cmd := exec.Command(s.command[0], slices.Concat(s.command[1:], []string{h.Name, loginCommand})...)
+	var port []string
+	if h.Port != 0 { // first, to win over a port for all hosts
+		port = []string{"-p", strconv.Itoa(h.Port)}
+	}
+	cmd := exec.Command(s.command[0], slices.Concat(port, s.command[1:], []string{h.Name, loginCommand})...)
 	stderr := &Tail{}
 	cmd.Stderr = stderr
 	cmd.WaitDelay = 100 * time.Millisecond // a ControlPersist master keeps standard error open
@@ -121,11 +125,11 @@ func (s *sshSpawner) greet(to io.Writer, from *bufio.Reader) error {
 	if err := s.startSupervisor(to, from); err != nil {
 		return err
 	}
-	return sendProgram(to, from, s.program)
+	return s.copies.send(to, from)
 }
 
 func (s *sshSpawner) startSupervisor(to io.Writer, from *bufio.Reader) error {
-	script, err := supervisorScript(s.shipSelf, s.program != "", proto.SupervisorMode)
+	script, err := supervisorScript(s.shipSelf, len(s.copies) > 0, proto.SupervisorMode)
 	if err != nil {
 		return err
 	}

@@ -41,7 +41,7 @@ type taskSpawner struct {
 	planned []Host   // nil if mpirun is to choose them
 	command []string // up to the program that it runs
 	tasks   int      // how many it starts
-	program string   // the file to copy, if any
+	copies  Copies
 
 	key      *ecdh.PrivateKey
 	watchdog *Conn
@@ -71,6 +71,9 @@ func newTaskSpawner(config Config, hosts []Host) (*taskSpawner, error) {
 	}
 	var names, slots []string
 	for _, h := range hosts {
+		if h.Port != 0 {
+			return nil, fmt.Errorf("%s has a port, which only ssh can use: drop it, or give -spawner ssh", h.Name)
+		}
 		names, slots = append(names, h.Name), append(slots, fmt.Sprintf("%s:%d", h.Name, h.Count))
 	}
 	if c.Name == Slurm {
@@ -96,7 +99,7 @@ func (c *taskSpawner) Parallel() int { return DefaultParallel }
 
 func (c *taskSpawner) start() error {
 	self, _ := os.Executable() // if it is unknown, the watchdog cannot start
-	script, err := supervisorScript(c.Ship, c.program != "", fmt.Sprintf("%s %s %x", proto.TaskMode, c.Name, c.key.PublicKey().Bytes()))
+	script, err := supervisorScript(c.Ship, len(c.copies) > 0, fmt.Sprintf("%s %s %x", proto.TaskMode, c.Name, c.key.PublicKey().Bytes()))
 	if err != nil {
 		return err
 	}
@@ -144,8 +147,8 @@ type arrival struct {
 }
 
 // Start runs srun or mpirun, and connects to one supervisor on each host.
-func (c *taskSpawner) Start(program string, timeout <-chan time.Time) ([]Host, error) {
-	c.program = program
+func (c *taskSpawner) Start(copies Copies, timeout <-chan time.Time) ([]Host, error) {
+	c.copies = copies
 	if err := c.start(); err != nil {
 		return nil, err
 	}
@@ -172,7 +175,6 @@ func (c *taskSpawner) Start(program string, timeout <-chan time.Time) ([]Host, e
 }
 
 func (c *taskSpawner) collect(arrivals <-chan arrival, timeout <-chan time.Time) (contacts []contact, err error) {
-	const patience = time.Duration(proto.LoginBeats) * proto.Heartbeat
 	for len(contacts) < c.tasks {
 		select {
 		case a := <-arrivals:
@@ -186,8 +188,9 @@ func (c *taskSpawner) collect(arrivals <-chan arrival, timeout <-chan time.Time)
 			}
 		case <-c.ended:
 			return contacts, io.EOF
-		case <-time.After(patience):
-			return contacts, fmt.Errorf("%s has started %d of its %d processes, and none for %v", c.command[0], len(contacts), c.tasks, patience)
+		case <-time.After(c.Patience):
+			return contacts, fmt.Errorf("%s has started %d of its %d processes, and none for %v (GEX_JOIN_TIMEOUT)",
+				c.command[0], len(contacts), c.tasks, c.Patience)
 		case <-timeout:
 			return contacts, proto.WithStatus(proto.ExitTimeout, fmt.Errorf("timeout: %s has started %d of its %d processes after %v",
 				c.command[0], len(contacts), c.tasks, c.Timeout))
@@ -277,7 +280,7 @@ func (c *taskSpawner) arrange(contacts []contact) ([]Host, error) {
 	first := 0
 	for _, n := range contacts {
 		if count := counts[n.host]; count > 0 {
-			hosts, first = append(hosts, Host{n.host, first, count, true}), first+count
+			hosts, first = append(hosts, Host{Name: n.host, First: first, Count: count, Remote: true}), first+count
 			delete(counts, n.host)
 		}
 	}
@@ -288,7 +291,7 @@ func (c *taskSpawner) greet(to io.Writer, from *bufio.Reader) error {
 	if err := proceed(to); err != nil {
 		return err
 	}
-	return sendProgram(to, from, c.program)
+	return c.copies.send(to, from)
 }
 
 // spawnerGrace is how long srun or mpirun has to exit by itself, and then again after SIGTERM.

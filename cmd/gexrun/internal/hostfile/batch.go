@@ -1,0 +1,65 @@
+package hostfile
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strings"
+)
+
+// A BatchSystem lists a job's hosts in a variable, or in the file that it names. Slurm is not here, as it also starts the ranks.
+type BatchSystem struct {
+	Name, Variable string
+	read           func(value string) ([]Host, error)
+}
+
+// BatchSystems is in the order in which they are looked for.
+var BatchSystems = []BatchSystem{
+	{"PBS", "PBS_NODEFILE", Read}, // a line for each process
+	{"Grid Engine", "PE_HOSTFILE", func(path string) ([]Host, error) { return read(path, parseQueueLine) }},
+	{"LSF", "LSB_MCPU_HOSTS", parseNamesAndSlots},
+}
+
+// InBatchJob returns the system whose job gexrun runs in.
+func InBatchJob() (system BatchSystem, found bool) {
+	at := slices.IndexFunc(BatchSystems, func(b BatchSystem) bool { return b.value() != "" })
+	if at < 0 {
+		return system, false
+	}
+	return BatchSystems[at], true
+}
+
+func (b BatchSystem) value() string { return strings.TrimSpace(os.Getenv(b.Variable)) }
+
+// Hosts returns each host of the job once, with its slots. A system may add the domain to this host's name, or leave it out,
+// and self takes the place of either.
+func (b BatchSystem) Hosts(self string) ([]Host, error) {
+	entries, err := b.read(b.value())
+	within := func(long, short string) bool {
+		return strings.HasPrefix(strings.ToLower(long), strings.ToLower(short)+".")
+	}
+	for i, e := range entries {
+		if entries[i].Slots = max(e.Slots, 1); within(e.Name, self) || within(self, e.Name) {
+			entries[i].Name = self
+		}
+	}
+	return Merge(entries), err
+}
+
+// parseQueueLine reads Grid Engine's host, slots, queue and binding. A host has a line for each of its queues.
+func parseQueueLine(hosts []Host, line string) ([]Host, error) {
+	words := strings.Fields(line)
+	if len(words) < 2 {
+		return nil, errors.New("want a host's name and then its slots")
+	}
+	return parseEntry(hosts, words[0]+":"+words[1])
+}
+
+func parseNamesAndSlots(list string) (hosts []Host, err error) {
+	for pair := range slices.Chunk(strings.Fields(list), 2) {
+		if hosts, err = parseQueueLine(hosts, strings.Join(pair, " ")); err != nil {
+			return nil, err
+		}
+	}
+	return hosts, nil
+}

@@ -1,0 +1,94 @@
+package launcher
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/gogex/gogex/cmd/gexrun/internal/hostfile"
+	"github.com/gogex/gogex/cmd/gexrun/internal/spawn"
+)
+
+// adoptAllocation makes Slurm the spawner inside its allocation. It takes the number of ranks from any batch system's, if
+// none is given.
+func (o *options) adoptAllocation() error {
+	switch {
+	case o.spawner == spawn.Slurm && !spawn.InAllocation():
+		return errors.New("-spawner slurm: there is no allocation (SLURM_JOB_ID and SLURM_JOB_NODELIST); run gexrun under salloc or sbatch")
+	case o.spawner == spawn.Local, o.spawner == spawn.MPI && o.ranks > 0:
+		return nil
+	case !spawn.InAllocation():
+		return o.adoptBatchJob()
+	case o.spawner == spawn.SSH:
+		return nil
+	}
+	a, err := spawn.ReadAllocation()
+	if err != nil {
+		return err
+	}
+	list, source, err := listHosts(o)
+	if err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	}
+	name, outside := a.Outside(list)
+	switch tasks := os.Getenv("SLURM_STEP_NUM_TASKS"); {
+	case outside && o.spawner == spawn.Slurm:
+		return fmt.Errorf("%s: %s is not a node of this allocation, which has %s", source, name, os.Getenv("SLURM_JOB_NODELIST"))
+	case outside:
+		return nil
+	case o.spawner == "" && tasks != "" && tasks != "1":
+		return fmt.Errorf("srun has started %s tasks, and each would run the whole job: run gexrun without srun. "+
+			"For a job in each task give -spawner local, and in a shell from srun --pty, -spawner slurm", tasks)
+	case o.spawner == "":
+		o.spawner = spawn.Slurm
+	}
+	if o.spawner == spawn.Slurm {
+		o.allocation = a
+	}
+	if o.ranks == 0 && list == nil {
+		o.ranks = a.Size(o.hosts)
+	}
+	return nil
+}
+
+// A batchJob is the allocation of a system other than Slurm.
+type batchJob struct {
+	system hostfile.BatchSystem
+	hosts  []hostfile.Host
+}
+
+func (b *batchJob) String() string {
+	return fmt.Sprintf("the allocation of %s (%s)", b.system.Name, b.system.Variable)
+}
+
+// adoptBatchJob takes the hosts too, unless the user has named some or mpirun is to choose them.
+func (o *options) adoptBatchJob() error {
+	system, found := hostfile.InBatchJob()
+	if !found {
+		return nil
+	}
+	if list, source, err := listHosts(o); err != nil {
+		return fmt.Errorf("%s: %w", source, err)
+	} else if list != nil {
+		return nil
+	}
+	self, err := os.Hostname()
+	if err != nil {
+		return err
+	}
+	b := &batchJob{system: system}
+	if b.hosts, err = system.Hosts(self); err != nil {
+		return fmt.Errorf("%v: %w; run gexrun on the job's first host, name hosts with -H, or give -spawner local", b, err)
+	}
+	if o.ranks == 0 {
+		for i, h := range b.hosts {
+			if o.hosts == 0 || i < o.hosts {
+				o.ranks += h.Slots
+			}
+		}
+	}
+	if o.spawner != spawn.MPI {
+		o.batch = b
+	}
+	return nil
+}
