@@ -39,6 +39,9 @@ func TestPlacement(t *testing.T) {
 		{"-N 1", "PBS_NODEFILE=pbs", "0-2:p"},
 		{"-n 2 -N 2", "PBS_NODEFILE=pbs", "0-0:p 1-1:q"},
 		{"-n 9 -H a", "PBS_NODEFILE=missing", "0-8:a"},
+		{"", "OAR_NODEFILE=pbs", "0-2:p 3-3:q"},
+		{"-spawner mpi", "PBS_NODEFILE=pbs;GEX_MPIRUN_CMD=false", "0-2:p 3-3:q"},
+		{"-spawner mpi -n 2", "PBS_NODEFILE=other;GEX_MPIRUN_CMD=false", "0-0:x 1-1:y"},
 		{"", "PE_HOSTFILE=pe", "0-2:p 3-3:q"},
 		{"", "LSB_MCPU_HOSTS=p 3 q 1 ", "0-2:p 3-3:q"},
 		{"-n 8 -H a,b", "", "0-3:a 4-7:b"},
@@ -74,10 +77,12 @@ func TestBadHostsStartNothing(t *testing.T) {
 		{"-n 2 -H ssh://a:99999", "", "not a port"},
 		{"-n 2 -H ssh://a:22 -spawner mpi", "GEX_MPIRUN_CMD=false", "only ssh can use"},
 		{"-n 2", "PBS_NODEFILE=missing", "(PBS_NODEFILE): open missing: no such file or directory; run gexrun on the job's first host"},
-		{"-n 2", "PBS_NODEFILE=/dev/null", "no host is named; run gexrun"},
+		{"-n 2", "PBS_NODEFILE=/dev/null", "no host is named; name hosts with -H"},
 		{"-n 3", "PBS_NODEFILE=two", "too few slots, 2: ask for fewer ranks, submit the job with more"},
 		{"-n 2", "PE_HOSTFILE=two", `Grid Engine (PE_HOSTFILE): two: line 1: "a": want a host's name and then its slots`},
-		{"-n 2", "LSB_MCPU_HOSTS=a 2 b", "and then its slots"},
+		{"-n 2", "LSB_MCPU_HOSTS=a 2 b", `"b": want a host's name and then its slots`},
+		{"-n 2 -H n[1:3]", "", "want a list such as"},
+		{"-n 2 -H a[1-600000] -H b[1-600000]", "", "more than 1048576"},
 		{"-n 2 -hostfile hosts", "", `hosts: line 3: "b slots=many"`},
 		{"-n 2", "GASNET_NODEFILE=hosts", "GASNET_NODEFILE: hosts: line 3"},
 		{"-n 2 -hostfile missing", "", "no such file"},
@@ -111,6 +116,12 @@ func TestAnAllocationOfThisHostNeedsNoSSH(t *testing.T) {
 	self, _ := os.Hostname()
 	j := newJob(t, "sh", "-c", "echo $GEX_LOCAL_RANK").with("GEX_SSH_CMD=false", "LSB_MCPU_HOSTS="+self+".example.org 2")
 	equal(t, sorted(&j.run(0).out), "0\n1\n")
+	equal(t, placed(t, "", "", "LSB_MCPU_HOSTS="+self+".a 1 "+self+".b 1"), "0-0:"+self+".a 1-1:"+self+".b")
+}
+
+func TestAJobWhoseHostsAreUnknownGetsAWarning(t *testing.T) {
+	newJob(t, "-n", "2", "true").with("FLUX_URI=local:///none").run(0, "FLUX_URI is set", "all ranks run on this one")
+	equal(t, newJob(t, "-n", "2", "-spawner", "local", "true").with("FLUX_URI=local:///none").run(0).err.String(), "")
 }
 
 func TestSeveralPrograms(t *testing.T) {

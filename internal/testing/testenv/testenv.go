@@ -127,7 +127,7 @@ func forgetLaunchers() {
 	prefixes := []string{
 		"SLURM", "SRUN_", "SBATCH_", "SALLOC_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "TORCHELASTIC_",
 		"RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE=", "MASTER_ADDR=", "MASTER_PORT=", "GEX_SECRET=",
-		"PBS_NODEFILE=", "PE_HOSTFILE=", "LSB_MCPU_HOSTS=",
+		"PBS_", "PE_HOSTFILE=", "LSB_", "OAR_", "FLUX_URI=", "COBALT_",
 	}
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(entry, p) }) {

@@ -2,6 +2,7 @@ package hostfile
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -18,6 +19,17 @@ var BatchSystems = []BatchSystem{
 	{"PBS", "PBS_NODEFILE", Read}, // a line for each process
 	{"Grid Engine", "PE_HOSTFILE", func(path string) ([]Host, error) { return read(path, parseQueueLine) }},
 	{"LSF", "LSB_MCPU_HOSTS", parseNamesAndSlots},
+	{"OAR", "OAR_NODEFILE", Read}, // a line for each core
+}
+
+// SignOfBatchJob returns a variable that is set in some batch system's jobs, if any is, whether or not its hosts are listed.
+func SignOfBatchJob() string {
+	for _, name := range []string{"PBS_JOBID", "LSB_JOBID", "OAR_JOB_ID", "FLUX_URI", "COBALT_JOBID"} {
+		if os.Getenv(name) != "" {
+			return name
+		}
+	}
+	return ""
 }
 
 // InBatchJob returns the system whose job gexrun runs in.
@@ -35,15 +47,18 @@ func (b BatchSystem) value() string { return strings.TrimSpace(os.Getenv(b.Varia
 // and self takes the place of either.
 func (b BatchSystem) Hosts(self string) ([]Host, error) {
 	entries, err := b.read(b.value())
+	for i := range entries {
+		entries[i].Slots = max(entries[i].Slots, 1)
+	}
+	hosts := Merge(entries)
 	within := func(long, short string) bool {
-		return strings.HasPrefix(strings.ToLower(long), strings.ToLower(short)+".")
+		return strings.HasPrefix(strings.ToLower(long)+".", strings.ToLower(short)+".")
 	}
-	for i, e := range entries {
-		if entries[i].Slots = max(e.Slots, 1); within(e.Name, self) || within(self, e.Name) {
-			entries[i].Name = self
-		}
+	alike := func(h Host) bool { return within(h.Name, self) || within(self, h.Name) }
+	if at := slices.IndexFunc(hosts, alike); at >= 0 && !slices.ContainsFunc(hosts[at+1:], alike) {
+		hosts[at].Name = self
 	}
-	return Merge(entries), err
+	return hosts, err
 }
 
 // parseQueueLine reads Grid Engine's host, slots, queue and binding. A host has a line for each of its queues.
@@ -57,8 +72,9 @@ func parseQueueLine(hosts []Host, line string) ([]Host, error) {
 
 func parseNamesAndSlots(list string) (hosts []Host, err error) {
 	for pair := range slices.Chunk(strings.Fields(list), 2) {
-		if hosts, err = parseQueueLine(hosts, strings.Join(pair, " ")); err != nil {
-			return nil, err
+		entry := strings.Join(pair, " ")
+		if hosts, err = parseQueueLine(hosts, entry); err != nil {
+			return nil, fmt.Errorf("%.80q: %w", entry, err)
 		}
 	}
 	return hosts, nil

@@ -122,7 +122,7 @@ func parseLine(hosts []Host, line string) ([]Host, error) {
 	slots, port, most := hosts[first].Slots, hosts[first].Port, 0
 	for _, word := range words[1:] {
 		key, value, _ := strings.Cut(word, "=")
-		var twice bool
+		twice, what := false, "slots are"
 		switch strings.ToLower(key) {
 		case "slots", "cpu", "count":
 			twice = slots != 0
@@ -131,13 +131,13 @@ func parseLine(hosts []Host, line string) ([]Host, error) {
 			twice = most != 0
 			most, err = parseSlots(value)
 		case "port":
-			twice = port != 0
+			twice, what = port != 0, "port is"
 			port, err = parsePort(value)
 		default:
 			err = fmt.Errorf("%.40q is not understood; want one host on a line, as NAME, NAME:4 or NAME slots=4 port=2222", word)
 		}
 		if twice {
-			err = fmt.Errorf("%s= gives that number twice", key)
+			err = fmt.Errorf("the %s given twice", what)
 		}
 		if err != nil {
 			return nil, err
@@ -174,12 +174,12 @@ func parseEntry(hosts []Host, word string) (_ []Host, err error) {
 		port, number, stated = strings.Cut(number, ":")
 		h.Port, err = parsePort(port)
 	}
-	if stated && err == nil {
-		h.Slots, err = parseSlots(number)
-	}
 	names := []string{name}
 	if strings.ContainsAny(name, "[]") && err == nil {
 		names, err = expand(name, MaxNames-len(hosts))
+	}
+	if stated && err == nil {
+		h.Slots, err = parseSlots(number)
 	}
 	if err != nil {
 		return nil, err

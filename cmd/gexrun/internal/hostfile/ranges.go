@@ -1,6 +1,7 @@
 package hostfile
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strconv"
@@ -43,45 +44,50 @@ func split(list string, separates func(rune) bool) (words []string) {
 // A span is numbers that are padded to a width.
 type span struct{ low, high, width int }
 
+// A part of a pattern is plain text, and then the ranges in one pair of brackets.
+type part struct {
+	plain string
+	spans []span
+}
+
 // expand counts a pattern's names before it makes any.
-func expand(pattern string, most int) ([]string, error) {
-	plain, rest, more := strings.Cut(pattern, "[")
-	if pattern == "" || strings.ContainsAny(plain, "] \t\n") {
-		return nil, errRanges
-	}
-	if !more {
-		if most < 1 {
+func expand(pattern string, most int) (names []string, err error) {
+	var parts []part
+	total := 1
+	for rest, more := pattern, true; more; {
+		var p part
+		if p.plain, rest, more = strings.Cut(rest, "["); pattern == "" || strings.ContainsAny(p.plain, "] \t\r\n") {
+			return nil, errRanges
+		}
+		if more {
+			ranges, after, closed := strings.Cut(rest, "]")
+			var count int
+			if p.spans, count, err = parseRanges(ranges); err != nil || !closed {
+				return nil, cmp.Or(err, errRanges)
+			}
+			rest, total = after, total*count
+		}
+		if parts = append(parts, p); total > most {
 			return nil, ErrTooMany
+		} else if len(parts) > maxName+1 {
+			return nil, errLongName
 		}
-		return []string{plain}, nil
 	}
-	ranges, rest, closed := strings.Cut(rest, "]")
-	spans, count, err := parseRanges(ranges)
-	switch {
-	case !closed:
-		return nil, errRanges
-	case err != nil:
-		return nil, err
-	case count > most:
-		return nil, ErrTooMany
-	case strings.Count(rest, "[") >= maxName:
+	return complete(make([]string, 0, total), make([]byte, 0, maxName), parts)
+}
+
+// complete appends the names that start so. The last part has no ranges.
+func complete(names []string, start []byte, parts []part) (_ []string, err error) {
+	switch start = append(start, parts[0].plain...); {
+	case len(start) > maxName:
 		return nil, errLongName
+	case len(parts) == 1:
+		return append(names, string(start)), nil
 	}
-	ends := []string{""}
-	if rest != "" {
-		if ends, err = expand(rest, most/count); err != nil {
-			return nil, err
-		}
-	}
-	names := make([]string, 0, count*len(ends))
-	for _, s := range spans {
+	for _, s := range parts[0].spans {
 		for n := s.low; n <= s.high; n++ {
-			for _, end := range ends {
-				name := fmt.Sprintf("%s%0*d%s", plain, s.width, n, end)
-				if len(name) > maxName {
-					return nil, errLongName
-				}
-				names = append(names, name)
+			if names, err = complete(names, fmt.Appendf(start, "%0*d", s.width, n), parts[1:]); err != nil {
+				return nil, err
 			}
 		}
 	}

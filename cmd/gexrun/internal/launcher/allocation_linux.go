@@ -15,11 +15,11 @@ func (o *options) adoptAllocation() error {
 	switch {
 	case o.spawner == spawn.Slurm && !spawn.InAllocation():
 		return errors.New("-spawner slurm: there is no allocation (SLURM_JOB_ID and SLURM_JOB_NODELIST); run gexrun under salloc or sbatch")
-	case o.spawner == spawn.Local, o.spawner == spawn.MPI && o.ranks > 0:
+	case o.spawner == spawn.Local:
 		return nil
 	case !spawn.InAllocation():
 		return o.adoptBatchJob()
-	case o.spawner == spawn.SSH:
+	case o.spawner == spawn.SSH, o.spawner == spawn.MPI && o.ranks > 0:
 		return nil
 	}
 	a, err := spawn.ReadAllocation()
@@ -61,15 +61,21 @@ func (b *batchJob) String() string {
 	return fmt.Sprintf("the allocation of %s (%s)", b.system.Name, b.system.Variable)
 }
 
-// adoptBatchJob takes the hosts too, unless the user has named some or mpirun is to choose them.
+// adoptBatchJob takes the hosts too, unless the user has named some. mpirun is given them, as it may be built without that system.
 func (o *options) adoptBatchJob() error {
 	system, found := hostfile.InBatchJob()
-	if !found {
+	sign := hostfile.SignOfBatchJob()
+	if !found && (sign == "" || o.spawner != "") {
 		return nil
 	}
-	if list, source, err := listHosts(o); err != nil {
+	switch list, source, err := listHosts(o); {
+	case err != nil:
 		return fmt.Errorf("%s: %w", source, err)
-	} else if list != nil {
+	case list != nil:
+		return nil
+	case !found:
+		fmt.Fprintf(os.Stderr, "gexrun: warning: %s is set, but gexrun cannot tell that job's hosts, so all ranks run on this one; "+
+			"name the hosts with -H or -hostfile, or give -spawner local\n", sign)
 		return nil
 	}
 	self, err := os.Hostname()
@@ -78,7 +84,11 @@ func (o *options) adoptBatchJob() error {
 	}
 	b := &batchJob{system: system}
 	if b.hosts, err = system.Hosts(self); err != nil {
-		return fmt.Errorf("%v: %w; run gexrun on the job's first host, name hosts with -H, or give -spawner local", b, err)
+		remedy := "name hosts with -H, or give -spawner local"
+		if errors.Is(err, os.ErrNotExist) {
+			remedy = "run gexrun on the job's first host, " + remedy
+		}
+		return fmt.Errorf("%v: %w; %s", b, err, remedy)
 	}
 	if o.ranks == 0 {
 		for i, h := range b.hosts {
@@ -87,8 +97,6 @@ func (o *options) adoptBatchJob() error {
 			}
 		}
 	}
-	if o.spawner != spawn.MPI {
-		o.batch = b
-	}
+	o.batch = b
 	return nil
 }

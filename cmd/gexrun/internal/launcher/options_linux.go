@@ -90,7 +90,9 @@ func (o *options) flags() *flag.FlagSet {
 	flags.BoolVar(&o.ship, "ship", false, "")
 	flags.Func("H", "", func(list string) error {
 		hosts, err := hostfile.ParseList(list)
-		o.hostList = append(o.hostList, hosts...)
+		if o.hostList = append(o.hostList, hosts...); len(o.hostList) > hostfile.MaxNames {
+			return hostfile.ErrTooMany
+		}
 		return err
 	})
 	flags.BoolVar(&o.keepGoing, "keep-going", false, "")

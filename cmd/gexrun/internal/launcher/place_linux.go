@@ -47,7 +47,7 @@ func place(opts *options) ([]spawn.Host, error) {
 	if err := share(list, opts.ranks, opts.hosts > 0); err != nil {
 		remedy := "add slots, or state none"
 		if opts.batch != nil {
-			remedy = "submit the job with more slots, or name hosts with -H"
+			remedy = "submit the job with more slots (in PBS, mpiprocs), name hosts with -H, or give -spawner local"
 		}
 		return nil, fmt.Errorf("-n %d: %s %w: ask for fewer ranks, %s", opts.ranks, source, err, remedy)
 	}
