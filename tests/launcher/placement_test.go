@@ -119,6 +119,15 @@ func TestAnAllocationOfThisHostNeedsNoSSH(t *testing.T) {
 	equal(t, placed(t, "", "", "LSB_MCPU_HOSTS="+self+".a 1 "+self+".b 1"), "0-0:"+self+".a 1-1:"+self+".b")
 }
 
+func TestAHostFileMayBeAPipeInAnAllocation(t *testing.T) {
+	for _, env := range [][]string{{"LSB_MCPU_HOSTS=x 1"}, {"SLURM_JOB_ID=1", "SLURM_JOB_NODELIST=x", "SLURM_JOB_CPUS_PER_NODE=1"}} {
+		j := newJob(t, "-t", "-n", "1", "-hostfile", "/dev/stdin", "true").with("GEX_SSH_CMD=false").with(env...)
+		if j.Stdin = strings.NewReader("a\n"); !strings.Contains(j.run(0).out.String(), "ranks 0 to 0 on a:") {
+			t.Errorf("%s: got %q", env, &j.out)
+		}
+	}
+}
+
 func TestAJobWhoseHostsAreUnknownGetsAWarning(t *testing.T) {
 	newJob(t, "-n", "2", "true").with("FLUX_URI=local:///none").run(0, "FLUX_URI is set", "all ranks run on this one")
 	equal(t, newJob(t, "-n", "2", "-spawner", "local", "true").with("FLUX_URI=local:///none").run(0).err.String(), "")

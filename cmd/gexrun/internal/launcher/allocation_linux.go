@@ -26,7 +26,7 @@ func (o *options) adoptAllocation() error {
 	if err != nil {
 		return err
 	}
-	list, source, err := listHosts(o)
+	list, source, err := o.namedHosts()
 	if err != nil {
 		return fmt.Errorf("%s: %w", source, err)
 	}
@@ -68,7 +68,7 @@ func (o *options) adoptBatchJob() error {
 	if !found && (sign == "" || o.spawner != "") {
 		return nil
 	}
-	switch list, source, err := listHosts(o); {
+	switch list, source, err := o.namedHosts(); {
 	case err != nil:
 		return fmt.Errorf("%s: %w", source, err)
 	case list != nil:

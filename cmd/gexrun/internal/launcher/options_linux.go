@@ -57,6 +57,8 @@ type options struct {
 	allocation               *spawn.Allocation // only with Slurm
 	hostList                 []hostfile.Host
 	hostFile                 string
+	named                    []hostfile.Host // see namedHosts
+	namedBy                  string
 	ship, keepGoing          bool
 	peerTimeout, joinTimeout time.Duration
 	batch                    *batchJob // unless the user has named hosts

@@ -20,7 +20,7 @@ func place(opts *options) ([]spawn.Host, error) {
 	if err != nil {
 		return nil, err
 	}
-	list, source, err := listHosts(opts)
+	list, source, err := opts.namedHosts()
 	if list == nil && opts.allocation != nil {
 		list, source = opts.allocation.Hosts(opts.ranks, opts.hosts), "the allocation"
 	} else if opts.batch != nil {
@@ -75,6 +75,14 @@ func place(opts *options) ([]spawn.Host, error) {
 		first += h.Slots
 	}
 	return hosts, nil
+}
+
+// namedHosts is listHosts, but reads a file only once, as it may be a pipe.
+func (o *options) namedHosts() (list []hostfile.Host, source string, err error) {
+	if o.named == nil {
+		o.named, o.namedBy, err = listHosts(o)
+	}
+	return o.named, o.namedBy, err
 }
 
 // listHosts returns the hosts that the user has named, if any, and where. Either all have slots or none has, and
