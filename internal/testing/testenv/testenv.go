@@ -93,6 +93,12 @@ func Torchrun(t testing.TB) string {
 	return fromConda(t, "torch", "bin/torchrun")
 }
 
+// OpenMPI5 returns the path of a file, such as "bin/mpirun", of the Open MPI 5 that .ci/setup installs, or calls [Missing].
+func OpenMPI5(t testing.TB, name string) string {
+	t.Helper()
+	return fromConda(t, "openmpi", name)
+}
+
 func fromConda(t testing.TB, prefix, name string) string {
 	t.Helper()
 	Linux(t)
