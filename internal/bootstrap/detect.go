@@ -105,7 +105,7 @@ type Launcher interface {
 	Put(ctx context.Context, key string, value []byte) error
 	// Fence returns once every rank has called it. After one that ctx has ended, only Abort and Close work.
 	Fence(ctx context.Context) error
-	// Get returns what rank put before an earlier Fence.
+	// Get returns what rank put before an earlier Fence. For any other key it fails, under PMIx perhaps only when ctx ends.
 	Get(ctx context.Context, rank int, key string) ([]byte, error)
 	// Abort asks the launcher to end every rank, with code as the job's status. It returns once it has asked.
 	Abort(code int, reason string)

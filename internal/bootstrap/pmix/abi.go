@@ -21,7 +21,6 @@ const (
 
 	keyJobSize     = "pmix.job.size"
 	keyCollectData = "pmix.collect"
-	keyImmediate   = "pmix.immediate"
 )
 
 // proc is pmix_proc_t.

@@ -3,6 +3,8 @@ package pmix
 import (
 	"bytes"
 	"fmt"
+	"os"
+	"path/filepath"
 	"runtime"
 	"unsafe"
 
@@ -20,15 +22,19 @@ type library struct {
 }
 
 func load() (*library, error) {
-	so, err := dl.Open(soname)
+	names := []string{soname}
+	if dir := os.Getenv("OMPI_LIBDIR_LOC"); dir != "" { // Open MPI 5 says where it is, which is often off the linker's path
+		names = append(names, filepath.Join(dir, soname))
+	}
+	so, err := dl.Open(names...)
 	if err != nil {
 		return nil, err
 	}
-	l := new(library)
+	l := &library{free: dl.Global("free")} // which libpmix calls too, and is not libc's if another allocator is preloaded
 	return l, so.Require(map[string]*dl.Func{
 		"PMIx_Init": &l.pmixInit, "PMIx_Finalize": &l.pmixFinalize, "PMIx_Abort": &l.pmixAbort, "PMIx_Put": &l.pmixPut,
 		"PMIx_Commit": &l.pmixCommit, "PMIx_Fence": &l.pmixFence, "PMIx_Get": &l.pmixGet,
-		"PMIx_Error_string": &l.errorString, "free": &l.free,
+		"PMIx_Error_string": &l.errorString,
 	})
 }
 
@@ -82,11 +88,11 @@ func (l *library) fence() error {
 	return l.call(l.pmixFence, 0, 0, uintptr(unsafe.Pointer(flag(keyCollectData))), 1)
 }
 
-// get passes a value of the given kind to use, and frees it. It does not wait for a key that nobody has put.
+// get passes a value of the given kind to use, and frees it. It may wait for a key that nobody has put: told not to,
+// Open MPI 5 finds no key of another host, even after a fence that collected it.
 func (l *library) get(owner proc, key string, kind uint16, use func(*value) error) error {
 	var address uintptr
-	err := l.call(l.pmixGet, uintptr(unsafe.Pointer(&owner)), uintptr(unsafe.Pointer(dl.CString(key))),
-		uintptr(unsafe.Pointer(flag(keyImmediate))), 1, uintptr(unsafe.Pointer(&address)))
+	err := l.call(l.pmixGet, uintptr(unsafe.Pointer(&owner)), uintptr(unsafe.Pointer(dl.CString(key))), 0, 0, uintptr(unsafe.Pointer(&address)))
 	if err != nil {
 		return err
 	}

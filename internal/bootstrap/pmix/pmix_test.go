@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -59,7 +60,7 @@ func TestABI(t *testing.T) {
 		assert("offsetof(pmix_%s_t, %s) == %d && sizeof(((pmix_%[1]s_t *)0)->%[2]s) == %[4]d", f.kind, f.field, f.offset, f.size)
 	}
 	for name, want := range map[string]string{
-		"PMIX_JOB_SIZE": keyJobSize, "PMIX_COLLECT_DATA": keyCollectData, "PMIX_IMMEDIATE": keyImmediate,
+		"PMIX_JOB_SIZE": keyJobSize, "PMIX_COLLECT_DATA": keyCollectData,
 	} {
 		assert("__builtin_strcmp(%s, %q) == 0", name, want)
 	}
@@ -90,6 +91,24 @@ func TestMissingLibrary(t *testing.T) {
 		if _, err := Open(t.Context()); err == nil || !strings.Contains(err.Error(), want) || !strings.Contains(err.Error(), "--mpi=pmi2") {
 			t.Errorf("got %v, want %q and the way out", err, want)
 		}
+	}
+}
+
+func TestLibraryOfTheLauncher(t *testing.T) {
+	testenv.Linux(t)
+	defer func(old string) { soname = old }(soname)
+	dir := t.TempDir()
+	soname = "libpmix-elsewhere.so"
+	found, _ := filepath.Glob("/usr/lib/*/libpmix.so.2")
+	if len(found) == 0 {
+		testenv.Missing(t, "libpmix", "apt-get install libpmix2")
+	}
+	if err := os.Symlink(found[0], filepath.Join(dir, soname)); err != nil {
+		t.Fatal(err)
+	}
+	t.Setenv("OMPI_LIBDIR_LOC", dir)
+	if _, err := load(); err != nil {
+		t.Error(err)
 	}
 }
 

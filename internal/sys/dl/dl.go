@@ -52,6 +52,9 @@ func (f Func) Address() uintptr { return f.address }
 // Find returns a function, which may not be [Func.Found].
 func (l *Library) Find(name string) Func { return Func{Name: name, address: symbol(l.handle, name)} }
 
+// Global returns the function to which a library's own calls of that name are bound. It may not be [Func.Found].
+func Global(name string) Func { return Func{Name: name, address: symbol(0, name)} } // 0 is RTLD_DEFAULT
+
 // FuncAt returns the function at an address that a library has given.
 func FuncAt(name string, address uintptr) Func { return Func{Name: name, address: address} }
 

@@ -50,7 +50,8 @@ func exchange(ctx context.Context, l bootstrap.Launcher) error {
 			}
 		}
 	}
-	if _, err := l.Get(ctx, (rank+1)%size, "absent"); err == nil || ctx.Err() != nil {
+	// Open MPI 5 would wait for the key of a rank on another host.
+	if _, err := l.Get(ctx, rank^1, "absent"); err == nil || ctx.Err() != nil {
 		return errors.Join(err, errors.New("a key that nobody put must fail, and at once"))
 	}
 	return l.Fence(ctx)
