@@ -16,15 +16,17 @@ type BatchSystem struct {
 
 // BatchSystems is in the order in which they are looked for.
 var BatchSystems = []BatchSystem{
-	{"PBS", "PBS_NODEFILE", Read}, // a line for each process
+	{"PBS", "PBS_NODEFILE", readSlots}, // a line for each process
 	{"Grid Engine", "PE_HOSTFILE", func(path string) ([]Host, error) { return read(path, parseQueueLine) }},
 	{"LSF", "LSB_MCPU_HOSTS", parseNamesAndSlots},
-	{"OAR", "OAR_NODEFILE", Read}, // a line for each core
+	{"LSF", "LSB_DJOB_HOSTFILE", readSlots}, // second, as only the first host need have the file
+	{"OAR", "OAR_NODEFILE", readSlots},      // a line for each core
+	{"Cobalt", "COBALT_NODEFILE", Read},     // a line for each node, which the job has whole
 }
 
 // SignOfBatchJob returns a variable that is set in some batch system's jobs, if any is, whether or not its hosts are listed.
 func SignOfBatchJob() string {
-	for _, name := range []string{"PBS_JOBID", "LSB_JOBID", "OAR_JOB_ID", "FLUX_URI", "COBALT_JOBID"} {
+	for _, name := range []string{"PBS_JOBID", "LSB_JOBID", "OAR_JOB_ID", "FLUX_URI", "COBALT_JOBID", "LOADL_HOSTFILE"} {
 		if os.Getenv(name) != "" {
 			return name
 		}
@@ -43,13 +45,10 @@ func InBatchJob() (system BatchSystem, found bool) {
 
 func (b BatchSystem) value() string { return strings.TrimSpace(os.Getenv(b.Variable)) }
 
-// Hosts returns each host of the job once, with its slots. A system may add the domain to this host's name, or leave it out,
-// and self takes the place of either.
+// Hosts returns each host of the job once, with its slots if the system counts them. A system may add the domain to this
+// host's name, or leave it out, and self takes the place of either.
 func (b BatchSystem) Hosts(self string) ([]Host, error) {
 	entries, err := b.read(b.value())
-	for i := range entries {
-		entries[i].Slots = max(entries[i].Slots, 1)
-	}
 	hosts := Merge(entries)
 	within := func(long, short string) bool {
 		return strings.HasPrefix(strings.ToLower(long)+".", strings.ToLower(short)+".")
@@ -59,6 +58,15 @@ func (b BatchSystem) Hosts(self string) ([]Host, error) {
 		hosts[at].Name = self
 	}
 	return hosts, err
+}
+
+// readSlots reads a file in which a bare name is one slot, even if none is repeated.
+func readSlots(path string) ([]Host, error) {
+	entries, err := Read(path)
+	for i := range entries {
+		entries[i].Slots = max(entries[i].Slots, 1)
+	}
+	return entries, err
 }
 
 // parseQueueLine reads Grid Engine's host, slots, queue and binding. A host has a line for each of its queues.
