@@ -4,7 +4,8 @@
 //
 //	gexrun -n 4 -keep-going ./examples/resilient -lose 2@30
 //
-// Each survivor prints a checksum, which is that of a run with no loss.
+// Each survivor prints a checksum, which is that of a run with no loss. With -checkpoint FILE, SIGTERM or Ctrl-C has the job
+// save itself there and stop, and the same command then goes on from that step.
 package main
 
 import (
@@ -29,6 +30,7 @@ func main() {
 		losses[l] = true
 		return nil
 	})
+	file := flag.String("checkpoint", "", "the `FILE` to save to when asked to stop, and to go on from")
 	flag.Parse()
 	gex.Main(func(ctx context.Context, c *gex.Client) error {
 		if err := validate(c.Size(), *steps, losses); err != nil {
@@ -37,6 +39,11 @@ func main() {
 		r, err := newRing(ctx, c)
 		if err != nil {
 			return err
+		}
+		if r.file = *file; r.file != "" {
+			if err := r.resume(ctx, *steps); err != nil {
+				c.Abortf(2, "resilient: %v", err)
+			}
 		}
 		r.midStep = func() {
 			if losses[loss{c.Rank(), r.step + 1}] {
@@ -53,7 +60,9 @@ func main() {
 				sum, err = r.run(ctx, *steps)
 			}
 		}
-		if err == nil {
+		if errors.Is(err, errStopped) {
+			return nil
+		} else if err == nil {
 			fmt.Printf("rank %d: checksum %016x after %d steps, on %d of %d ranks\n", c.Rank(), sum, r.step, r.team.Size(), c.Size())
 		}
 		return err

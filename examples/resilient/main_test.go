@@ -1,10 +1,15 @@
 package main
 
 import (
+	"bufio"
 	"fmt"
+	"io"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/gogex/gogex/examples/internal/exampletest"
@@ -28,7 +33,7 @@ func launch(t *testing.T, conduit string, losses []string) (stdout, stderr strin
 }
 
 // serial is the job on one long array.
-func serial() uint64 {
+func serial(steps int) uint64 {
 	state := make([]uint64, ranks*cells)
 	for i := range state {
 		state[i] = uint64(i)
@@ -62,7 +67,7 @@ func TestSurvivorsGetTheUndisturbedAnswer(t *testing.T) {
 			t.Run(name+"/"+conduit, func(t *testing.T) {
 				var want []string
 				for _, rank := range c.survivors {
-					want = append(want, fmt.Sprintf("rank %d: checksum %016x after %d steps, on %d of %d ranks\n", rank, serial(), steps, len(c.survivors), ranks))
+					want = append(want, fmt.Sprintf("rank %d: checksum %016x after %d steps, on %d of %d ranks\n", rank, serial(steps), steps, len(c.survivors), ranks))
 				}
 				out, stderr, err := launch(t, conduit, c.losses)
 				if got := slices.Sorted(strings.Lines(out)); !slices.Equal(got, want) || strings.Contains(stderr, "DATA RACE") || err != nil && c.losses == nil {
@@ -79,6 +84,40 @@ func TestLosingARankAndItsCopyIsAnError(t *testing.T) {
 	if err == nil || out != "" || !strings.Contains(stderr, "rank 1 and its copy on rank 2 are both lost") {
 		t.Errorf("got %v\n%s%s", err, out, stderr)
 	}
+}
+
+func TestStoppedJobGoesOnFromItsCheckpoint(t *testing.T) {
+	file := filepath.Join(t.TempDir(), "ring.json")
+	job := func(ranks, steps int, flags ...string) *exec.Cmd {
+		return exec.CommandContext(t.Context(), testenv.Build(t, "cmd/gexrun"), append([]string{
+			"-n", fmt.Sprint(ranks), "-keep-going", "-timeout", "1m", testenv.Build(t, "examples/resilient"), "-steps", fmt.Sprint(steps), "-checkpoint", file,
+		}, flags...)...)
+	}
+	// The news of a lost rank shows that the steps have begun.
+	var out strings.Builder
+	first := job(ranks, 1<<30, "-lose", "0@5")
+	news, _ := first.StderrPipe()
+	if first.Stdout = &out; first.Start() != nil {
+		t.Fatal("gexrun does not start")
+	}
+	_, _ = bufio.NewReader(news).ReadString('\n')
+	_ = first.Process.Signal(syscall.SIGTERM)
+	rest, _ := io.ReadAll(news)
+	_ = first.Wait()
+	var step int
+	if _, err := fmt.Sscanf(out.String(), "stopped after step %d,", &step); err != nil || step < 4 {
+		t.Fatalf("%v:\n%s%s", err, &out, rest)
+	}
+	// Had it begun again, it would lose two neighbours in the first step, and fail.
+	got, err := job(ranks, step+steps, "-lose", "1@1", "-lose", "2@1").CombinedOutput()
+	if want := fmt.Sprintf("checksum %016x after %d steps", serial(step+steps), step+steps); err != nil || strings.Count(string(got), want) != ranks {
+		t.Errorf("want %q from each rank: %v\n%s", want, err, got)
+	}
+	exampletest.Exits(t, job(ranks-1, step+steps), 2, "of 4 ranks: give that many ranks")
+	if err := os.Truncate(file, 100); err != nil {
+		t.Fatal(err)
+	}
+	exampletest.Exits(t, job(ranks, step+steps), 2, "is not a checkpoint")
 }
 
 func TestBadLossIsRefused(t *testing.T) {

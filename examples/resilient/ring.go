@@ -26,6 +26,7 @@ type ring struct {
 	step    int               // the latest that this rank knows to be saved everywhere
 	next    []place           // those that the last recovery chose
 	moves   int               // how many recoveries this rank knows to have saved everything
+	file    string            // for a checkpoint, if any
 	midStep func()
 }
 
@@ -61,6 +62,9 @@ func (r *ring) save(ctx context.Context, step int, places []place) error {
 // run takes the remaining steps, and returns the checksum.
 func (r *ring) run(ctx context.Context, steps int) (uint64, error) {
 	for ; r.step < steps; r.step++ {
+		if err := r.stopIfAsked(ctx); err != nil {
+			return 0, err
+		}
 		last := r.mine(func(b *block) uint64 { return b[cells-1] })
 		if err := coll.AllReduce(ctx, r.team, last, last, gex.Sum); err != nil {
 			return 0, err

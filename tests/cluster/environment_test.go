@@ -192,6 +192,39 @@ func TestEnvironmentOnOneHost(t *testing.T) {
 	checkPlaces(t, finishAll(newEnvJob(t, 1, "GEX_SECRET=", "MASTER_ADDR=").startAll(1, probe(t), "again"), 0, ""), "a", 2)
 }
 
+// An elastic trainer forms a new job in the processes of the last one.
+func TestInitFollowsTheEnvironment(t *testing.T) {
+	for name, samePort := range map[string]bool{"another port": false, "the same port": true} {
+		t.Run(name, func(t *testing.T) {
+			j := newEnvJob(t, 2)
+			port := map[bool]string{false: masterPort(t), true: j.port}[samePort]
+			moveTo := func(rank int) []string {
+				return []string{probe(t), "move", fmt.Sprint("RANK=", rank), "WORLD_SIZE=3", "MASTER_PORT=" + port}
+			}
+			ranks := []*envRank{j.start(0, moveTo(2)), j.start(1, moveTo(0))}
+			expectAll(ranks, "moving", patience)
+			ranks = append(ranks, j.start(1, []string{probe(t), "place"}, "WORLD_SIZE=3", "MASTER_PORT="+port))
+			checkPlaces(t, regexp.MustCompile(`rank . of 2 `).ReplaceAllString(finishAll(ranks, 0, ""), ""), "aaa", 1)
+			expectAll(ranks[:1], "rank 0 of 2.*rank 2 of 3", 0)
+		})
+	}
+	finishAll(newEnvJob(t, 2).startAll(2, probe(t), "move", "RANK=7"), 1, `RANK="7": want a number from 0 to 1`)
+}
+
+func TestRankZeroNeedsADescriptorForEachRank(t *testing.T) {
+	const size = 40
+	run := func(limit string) []*envRank {
+		j, argv := newEnvJob(t, size), []string{member(t), "exchange"}
+		ranks := []*envRank{}
+		for rank := 1; rank < size; rank++ {
+			ranks = append(ranks, j.start(rank, argv))
+		}
+		return append(ranks, j.start(0, append([]string{"sh", "-c", "ulimit " + limit + ` && exec "$@"`, "sh"}, argv...)))
+	}
+	finishAll(run("-Sn 32"), 0, "")
+	finishAll(run("-n 32"), 9, "a descriptor for each of 40 ranks: too many open files; raise ulimit -Hn")
+}
+
 func TestEnvironmentAcrossHosts(t *testing.T) {
 	for name, options := range map[string]testnet.Options{"dead end": {Hosts: 3, DeadEnd: true}, "IPv6": {Hosts: 3, IPv6Only: true}} {
 		t.Run(name, func(t *testing.T) {

@@ -56,7 +56,7 @@ func TestOpenMPI5(t *testing.T) {
 func TestMPICH(t *testing.T) {
 	t.Parallel()
 	l := mpirun(t, testenv.Tool(t, "mpiexec.hydra", "mpich"), "-iface", "eth0", "-hosts")
-	l.breakages = descriptorBreakages
+	l.breakages, l.mixedIn = descriptorBreakages, 1
 	l.test(t)
 }
 

@@ -5,6 +5,7 @@ package cluster
 import (
 	"fmt"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -24,6 +25,7 @@ type pmiLauncher struct {
 	leftovers func(time.Duration) []testnet.Process
 	// breakages maps shell commands that break a rank's bootstrap to a part of the error that follows.
 	breakages map[string]string
+	mixedIn   int // the bits of other ranks' statuses that the launcher adds to the job's
 }
 
 var (
@@ -88,6 +90,22 @@ func (l pmiLauncher) test(t *testing.T) {
 			}
 		})
 	}
+	// The other ranks fail because of it, and exit with 1 as soon as they know.
+	t.Run("status", func(t *testing.T) {
+		for _, rank := range []string{"0", "1", "2", "3"} {
+			job := l.run(t, "aabb", probe(t), "exit", rank, "8")
+			if checkFailed(t, job, promptly); job.status&^l.mixedIn != 8 {
+				t.Errorf("want status 8, got %v", job)
+			}
+		}
+	})
+	t.Run("jemalloc", func(t *testing.T) {
+		found, _ := filepath.Glob("/usr/lib/*/libjemalloc.so.2")
+		if len(found) == 0 {
+			testenv.Missing(t, "jemalloc", "apt-get install libjemalloc2")
+		}
+		checkPlaces(t, l.output(t, "aabb", "env", "LD_PRELOAD="+found[0], probe(t), "place"), "aabb", 1)
+	})
 	// The sleeps order these two, because Open MPI 4.1's mpirun can hang if it ends a job while a rank is connecting.
 	t.Run("early", func(t *testing.T) {
 		script := `[ "${PMIX_RANK:-$PMI_RANK}" = 1 ] || sleep 0.5; GEX_JOIN_TIMEOUT=2s exec "$0" early 1`

@@ -41,6 +41,7 @@ func TestSrun(t *testing.T) {
 	// Each starts its daemons with srun, so its ranks inherit the variables of a step that is not theirs.
 	for _, mpirun := range [][]string{
 		{testenv.Tool(t, "mpirun.openmpi", "openmpi-bin"), "--allow-run-as-root", "--bind-to", "none"},
+		{testenv.OpenMPI5(t, "bin/mpirun"), "--allow-run-as-root", "--bind-to", "none"},
 		{testenv.Tool(t, "mpiexec.hydra", "mpich"), "-iface", "eth0"},
 	} {
 		for _, protocol := range []string{"none", "pmi2", "pmix"} {

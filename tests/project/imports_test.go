@@ -50,7 +50,8 @@ var layers = [][]string{
 		"internal/sys/reassembly",
 		"conduit/ibv/internal/verbs", "internal/core/group", "conduit/udp/internal/reliable", "internal/sys/doorbell",
 		"internal/diag/trace", "internal/diag/survey", "internal/diag/peek",
-		"internal/testing/testenv", "internal/testing/testnet", "internal/testing/testslurm", "internal/testing/testguest", "internal/testing/testguest/",
+		"internal/testing/testenv", "internal/testing/testnet", "internal/testing/testslurm", "internal/testing/testbatch",
+		"internal/testing/testguest", "internal/testing/testguest/",
 	},
 	{"internal/core/wire", "internal/sys/serial", "internal/core/settings", "internal/core/timeouts", "internal/core/errs", "internal/diag/benchfmt", "internal/diag/warn", "internal/core/version", "internal/testing/surface", "internal/testing/surface/"},
 }

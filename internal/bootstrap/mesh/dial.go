@@ -68,7 +68,7 @@ func (n *node) target(rank int) target {
 	if rank == 0 {
 		t.routes, t.sure = []netip.AddrPort{n.rankZero}, true
 	} else {
-		t.routes, t.sure = n.place.routes(*n.roster.place(rank), n.roster.Ports[rank])
+		t.routes, t.sure = n.place.routes(*n.roster.place(rank), n.roster.port(rank))
 	}
 	return t
 }

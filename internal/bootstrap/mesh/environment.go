@@ -22,7 +22,12 @@ import (
 	"github.com/gogex/gogex/internal/core/settings"
 )
 
-const lookupTime = 10 * time.Second
+const (
+	lookupTime = 10 * time.Second
+	// storeKey is the same for every restart, as each of torchrun's agents counts only the restarts that it has caused.
+	// Ranks that find an earlier rank 0's address there look again.
+	storeKey = "/0/gogex/door"
+)
 
 var errWrongSecret = errors.New(settings.Secret + " differs from rank 0's: give every rank the same, and each job its own MASTER_PORT")
 
@@ -31,9 +36,9 @@ type environment struct {
 	rank, size int
 	host       string
 	port       int
-	key        []byte
-	storeKey   string // if torchrun's store holds the port, the key there of rank 0's listener
-	oneHost    bool   // torchrun says that it started every rank itself
+	key        [sha256.Size]byte
+	inStore    bool // torchrun's store holds the port, and says where rank 0 listens
+	oneHost    bool // torchrun says that it started every rank itself
 }
 
 func readEnvironment() (e environment, err error) {
@@ -58,9 +63,9 @@ func readEnvironment() (e environment, err error) {
 		return e, errors.New("GEX_SECRET is not set, and without it anyone could join: " +
 			"give every rank the same long random value, such as one from `openssl rand -hex 32`")
 	}
-	e.key = mac([]byte(secret), "gogex entry", nil)
+	e.key = [sha256.Size]byte(mac([]byte(secret), "gogex entry", nil))
 	if strings.EqualFold(os.Getenv("TORCHELASTIC_USE_AGENT_STORE"), "true") {
-		e.storeKey = "/" + os.Getenv("TORCHELASTIC_RESTART_COUNT") + "/gogex/door"
+		e.inStore = true
 		e.oneHost = os.Getenv("LOCAL_WORLD_SIZE") == strconv.Itoa(e.size)
 	}
 	return e, nil
@@ -84,8 +89,8 @@ func (e environment) resolve(ctx context.Context) ([]netip.AddrPort, error) {
 func (e environment) bindHost() string {
 	a, _ := netip.ParseAddr(e.host)
 	switch {
-	case e.storeKey != "" && !e.oneHost: // each agent may have its own name for the store
-	case e.storeKey == "" && a.IsLoopback() && e.rank == 0:
+	case e.inStore && !e.oneHost: // each agent may have its own name for the store
+	case !e.inStore && a.IsLoopback() && e.rank == 0:
 		return e.host
 	case e.oneHost || a.IsLoopback() || e.host == "localhost":
 		return loopback.String()
@@ -95,11 +100,11 @@ func (e environment) bindHost() string {
 
 // locate says where rank 0 should be now.
 func (e environment) locate(ctx context.Context, n *node) (target, error) {
-	if e.storeKey != "" {
+	if e.inStore {
 		return e.readListener(ctx, n)
 	}
 	routes, err := e.resolve(ctx)
-	return target{routes: routes, which: entryKey, key: e.key}, err
+	return target{routes: routes, which: entryKey, key: e.key[:]}, err
 }
 
 func (e environment) join(ctx context.Context, n *node) (r bootstrap.Client, err error) {
@@ -141,7 +146,7 @@ func (e environment) reach(ctx context.Context, n *node, question any) (*link, a
 			return l, reply, nil
 		case errors.Is(err, errRelease):
 			return nil, nil, err
-		case e.storeKey == "" && errors.Is(err, secure.ErrRejected), !forged.IsZero() && time.Since(forged) > grace:
+		case !e.inStore && errors.Is(err, secure.ErrRejected), !forged.IsZero() && time.Since(forged) > grace:
 			return nil, nil, fmt.Errorf("rank %d was not admitted at %s: its %w", n.rank, e.master(), errWrongSecret)
 		case !expired(ctx):
 			last = err
@@ -153,8 +158,8 @@ func (e environment) reach(ctx context.Context, n *node, question any) (*link, a
 
 // lead is rank 0's first join.
 func (e environment) lead(ctx context.Context, n *node) (bootstrap.Client, error) {
-	key, port := e.key, e.port
-	if e.storeKey != "" {
+	key, port := e.key[:], e.port
+	if e.inStore {
 		key, port = e.instanceKey(n.instance), 0
 	}
 	n.entry = func(int) []byte { return key }
@@ -169,7 +174,7 @@ func (e environment) lead(ctx context.Context, n *node) (bootstrap.Client, error
 	go func() {
 		for pause := (backoff{most: 500 * time.Millisecond}); pause.wait(watching); pause.next = pause.most {
 			var fatal, err error
-			if e.storeKey != "" {
+			if e.inStore {
 				err = e.publishListener(watching, n) // again and again, since anyone may write to the store
 			} else {
 				fatal, err = e.claim(watching, n)
@@ -234,7 +239,7 @@ func (e environment) visitStore(ctx context.Context, value []byte) ([]byte, erro
 	stored, err := race(ctx, routes, false, func(conn net.Conn) ([]byte, error) {
 		defer func() { _ = conn.Close() }()
 		_ = conn.SetDeadline(time.Now().Add(handshakeTime))
-		return torchstore.Exchange(conn, e.storeKey, value)
+		return torchstore.Exchange(conn, storeKey, value)
 	})
 	if err != nil {
 		return nil, fmt.Errorf("torchrun's store: %w", err)
@@ -243,12 +248,14 @@ func (e environment) visitStore(ctx context.Context, value []byte) ([]byte, erro
 }
 
 // instanceKey is the entry key of one rank 0, so that what an earlier one has published is of no use.
-func (e environment) instanceKey(instance []byte) []byte { return mac(e.key, "gogex door", instance) }
+func (e environment) instanceKey(instance []byte) []byte {
+	return mac(e.key[:], "gogex door", instance)
+}
 
 // publishListener stores rank 0's listenerInfo, after a MAC of it and its key.
 func (e environment) publishListener(ctx context.Context, n *node) error {
 	body, _ := msgpack.Marshal(listenerInfo{Place: n.place, Port: n.port(), Public: n.instance}) // it cannot fail for this type
-	_, err := e.visitStore(ctx, append(mac(e.key, e.storeKey, body), body...))
+	_, err := e.visitStore(ctx, append(mac(e.key[:], storeKey, body), body...))
 	return err
 }
 
@@ -259,7 +266,7 @@ func (e environment) readListener(ctx context.Context, n *node) (target, error) 
 		return target{}, err
 	case value == nil:
 		return target{}, errNotPublished
-	case len(value) < sha256.Size || !hmac.Equal(value[:sha256.Size], mac(e.key, e.storeKey, value[sha256.Size:])):
+	case len(value) < sha256.Size || !hmac.Equal(value[:sha256.Size], mac(e.key[:], storeKey, value[sha256.Size:])):
 		return target{}, errWrongSecret
 	default:
 		if err := msgpack.Unmarshal(value[sha256.Size:], &d); err != nil {

@@ -37,7 +37,7 @@ func (s *session) follow(rank int, l *link) {
 			s.hear(s.diagnose(rank, l, err))
 		}
 		if d := s.gone[rank]; d != nil && d.Fate == left {
-			s.conn.Receive(serverSession, bootstrap.Refused{Number: 1, Leaver: rank})
+			s.pass(bootstrap.Refused{Number: 1, Leaver: rank})
 		}
 		go s.seek()
 	}

@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync"
+	"syscall"
 	"time"
 
 	"github.com/gogex/gogex/internal/bootstrap"
 	"github.com/gogex/gogex/internal/core/errs"
+	"github.com/gogex/gogex/internal/sys/machine"
 )
 
 // gathering is rank 0's wait for the others at a join.
@@ -16,7 +19,7 @@ type gathering struct {
 	arrivals map[int]arrival
 	links    map[int]*link
 	denied   []*link
-	rejected string // the last caller with a wrong key or handshake, as a clause
+	rejected string // why the last caller was turned away, as a clause
 	failure  error
 	failed   chan struct{}
 	full     chan struct{} // closed once every rank has been heard from, even after a failure
@@ -30,12 +33,23 @@ func (n *node) arrival(join int) arrival {
 	return a
 }
 
+// spareDescriptors covers what rank 0 opens during a join, beside a connection for each rank.
+const spareDescriptors = 8
+
 func (n *node) openGathering() *gathering {
+	// Go has raised the soft limit already. Ranks that were let in and then starved the rest would wait in silence.
+	var room machine.Reserve
+	fits := room.Fill(n.size + spareDescriptors)
+	room.Close()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.gathering = &gathering{
 		arrivals: map[int]arrival{0: n.arrival(n.joins + 1)}, links: map[int]*link{},
 		failed: make(chan struct{}), full: make(chan struct{}),
+	}
+	if !fits {
+		n.gathering.fail(fmt.Errorf("rank 0 needs a descriptor for each of %d ranks: %w; raise ulimit -Hn on %s, or start the job with gexrun",
+			n.size, syscall.EMFILE, n.place.name()))
 	}
 	return n.gathering
 }
@@ -156,7 +170,7 @@ func (n *node) gather(ctx context.Context, g *gathering) (bootstrap.Client, erro
 		st.Ring = random(32)
 	}
 	s := n.begin(st)
-	frame := encode(st)
+	frame := encodeForAll(st)
 	s.host()
 	for rank, l := range g.links {
 		l.queue.Push(frame)
@@ -165,27 +179,43 @@ func (n *node) gather(ctx context.Context, g *gathering) (bootstrap.Client, erro
 	return s.conn, nil
 }
 
+// probesAtOnce keeps the search for absent ranks from taking the descriptors and the time that arriving ones need.
+const probesAtOnce = 16
+
 // watchAbsent fails a later join as soon as a rank that has not arrived is seen to be dead.
 func (n *node) watchAbsent(ctx context.Context, g *gathering) {
+	turns := make(chan struct{}, probesAtOnce)
+	for pause := (backoff{most: 200 * time.Millisecond}); pause.wait(ctx); pause.next = pause.most {
+		var probes sync.WaitGroup
+		for rank := range n.size {
+			turns <- struct{}{}
+			probes.Go(func() {
+				n.probeAbsent(ctx, g, rank)
+				<-turns
+			})
+		}
+		probes.Wait()
+	}
+}
+
+func (n *node) probeAbsent(ctx context.Context, g *gathering, rank int) {
+	n.mu.Lock()
+	_, arrived := g.arrivals[rank]
+	question := probe{n.joins + 1}
+	n.mu.Unlock()
+	if arrived {
+		return
+	}
+	_, _, err := n.ask(ctx, n.target(rank), question)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	question := probe{n.joins + 1}
-	for rank := range n.size {
-		if _, ok := g.arrivals[rank]; ok {
-			continue
-		}
-		go func() {
-			if _, _, err := n.ask(ctx, n.target(rank), question); err != nil && ctx.Err() == nil {
-				n.mu.Lock()
-				defer n.mu.Unlock()
-				if n.gathering == g && errors.Is(err, errExhausted) {
-					g.fail(err)
-				} else if n.gathering == g {
-					g.fail(&errs.PeerError{Rank: rank, Err: fmt.Errorf("it did not call Init again: %w", err)})
-					g.count(rank, arrival{}, n.size)
-				}
-			}
-		}()
+	switch {
+	case err == nil || ctx.Err() != nil || n.gathering != g:
+	case errors.Is(err, errExhausted):
+		g.fail(err)
+	default:
+		g.fail(&errs.PeerError{Rank: rank, Err: fmt.Errorf("it did not call Init again: %w", err)})
+		g.count(rank, arrival{}, n.size)
 	}
 }
 
@@ -197,7 +227,7 @@ func (g *gathering) roster(size int) *roster {
 		if _, ok := index[key]; !ok {
 			index[key], r.Places = len(r.Places), append(r.Places, a.Place)
 		}
-		r.PlaceOf, r.Ports = append(r.PlaceOf, index[key]), append(r.Ports, a.Port)
+		r.add(index[key], a.Port)
 		if l := g.links[rank]; l != nil && a.Place.Network != r.place(0).Network {
 			r.place(rank).prove(l.conn.RemoteAddr())
 			r.place(0).prove(l.conn.LocalAddr())

@@ -194,7 +194,7 @@ func (s *session) settle(rank int) {
 
 func (s *session) deliver(to int, message any) {
 	if to == bootstrap.Everyone {
-		encoded := encode(message)
+		encoded := encodeForAll(message)
 		for rank, l := range s.hosting.links {
 			if s.gone[rank] == nil {
 				l.queue.Push(encoded)

@@ -4,7 +4,7 @@
 //
 // Invariants:
 //   - Nothing that a connection sends is decoded, or changes the job, before it has proved that it holds a key.
-//   - Every rank listens from its first join until its process ends. So a refused connection means a dead process,
+//   - Every rank listens from its first join until its process ends or joins another job. So a refused connection means a dead process,
 //     and a later join needs no launcher.
 //   - The server is the lowest rank that has not gone. When it goes, the next one takes over, and each rank tells it
 //     again what it told the last.
@@ -35,8 +35,11 @@ type Protocol struct {
 // process is what outlives a join.
 var process struct {
 	sync.Mutex
-	node   *node
-	broken error // a launcher can be opened only once, so a failure under one is final
+	latest      *node // one of the next two, or one that is closed
+	launched    *node
+	described   *node
+	description environment
+	broken      error // a launcher can be opened only once, so a failure under one is final
 }
 
 // Join enters the job of whichever launcher started this process or, with none in sight, a job of one rank.
@@ -68,41 +71,69 @@ func Join(ctx context.Context, values settings.Values, pmix Protocol) (bootstrap
 	defer cancel()
 
 	var r bootstrap.Client
-	n := process.node
+	if process.latest != nil {
+		err = process.latest.moveOn()
+	}
 	switch {
-	case process.broken != nil:
-		err = process.broken
-	case n != nil:
-		r, err = n.rejoin(ctx, values)
+	case err != nil:
 	case origin == bootstrap.Environment:
-		var e environment
-		if e, err = readEnvironment(); err == nil {
-			n = newNode(e.rank, e.size, values)
-			if e.storeKey != "" { // torchrun
-				n.output = hostOutput
-			}
-			r, err = e.join(ctx, n)
-		}
+		r, err = joinDescribed(ctx, values)
+	case origin == bootstrap.PMIx:
+		r, err = joinLaunched(ctx, values, pmix.Open)
 	default:
-		var l bootstrap.Launcher
-		if origin == bootstrap.PMIx {
-			l, err = pmix.Open(ctx)
-		} else {
-			l, err = pmi.Open(ctx)
-		}
-		if err == nil {
-			rank, size := l.Place()
-			n = newNode(rank, size, values)
-			n.output = jobOutput
-			r, err = n.joinLauncher(ctx, l)
-		}
-		process.broken = err
+		r, err = joinLaunched(ctx, values, func(ctx context.Context) (bootstrap.Launcher, error) { return pmi.Open(ctx) })
 	}
 	if err != nil {
 		return nil, fmt.Errorf("joining the job (%s): %w", sign, err)
 	}
-	process.node = n
 	return r, nil
+}
+
+// joinDescribed joins the job that the environment describes now, which may not be the last one.
+func joinDescribed(ctx context.Context, values settings.Values) (bootstrap.Client, error) {
+	e, err := readEnvironment()
+	if err != nil {
+		return nil, err
+	}
+	if n := process.described; n != nil && e == process.description {
+		process.latest = n
+		return n.rejoin(ctx, values)
+	} else if n != nil {
+		n.close()
+		process.described = nil
+	}
+	n := newNode(e.rank, e.size, values)
+	if e.inStore {
+		n.output = hostOutput
+	}
+	r, err := e.join(ctx, n)
+	if err == nil {
+		process.described, process.description, process.latest = n, e, n
+	}
+	return r, err
+}
+
+// joinLaunched joins the job of a launcher that speaks PMI or PMIx.
+func joinLaunched(ctx context.Context, values settings.Values, open func(context.Context) (bootstrap.Launcher, error),
+) (r bootstrap.Client, err error) {
+	if process.broken != nil {
+		return nil, process.broken
+	} else if n := process.launched; n != nil {
+		process.latest = n
+		return n.rejoin(ctx, values)
+	}
+	defer func() { process.broken = err }()
+	l, err := open(ctx)
+	if err != nil {
+		return nil, err
+	}
+	rank, size := l.Place()
+	n := newNode(rank, size, values)
+	n.output = jobOutput
+	if r, err = n.joinLauncher(ctx, l); err == nil {
+		process.launched, process.latest = n, n
+	}
+	return r, err
 }
 
 func withJoinTimeout(ctx context.Context, values settings.Values) (context.Context, context.CancelFunc) {

@@ -89,6 +89,9 @@ func (l *link) received() bool {
 
 func (l *link) read() (any, error) {
 	e, err := codec.Read(l.stream)
+	if p, ok := e.Message.(packed); ok {
+		e, err = p.unpack()
+	}
 	return e.Message, err
 }
 

@@ -7,7 +7,7 @@ import (
 )
 
 var codec = bootstrap.Messages.With(
-	arrival{}, attach{}, probe{}, later{}, admitted{}, denied{}, start{}, withdrawal{}, &departure{}, retold{},
+	arrival{}, attach{}, probe{}, later{}, admitted{}, denied{}, start{}, withdrawal{}, &departure{}, retold{}, alive{}, packed{},
 )
 
 // The questions, one of which opens each connection. Join counts the caller's joins.
@@ -29,6 +29,7 @@ type (
 // What follows them, beside the messages of package bootstrap.
 type (
 	later    struct{ Why string }            // ask again
+	alive    struct{}                        // to rank 0, which waits for this rank to join again
 	admitted struct{}                        // the connection stays open
 	denied   struct{ Cause bootstrap.Cause } // the join has failed
 	// start is what rank 0 tells the others once all have arrived.

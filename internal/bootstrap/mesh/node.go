@@ -19,9 +19,9 @@ import (
 	"github.com/gogex/gogex/internal/core/settings"
 )
 
-// maxUnproven bounds the connections that have not finished the handshake. One more evicts an old one, so strangers
-// cannot hold the places, and an evicted rank calls again.
-const maxUnproven = 256
+// maxStrangers is how many connections may be in their handshake, beyond those of all the job's ranks at once. One more
+// evicts an old one, so strangers cannot hold the places, and an evicted rank calls again.
+const maxStrangers = 256
 
 // node is a process's place in the mesh, through all its joins.
 type node struct {
@@ -47,6 +47,7 @@ type node struct {
 	aborting  bool        // the process is about to exit with a code and reason of its own, so it needs no exitTimer
 	silent    list.List   // of unproven connections that have not even greeted, the oldest first
 	greeted   list.List   // of the other unproven ones
+	evicted   int
 }
 
 func newNode(rank, size int, values settings.Values) *node {
@@ -91,8 +92,12 @@ func (n *node) accept() {
 			return
 		}
 		n.mu.Lock()
-		if err != nil || n.silent.Len()+n.greeted.Len() >= maxUnproven { // an error is most likely a lack of descriptors
+		// A rank may call each of this one's addresses. An error is most likely a lack of descriptors.
+		if err != nil || n.silent.Len()+n.greeted.Len() >= maxStrangers+n.size*max(len(n.place.Addresses), 1) {
 			n.evict()
+		}
+		if err != nil && n.gathering != nil {
+			n.gathering.rejected = fmt.Sprintf("; rank 0 has turned %d calls away: %v", n.evicted, err)
 		}
 		if err == nil {
 			go n.serve(conn, n.silent.PushBack(conn))
@@ -113,6 +118,7 @@ func (n *node) evict() {
 	if oldest := from.Front(); oldest != nil {
 		conn, _ := from.Remove(oldest).(net.Conn)
 		_ = conn.Close()
+		n.evicted++
 	}
 }
 
@@ -183,10 +189,23 @@ func (n *node) respond(l *link, g greeting, question any) any {
 		return &departure{Rank: n.rank, Fate: left}
 	case join == n.joins:
 		return n.current.respond(l, g.from, question)
-	case n.joining || g.from == 0: // rank 0 asks only to see that this process lives
+	case g.from == 0:
+		return alive{}
+	case n.joining:
 		return later{}
 	}
 	return departs(n.rank, failed, "its Init failed")
+}
+
+// moveOn comes before a further join, of this job or another. That fails by itself if a rank is still missing.
+func (n *node) moveOn() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.current != nil && n.current.ownDeparture == nil && !n.current.expelled {
+		return bootstrap.ErrJoined
+	}
+	n.cancelExit()
+	return nil
 }
 
 // rejoin is every join but the first.
@@ -194,12 +213,10 @@ func (n *node) rejoin(ctx context.Context, values settings.Values) (bootstrap.Cl
 	if n.size == 1 {
 		return alone()
 	}
-	n.mu.Lock()
-	if n.current.ownDeparture == nil && !n.current.expelled {
-		n.mu.Unlock()
-		return nil, bootstrap.ErrJoined
+	if err := n.moveOn(); err != nil {
+		return nil, err
 	}
-	n.cancelExit() // this join fails by itself if the rank is still missing
+	n.mu.Lock()
 	n.values, n.joining = values, true
 	n.mu.Unlock()
 	if n.rank == 0 {
@@ -212,7 +229,14 @@ func (n *node) rejoin(ctx context.Context, values settings.Values) (bootstrap.Cl
 
 // abandon frees the port after a first join that has failed.
 func (n *node) abandon(err error) {
-	if err != nil && n.listener != nil {
+	if err != nil {
+		n.close()
+	}
+}
+
+// close frees the port. To the job's other ranks, this process has then ended.
+func (n *node) close() {
+	if n.listener != nil {
 		_ = n.listener.Close()
 	}
 }

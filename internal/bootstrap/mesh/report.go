@@ -70,7 +70,7 @@ func (s *session) reportedByOther() bool {
 // it, and true if gexrun does, or if it would only repeat another rank's.
 func ReportSecondary(peer int, text string) bool {
 	process.Lock()
-	n := process.node
+	n := process.latest
 	process.Unlock()
 	if n == nil || n.size == 1 {
 		return gexrun.ReportSecondary(peer, text)

@@ -1,9 +1,9 @@
 package mesh
 
 import (
+	"encoding/binary"
 	"net"
 	"net/netip"
-	"os"
 	"slices"
 	"strings"
 
@@ -26,8 +26,7 @@ type place struct {
 // here resolves no name, since a host's own often stands for a loopback address.
 func here() place {
 	id := machine.HostID()
-	name, _ := os.Hostname()
-	p := place{Host: name + "/" + id.Kernel(), Network: id.Network()}
+	p := place{Host: id.Machine(), Network: id.Network()}
 	addresses, _ := machine.Addresses() // with none, only ranks in this network namespace get through
 	p.Addresses = slices.DeleteFunc(addresses, netip.Addr.IsLoopback)
 	p.Addresses = p.Addresses[:min(len(p.Addresses), maxAddresses)]
@@ -47,22 +46,42 @@ func (p *place) prove(a net.Addr) {
 
 // roster says where every rank listens.
 type roster struct {
-	Places  []place
-	PlaceOf []int // by rank, an index in Places
-	Ports   []uint16
+	Places []place
+	Ranks  []byte // for each, an index in Places and a port, so that reading a roster is little more than a copy
 }
 
-func (r *roster) place(rank int) *place { return &r.Places[r.PlaceOf[rank]] }
+const entrySize = 4 + 2
+
+func (r *roster) add(place int, port uint16) {
+	r.Ranks = binary.BigEndian.AppendUint16(binary.BigEndian.AppendUint32(r.Ranks, uint32(place)), port)
+}
+
+func (r *roster) index(rank int) int { return int(binary.BigEndian.Uint32(r.Ranks[rank*entrySize:])) }
+
+func (r *roster) port(rank int) uint16 { return binary.BigEndian.Uint16(r.Ranks[rank*entrySize+4:]) }
+
+func (r *roster) place(rank int) *place { return &r.Places[r.index(rank)] }
 
 func (r *roster) fits(size int) bool {
-	return r != nil && len(r.PlaceOf) == size && len(r.Ports) == size &&
-		!slices.ContainsFunc(r.PlaceOf, func(i int) bool { return i < 0 || i >= len(r.Places) })
+	if r == nil || len(r.Ranks) != size*entrySize {
+		return false
+	}
+	for rank := range size {
+		if r.index(rank) >= len(r.Places) {
+			return false
+		}
+	}
+	return true
 }
 
 // local returns a rank's number among those of its host, and their count.
 func (r *roster) local(rank int) (number, count int) {
-	for other := range r.PlaceOf {
-		if r.place(other).Host == r.place(rank).Host {
+	same := make([]bool, len(r.Places))
+	for i, p := range r.Places {
+		same[i] = p.Host == r.place(rank).Host
+	}
+	for other := range len(r.Ranks) / entrySize {
+		if same[r.index(other)] {
 			count++
 			if other < rank {
 				number++

@@ -6,18 +6,21 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 
 	"github.com/gogex/gogex/internal/bootstrap"
+	"github.com/gogex/gogex/internal/bootstrap/stop"
 	"github.com/gogex/gogex/internal/sys/doorbell"
 	"github.com/gogex/gogex/internal/sys/machine"
 )
 
 const (
-	grace     = 2 * time.Second // from the news of a failure to this process's exit
-	leaveTime = 3 * time.Second // for the server to confirm a rank's last message
-	flushTime = time.Second     // for other ranks to read a last message
+	grace     = 2 * time.Second        // from the news of a failure to this process's exit
+	leaveTime = 3 * time.Second        // for the server to confirm a rank's last message
+	flushTime = time.Second            // for other ranks to read a last message
+	headStart = 500 * time.Millisecond // for a launcher to see a failed rank's exit before any other
 )
 
 // session is one rank's side of a join that has started. The node's lock guards it.
@@ -41,6 +44,8 @@ type session struct {
 	ownDeparture *departure         // once this rank leaves
 	abort        *bootstrap.Abort
 	report       report
+	held         []any // not nil while news is kept from the program
+	holdOnce     sync.Once
 	allLeaving   bool // nobody needs anybody, so a connection's end means nothing
 	expelled     bool
 	over         bool
@@ -159,7 +164,7 @@ func (s *session) hear(message any) {
 		s.record(m)
 	case bootstrap.AllLeaving:
 		s.allLeaving = true
-		s.conn.Receive(serverSession, m)
+		s.pass(m)
 		if s.ownDeparture != nil && s.hosting == nil {
 			s.end()
 		}
@@ -167,7 +172,7 @@ func (s *session) hear(message any) {
 			s.n.scheduleExit("the other ranks have taken it for dead, and closed without it")
 		}
 	default:
-		s.conn.Receive(serverSession, m)
+		s.pass(m)
 	}
 }
 
@@ -213,7 +218,33 @@ func (s *session) notify(d *departure) {
 	} else if d.expulsion() {
 		notice.Manner = bootstrap.Expelled
 	}
-	s.conn.Receive(serverSession, notice)
+	if s.n.output == jobOutput && !s.n.values.KeepGoing {
+		s.holdOnce.Do(s.hold)
+	}
+	s.pass(notice)
+}
+
+// hold keeps all news from the program for a moment. mpirun's status is that of the first exit that it sees, and a failed
+// rank's sockets close before its exit can be seen, so a rank that exits on the news could come first.
+func (s *session) hold() {
+	s.held = []any{}
+	time.AfterFunc(headStart, func() {
+		s.n.mu.Lock()
+		defer s.n.mu.Unlock()
+		for _, m := range s.held {
+			s.conn.Receive(serverSession, m)
+		}
+		s.held = nil
+	})
+}
+
+// pass gives the program a message from the server, in its turn.
+func (s *session) pass(message any) {
+	if s.held != nil {
+		s.held = append(s.held, message)
+	} else {
+		s.conn.Receive(serverSession, message)
+	}
 }
 
 // scheduleExit ends the process after a grace, in which its own calls can report the failure. No launcher may do so.
@@ -221,8 +252,15 @@ func (n *node) scheduleExit(cause string) {
 	if n.values.KeepGoing || n.aborting || n.exitTimer != nil {
 		return
 	}
+	extended := false
 	n.exitTimer = time.AfterFunc(grace, func() {
 		n.mu.Lock()
+		if stop.Requested() && !extended && n.exitTimer != nil { // it may be saving its work, which the other had no need to
+			extended = true
+			n.exitTimer.Reset(stop.Grace - grace)
+			n.mu.Unlock()
+			return
+		}
 		quiet := n.current.reportedByOther()
 		n.mu.Unlock()
 		if !quiet {

@@ -39,6 +39,8 @@ const (
 	tagSize   = 16
 	helloSize = PublicSize + tagSize // the first message, and the second
 	proofSize = PublicSize + 2*tagSize
+	// maxWritten is well under what a record may hold, as rank 0 may be in a write to every rank at once.
+	maxWritten = 16<<10 - 2 - tagSize
 )
 
 // The ways in which the other end can fail a check.
@@ -185,7 +187,7 @@ func (c *Conn) Read(p []byte) (int, error) {
 
 func (c *Conn) Write(p []byte) (n int, err error) {
 	var record []byte
-	for part := range slices.Chunk(p, noise.MaxMsgLen-tagSize) {
+	for part := range slices.Chunk(p, maxWritten) {
 		record = binary.BigEndian.AppendUint16(record[:0], uint16(len(part)+tagSize))
 		if record, err = c.out.Encrypt(record, nil, part); err == nil {
 			_, err = c.raw.Write(record)

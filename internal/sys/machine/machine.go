@@ -6,6 +6,7 @@ package machine
 
 import (
 	"errors"
+	"os"
 	"strings"
 	"syscall"
 )
@@ -23,6 +24,13 @@ type Host string
 func (h Host) Kernel() string {
 	boot, _, _ := strings.Cut(string(h), "/")
 	return boot
+}
+
+// Machine returns NAME/KERNEL for this process's own Host. It is equal in the ranks that count as one host's, whatever
+// user, name or address has led to them.
+func (h Host) Machine() string {
+	name, _ := os.Hostname()
+	return name + "/" + h.Kernel()
 }
 
 // Network returns the part that is equal in processes with one loopback interface.

@@ -2,11 +2,15 @@
 //
 //	probe place           prints "rank R of N local L of M sum S", where S is the sum of all ranks' numbers
 //	probe again           does so twice, with a Close and an Init between
+//	probe move VAR=VALUE… does so twice, and sets the variables between
+//	probe save DIR [RANK] does so, and when asked to stop takes 5 s to write a file in DIR; that rank does not catch the signal
+//	probe giveup          does so, and when asked to stop rank 0 aborts with 3, while the others sleep
 //	probe child           does so, and fails if a child inherits PMI_FD or a socket that Init made
 //	probe wait            does so, and stays in barriers
 //	probe error RANK      that rank returns an error
 //	probe kill RANK       that rank gets SIGKILL
 //	probe unclosed RANK   that rank exits with 0, without Close
+//	probe exit RANK CODE  that rank exits with CODE, and is slow to go once its sockets have closed
 //	probe abort RANK CODE that rank, or all, calls Abortf
 //	probe busy RANK       that rank gets SIGKILL, and the others never call the runtime again
 //	probe early RANK      that rank exits with 0 before Init
@@ -28,6 +32,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -55,6 +60,27 @@ func main() {
 	case "again":
 		gex.Main(place)
 		gex.Main(place)
+	case "move":
+		gex.Main(place)
+		fmt.Println("moving")
+		for _, entry := range os.Args[2:] {
+			name, value, _ := strings.Cut(entry, "=")
+			_ = os.Setenv(name, value)
+		}
+		gex.Main(place)
+	case "save":
+		gex.Main(save)
+	case "giveup":
+		gex.Main(func(ctx context.Context, c *gex.Client) error {
+			gex.StopRequested()
+			err := place(ctx, c)
+			for ; err == nil; time.Sleep(10 * time.Millisecond) {
+				if gex.StopRequested() && c.Rank() == 0 {
+					c.Abortf(3, "cannot save")
+				}
+			}
+			return err
+		})
 	case "child":
 		before, _ := childsSockets()
 		delete(before, os.Getenv("PMI_FD")) // launchers leak others of their own
@@ -100,6 +126,27 @@ func place(ctx context.Context, c *gex.Client) error {
 	return nil
 }
 
+func save(ctx context.Context, c *gex.Client) error {
+	alone := len(os.Args) > 3
+	if alone && os.Args[3] == strconv.Itoa(c.Rank()) {
+		defer time.Sleep(lifetime)
+		return place(ctx, c)
+	}
+	asked, err := gex.StopRequested(), place(ctx, c)
+	for ; !asked && err == nil; time.Sleep(10 * time.Millisecond) {
+		if asked = gex.StopRequested(); !alone {
+			asked, err = coll.StopRequested(ctx, c.World())
+		}
+	}
+	if time.Sleep(5 * time.Second); err == nil && !alone {
+		err = c.World().Barrier(ctx) // a real checkpoint needs the other ranks
+	}
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(os.Args[2], strconv.Itoa(c.Rank())), nil, 0o600)
+}
+
 // childsSockets returns the sockets that a child inherits, by descriptor.
 func childsSockets() (map[string]string, error) {
 	out, err := exec.Command("find", "/proc/self/fd/", "-lname", "socket:*", "-printf", "%f=%l ").Output()
@@ -138,6 +185,8 @@ func fail(ctx context.Context, c *gex.Client) error {
 			panic("on purpose")
 		case "unclosed":
 			os.Exit(0)
+		case "exit":
+			return syscall.Exec("/bin/sh", []string{"sh", "-c", "sleep 0.05; exit " + os.Args[3]}, os.Environ())
 		case "abort":
 			code, _ := strconv.Atoi(os.Args[3])
 			c.Abortf(code, "aborting on purpose")

@@ -48,7 +48,7 @@ var (
 	buf, gradient        mk.Buf[float32]
 	n, next              int
 	gexrun, program, dir string
-	iterate              func(context.Context, *gex.Team) error
+	iterate, checkpoint  func(context.Context, *gex.Team) error
 	createSegment        = func(mk.SegmentCreateArgs) (mk.Memory, error) { return mk.Memory{}, nil }
 	destroySegment       = func(mk.SegmentDestroyArgs) error { return nil }
 	copySpan             = func(mk.Device, mk.Span, mk.Span) error { return nil }
