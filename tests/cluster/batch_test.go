@@ -16,10 +16,16 @@ func TestGridEngine(t *testing.T) {
 	t.Parallel()
 	c := batchCluster(t, testbatch.GridEngine)
 	serial := c.Submit(t, "gexrun -n 2 probe place", "-q", "all.q@b")
+	bare := c.Submit(t, `env -i PATH="$PATH" gexrun -n 2 true`, "-pe", "spread", "3") // as in qlogin's shell
 	testBatchJobs(t, c, "", "Grid Engine (PE_HOSTFILE)", "-pe", "spread", "3")
 	t.Run("no parallel environment", func(t *testing.T) {
 		job := batchOutcome(t, serial)
 		if checkPlaces(t, job.output, "bb", 1); job.status != 0 || strings.Contains(job.output, "warning") {
+			t.Error(job)
+		}
+	})
+	t.Run("no variables", func(t *testing.T) {
+		if job := batchOutcome(t, bare); !strings.Contains(job.output, "warning: this is a job of Grid Engine") {
 			t.Error(job)
 		}
 	})

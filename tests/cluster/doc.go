@@ -1,3 +1,3 @@
 // Package cluster tests jobs under the launchers that clusters already have: Slurm, Open MPI's and MPICH's mpirun,
-// torchrun, and the environment alone. Each is the real program, started and stopped by the tests.
+// torchrun, Grid Engine, OAR, and the environment alone. Each is the real program, started and stopped by the tests.
 package cluster

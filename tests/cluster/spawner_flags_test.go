@@ -46,6 +46,11 @@ var flagCases = []flagCase{
 		GEX_JOIN_TIMEOUT=500ms gexrun -n 1 true; gexrun -n 1 uname -n`,
 		0, `(?s)none for 500ms \(GEX_JOIN_TIMEOUT\).*\na\n$`,
 	},
+	{
+		"-grace", "", `gexrun $job -grace 300ms sh -c 'trap "" TERM; touch $GEX_RANK; sleep 50' &
+		until [ -e 0 ] && [ -e 2 ]; do sleep 0.05; done; kill $!; wait $!`,
+		143, "not ended 300ms after SIGTERM",
+	},
 	{"-timeout", "", `gexrun $job -timeout 1s sleep 50`, 124, "gexrun: timeout: "},
 	{"-version", "", `gexrun $job -version touch ran && ! test -e ran`, 0, `^gexrun \S+ \(.*wire version \d+\)\n$`},
 	{"-t", "slurm", `gexrun -t touch ran && ! ls ran`, 0, `(?s)with srun --nodes=2 .*ranks 0 to 1 on a.*ranks 2 to 2 on b`},

@@ -61,12 +61,13 @@ func TestSpawners(t *testing.T) {
 		b.prefix = []string{"env"}
 		b.testAllocations(t)
 	})
-	for _, mpi := range [][4]string{
-		{"openmpi", "mpirun.openmpi", "openmpi-bin", "--allow-run-as-root -x GORACE"}, // see testenv.Main
-		{"mpich", "mpiexec.hydra", "mpich", "-iface eth0"},
+	for _, mpi := range [][3]string{
+		{"openmpi", testenv.Tool(t, "mpirun.openmpi", "openmpi-bin"), "--allow-run-as-root -x GORACE"}, // see testenv.Main
+		{"openmpi5", testenv.OpenMPI5(t, "bin/mpirun"), "--allow-run-as-root -x GORACE"},
+		{"mpich", testenv.Tool(t, "mpiexec.hydra", "mpich"), "-iface eth0"},
 	} {
 		t.Run(mpi[0], func(t *testing.T) {
-			env := []string{"env", "GEX_MPIRUN_CMD=" + testenv.Tool(t, mpi[1], mpi[2]), "GEX_MPIRUN_OPTIONS=" + mpi[3]}
+			env := []string{"env", "GEX_MPIRUN_CMD=" + mpi[1], "GEX_MPIRUN_OPTIONS=" + mpi[2]}
 			b := spawnerBed{cluster, "mpi", env, "-spawner mpi -n 3 -H a,b", hidden}
 			b.testJobs(t)
 			t.Run("flags", b.testFlags)

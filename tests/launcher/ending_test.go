@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"strconv"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -109,12 +110,62 @@ func TestSignalsReachEveryRank(t *testing.T) {
 
 func TestSignalEndsTheJob(t *testing.T) {
 	t.Parallel()
-	for _, script := range []string{"echo up; sleep 60", "trap '' TERM; echo up; sleep 60"} {
-		j := shell(t, 2, script).start().await("up", 2)
+	const ended = "gexrun: the job was ended by SIGTERM\n"
+	for script, want := range map[string]string{
+		"echo up; sleep 60":               ended,
+		"trap '' TERM; echo up; sleep 60": "gexrun: killing the ranks that have not ended 2s after SIGTERM (-grace)\n" + ended,
+	} {
+		j := shell(t, 2, script, "-grace", "2s").start().await("up", 2)
 		sent := time.Now()
 		j.signal(syscall.SIGTERM)
-		equal(t, j.finish(143).err.String(), "gexrun: the job was ended by SIGTERM\n")
+		equal(t, j.finish(143).err.String(), want)
 		within(t, 3*time.Second, sent)
+	}
+	newJob(t, "-grace", "30", "-n", "1", "true").run(2, "want a duration with a unit")
+}
+
+func TestWhatCutsTheGracePeriodShort(t *testing.T) {
+	t.Parallel()
+	if signal.Ignored(syscall.SIGINT) { // see TestSignalsReachEveryRank
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
+	}
+	const stubborn, reminder = "trap '' INT TERM; echo up; sleep 60", "Ctrl-C ends them now"
+	j := shell(t, 2, stubborn).start().await("up", 2)
+	j.signal(syscall.SIGINT)
+	j.signal(syscall.SIGINT) // an echo, as from timeout(1)
+	time.Sleep(200 * time.Millisecond)
+	j.signal(syscall.SIGTERM)
+	j.until(10*time.Second, "gexrun says why it stays", func() bool { return strings.Contains(j.err.String(), reminder) })
+	again := time.Now()
+	j.signal(syscall.SIGINT)
+	j.finish(130, "the ranks have 30s", "ended by SIGINT")
+	within(t, time.Second, again)
+
+	j = shell(t, 2, stubborn, "-timeout", "2s").start().await("up", 2)
+	j.signal(syscall.SIGTERM)
+	j.finish(124)
+
+	j = newJob(t, "-n", "2", testSPMD(t), "giveup").start().await(" local ", 2)
+	j.signal(syscall.SIGTERM)
+	j.finish(3, "cannot save")
+	within(t, 10*time.Second, again)
+}
+
+func TestSecondInterruptEndsAProgramThatRunsAlone(t *testing.T) {
+	if signal.Ignored(syscall.SIGINT) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
+	}
+	dir := t.TempDir()
+	j := newCommand(t, testSPMD(t), "save", dir).start().await(" local ", 1)
+	j.signal(syscall.SIGINT)
+	select {
+	case <-j.exited:
+		t.Fatal("the first has ended it")
+	case <-time.After(500 * time.Millisecond):
+	}
+	j.signal(syscall.SIGINT)
+	if j.finish(-1); entries(dir) != 0 {
+		t.Error("it went on to save")
 	}
 }
 

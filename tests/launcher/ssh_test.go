@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gogex/gogex/internal/sys/machine"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testnet"
 )
@@ -239,5 +240,30 @@ func TestVanishedHostEndsTheJob(t *testing.T) {
 	})
 	for _, p := range c.Processes() {
 		_ = c.Command(t.Context(), "b", "sh", "-c", fmt.Sprint("kill ", p.PID)).Run()
+	}
+}
+
+func TestAHostIsAMachine(t *testing.T) {
+	c := newCluster(t)
+	a, self := c.Address("a"), c.Address("c")
+	for hosts, want := range map[string][]string{
+		"a,b," + a + ",root@a,ssh://a:22": {"0 of 4", "0 of 1", "1 of 4", "2 of 4", "3 of 4"},
+		self + ":2,b,localhost":           {"0 of 3", "1 of 3", "0 of 1", "2 of 3"},
+	} {
+		n := len(want)
+		for rank, local := range want {
+			want[rank] = fmt.Sprintf("rank %d of %d local %s sum %d\n", rank, n, local, n*(n-1)/2)
+		}
+		equal(t, sorted(&c.job(t, fmt.Sprint("-n ", n, " -H ", hosts), testSPMD(t), "-sum", "finish").run(0).out), strings.Join(want, ""))
+	}
+	// The login of another user, who shares no memory with this one.
+	other := "GEX_SSH_CMD=" + writeFile(t, filepath.Join(t.TempDir(), "ssh"),
+		"#!/bin/bash\nexec setpriv --reuid 65534 --regid 65534 --clear-groups sh -c \"${!#}\"\n", 0o755)
+	j := c.job(t, "-n 2 -ship -H c,nobody@c", testSPMD(t), "-sum", "finish").with(other)
+	j.Dir = "/"
+	equal(t, sorted(&j.run(0).out), "rank 0 of 2 local 0 of 2 sum 1\nrank 1 of 2 local 1 of 2 sum 1\n")
+	if cpus := machine.CPUs(); len(cpus) > 1 {
+		j := c.job(t, "-n 2 -c 1 -label -H a,"+a, "awk", "/^Cpus_allowed_list/ { print $2 }", "/proc/self/status").run(0)
+		equal(t, sorted(&j.out)+j.err.String(), fmt.Sprintf("[0] %d\n[1] %d\n", cpus[0], cpus[1]))
 	}
 }

@@ -133,7 +133,7 @@ func forgetLaunchers() {
 	prefixes := []string{
 		"SLURM", "SRUN_", "SBATCH_", "SALLOC_", "PMI_", "PMIX_", "OMPI_COMM_WORLD_", "TORCHELASTIC_",
 		"RANK=", "WORLD_SIZE=", "LOCAL_WORLD_SIZE=", "MASTER_ADDR=", "MASTER_PORT=", "GEX_SECRET=",
-		"PBS_", "PE_HOSTFILE=", "LSB_", "OAR_", "FLUX_URI=", "COBALT_",
+		"PBS_", "PE_HOSTFILE=", "LSB_", "OAR_", "FLUX_URI=", "COBALT_", "LOADL_",
 	}
 	for _, entry := range os.Environ() {
 		if name, _, _ := strings.Cut(entry, "="); slices.ContainsFunc(prefixes, func(p string) bool { return strings.HasPrefix(entry, p) }) {

@@ -4,7 +4,8 @@
 // output what the ranks print, what they send to the bootstrap server, and how they exit.
 //
 // Invariants:
-//   - When an agent's input ends, for any reason, it kills every process below it before it exits.
+//   - When an agent's input ends, for any reason, it kills every process below it before it exits. If it has itself been
+//     asked to stop, they get the grace period first.
 //   - It reports a rank's exit after everything that the rank wrote or sent.
 //   - Input and output move within windows, so a stalled reader slows only the writers, and never a command.
 package agent
@@ -14,7 +15,6 @@ import (
 	"fmt"
 	"os"
 	"runtime"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -49,11 +49,11 @@ type agent struct {
 	failed   bool          // a rank has exited with status 1
 	quit     bool          // kill what is left, now
 	idleAt   time.Time     // when the last rank ended
+	stop     stopping
 
-	wake    int // an eventfd, for signals
-	stopped atomic.Int32
-	buf     []byte
-	polled  []unix.PollFd
+	wake   int // an eventfd, for signals
+	buf    []byte
+	polled []unix.PollFd
 }
 
 // Run is the agent on the launcher's host.
@@ -78,6 +78,7 @@ func run(remote *remote) error {
 	}
 	for !a.quit && err == nil {
 		a.startSome()
+		a.spareWaits()
 		err = a.step()
 	}
 	a.signal(unix.SIGKILL)
@@ -99,7 +100,7 @@ func (a *agent) catchSignals() {
 	go func() {
 		for s := range signals {
 			if sig, _ := s.(unix.Signal); sig != unix.SIGCHLD && sig != unix.SIGPIPE {
-				a.stopped.Store(int32(sig))
+				a.stop.caught.Store(int32(sig))
 			}
 			_, _ = unix.Write(a.wake, []byte{1, 0, 0, 0, 0, 0, 0, 0})
 		}
@@ -141,8 +142,13 @@ func (a *agent) startSome() {
 // timeout returns how many milliseconds the next poll may wait, and sets quit once nothing is left to wait for.
 func (a *agent) timeout() int {
 	switch {
+	case a.stop.orphaned && time.Now().After(a.stop.deadline):
+		a.quit = true
+		return 0
 	case a.starting():
 		return 0
+	case len(a.running) > 0 && a.stop.orphaned, len(a.running) == 0 && a.stillSaving():
+		return int(linger.Milliseconds())
 	case len(a.running) > 0 || ((a.starter == nil || a.starter.Hold) && !a.ending):
 		return -1
 	case a.idleAt.IsZero():
@@ -160,7 +166,7 @@ func (a *agent) timeout() int {
 // step waits for something to happen, and deals with all that has.
 func (a *agent) step() error {
 	if a.launcher.Flush() != nil {
-		a.quit = true
+		a.loseLauncher()
 		return nil
 	}
 	fds := a.polled[:0]
@@ -177,12 +183,12 @@ func (a *agent) step() error {
 	for _, r := range a.ranks {
 		watch(r.socket.fd, true, len(r.socket.queued) > 0)
 		for _, o := range r.outputs {
-			watch(o.fd, o.unwritten < proto.OutputWindow, false)
+			watch(o.fd, o.unwritten < proto.OutputWindow || a.stop.orphaned, false)
 		}
 	}
 	watch(a.input.fd, false, len(a.input.queued) > 0)
 	watch(a.wake, true, false)
-	watch(0, true, false)
+	watch(0, !a.stop.orphaned, false)
 	a.polled = fds
 	if _, err := unix.Poll(fds, a.timeout()); err == unix.EINTR {
 		return nil
@@ -247,8 +253,11 @@ func (a *agent) readOutput(r *rank, stream int) int {
 func (a *agent) readSocket(r *rank) int {
 	data, ended := a.read(r.socket.fd)
 	err := eachFrame(bootstrap.Requests, &r.partial, data, func(e frame.Envelope) error {
-		if join, ok := e.Message.(bootstrap.Join); ok {
-			r.joined = join.PID
+		switch m := e.Message.(type) {
+		case bootstrap.Join:
+			r.joined, r.leaving = m.PID, false
+		case bootstrap.Leaving:
+			r.leaving = true
 		}
 		a.sendFor(r, e.Message)
 		return nil

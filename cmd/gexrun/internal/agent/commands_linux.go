@@ -9,12 +9,13 @@ import (
 	"github.com/gogex/gogex/cmd/gexrun/internal/proto"
 	"github.com/gogex/gogex/internal/bootstrap"
 	"github.com/gogex/gogex/internal/bootstrap/frame"
+	"github.com/gogex/gogex/internal/sys/machine"
 )
 
 func (a *agent) readLauncher() error {
 	data, ended := a.read(0)
 	if ended {
-		a.quit = true
+		a.loseLauncher()
 	}
 	if a.remote != nil {
 		a.remote.silent.Store(0)
@@ -31,7 +32,7 @@ func (a *agent) handle(e frame.Envelope) error {
 		a.prepare(m)
 	case proto.Go:
 		if a.starter != nil {
-			a.starter.Hold = false
+			a.starter.release(m, a.warn)
 		}
 	case proto.Ping:
 		a.send(m)
@@ -55,9 +56,7 @@ func (a *agent) handle(e frame.Envelope) error {
 			a.send(proto.Paused{})
 		}
 	case proto.End:
-		a.ending = true
-		a.signal(m.Signal)
-		a.signal(unix.SIGCONT) // a stopped rank would not act on it
+		a.end(m.Signal)
 	case proto.Input:
 		if len(m.Data) == 0 {
 			a.input.close()
@@ -74,19 +73,23 @@ func (a *agent) handle(e frame.Envelope) error {
 // prepare takes the spec, and checks all that can be checked before a rank starts.
 func (a *agent) prepare(s proto.Spec) {
 	var err error
-	warn := func(text string) { a.send(proto.Warning{Text: text}) }
 	if a.remote != nil {
-		err = a.remote.resolve(&s, warn)
+		err = a.remote.resolve(&s, a.warn)
 	}
 	if err == nil {
-		a.starter, err = newStarter(s, warn)
+		a.starter, err = newStarter(s)
 	}
-	if err != nil {
+	switch {
+	case err != nil:
 		a.fatal(err)
-	} else if s.Hold && !a.ending {
-		a.send(proto.Ready{})
+	case !s.Hold:
+		a.starter.release(proto.Go{LocalSize: s.Count}, a.warn)
+	case !a.ending:
+		a.send(proto.Ready{Machine: machine.HostID().Machine()})
 	}
 }
+
+func (a *agent) warn(text string) { a.send(proto.Warning{Text: text}) }
 
 func (a *agent) handleForRanks(e frame.Envelope) error {
 	ranks := a.ranks

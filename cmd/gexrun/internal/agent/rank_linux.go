@@ -30,9 +30,12 @@ const (
 // rank is one process that an agent has started.
 type rank struct {
 	id      int
-	pid     int  // also its process group; 0 once reaped
+	pid     int  // 0 once reaped
+	group   int  // of processes, which has that id
 	joined  int  // the process that last called Init, which a script may have started
 	killed  bool // it was alive when it was expelled
+	leaving bool // it waits in Close for the others
+	gone    bool // the launcher has been sent that
 	socket  pipe
 	partial []byte // the start of a frame from the socket
 	outputs [proto.Streams]output
@@ -80,9 +83,10 @@ type starter struct {
 	files   [bootFD + 1]uintptr // what a rank has that is not its own: no input, and the user's other descriptors
 	allowed unix.CPUSet
 	cpus    []int
+	local   proto.Go
 }
 
-func newStarter(s proto.Spec, warn func(string)) (*starter, error) {
+func newStarter(s proto.Spec) (*starter, error) {
 	var limit unix.Rlimit
 	need := uint64(s.Count*filesPerRank + spareFiles)
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &limit); err == nil && need > limit.Cur {
@@ -102,7 +106,6 @@ func newStarter(s proto.Spec, warn func(string)) (*starter, error) {
 	}
 	st.files[0] = uintptr(null)
 	go growFileTable(null, int(need))
-	slackenTimers(s.Count / runtime.NumCPU())
 	if s.CPUs == 0 {
 		return st, nil
 	}
@@ -113,11 +116,17 @@ func newStarter(s proto.Spec, warn func(string)) (*starter, error) {
 	if s.CPUs > len(st.cpus) {
 		return nil, proto.WithStatus(proto.ExitUsage, fmt.Errorf("-c %d: the job may use only %d CPUs", s.CPUs, len(st.cpus)))
 	}
-	if s.CPUs*s.Count > len(st.cpus) {
-		warn(fmt.Sprintf("-c %d with %d ranks asks for %d CPUs and there are %d, so ranks share them",
-			s.CPUs, s.Count, s.CPUs*s.Count, len(st.cpus)))
-	}
 	return st, nil
+}
+
+// release lets the ranks start.
+func (st *starter) release(local proto.Go, warn func(string)) {
+	st.Hold, st.local = false, local
+	slackenTimers(local.LocalSize / runtime.NumCPU())
+	if local.LocalFirst == 0 && st.CPUs*local.LocalSize > len(st.cpus) {
+		warn(fmt.Sprintf("-c %d with %d ranks asks for %d CPUs and there are %d, so ranks share them",
+			st.CPUs, local.LocalSize, st.CPUs*local.LocalSize, len(st.cpus)))
+	}
 }
 
 // growFileTable makes room for n descriptors. Each doubling of a threaded process's table waits out an RCU grace
@@ -128,10 +137,10 @@ func growFileTable(open, n int) {
 	}
 }
 
-// start runs the host's local-th rank. input is the way to its standard input, or closed.
-func (st *starter) start(local int) (r *rank, input int, err error) {
-	r, input = &rank{id: st.First + local}, closed
-	files := st.files
+// start runs the agent's rank of that index. input is the way to its standard input, or closed.
+func (st *starter) start(index int) (r *rank, input int, err error) {
+	r, input = &rank{id: st.First + index}, closed
+	files, local := st.files, st.local.LocalFirst+index
 	var ours, theirs []int
 	defer func() {
 		closeAll(theirs...)
@@ -184,7 +193,7 @@ func (st *starter) start(local int) (r *rank, input int, err error) {
 			settings.Rank + "=" + strconv.Itoa(r.id),
 			settings.Size + "=" + strconv.Itoa(st.Size),
 			settings.LocalRank + "=" + strconv.Itoa(local),
-			settings.LocalSize + "=" + strconv.Itoa(st.Count),
+			settings.LocalSize + "=" + strconv.Itoa(st.local.LocalSize),
 			settings.BootFD + "=" + strconv.Itoa(bootFD),
 		}),
 		// The parent-death signal is only for when the launcher and the agent are both killed.
@@ -195,6 +204,7 @@ func (st *starter) start(local int) (r *rank, input int, err error) {
 	} else if err != nil {
 		return nil, closed, proto.WithStatus(proto.ExitCannotRun, fmt.Errorf("%s: %w", c.Path, err))
 	}
+	r.group = r.pid
 	return r, input, nil
 }
 

@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"fmt"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -12,10 +11,7 @@ import (
 
 func (a *agent) signalled() {
 	a.read(a.wake)
-	if sig := unix.Signal(a.stopped.Load()); sig != 0 {
-		a.fatal(proto.WithStatus(proto.ExitSignalBase+int(sig), fmt.Errorf("the agent got %s", unix.SignalName(sig))))
-		a.quit = true
-	}
+	a.passOnStop()
 	// A dying process closes its sockets before it can be reaped, so a rank that notices and exits with status 1
 	// may overtake it. Such exits are reported after those that were under way at the same time.
 	held := a.reap(nil)

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/gogex/gogex/cmd/gexrun/internal/hostfile"
+	"github.com/gogex/gogex/cmd/gexrun/internal/proc"
 	"github.com/gogex/gogex/cmd/gexrun/internal/spawn"
 )
 
@@ -65,6 +66,11 @@ func (b *batchJob) String() string {
 func (o *options) adoptBatchJob() error {
 	system, found := hostfile.InBatchJob()
 	sign := hostfile.SignOfBatchJob()
+	if sign != "" {
+		sign += " is set"
+	} else if os.Getenv("JOB_ID") == "" && proc.HasAncestor("sge_shepherd") { // qlogin's shell has none of the job's variables
+		sign = "this is a job of Grid Engine"
+	}
 	if !found && (sign == "" || o.spawner != "") {
 		return nil
 	}
@@ -74,7 +80,7 @@ func (o *options) adoptBatchJob() error {
 	case list != nil:
 		return nil
 	case !found:
-		fmt.Fprintf(os.Stderr, "gexrun: warning: %s is set, but gexrun cannot tell that job's hosts, so all ranks run on this one; "+
+		fmt.Fprintf(os.Stderr, "gexrun: warning: %s, but gexrun cannot tell that job's hosts, so all ranks run on this one; "+
 			"name the hosts with -H or -hostfile, or give -spawner local\n", sign)
 		return nil
 	}

@@ -15,7 +15,7 @@ import (
 const (
 	failureGrace = 200 * time.Millisecond // from a failure to SIGTERM, so that other ranks can print what they know
 	termGrace    = 300 * time.Millisecond // from SIGTERM to SIGKILL
-	signalGrace  = 2 * time.Second        // from a signal that the user sent to SIGKILL
+	remindAfter  = time.Second            // from a signal that the user sent to saying why the job is still there
 	agentGrace   = 10 * time.Second       // from SIGKILL to giving up on an agent
 	flushGrace   = time.Second            // for a stalled reader of the output, after a signal or a timeout
 )
@@ -64,12 +64,36 @@ func (j *job) terminate(sig unix.Signal, grace time.Duration) {
 	}
 }
 
+// stop passes on a request to end the job. A batch system signals the ranks too, so one may have died of it already.
+func (j *job) stop(sig unix.Signal) {
+	if j.hurried = true; j.phase < terminating {
+		j.signalled, j.signalledAt, j.reminder = sig, time.Now(), time.After(remindAfter)
+		j.terminate(sig, j.grace)
+	}
+}
+
+func (j *job) remind() {
+	if j.phase == terminating && j.grace > 2*remindAfter {
+		j.say("after %s the ranks have %v to end (-grace); Ctrl-C ends them now", unix.SignalName(j.signalled), j.grace)
+	}
+}
+
+// cutGrace gives ranks that are saving their work no longer than any others, when the job must end.
+func (j *job) cutGrace() {
+	if j.phase == terminating && j.signalled != 0 && time.Since(j.signalledAt)+termGrace < j.grace {
+		j.nextPhase, j.reminder = time.After(termGrace), nil
+	}
+}
+
 func (j *job) escalate() {
 	j.decide(j.failures.rootCause(true))
 	switch j.phase {
 	case running, failing:
 		j.terminate(unix.SIGTERM, termGrace)
 	case terminating:
+		if j.signalled != 0 && time.Since(j.signalledAt) >= j.grace {
+			j.say("killing the ranks that have not ended %v after %s (-grace)", j.grace, unix.SignalName(j.signalled))
+		}
 		j.decide(&ending{status: proto.ExitSignalBase + int(j.signalled)})
 		j.phase, j.nextPhase = killing, time.After(agentGrace)
 		j.send(bootstrap.Everyone, proto.End{Signal: unix.SIGKILL})

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -15,7 +16,6 @@ import (
 	"github.com/gogex/gogex/cmd/gexrun/internal/proc"
 	"github.com/gogex/gogex/cmd/gexrun/internal/proto"
 	"github.com/gogex/gogex/cmd/gexrun/internal/spawn"
-	"github.com/gogex/gogex/internal/bootstrap"
 	"github.com/gogex/gogex/internal/bootstrap/frame"
 	"github.com/gogex/gogex/internal/sys/serial"
 )
@@ -28,9 +28,10 @@ type link struct {
 	finished    bool // the agent has said so
 	paused      bool // it has stopped its ranks
 	gone        bool
-	lost        bool               // the job goes on without it
-	silent      atomic.Int64       // heartbeats since anything was heard or copied
-	queue       serial.Queue[byte] // frames for the agent
+	machine     string
+	lost        bool                 // the job goes on without it
+	silent      atomic.Int64         // heartbeats since anything was heard or copied
+	queue       serial.Queue[[]byte] // frames for the agent, which other links may share
 }
 
 // event is a message from an agent, or the error that ended its connection.
@@ -51,7 +52,13 @@ func (l *link) run(events chan<- event) {
 		}
 	}
 	if err == nil {
-		l.queue.Start(func(frames []byte) { _, _ = l.In.Write(frames) }) // the reader reports an agent that is gone
+		out := bufio.NewWriter(l.In)
+		l.queue.Start(func(frames [][]byte) {
+			for _, encoded := range frames {
+				_, _ = out.Write(encoded)
+			}
+			_ = out.Flush() // the reader reports an agent that is gone
+		})
 	}
 	for err == nil {
 		var e frame.Envelope
@@ -75,7 +82,7 @@ func (p progress) Write(data []byte) (int, error) {
 }
 
 // send queues a frame, and never blocks. Any goroutine may call it.
-func (l *link) send(encoded []byte) { l.queue.Push(encoded...) }
+func (l *link) send(encoded []byte) { l.queue.Push(encoded) }
 
 func (l *link) has(rank int) bool { return rank >= l.First && rank < l.First+l.Count }
 
@@ -110,10 +117,19 @@ func (j *job) onHello(l *link) {
 	j.dial()
 }
 
-// onReady lets the ranks start once every host can start its own.
-func (j *job) onReady() {
-	if j.ready++; j.ready == len(j.links) {
-		j.send(bootstrap.Everyone, proto.Go{})
+// onReady lets the ranks start once every host can start its own. Only then is it known which names lead to one machine.
+func (j *job) onReady(from *link, machine string) {
+	from.machine = machine
+	if j.ready++; j.ready < len(j.links) {
+		return
+	}
+	sizes, placed := map[string]int{}, map[string]int{}
+	for _, l := range j.links {
+		sizes[l.machine] += l.Count
+	}
+	for _, l := range slices.SortedFunc(slices.Values(j.links), func(a, b *link) int { return a.First - b.First }) {
+		l.send(proto.Encode(proto.Go{LocalFirst: placed[l.machine], LocalSize: sizes[l.machine]}))
+		placed[l.machine] += l.Count
 	}
 }
 

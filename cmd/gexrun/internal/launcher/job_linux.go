@@ -16,6 +16,7 @@ import (
 	"github.com/gogex/gogex/internal/bootstrap"
 	"github.com/gogex/gogex/internal/bootstrap/frame"
 	"github.com/gogex/gogex/internal/bootstrap/server"
+	"github.com/gogex/gogex/internal/bootstrap/stop"
 	"github.com/gogex/gogex/internal/core/timeouts"
 	"github.com/gogex/gogex/internal/sys/doorbell"
 )
@@ -44,12 +45,14 @@ type job struct {
 	writeError chan error
 	inputTaken chan struct{}
 
-	phase     phase
-	nextPhase <-chan time.Time
-	result    *ending
-	signalled unix.Signal // by the user, to end the job
-	hurried   bool        // the user wants gexrun gone, even if output is lost
-	pausing   bool        // gexrun is to stop once every agent has stopped its ranks
+	phase       phase
+	nextPhase   <-chan time.Time
+	result      *ending
+	signalled   unix.Signal // by the user or a batch system, to end the job
+	signalledAt time.Time
+	reminder    <-chan time.Time // of the grace period
+	hurried     bool             // the user wants gexrun gone, even if output is lost
+	pausing     bool             // gexrun is to stop once every agent has stopped its ranks
 
 	reasonGiven bool // by a rank that aborted
 }
@@ -67,7 +70,7 @@ func runJob(opts *options, hosts []spawn.Host, spawner spawn.Spawner, timeout <-
 	for _, c := range opts.commands {
 		s.Commands = append(s.Commands, c.Command)
 	}
-	s.Hold, s.Ship, s.Silence = len(hosts) > 1, opts.ship, int(j.silence)
+	s.Hold, s.Ship, s.Silence, s.Grace = len(hosts) > 1, opts.ship, int(j.silence), opts.grace
 	var beats <-chan time.Time
 	if spawner != nil {
 		var err error
@@ -115,6 +118,8 @@ func runJob(opts *options, hosts []spawn.Host, spawner spawn.Spawner, timeout <-
 			j.onStoppedDue()
 		case <-j.nextPhase:
 			j.escalate()
+		case <-j.reminder:
+			j.remind()
 		case <-timeout:
 			j.onTimeout()
 		case task := <-j.surveys.tasks:
@@ -172,7 +177,12 @@ func (j *job) onEvent(e event) {
 			j.onMalformed(e.from)
 		}
 	case proto.Ready:
-		j.onReady()
+		j.onReady(e.from, m.Machine)
+	case proto.Stop:
+		if j.signalled == 0 && j.phase < terminating {
+			j.say("%s", e.from.prefix("the agent got "+unix.SignalName(m.Signal)))
+		}
+		j.stop(m.Signal)
 	case proto.Finished:
 		e.from.finished = true
 	case proto.Taken:
@@ -201,6 +211,10 @@ func (j *job) onRankMessage(l *link, rank int, message any) {
 	switch m := message.(type) {
 	case proto.Output:
 		j.sinks[m.Stream].add(rank, m.Data)
+	case proto.Gone:
+		if j.signalled != 0 { // after a failure the others are about to be killed
+			j.server.Lose(rank, "it has ended, after "+unix.SignalName(j.signalled))
+		}
 	case proto.State:
 		j.onState(rank, m.Stopped)
 	case proto.Exit:
@@ -277,6 +291,7 @@ func (j *job) onAbort(rank, status int, reason string) {
 	}
 	if j.onEnd(rank, e); j.result != nil {
 		j.terminate(unix.SIGTERM, termGrace)
+		j.cutGrace()
 	}
 }
 
@@ -318,10 +333,10 @@ func (j *job) onSignal(s os.Signal) {
 			}
 		}
 	case unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT:
-		if j.hurried = true; j.phase == running {
-			j.signalled = sig
-			j.terminate(sig, signalGrace)
+		if j.signalled != 0 && sig == unix.SIGINT && time.Since(j.signalledAt) > stop.Echo && j.phase == terminating {
+			j.escalate()
 		}
+		j.stop(sig)
 	case unix.SIGTSTP, unix.SIGCONT:
 		j.pausing = sig == unix.SIGTSTP
 		for _, l := range j.links {

@@ -15,6 +15,7 @@ import (
 	"github.com/gogex/gogex/cmd/gexrun/internal/proto"
 	"github.com/gogex/gogex/cmd/gexrun/internal/spawn"
 	"github.com/gogex/gogex/internal/bootstrap"
+	"github.com/gogex/gogex/internal/bootstrap/stop"
 	"github.com/gogex/gogex/internal/core/settings"
 	"github.com/gogex/gogex/internal/core/version"
 )
@@ -43,6 +44,8 @@ gexrun status says what the ranks of your running job are doing.
   -label          prefix each output line with "[rank] "
   -timeout D      after D, such as 90s or 10m, say what each rank is doing
                   and end the job with status 124
+  -grace D        after a signal, how long ranks that catch it have to save
+                  their work; 30s. A second Ctrl-C ends them at once
   -keep-going     when a rank fails, give the others errors and let them run
   -trace FILE     write a timeline of all ranks, for Perfetto
   -cpuprofile DIR write each rank's CPU profile there, on its host
@@ -63,7 +66,7 @@ type options struct {
 	peerTimeout, joinTimeout time.Duration
 	batch                    *batchJob // unless the user has named hosts
 	label, verbose, dryRun   bool
-	timeout                  time.Duration
+	timeout, grace           time.Duration
 	env                      []string // NAME=value for what every rank must see, wherever it runs
 	commands                 []command
 	commandLine              []string // from the first program on
@@ -104,12 +107,15 @@ func (o *options) flags() *flag.FlagSet {
 	flags.BoolVar(&o.verbose, "v", false, "")
 	flags.BoolVar(&o.dryRun, "t", false, "")
 	flags.BoolVar(&o.version, "version", false, "")
-	flags.Func("timeout", "", func(text string) (err error) {
-		if o.timeout, err = time.ParseDuration(text); err != nil || o.timeout < 0 {
-			return errors.New("want a duration with a unit, such as 90s or 10m")
-		}
-		return nil
-	})
+	o.grace = stop.Grace
+	for name, d := range map[string]*time.Duration{"timeout": &o.timeout, "grace": &o.grace} {
+		flags.Func(name, "", func(text string) (err error) {
+			if *d, err = time.ParseDuration(text); err != nil || *d < 0 {
+				return errors.New("want a duration with a unit, such as 90s or 10m")
+			}
+			return nil
+		})
+	}
 	flags.Func("E", "", func(text string) error {
 		list, _, assigns := strings.Cut(text, "=")
 		names := strings.Split(list, ",")

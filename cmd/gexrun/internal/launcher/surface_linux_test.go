@@ -42,7 +42,7 @@ func TestSurface(t *testing.T) {
 		lines = append(lines, "variable "+name)
 	}
 	surface.Check(t, "gexrun", lines, surface.Flags(t, statusFlags, nil),
-		surface.Flags(t, flags, map[string]any{"timeout": o.timeout, "E": o.passed, "H": make([]string, len(o.hostList))}))
+		surface.Flags(t, flags, map[string]any{"timeout": o.timeout, "grace": o.grace, "E": o.passed, "H": make([]string, len(o.hostList))}))
 
 	flags.VisitAll(func(f *flag.Flag) {
 		if !strings.Contains(Usage, " -"+f.Name+" ") && !strings.Contains(Usage, " -"+f.Name+",") {

@@ -62,6 +62,7 @@ func (j *job) onTimeout() {
 	j.settle(proto.ExitTimeout, fmt.Sprintf("timeout: the job is still running after %v", j.timeout))
 	if j.phase != running || j.live == 0 {
 		j.terminate(unix.SIGTERM, termGrace)
+		j.cutGrace()
 		return
 	}
 	j.survey(false, timeoutAnswerTime, func(g *survey.Gathering) {

@@ -1,13 +1,12 @@
 // Package proc starts, inspects and kills processes for the other parts of gexrun.
 //
-// A process is found through /proc by its parent or its session, never by its name. Callers keep those ids from being
+// A process to be killed is found through /proc by its parent or its session, never by its name. Callers keep those ids from being
 // reused by not reaping the parent or the session's leader first.
 package proc
 
 import (
 	"context"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -74,33 +73,56 @@ func Exiting(pid int) bool {
 // Stopped reports whether a signal has stopped a process. One that a debugger holds is not.
 func Stopped(pid int) bool { return read(pid).state == 'T' }
 
+// HasAncestor reports whether this process descends from a program of that name.
+func HasAncestor(name string) bool {
+	for pid := os.Getppid(); pid > 0; pid = read(pid).parent {
+		if comm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/comm", pid)); string(comm) == name+"\n" {
+			return true
+		}
+	}
+	return false
+}
+
+// ChildCatches reports whether a live child, in one of some process groups, has a handler for a signal.
+func ChildCatches(sig unix.Signal, inGroup func(group int) bool) bool {
+	self := os.Getpid()
+	return len(find(func(p process) bool {
+		return p.parent == self && p.state != 'Z' && p.caught>>(sig-1)&1 != 0 && inGroup(p.group)
+	})) > 0
+}
+
 type process struct {
-	pid, parent, session, flags int
-	state                       byte
+	pid, parent, group, session, flags int
+	caught                             int // a bit for each signal
+	state                              byte
 }
 
 // read returns the zero process if there is none.
 func read(pid int) process {
 	fields := machine.Stat(pid)
-	if len(fields) < 7 {
+	if len(fields) < 32 {
 		return process{}
 	}
 	number := func(i int) int {
 		n, _ := strconv.Atoi(fields[i])
 		return n
 	}
-	return process{pid: pid, parent: number(1), session: number(3), flags: number(6), state: fields[0][0]}
+	return process{pid: pid, parent: number(1), group: number(2), session: number(3), flags: number(6), caught: number(31), state: fields[0][0]}
 }
 
 // killEach sends SIGKILL to the processes that match, and returns those that it reached.
 func killEach(match func(process) bool) (killed []int) {
+	return find(func(p process) bool { return match(p) && unix.Kill(p.pid, unix.SIGKILL) == nil })
+}
+
+func find(match func(process) bool) (pids []int) {
 	entries, _ := os.ReadDir("/proc")
 	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && match(read(pid)) && unix.Kill(pid, unix.SIGKILL) == nil {
-			killed = append(killed, pid)
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && match(read(pid)) {
+			pids = append(pids, pid)
 		}
 	}
-	return killed
+	return pids
 }
 
 // Notify catches signals, but leaves SIGHUP and SIGINT ignored where nohup or a shell has asked for that.
@@ -132,13 +154,17 @@ func Self(args ...string) *exec.Cmd {
 }
 
 // Lifeline returns a context that ends a while after standard input has, which means that the launcher has finished or
-// died. Any of the signals ends it at once.
+// died. A byte of input, or any of the signals, ends it at once.
 func Lifeline(grace time.Duration, signals ...os.Signal) context.Context {
 	ctx, cancel := context.WithCancel(context.Background())
 	go func() {
-		_, _ = io.Copy(io.Discard, os.Stdin)
-		time.AfterFunc(grace, cancel)
+		if n, _ := os.Stdin.Read(make([]byte, 1)); n == 0 {
+			time.Sleep(grace)
+		}
+		cancel()
 	}()
-	ctx, _ = signal.NotifyContext(ctx, signals...) // they stay caught while the caller cleans up
+	if len(signals) > 0 {
+		ctx, _ = signal.NotifyContext(ctx, signals...) // they stay caught while the caller cleans up
+	}
 	return ctx
 }

@@ -35,7 +35,7 @@ const (
 // message is about a rank, its envelope says which.
 var Codec = bootstrap.Messages.With(
 	Spec{}, Go{}, Signal{}, End{}, Input{}, Written{}, Resize{}, Kill{}, Probe{}, Program{}, Ping{},
-	Hello{}, Ready{}, Output{}, Taken{}, Paused{}, State{}, Exit{}, Warning{}, Fatal{}, Finished{},
+	Hello{}, Ready{}, Output{}, Taken{}, Paused{}, State{}, Exit{}, Warning{}, Fatal{}, Finished{}, Stop{}, Gone{},
 )
 
 // Encode returns the frame of a message that is about no rank.
@@ -43,11 +43,11 @@ func Encode(message any) []byte { return Codec.Encode(frame.Envelope{Message: me
 
 // What the launcher sends an agent, after a [Spec].
 type (
-	Go      struct{}                        // start the ranks that are held
-	Signal  struct{ Signal syscall.Signal } // for every rank
-	End     struct{ Signal syscall.Signal } // start no more ranks, and send them this
-	Input   struct{ Data []byte }           // for rank 0; none means end of file
-	Written struct{ Stream, Bytes int }     // of a rank's output
+	Go      struct{ LocalFirst, LocalSize int } // start the ranks that are held, at this place among their machine's
+	Signal  struct{ Signal syscall.Signal }     // for every rank
+	End     struct{ Signal syscall.Signal }     // start no more ranks, and send them this
+	Input   struct{ Data []byte }               // for rank 0; none means end of file
+	Written struct{ Stream, Bytes int }         // of a rank's output
 	Resize  struct{ Stream, Rows, Cols int }
 	Kill    struct{ Regardless bool } // a rank, which is otherwise spared if it is ending by itself
 	Probe   struct{}                  // answer with a State for each rank that has not ended
@@ -62,13 +62,15 @@ type (
 
 // What an agent sends the launcher.
 type (
-	Hello    struct{}               // from a remote agent, first of all
-	Ready    struct{}               // it could start the ranks that it holds
-	Taken    struct{}               // rank 0's pipe has taken the last input
-	Paused   struct{}               // SIGTSTP has been sent
-	State    struct{ Stopped bool } // of a rank
-	Warning  struct{ Text string }  // for the user
-	Finished struct{}               // no process is left, and all output has been sent
+	Hello    struct{}                        // from a remote agent, first of all
+	Ready    struct{ Machine string }        // it could start the ranks that it holds; several agents may share a machine
+	Stop     struct{ Signal syscall.Signal } // it has itself been asked to end
+	Gone     struct{}                        // after End: a rank has ended, and so has any program that it started and that could call Init
+	Taken    struct{}                        // rank 0's pipe has taken the last input
+	Paused   struct{}                        // SIGTSTP has been sent
+	State    struct{ Stopped bool }          // of a rank
+	Warning  struct{ Text string }           // for the user
+	Finished struct{}                        // no process is left, and all output has been sent
 	// Output is what a rank has written. No data means end of file.
 	Output struct {
 		Stream int
@@ -123,7 +125,8 @@ type Spec struct {
 	CPUs         int  // bound to each; 0 leaves them unbound
 	Merged       bool // both streams go to one file, so one pipe carries them and keeps their order
 	Terminals    [Streams]Terminal
-	Hold         bool // start no rank before Go
+	Hold         bool          // start no rank before Go
+	Grace        time.Duration // for which the ranks outlive the launcher, once the agent has sent Stop
 
 	// Only a remote agent uses these.
 	Dir     string // the working directory

@@ -99,7 +99,9 @@ func (s *sshSpawner) Connect(h Host) (*Conn, error) {
 	if h.Port != 0 { // first, to win over a port for all hosts
 		port = []string{"-p", strconv.Itoa(h.Port)}
 	}
-	cmd := exec.Command(s.command[0], slices.Concat(port, s.command[1:], []string{h.Name, loginCommand})...)
+	// A batch system's SIGTERM reaches ssh too, which must stay while the ranks save their work.
+	cmd := exec.Command("/bin/sh", slices.Concat([]string{"-c", `trap '' TERM; exec "$@"`, "sh"},
+		s.command[:1], port, s.command[1:], []string{h.Name, loginCommand})...)
 	stderr := &Tail{}
 	cmd.Stderr = stderr
 	cmd.WaitDelay = 100 * time.Millisecond // a ControlPersist master keeps standard error open

@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"os"
 	"os/exec"
-	"os/signal"
 	"strconv"
 	"strings"
 	"syscall"
@@ -135,13 +134,9 @@ func serve(s *tcpConn, dir string) error {
 	if err != nil {
 		return err
 	}
-	signals := make(chan os.Signal, 1)
-	proc.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
-	defer signal.Stop(signals)
-	if err := errors.Join(cmd.Start(), to.Close()); err != nil {
+	if err := errors.Join(startAgent(cmd), to.Close()); err != nil {
 		return err
 	}
-	go func() { _ = cmd.Process.Signal(<-signals) }()
 	hungUp := make(chan struct{})
 	go func() {
 		_, _ = io.Copy(in, s)
@@ -167,7 +162,21 @@ func serve(s *tcpConn, dir string) error {
 func RunSupervisor(dir string) error {
 	cmd := agentCommand(dir)
 	cmd.Stdin, cmd.Stdout = os.Stdin, os.Stdout
-	return cleanUp(cmd.Run())
+	if err := startAgent(cmd); err != nil {
+		return err
+	}
+	return cleanUp(cmd.Wait())
+}
+
+// startAgent passes on a request to stop, which must not end the supervisor while the ranks save their work.
+func startAgent(cmd *exec.Cmd) error {
+	signals := make(chan os.Signal, 1)
+	proc.Notify(signals, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	if err := cmd.Start(); err != nil {
+		return err
+	}
+	go func() { _ = cmd.Process.Signal(<-signals) }()
+	return nil
 }
 
 // agentCommand also makes this process a subreaper. If it cannot, starting the command fails.

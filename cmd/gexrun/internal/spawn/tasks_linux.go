@@ -165,7 +165,7 @@ func (c *taskSpawner) Start(copies Copies, timeout <-chan time.Time) ([]Host, er
 		return hosts, nil
 	}
 	if !errors.Is(err, io.EOF) {
-		_ = c.watchdog.Cmd.Process.Signal(unix.SIGTERM)
+		_, _ = c.watchdog.In.Write([]byte{0})
 	}
 	if state := c.stop(); errors.Is(err, io.EOF) {
 		err = fmt.Errorf("%s ended when %d of its %d processes had started: %w",
@@ -298,9 +298,10 @@ func (c *taskSpawner) greet(to io.Writer, from *bufio.Reader) error {
 const spawnerGrace = 3 * time.Second
 
 // RunWatchdog runs srun or mpirun with a file as its input, and ends it once the watchdog's own input has ended. A
-// parent-death signal would have it kill the supervisors before they had cleaned up. SIGTERM skips the first grace.
+// parent-death signal would have it kill the supervisors before they had cleaned up. A byte of input skips the first grace.
 func RunWatchdog(input string, argv []string) (status int, err error) {
-	ctx := proc.Lifeline(spawnerGrace, unix.SIGTERM, unix.SIGINT, unix.SIGHUP)
+	proc.Notify(make(chan os.Signal, 1), unix.SIGTERM, unix.SIGINT, unix.SIGHUP) // what signals the whole job gives it time to save
+	ctx := proc.Lifeline(spawnerGrace)
 	if err := proc.BecomeSubreaper(); err != nil {
 		return 0, err
 	}
