@@ -37,17 +37,14 @@ func (n *node) arrival(join int) arrival {
 const spareDescriptors = 8
 
 func (n *node) openGathering() *gathering {
-	// Go has raised the soft limit already. Ranks that were let in and then starved the rest would wait in silence.
-	var room machine.Reserve
-	fits := room.Fill(n.size + spareDescriptors)
-	room.Close()
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.gathering = &gathering{
 		arrivals: map[int]arrival{0: n.arrival(n.joins + 1)}, links: map[int]*link{},
 		failed: make(chan struct{}), full: make(chan struct{}),
 	}
-	if !fits {
+	// Go has raised the soft limit already. Ranks that were let in and then starved the rest would wait in silence.
+	if machine.FreeDescriptors() < n.size+spareDescriptors {
 		n.gathering.fail(fmt.Errorf("rank 0 needs a descriptor for each of %d ranks: %w; raise ulimit -Hn on %s, or start the job with gexrun",
 			n.size, syscall.EMFILE, n.place.name()))
 	}

@@ -4,6 +4,7 @@ package machine
 
 import (
 	"crypto/rand"
+	"math"
 	"os"
 	"runtime"
 	"sync"
@@ -38,6 +39,9 @@ func CPUQuota() float64 { return 0 }
 
 // MoveThread leaves the thread where the system has put it.
 func MoveThread(int) {}
+
+// FreeDescriptors knows of no limit.
+func FreeDescriptors() int { return math.MaxInt }
 
 // A Reserve holds nothing, since ranks in one process need no descriptors to serve one another.
 type Reserve struct{}

@@ -3,10 +3,23 @@
 package machine
 
 import (
+	"math"
+	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
 )
+
+// FreeDescriptors returns how many more this process may open.
+func FreeDescriptors() int {
+	limit := unix.Rlimit{Cur: math.MaxInt32}
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &limit)
+	open, err := os.ReadDir("/proc/self/fd")
+	if OutOfDescriptors(err) {
+		return 0
+	}
+	return int(min(limit.Cur, math.MaxInt32)) - len(open)
+}
 
 // A Reserve holds places in the process's table of descriptors, for work that other ranks need of this one even if
 // the program has used up the rest. The zero value is empty.
