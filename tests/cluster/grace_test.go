@@ -33,8 +33,8 @@ const stopFunctions = `
 
 type stopBed struct{ *testslurm.Cluster }
 
-func newStopBed(t *testing.T) stopBed {
-	return stopBed{testslurm.New(t, testslurm.Options{Nodes: 2, Config: []string{"KillWait=30"}})}
+func newStopBed(t *testing.T, config ...string) stopBed {
+	return stopBed{testslurm.New(t, testslurm.Options{Nodes: 2, Config: append(config, "KillWait=30")})}
 }
 
 // run returns the script's directory, and how long after the request to stop the last rank had gone.
@@ -130,4 +130,16 @@ func TestRanksSaveThoughOneDoesNot(t *testing.T) {
 			t.Errorf("the ranks stayed for %v; %v", took, job)
 		}
 	}
+}
+
+// Slurm stops a job that it requeues as it does any other, and then runs its script again.
+func TestRequeuedJobIsAFreshOne(t *testing.T) {
+	t.Parallel()
+	b := newStopBed(t, "AuthInfo=cred_expire=10") // for which a requeued job waits
+	dir, job, _ := b.run(t, `submit '[ "$SLURM_RESTART_COUNT" ] && exec gexrun ${probe%% *} place; exec gexrun $probe'
+		ask scontrol requeue $id
+		until [ "$(squeue -h -j $id -o %t)" = PD ]; do sleep 0.05; done
+		finish`, "save .")
+	checkSaved(t, dir, job, 4)
+	checkPlaces(t, job.output, "aabb", 1)
 }

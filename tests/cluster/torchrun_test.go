@@ -68,28 +68,30 @@ func TestTorchrunAcrossHosts(t *testing.T) {
 	checkHeat(t, finishAll(agents, 0, ""), 4)
 }
 
-// Only the agent whose rank fails first counts a restart.
+// With c10d, only the agent whose rank fails counts a restart. Without it, an agent restarts only for a failure of its own.
 func TestTorchrunRestartsAcrossHosts(t *testing.T) {
 	t.Parallel()
 	const script = `
 		if mkdir "$1/$(uname -n)-$LOCAL_RANK" 2>/dev/null; then
-			"$0" kill 3 >/dev/null || [ "$RANK" != 3 ] || exit
+			"$0" kill 3 >/dev/null || [ "$RANK" != 3 -a "$2" = c10d ] || exit
 			exec sleep 60
 		fi
 		echo "restarts $TORCHELASTIC_RESTART_COUNT"; exec "$0" place`
-	program, torchrun, dir := probe(t), testenv.Torchrun(t), t.TempDir()
+	program, torchrun := probe(t), testenv.Torchrun(t)
 	n := testnet.New(t, testnet.Options{})
-	j := newHostsJob(t, n, "ab", "GEX_JOIN_TIMEOUT=20s")
-	var agents []*envRank
-	for node, host := range n.Hosts() {
-		agents = append(agents, j.start(node, []string{
-			torchrun, "--nnodes=2", "--nproc-per-node=2", "--max-restarts=1", "--rdzv-backend=c10d", "--rdzv-id=job",
-			"--rdzv-endpoint=" + n.Address("a") + ":" + j.port, fmt.Sprint("--rdzv-conf=is_host=", node == 0), "--local-addr=" + n.Address(host),
-			"--no-python", "sh", "-c", script, program, dir,
-		}))
-	}
-	output := finishAll(agents, 0, "")
-	if checkPlaces(t, output, "aabb", 1); strings.Count(output, "restarts 0") != 2 || strings.Count(output, "restarts 1") != 2 {
-		t.Errorf("want one host to count the restart, and the other not:\n%s", output)
+	for backend, uncounted := range map[string]int{"c10d": 2, "static": 0} {
+		j, dir := newHostsJob(t, n, "ab", "GEX_JOIN_TIMEOUT=20s"), t.TempDir()
+		var agents []*envRank
+		for node, host := range n.Hosts() {
+			agents = append(agents, j.start(node, []string{
+				torchrun, "--nnodes=2", fmt.Sprint("--node-rank=", node), "--nproc-per-node=2", "--max-restarts=1", "--rdzv-backend=" + backend,
+				"--rdzv-endpoint=" + n.Address("a") + ":" + j.port, fmt.Sprint("--rdzv-conf=is_host=", node == 0), "--local-addr=" + n.Address(host),
+				"--no-python", "sh", "-c", script, program, dir, backend,
+			}))
+		}
+		output := finishAll(agents, 0, "")
+		if checkPlaces(t, output, "aabb", 1); strings.Count(output, "restarts 0") != uncounted {
+			t.Errorf("%s: want %d ranks to see no restart counted:\n%s", backend, uncounted, output)
+		}
 	}
 }

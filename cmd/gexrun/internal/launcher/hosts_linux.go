@@ -197,9 +197,13 @@ func (j *job) onDisconnect(l *link, err error) {
 		return
 	}
 	_, exited := errors.AsType[*exec.ExitError](err)
+	login := l.Name
+	if l.Port != 0 {
+		login = fmt.Sprintf("-p %d %s", l.Port, l.Name)
+	}
 	switch {
 	case strings.Contains(said, "Host key verification failed"), exited && strings.Contains(said, "Permission denied ("):
-		said += fmt.Sprintf("\n  gexrun cannot answer prompts: make sure that \"ssh %s true\" runs without any", l.Name)
+		said += fmt.Sprintf("\n  gexrun cannot answer prompts: make sure that \"ssh %s true\" runs without any", login)
 	case errors.Is(err, io.EOF) && l.Cmd != nil:
 		said += "\n  the login ended without running gexrun's command"
 	}

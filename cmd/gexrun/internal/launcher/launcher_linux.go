@@ -64,15 +64,18 @@ func Run(args []string) (int, error) {
 	if err := opts.trace.open(); err != nil {
 		return 0, err
 	}
-	copies := spawn.Copies{}
+	copies, built := spawn.Copies{}, map[string]string{}
 	for i := range opts.commands {
 		c := &opts.commands[i]
-		if c.source {
+		if c.source && built[c.Path] == "" {
 			var remove func()
-			if c.Path, remove, err = build(c.Path, spawner != nil); err != nil {
+			if built[c.Path], remove, err = build(c.Path, spawner != nil); err != nil {
 				return 0, err
 			}
 			defer remove()
+		}
+		if c.source {
+			c.Path = built[c.Path]
 		}
 		if opts.ship || c.source {
 			copies[i] = c.Path
