@@ -18,7 +18,7 @@ func TestGridEngine(t *testing.T) {
 	serial := c.Submit(t, "gexrun -n 2 probe place", "-q", "all.q@b")
 	bare := c.Submit(t, `env -i PATH="$PATH" gexrun -n 2 true`, "-pe", "spread", "3") // as in qlogin's shell
 	again := c.Submit(t, `[ "$RESTARTED" = 1 ] && exec gexrun probe place; gexrun probe kill 2 >/dev/null || exit 99`, "-pe", "spread", "3")
-	testBatchJobs(t, c, "", "Grid Engine (PE_HOSTFILE)", "-pe", "spread", "3")
+	defer testBatchJobs(t, c, "", "Grid Engine (PE_HOSTFILE)", "-pe", "spread", "3") // last, as it looks for what is left
 	t.Run("no parallel environment", func(t *testing.T) {
 		job := batchOutcome(t, serial)
 		if checkPlaces(t, job.output, "bb", 1); job.status != 0 || strings.Contains(job.output, "warning") {
@@ -26,8 +26,7 @@ func TestGridEngine(t *testing.T) {
 		}
 	})
 	t.Run("restarted", func(t *testing.T) { // 99 asks for that
-		again.Await(t, func(output string) bool { return len(placeLine.FindAllString(output, -1)) == 3 })
-		checkPlaces(t, again.Output(t), "aab", 1)
+		checkPlaces(t, batchOutcome(t, again).output, "aab", 1)
 	})
 	t.Run("no variables", func(t *testing.T) {
 		if job := batchOutcome(t, bare); !strings.Contains(job.output, "warning: this is a job of Grid Engine") {

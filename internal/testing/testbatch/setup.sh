@@ -125,7 +125,7 @@ gridengine_submit() {
 }
 
 gridengine_status() {
-	{ qacct -j "$1" 2>/dev/null || true; } | awk '$1 == "exit_status" { print $2 }'
+	{ qacct -j "$1" 2>/dev/null || true; } | awk '$1 == "exit_status" && $2 != 99 { print $2 }' # 99 has it run again
 }
 
 gridengine_delete() {
