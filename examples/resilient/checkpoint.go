@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -62,8 +63,14 @@ func (c checkpoint) write(file string) error {
 
 // resume goes on from the file, if there is one. Only rank 0 reads it, so that no two ranks can see different ones.
 func (r *ring) resume(ctx context.Context, steps int) error {
-	saved := checkpoint{Blocks: make([]block, r.blocks)}
-	if r.team.Rank() == 0 {
+	var saved checkpoint
+	if r.team.Rank() != 0 {
+		saved.Blocks = make([]block, r.blocks)
+	} else {
+		// A place that cannot be written must show now, and not when the work is to be saved.
+		if err := cmp.Or(os.WriteFile(r.file+".new", nil, 0o600), os.Remove(r.file+".new")); err != nil {
+			return err
+		}
 		switch data, err := os.ReadFile(r.file); {
 		case errors.Is(err, os.ErrNotExist):
 		case err != nil:

@@ -118,6 +118,11 @@ func TestStoppedJobGoesOnFromItsCheckpoint(t *testing.T) {
 		t.Fatal(err)
 	}
 	exampletest.Exits(t, job(ranks, step+steps), 2, "is not a checkpoint")
+	if err := os.WriteFile(file, []byte(`{"Version":1,"Step":3}`), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	exampletest.Exits(t, job(ranks, steps), 2, "of 0 ranks")
+	exampletest.Exits(t, job(ranks, steps, "-checkpoint", file+".d/f"), 2, "no such file or directory")
 }
 
 func TestBadLossIsRefused(t *testing.T) {

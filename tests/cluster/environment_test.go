@@ -202,7 +202,7 @@ func TestInitFollowsTheEnvironment(t *testing.T) {
 				return []string{probe(t), "move", fmt.Sprint("RANK=", rank), "WORLD_SIZE=3", "MASTER_PORT=" + port}
 			}
 			ranks := []*envRank{j.start(0, moveTo(2)), j.start(1, moveTo(0))}
-			expectAll(ranks, "moving", patience)
+			expectAll(ranks, "of 2 local", patience) // the newcomer is early, as the first job runs for a while yet
 			ranks = append(ranks, j.start(1, []string{probe(t), "place"}, "WORLD_SIZE=3", "MASTER_PORT="+port))
 			checkPlaces(t, regexp.MustCompile(`rank . of 2 `).ReplaceAllString(finishAll(ranks, 0, ""), ""), "aaa", 1)
 			expectAll(ranks[:1], "rank 0 of 2.*rank 2 of 3", 0)
@@ -214,7 +214,7 @@ func TestInitFollowsTheEnvironment(t *testing.T) {
 func TestRankZeroNeedsADescriptorForEachRank(t *testing.T) {
 	const size = 40
 	run := func(limit string) []*envRank {
-		j, argv := newEnvJob(t, size), []string{member(t), "exchange"}
+		j, argv := newEnvJob(t, size, "GEX_CONDUIT=udp"), []string{probe(t), "again"}
 		ranks := []*envRank{}
 		for rank := 1; rank < size; rank++ {
 			ranks = append(ranks, j.start(rank, argv))
@@ -222,7 +222,8 @@ func TestRankZeroNeedsADescriptorForEachRank(t *testing.T) {
 		return append(ranks, j.start(0, append([]string{"sh", "-c", "ulimit " + limit + ` && exec "$@"`, "sh"}, argv...)))
 	}
 	finishAll(run("-Sn 32"), 0, "")
-	finishAll(run("-n 32"), 9, "a descriptor for each of 40 ranks: too many open files; raise ulimit -Hn")
+	finishAll(run("-n 72"), 0, "") // the second join's calls must not count twice
+	finishAll(run("-n 32"), 1, "a descriptor for each of 40 ranks: too many open files; raise ulimit -Hn")
 }
 
 func TestEnvironmentAcrossHosts(t *testing.T) {

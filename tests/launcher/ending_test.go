@@ -151,6 +151,39 @@ func TestWhatCutsTheGracePeriodShort(t *testing.T) {
 	within(t, 10*time.Second, again)
 }
 
+// The ranks need 5 s to save, so all cases run at once.
+func TestRanksSaveInsideWrappers(t *testing.T) {
+	t.Parallel()
+	if signal.Ignored(syscall.SIGINT) {
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
+	}
+	const save = `"$0" save .`
+	var jobs []*job
+	for script, sig := range map[string]syscall.Signal{
+		save + " | cat":                 syscall.SIGINT,
+		save + " & wait":                syscall.SIGINT,
+		"timeout 1m " + save + "; echo": syscall.SIGTERM,
+		"(trap : TERM; while :; do sleep 0.1; done) & exec " + save: syscall.SIGTERM,
+		"exec " + save: 0, // a batch system interrupts every process, and gexrun last
+	} {
+		j := newJob(t, "-n", "2", "sh", "-c", script, testSPMD(t))
+		j.Dir, jobs = t.TempDir(), append(jobs, j)
+		if j.start().await(" local ", 2); sig == 0 {
+			for _, pid := range append(j.processes("GEX_SIZE=2"), j.agent()) {
+				_ = syscall.Kill(pid, syscall.SIGINT)
+			}
+			sig = syscall.SIGINT
+			time.Sleep(250 * time.Millisecond)
+		}
+		j.signal(sig)
+	}
+	for _, j := range jobs {
+		if <-j.exited; entries(j.Dir) != 2 || strings.Contains(j.err.String(), "killing") {
+			t.Errorf("%q: %d ranks have saved:\n%s", j.Args[5], entries(j.Dir), &j.err)
+		}
+	}
+}
+
 func TestSecondInterruptEndsAProgramThatRunsAlone(t *testing.T) {
 	if signal.Ignored(syscall.SIGINT) {
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)

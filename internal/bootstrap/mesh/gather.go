@@ -44,7 +44,8 @@ func (n *node) openGathering() *gathering {
 		failed: make(chan struct{}), full: make(chan struct{}),
 	}
 	// Go has raised the soft limit already. Ranks that were let in and then starved the rest would wait in silence.
-	if machine.FreeDescriptors() < n.size+spareDescriptors {
+	// At a later join their calls already count as open.
+	if n.joins == 0 && machine.FreeDescriptors() < n.size+spareDescriptors {
 		n.gathering.fail(fmt.Errorf("rank 0 needs a descriptor for each of %d ranks: %w; raise ulimit -Hn on %s, or start the job with gexrun",
 			n.size, syscall.EMFILE, n.place.name()))
 	}
@@ -59,6 +60,8 @@ func (n *node) arrive(l *link, rank int, a arrival) any {
 		return later{}
 	case a.Join <= n.joins && (n.current.over || n.current.allLeaving || n.current.gone[rank] != nil):
 		return later{"an earlier job still holds the port"} // a script may run several
+	case a.Join <= n.joins && a.Size != n.size: // the running job's ranks may be about to join the caller's
+		return later{fmt.Sprintf("a job with WORLD_SIZE=%d holds the port", n.size)}
 	case a.Join <= n.joins:
 		return denial(n.conflict(rank, a, func() (place, bool) { return *n.roster.place(rank), true }))
 	case g == nil:

@@ -19,7 +19,7 @@ import (
 	"github.com/gogex/gogex/internal/core/settings"
 )
 
-// maxStrangers is how many connections may be in their handshake, beyond those of all the job's ranks at once. One more
+// maxStrangers is how many connections may be in their handshake, beyond those that the job's ranks may need. One more
 // evicts an old one, so strangers cannot hold the places, and an evicted rank calls again.
 const maxStrangers = 256
 
@@ -92,8 +92,7 @@ func (n *node) accept() {
 			return
 		}
 		n.mu.Lock()
-		// A rank may call each of this one's addresses. An error is most likely a lack of descriptors.
-		if err != nil || n.silent.Len()+n.greeted.Len() >= maxStrangers+n.size*max(len(n.place.Addresses), 1) {
+		if err != nil || n.silent.Len()+n.greeted.Len() >= n.maxUnproven() { // an error is most likely a lack of descriptors
 			n.evict()
 		}
 		if err != nil && n.gathering != nil {
@@ -107,6 +106,14 @@ func (n *node) accept() {
 			time.Sleep(10 * time.Millisecond)
 		}
 	}
+}
+
+// maxUnproven has room for all ranks, on each address of this one, if it is the server or may be about to be.
+func (n *node) maxUnproven() int {
+	if n.rank == 0 || n.current != nil && n.current.up == nil {
+		return maxStrangers + n.size*max(len(n.place.Addresses), 1)
+	}
+	return maxStrangers
 }
 
 // evict takes from the longer list, so that neither kind of stranger can empty the other.

@@ -8,13 +8,15 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+
+	"github.com/gogex/gogex/internal/core/settings"
 )
 
 const (
 	// Grace is how long a rank has to save its work, by default.
 	Grace = 30 * time.Second
 	// Echo is how soon after one interrupt another is the same one. timeout(1) signals both its child and its group.
-	Echo = 50 * time.Millisecond
+	Echo = 150 * time.Millisecond
 )
 
 var requested atomic.Bool
@@ -25,20 +27,24 @@ func Requested() bool { return requested.Load() }
 // Catch keeps SIGTERM, SIGHUP and the first SIGINT from ending the process. A batch system and gexrun may each send a SIGTERM,
 // and the end of an interactive job brings a SIGHUP too.
 var Catch = sync.OnceFunc(func() {
-	terms, interrupts := make(chan os.Signal, 1), make(chan os.Signal, 1)
-	signal.Notify(terms, syscall.SIGTERM)
-	for sig, c := range map[os.Signal]chan os.Signal{syscall.SIGHUP: terms, os.Interrupt: interrupts} {
-		if !signal.Ignored(sig) { // as under nohup, or in a script's background
-			signal.Notify(c, sig)
-		}
+	always, once := make(chan os.Signal, 1), make(chan os.Signal, 1)
+	signal.Notify(always, syscall.SIGTERM)
+	if !signal.Ignored(syscall.SIGHUP) { // as under nohup
+		signal.Notify(always, syscall.SIGHUP)
+	}
+	if os.Getenv(settings.BootFD) != "" { // no terminal reaches gexrun's ranks, and it answers a second Ctrl-C itself
+		signal.Notify(always, os.Interrupt)
+	} else if !signal.Ignored(os.Interrupt) { // as in a script's background
+		signal.Notify(once, os.Interrupt)
 	}
 	go func() {
 		select {
-		case <-terms:
-		case <-interrupts:
+		case <-always:
+		case <-once:
 		}
+		signal.Notify(always, syscall.SIGPIPE) // the signal may have ended a tee that takes the output
 		requested.Store(true)
 		time.Sleep(Echo)
-		signal.Stop(interrupts)
+		signal.Stop(once)
 	}()
 })

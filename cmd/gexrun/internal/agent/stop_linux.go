@@ -26,6 +26,11 @@ type stopping struct {
 
 func (a *agent) end(sig unix.Signal) {
 	a.ending, a.stop.sent = true, sig
+	for _, r := range a.ranks { // a program may be out of reach of its script's group, as under timeout(1)
+		if group, err := unix.Getpgid(r.joined); err == nil && (group != r.group || r.pid == 0) && proc.Descends(r.joined) {
+			_ = unix.Kill(r.joined, sig)
+		}
+	}
 	a.signal(sig)
 	a.signal(unix.SIGCONT) // a stopped rank would not act on it
 }
@@ -83,7 +88,15 @@ func (a *agent) spareWaits() {
 
 // stillSaving reports whether a rank's program catches the signal that has ended the script around it.
 func (a *agent) stillSaving() bool {
-	return a.stop.sent != 0 && a.stop.sent != unix.SIGKILL && proc.ChildCatches(a.stop.sent, func(group int) bool {
-		return slices.ContainsFunc(a.ranks, func(r *rank) bool { return r.group == group })
+	sig := a.stop.sent
+	if sig == 0 || sig == unix.SIGKILL {
+		return false
+	}
+	if slices.ContainsFunc(a.ranks, func(r *rank) bool { return proc.Descends(r.joined) && proc.Catches(r.joined, sig) }) {
+		return true
+	}
+	// A program need not use gogex. Once one that does has closed its client, what its script has left is not waited for.
+	return proc.ChildCatches(sig, func(group int) bool {
+		return slices.ContainsFunc(a.ranks, func(r *rank) bool { return r.group == group && !r.leaving })
 	})
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/gogex/gogex/cmd/gexrun/internal/proto"
 	"github.com/gogex/gogex/internal/bootstrap"
+	"github.com/gogex/gogex/internal/bootstrap/stop"
 )
 
 // How a job is ended. Each wait is cut short as soon as no rank is left.
@@ -68,7 +69,18 @@ func (j *job) terminate(sig unix.Signal, grace time.Duration) {
 func (j *job) stop(sig unix.Signal) {
 	if j.hurried = true; j.phase < terminating {
 		j.signalled, j.signalledAt, j.reminder = sig, time.Now(), time.After(remindAfter)
+		j.echoUntil = j.signalledAt.Add(remindAfter)
 		j.terminate(sig, j.grace)
+	}
+}
+
+// onStopSignal takes a signal to gexrun itself. If an agent has had one first, this may be the same, from a batch system.
+func (j *job) onStopSignal(sig unix.Signal) {
+	if j.signalled == 0 {
+		j.stop(sig)
+		j.echoUntil = time.Now().Add(stop.Echo)
+	} else if sig == unix.SIGINT && j.phase == terminating && time.Now().After(j.echoUntil) {
+		j.escalate()
 	}
 }
 

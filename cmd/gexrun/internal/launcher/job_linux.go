@@ -16,7 +16,6 @@ import (
 	"github.com/gogex/gogex/internal/bootstrap"
 	"github.com/gogex/gogex/internal/bootstrap/frame"
 	"github.com/gogex/gogex/internal/bootstrap/server"
-	"github.com/gogex/gogex/internal/bootstrap/stop"
 	"github.com/gogex/gogex/internal/core/timeouts"
 	"github.com/gogex/gogex/internal/sys/doorbell"
 )
@@ -50,6 +49,7 @@ type job struct {
 	result      *ending
 	signalled   unix.Signal // by the user or a batch system, to end the job
 	signalledAt time.Time
+	echoUntil   time.Time        // before which a SIGINT is no second request
 	reminder    <-chan time.Time // of the grace period
 	hurried     bool             // the user wants gexrun gone, even if output is lost
 	pausing     bool             // gexrun is to stop once every agent has stopped its ranks
@@ -333,10 +333,7 @@ func (j *job) onSignal(s os.Signal) {
 			}
 		}
 	case unix.SIGINT, unix.SIGTERM, unix.SIGHUP, unix.SIGQUIT:
-		if j.signalled != 0 && sig == unix.SIGINT && time.Since(j.signalledAt) > stop.Echo && j.phase == terminating {
-			j.escalate()
-		}
-		j.stop(sig)
+		j.onStopSignal(sig)
 	case unix.SIGTSTP, unix.SIGCONT:
 		j.pausing = sig == unix.SIGTSTP
 		for _, l := range j.links {

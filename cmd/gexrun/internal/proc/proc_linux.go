@@ -83,11 +83,26 @@ func HasAncestor(name string) bool {
 	return false
 }
 
+// Descends reports whether a process is below this one. An id from a rank may be stale, or of another namespace.
+func Descends(pid int) bool {
+	for self := os.Getpid(); pid > 1; {
+		if pid = read(pid).parent; pid == self {
+			return true
+		}
+	}
+	return false
+}
+
+// Catches reports whether a process lives and has a handler for a signal.
+func Catches(pid int, sig unix.Signal) bool { return read(pid).catches(sig) }
+
+func (p process) catches(sig unix.Signal) bool { return p.state != 'Z' && p.caught>>(sig-1)&1 != 0 }
+
 // ChildCatches reports whether a live child, in one of some process groups, has a handler for a signal.
 func ChildCatches(sig unix.Signal, inGroup func(group int) bool) bool {
 	self := os.Getpid()
 	return len(find(func(p process) bool {
-		return p.parent == self && p.state != 'Z' && p.caught>>(sig-1)&1 != 0 && inGroup(p.group)
+		return p.parent == self && p.catches(sig) && inGroup(p.group)
 	})) > 0
 }
 

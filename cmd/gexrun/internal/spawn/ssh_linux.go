@@ -99,8 +99,8 @@ func (s *sshSpawner) Connect(h Host) (*Conn, error) {
 	if h.Port != 0 { // first, to win over a port for all hosts
 		port = []string{"-p", strconv.Itoa(h.Port)}
 	}
-	// A batch system's SIGTERM reaches ssh too, which must stay while the ranks save their work.
-	cmd := exec.Command("/bin/sh", slices.Concat([]string{"-c", `trap '' TERM; exec "$@"`, "sh"},
+	// A batch system's warnings reach ssh too, which must stay while the ranks save their work.
+	cmd := exec.Command("/bin/sh", slices.Concat([]string{"-c", `trap '' TERM USR1 USR2; exec "$@"`, "sh"},
 		s.command[:1], port, s.command[1:], []string{h.Name, loginCommand})...)
 	stderr := &Tail{}
 	cmd.Stderr = stderr

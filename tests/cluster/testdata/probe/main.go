@@ -61,8 +61,10 @@ func main() {
 		gex.Main(place)
 		gex.Main(place)
 	case "move":
-		gex.Main(place)
-		fmt.Println("moving")
+		gex.Main(func(ctx context.Context, c *gex.Client) error {
+			defer time.Sleep(300 * time.Millisecond)
+			return place(ctx, c)
+		})
 		for _, entry := range os.Args[2:] {
 			name, value, _ := strings.Cut(entry, "=")
 			_ = os.Setenv(name, value)
@@ -138,6 +140,7 @@ func save(ctx context.Context, c *gex.Client) error {
 			asked, err = coll.StopRequested(ctx, c.World())
 		}
 	}
+	fmt.Println("saving")
 	if time.Sleep(5 * time.Second); err == nil && !alone {
 		err = c.World().Barrier(ctx) // a real checkpoint needs the other ranks
 	}
