@@ -3,6 +3,7 @@
 package cluster
 
 import (
+	"context"
 	"os"
 	"path/filepath"
 	"slices"
@@ -31,41 +32,38 @@ const stopFunctions = `
 	cancel() { submit "$1"; ask scancel $id; finish; }
 `
 
-type stopBed struct{ *testslurm.Cluster }
+type stopBed struct{ spawnerBed }
 
 func newStopBed(t *testing.T, config ...string) stopBed {
-	return stopBed{testslurm.New(t, testslurm.Options{Nodes: 2, Config: append(config, "KillWait=30")})}
+	return stopBed{spawnerBed{Cluster: testslurm.New(t, testslurm.Options{Nodes: 2, Config: append(config, "KillWait=30")})}}
 }
 
 // run returns the script's directory, and how long after the request to stop the last rank had gone.
 func (b stopBed) run(t *testing.T, script, mode string) (dir string, job outcome, took time.Duration) {
 	t.Helper()
-	env := []string{"PATH=" + filepath.Dir(gexrun(t)) + ":" + os.Getenv("PATH"), "probe=" + probe(t) + " " + mode}
-	cmd := b.Command(bounded(t), "sh", "-c", stopFunctions+script+"; cat out")
-	cmd.Dir, cmd.Env = t.TempDir(), append(cmd.Env, env...)
-	done, lastSeen := make(chan struct{}), make(chan time.Time)
+	program := probe(t)
+	cmd := b.command(t, stopFunctions+script+"; cat out")
+	cmd.Env = append(cmd.Env, "probe="+program+" "+mode)
+	watching, stop := context.WithCancel(t.Context())
+	defer stop()
+	lastSeen := make(chan time.Time, 1)
 	go func() {
-		for seen := time.Now(); ; {
-			if slices.ContainsFunc(b.Processes(), func(p testnet.Process) bool { return strings.HasPrefix(p.Command, probe(t)) }) {
+		seen := time.Now()
+		for over := false; !over; over = doorbell.Await(watching.Done(), 50*time.Millisecond) {
+			if slices.ContainsFunc(b.Processes(), func(p testnet.Process) bool { return strings.HasPrefix(p.Command, program) }) {
 				seen = time.Now()
 			}
-			if doorbell.Await(done, 50*time.Millisecond) {
-				lastSeen <- seen
-				return
-			}
 		}
-	}()
-	defer func() {
-		close(done)
-		text, _ := os.ReadFile(filepath.Join(cmd.Dir, "asked"))
-		asked, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
-		took = (<-lastSeen).Sub(time.Unix(0, asked))
+		lastSeen <- seen
 	}()
 	job = runJob(t, cmd)
 	if left := b.Leftovers(promptly); len(left) > 0 {
 		t.Errorf("%v are left after %v", left, job)
 	}
-	return cmd.Dir, job, 0
+	stop()
+	text, _ := os.ReadFile(filepath.Join(cmd.Dir, "asked"))
+	asked, _ := strconv.ParseInt(strings.TrimSpace(string(text)), 10, 64)
+	return cmd.Dir, job, (<-lastSeen).Sub(time.Unix(0, asked))
 }
 
 func checkSaved(t *testing.T, dir string, job outcome, want int) {

@@ -90,14 +90,17 @@ func TestDaemonsEndWithTheJob(t *testing.T) {
 	shell(t, 2, "setsid sleep 60 & sleep 60 &").run(0)
 }
 
-func TestSignalsReachEveryRank(t *testing.T) {
-	// Under nohup or a script's &, these are ignored. A child inherits that, but not a handler.
-	caught := make(chan os.Signal, 1)
+// Under nohup or a script's &, these are ignored. A child inherits that, but not a handler.
+func unignoreSignals() {
 	for _, sig := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
 		if signal.Ignored(sig) {
-			signal.Notify(caught, sig)
+			signal.Notify(make(chan os.Signal, 1), sig)
 		}
 	}
+}
+
+func TestSignalsReachEveryRank(t *testing.T) {
+	unignoreSignals()
 	for name, sig := range map[string]syscall.Signal{
 		"INT": syscall.SIGINT, "TERM": syscall.SIGTERM, "HUP": syscall.SIGHUP, "QUIT": syscall.SIGQUIT,
 		"USR1": syscall.SIGUSR1, "USR2": syscall.SIGUSR2,
@@ -126,9 +129,7 @@ func TestSignalEndsTheJob(t *testing.T) {
 
 func TestWhatCutsTheGracePeriodShort(t *testing.T) {
 	t.Parallel()
-	if signal.Ignored(syscall.SIGINT) { // see TestSignalsReachEveryRank
-		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
-	}
+	unignoreSignals()
 	const stubborn, reminder = "trap '' INT TERM; echo up; sleep 60", "Ctrl-C ends them now"
 	j := shell(t, 2, stubborn).start().await("up", 2)
 	j.signal(syscall.SIGINT)
@@ -154,9 +155,7 @@ func TestWhatCutsTheGracePeriodShort(t *testing.T) {
 // The ranks need 5 s to save, so all cases run at once.
 func TestRanksSaveInsideWrappers(t *testing.T) {
 	t.Parallel()
-	if signal.Ignored(syscall.SIGINT) {
-		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
-	}
+	unignoreSignals()
 	const save = `"$0" save .`
 	var jobs []*job
 	for script, sig := range map[string]syscall.Signal{
@@ -185,9 +184,7 @@ func TestRanksSaveInsideWrappers(t *testing.T) {
 }
 
 func TestSecondInterruptEndsAProgramThatRunsAlone(t *testing.T) {
-	if signal.Ignored(syscall.SIGINT) {
-		signal.Notify(make(chan os.Signal, 1), syscall.SIGINT)
-	}
+	unignoreSignals()
 	dir := t.TempDir()
 	j := newCommand(t, testSPMD(t), "save", dir).start().await(" local ", 1)
 	j.signal(syscall.SIGINT)

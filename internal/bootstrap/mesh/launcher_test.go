@@ -99,7 +99,7 @@ func TestJoinsUnderALauncher(t *testing.T) {
 			if at := addressOf(n.listener.Addr()).Addr(); at != loopback {
 				return fmt.Errorf("a job in one network namespace listens on %v", at)
 			}
-			if _, err := n.rejoin(ctx, patient); !errors.Is(err, bootstrap.ErrJoined) {
+			if err := n.moveOn(); !errors.Is(err, bootstrap.ErrJoined) {
 				return fmt.Errorf("a second join gave %w", err)
 			}
 			r.Watch(func(lost int, cause error) { t.Errorf("rank %d lost rank %d: %v", rank, lost, cause) })

@@ -215,13 +215,10 @@ func (n *node) moveOn() error {
 	return nil
 }
 
-// rejoin is every join but the first.
+// rejoin is every join but the first. It follows moveOn.
 func (n *node) rejoin(ctx context.Context, values settings.Values) (bootstrap.Client, error) {
 	if n.size == 1 {
 		return alone()
-	}
-	if err := n.moveOn(); err != nil {
-		return nil, err
 	}
 	n.mu.Lock()
 	n.values, n.joining = values, true

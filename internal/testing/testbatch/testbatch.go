@@ -14,7 +14,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
 	"path"
 	"path/filepath"
 	"strconv"
@@ -22,8 +21,6 @@ import (
 	"sync/atomic"
 	"testing"
 	"time"
-
-	"github.com/kballard/go-shellquote"
 
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testnet"
@@ -56,18 +53,11 @@ const (
 // New starts a cluster that lasts for a test, and returns once both hosts take jobs.
 func New(t testing.TB, system System) *Cluster {
 	t.Helper()
-	cache, err := os.UserCacheDir()
-	packages := filepath.Join(cache, "gogex", "batch")
-	if err == nil {
-		_, err = os.Stat(filepath.Join(packages, "wanted"))
-	}
-	if err != nil {
-		testenv.Missing(t, "the packages of "+string(system), "run .ci/setup")
-	}
+	packages := filepath.Dir(testenv.FromSetup(t, "batch", "wanted"))
 	c := &Cluster{Network: testnet.New(t, testnet.Options{}), system: system}
 	t.Cleanup(func() {
 		if t.Failed() {
-			log, _ := c.step(context.Background(), "a", "logs").CombinedOutput()
+			log, _ := c.Step(context.Background(), "a", setup, "logs").CombinedOutput()
 			t.Logf("the ends of the logs:\n%s", log)
 		}
 	})
@@ -87,19 +77,13 @@ func New(t testing.TB, system System) *Cluster {
 // own names this system's version of a step.
 func (c *Cluster) own(step string) string { return string(c.system) + "_" + step }
 
-func (c *Cluster) step(ctx context.Context, host string, words ...string) *exec.Cmd {
-	cmd := c.Command(ctx, host, "bash", "--norc", "-c", setup+shellquote.Join(words...))
-	cmd.Env, cmd.Dir = []string{"PATH=" + os.Getenv("PATH")}, "/"
-	return cmd
-}
-
 // run returns the output of a step, which must succeed.
 func (c *Cluster) run(t testing.TB, host string, input io.Reader, words ...string) string {
 	t.Helper()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	defer cancel()
 	var said strings.Builder
-	cmd := c.step(ctx, host, words...)
+	cmd := c.Step(ctx, host, setup, words...)
 	cmd.Stdin, cmd.Stderr = input, &said
 	out, err := cmd.Output()
 	if err != nil {

@@ -84,22 +84,23 @@ func Hardware(name string) bool {
 // Vendor returns the path of a file among the conda-forge packages that .ci/setup installs, or calls [Missing].
 func Vendor(t testing.TB, name string) string {
 	t.Helper()
-	return fromConda(t, "vendors", name)
+	return FromSetup(t, "vendors", name)
 }
 
 // Torchrun returns the path of the torchrun that .ci/setup installs, or calls [Missing].
 func Torchrun(t testing.TB) string {
 	t.Helper()
-	return fromConda(t, "torch", "bin/torchrun")
+	return FromSetup(t, "torch", "bin/torchrun")
 }
 
 // OpenMPI5 returns the path of a file, such as "bin/mpirun", of the Open MPI 5 that .ci/setup installs, or calls [Missing].
 func OpenMPI5(t testing.TB, name string) string {
 	t.Helper()
-	return fromConda(t, "openmpi", name)
+	return FromSetup(t, "openmpi", name)
 }
 
-func fromConda(t testing.TB, prefix, name string) string {
+// FromSetup returns the path of a file in a directory that .ci/setup fills, or calls [Missing].
+func FromSetup(t testing.TB, prefix, name string) string {
 	t.Helper()
 	Linux(t)
 	cache, err := os.UserCacheDir()
@@ -108,7 +109,7 @@ func fromConda(t testing.TB, prefix, name string) string {
 		_, err = os.Stat(file)
 	}
 	if err != nil {
-		Missing(t, name, "run .ci/setup")
+		Missing(t, file, "run .ci/setup")
 	}
 	return file
 }

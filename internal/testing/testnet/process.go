@@ -10,6 +10,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"github.com/kballard/go-shellquote"
 )
 
 // Prefix returns the words that run the command after them on a host, in the same working directory and environment.
@@ -25,6 +27,13 @@ func (n *Network) Command(ctx context.Context, host string, argv ...string) *exe
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.Cancel = func() error { return Signal(cmd, syscall.SIGTERM) }
 	cmd.WaitDelay = 5 * time.Second
+	return cmd
+}
+
+// Step returns a command that calls one function of a bash script on a host, with none of the test's environment.
+func (n *Network) Step(ctx context.Context, host, script string, call ...string) *exec.Cmd {
+	cmd := n.Command(ctx, host, "bash", "--norc", "-c", script+shellquote.Join(call...))
+	cmd.Env, cmd.Dir = []string{"PATH=" + os.Getenv("PATH")}, "/"
 	return cmd
 }
 

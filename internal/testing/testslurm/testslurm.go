@@ -19,8 +19,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/kballard/go-shellquote"
-
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testnet"
 )
@@ -65,9 +63,7 @@ func New(t testing.TB, options Options) *Cluster {
 		plan = append(plan, []string{node, "start", "slurmd"})
 	}
 	for _, step := range append(plan, []string{"a", "until_true", "nodes_are_idle", fmt.Sprint(options.Nodes)}) {
-		cmd := network.Command(t.Context(), step[0], "bash", "-c", setup+shellquote.Join(step[1:]...))
-		cmd.Env, cmd.Dir = []string{"PATH=" + os.Getenv("PATH")}, "/"
-		if out, err := cmd.CombinedOutput(); err != nil {
+		if out, err := network.Step(t.Context(), step[0], setup, step[1:]...).CombinedOutput(); err != nil {
 			t.Fatalf("testslurm: %s on %s: %v\n%s", step[1], step[0], err, out)
 		}
 	}

@@ -62,16 +62,25 @@ func (b *batchJob) String() string {
 	return fmt.Sprintf("the allocation of %s (%s)", b.system.Name, b.system.Variable)
 }
 
+// signOfUnlistedJob says what shows that gexrun runs in a batch job, if anything does.
+func signOfUnlistedJob() string {
+	if variable := hostfile.SignOfBatchJob(); variable != "" {
+		return variable + " is set"
+	}
+	if os.Getenv("JOB_ID") == "" && proc.HasAncestor("sge_shepherd") { // qlogin's shell has none of the job's variables
+		return "this is a job of Grid Engine"
+	}
+	return ""
+}
+
 // adoptBatchJob takes the hosts too, unless the user has named some. mpirun is given them, as it may be built without that system.
 func (o *options) adoptBatchJob() error {
 	system, found := hostfile.InBatchJob()
-	sign := hostfile.SignOfBatchJob()
-	if sign != "" {
-		sign += " is set"
-	} else if os.Getenv("JOB_ID") == "" && proc.HasAncestor("sge_shepherd") { // qlogin's shell has none of the job's variables
-		sign = "this is a job of Grid Engine"
+	var sign string
+	if !found && o.spawner == "" {
+		sign = signOfUnlistedJob()
 	}
-	if !found && (sign == "" || o.spawner != "") {
+	if !found && sign == "" {
 		return nil
 	}
 	switch list, source, err := o.namedHosts(); {

@@ -66,10 +66,11 @@ func (j *job) terminate(sig unix.Signal, grace time.Duration) {
 }
 
 // stop passes on a request to end the job. A batch system signals the ranks too, so one may have died of it already.
-func (j *job) stop(sig unix.Signal) {
+// A SIGINT within echo is the same request.
+func (j *job) stop(sig unix.Signal, echo time.Duration) {
 	if j.hurried = true; j.phase < terminating {
 		j.signalled, j.signalledAt, j.reminder = sig, time.Now(), time.After(remindAfter)
-		j.echoUntil = j.signalledAt.Add(remindAfter)
+		j.echoUntil = j.signalledAt.Add(echo)
 		j.terminate(sig, j.grace)
 	}
 }
@@ -77,8 +78,7 @@ func (j *job) stop(sig unix.Signal) {
 // onStopSignal takes a signal to gexrun itself. If an agent has had one first, this may be the same, from a batch system.
 func (j *job) onStopSignal(sig unix.Signal) {
 	if j.signalled == 0 {
-		j.stop(sig)
-		j.echoUntil = time.Now().Add(stop.Echo)
+		j.stop(sig, stop.Echo)
 	} else if sig == unix.SIGINT && j.phase == terminating && time.Now().After(j.echoUntil) {
 		j.escalate()
 	}

@@ -182,7 +182,7 @@ func (j *job) onEvent(e event) {
 		if j.signalled == 0 && j.phase < terminating {
 			j.say("%s", e.from.prefix("the agent got "+unix.SignalName(m.Signal)))
 		}
-		j.stop(m.Signal)
+		j.stop(m.Signal, remindAfter)
 	case proto.Finished:
 		e.from.finished = true
 	case proto.Taken:
