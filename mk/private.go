@@ -23,7 +23,7 @@ func init() {
 		"Copy": copyBytes, "Span": rawBuf.checkedSpan, "StartIn": startIn, "Kept": kept,
 		"Keep": func(b rawBuf) (func(), error) { return func() { b.block.endUse(nil) }, b.block.beginUse(nil) },
 
-		"TakeTurn": (*Stream).takeTurn, "Fail": (*Stream).fail, "FailExposed": (*Kind).failExposed,
+		"TakeTurn": (*Stream).takeTurn, "Fail": (*Stream).fail, "FailPending": (*Stream).failPending, "FailExposed": (*Kind).failExposed,
 		"CallsOn":   func(s *Stream) uint64 { return s.calls.Load() },
 		"GroupOn":   func(s *Stream) *atomic.Pointer[any] { return &s.group },
 		"Withhold":  func(s *Stream, on bool) { s.withheld.Store(on) },

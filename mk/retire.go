@@ -66,10 +66,24 @@ func (s *Stream) retireThrough(number uint64) {
 
 // fail records the failure, if any, of the numbered work, here and on the streams that wait for it.
 func (s *Stream) fail(number uint64, err error) {
-	if err == nil {
-		return
+	if err != nil {
+		s.mu.Lock()
+		s.failAndUnlock(number, err)
 	}
+}
+
+// failPending is fail for a caller that races with the work's end. Once that is retired, a Sync may have vouched for it.
+func (s *Stream) failPending(number uint64, err error) (pending bool) {
 	s.mu.Lock()
+	if s.retired >= number {
+		s.mu.Unlock()
+		return false
+	}
+	s.failAndUnlock(number, err)
+	return true
+}
+
+func (s *Stream) failAndUnlock(number uint64, err error) {
 	if s.failure != nil && s.failedAt <= number {
 		s.mu.Unlock()
 		return

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"github.com/gogex/gogex/internal/core/errs"
+	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -47,9 +48,20 @@ func (c *Comm) earlierFailure(cause error) error {
 
 // blame returns the failure of a call on a stream, as that reports it.
 func (c *Comm) blame(s *mk.Stream, name string, cause error) error {
-	err := fmt.Errorf("ccl: %s on %s: %w", name, c.team.Self(), cause)
+	err := c.failureOf(name, cause)
 	c.noteFailure(s, err)
 	return err
+}
+
+func (c *Comm) failureOf(name string, cause error) error {
+	return fmt.Errorf("ccl: %s on %s: %w", name, c.team.Self(), cause)
+}
+
+// failCall fails a stream from a call on, unless it has passed that one.
+func (c *Comm) failCall(s *mk.Stream, number uint64, name string, cause error) {
+	if err := c.failureOf(name, cause); memkind.FailPending(s, number, err) {
+		c.noteFailure(s, err)
+	}
 }
 
 // fail breaks the Comm on every member, releases its kernels, and returns its first failure.

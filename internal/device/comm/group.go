@@ -168,7 +168,7 @@ func (g *group) noteNil() { g.untold = g.untold || !slices.Contains(g.callers, r
 // failStream tells those whom no Group will.
 func (g *group) failStream(cause error) {
 	_ = memkind.TakeTurn(g.stream, nil, func(at memkind.Place) (memkind.Plan, error) { // a closed stream has nobody to tell
-		memkind.Fail(g.stream, at.Number, g.blame(g.stream, "Group", fmt.Errorf("it was shared with another goroutine and has failed, so its messages are lost: %w", cause)))
+		g.failCall(g.stream, at.Number, "Group", fmt.Errorf("it was shared with another goroutine and has failed, so its messages are lost: %w", cause))
 		return memkind.Plan{}, cause
 	})
 }

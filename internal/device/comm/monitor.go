@@ -286,7 +286,7 @@ func (m *monitor) cut(cause error) {
 		if own, ok := k.job.(*message); ok && own.group != nil && !isUnmatched(cause) { // any entry may be the cause
 			name = "Group"
 		}
-		memkind.Fail(k.stream, k.number, m.blame(k.stream, name, cause))
+		m.failCall(k.stream, k.number, name, cause) // none is released yet, so one that has ended meanwhile has ended well
 	}
 	release := max(m.control.Release.Load(), 1)
 	if run, own := m.control.Runs.Load(), fused.Load(&m.control.Own); m.lingers() && own[3] >= inGraph {
