@@ -92,10 +92,10 @@ func (l pmiLauncher) test(t *testing.T) {
 	}
 	// The other ranks fail because of it, and exit with 1 as soon as they know.
 	t.Run("status", func(t *testing.T) {
-		for _, rank := range []string{"0", "1", "2", "3"} {
-			job := l.run(t, "aabb", probe(t), "exit", rank, "8")
+		for _, failure := range [][2]string{{"exit", "0"}, {"exit", "1"}, {"exit", "2"}, {"exit", "3"}, {"outstay", "1"}, {"outstay", "2"}} {
+			job := l.run(t, "aabb", probe(t), failure[0], failure[1], "8")
 			if checkFailed(t, job, promptly); job.status&^l.mixedIn != 8 {
-				t.Errorf("want status 8, got %v", job)
+				t.Errorf("%v: want status 8, got %v", failure, job)
 			}
 		}
 	})

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 	"syscall"
@@ -17,11 +18,20 @@ import (
 )
 
 const (
-	grace     = 2 * time.Second        // from the news of a failure to this process's exit
-	leaveTime = 3 * time.Second        // for the server to confirm a rank's last message
-	flushTime = time.Second            // for other ranks to read a last message
-	headStart = 500 * time.Millisecond // for a launcher to see a failed rank's exit before any other
+	grace     = 2 * time.Second // from the news of a failure to this process's exit
+	leaveTime = 3 * time.Second // for the server to confirm a rank's last message
+	flushTime = time.Second     // for other ranks to read a last message
 )
+
+// headStart is how long a launcher has to deal with a failed rank's exit before any other rank can exit on the news.
+func headStart() time.Duration {
+	// Open MPI 5 takes the last status that it has not caused itself. It spends up to 0.5 s on ending its own host's ranks,
+	// before the other hosts hear of it.
+	if os.Getenv("PRTE_LAUNCHED") != "" {
+		return 1500 * time.Millisecond
+	}
+	return 500 * time.Millisecond
+}
 
 // session is one rank's side of a join that has started. The node's lock guards it.
 type session struct {
@@ -224,11 +234,11 @@ func (s *session) notify(d *departure) {
 	s.pass(notice)
 }
 
-// hold keeps all news from the program for a moment. mpirun's status is that of the first exit that it sees, and a failed
-// rank's sockets close before its exit can be seen, so a rank that exits on the news could come first.
+// hold keeps all news from the program for a moment. A failed rank's sockets close before its exit can be seen, so
+// mpirun could take the status of a rank that exits on the news.
 func (s *session) hold() {
 	s.held = []any{}
-	time.AfterFunc(headStart, func() {
+	time.AfterFunc(headStart(), func() {
 		s.n.mu.Lock()
 		defer s.n.mu.Unlock()
 		for _, m := range s.held {

@@ -11,6 +11,7 @@
 //	probe kill RANK       that rank gets SIGKILL
 //	probe unclosed RANK   that rank exits with 0, without Close
 //	probe exit RANK CODE  that rank exits with CODE, and is slow to go once its sockets have closed
+//	probe outstay …       as exit, and the others catch SIGTERM
 //	probe abort RANK CODE that rank, or all, calls Abortf
 //	probe busy RANK       that rank gets SIGKILL, and the others never call the runtime again
 //	probe early RANK      that rank exits with 0 before Init
@@ -83,6 +84,9 @@ func main() {
 			}
 			return err
 		})
+	case "outstay":
+		gex.StopRequested()
+		gex.Main(fail)
 	case "child":
 		before, _ := childsSockets()
 		delete(before, os.Getenv("PMI_FD")) // launchers leak others of their own
@@ -188,7 +192,7 @@ func fail(ctx context.Context, c *gex.Client) error {
 			panic("on purpose")
 		case "unclosed":
 			os.Exit(0)
-		case "exit":
+		case "exit", "outstay":
 			return syscall.Exec("/bin/sh", []string{"sh", "-c", "sleep 0.05; exit " + os.Args[3]}, os.Environ())
 		case "abort":
 			code, _ := strconv.Atoi(os.Args[3])
