@@ -72,10 +72,10 @@ func (s *Stream) fail(number uint64, err error) {
 	}
 }
 
-// failPending is fail for a caller that races with the work's end. Once that is retired, a Sync may have vouched for it.
+// failPending is fail for a caller that races with the work's end. It leaves alone what the program knows to have passed.
 func (s *Stream) failPending(number uint64, err error) (pending bool) {
 	s.mu.Lock()
-	if s.retired >= number {
+	if s.vouched >= number {
 		s.mu.Unlock()
 		return false
 	}
@@ -105,6 +105,9 @@ func (s *Stream) failureThrough(number uint64, report bool) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.failure == nil || s.failedAt > number {
+		if report {
+			s.vouched = max(s.vouched, number)
+		}
 		return nil
 	}
 	s.reported = s.reported || report

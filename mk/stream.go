@@ -68,6 +68,7 @@ type Stream struct {
 	barriers     int // tasks that later work must follow
 	unretired    []retirement
 	retired      uint64 // the number up to which work has been
+	vouched      uint64 // the number up to which the program has been told that all went well
 	backlog      int    // about how many entries the unretired work has put in the queue
 	guard        rawBuf // pinned, once a kernel has needed it: failedAt, or else the greatest number
 	guardedNodes int    // the launches in graphs that read it

@@ -44,3 +44,19 @@ func TestWorkThatASyncHasPassedCannotBeCutShort(t *testing.T) {
 		r.is("the Sync after that", s.Sync(ctx), errStreamLater)
 	})
 }
+
+// The stream's goroutine retires all that is before a turn under the turn's own number.
+func TestWorkThatHasBegunCanBeCutShort(t *testing.T) {
+	eachStreamPath(t, func(r *streamRig) {
+		s := r.stream()
+		r.ok(memkind.TakeTurn(s, nil, func(at memkind.Place) (memkind.Plan, error) {
+			return memkind.Plan{Holding: private.Never, Run: func(turn memkind.Turn) {
+				turn.Start(func() error {
+					memkind.FailPending(s, at.Number, errStreamFirst)
+					return nil
+				})()
+			}}, nil
+		}))
+		r.is("Sync", s.Sync(r.Context()), errStreamFirst)
+	})
+}

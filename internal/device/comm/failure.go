@@ -57,7 +57,7 @@ func (c *Comm) failureOf(name string, cause error) error {
 	return fmt.Errorf("ccl: %s on %s: %w", name, c.team.Self(), cause)
 }
 
-// failCall fails a stream from a call on, unless it has passed that one.
+// failCall fails a stream from a call on, unless the program has seen that one end well.
 func (c *Comm) failCall(s *mk.Stream, number uint64, name string, cause error) {
 	if err := c.failureOf(name, cause); memkind.FailPending(s, number, err) {
 		c.noteFailure(s, err)

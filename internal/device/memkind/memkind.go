@@ -100,7 +100,7 @@ var (
 	TakeTurn = private.Func[func(s *mk.Stream, uses []Buf, admit func(Place) (Plan, error)) error]("TakeTurn")
 	// Fail fails a stream from the work with a number on.
 	Fail = private.Func[func(s *mk.Stream, number uint64, err error)]("Fail")
-	// FailPending is Fail for work that is about to be cut short. It does nothing if the stream has been seen to pass that.
+	// FailPending is Fail for work that is about to be cut short. It does nothing if a Sync or an event has vouched for that.
 	FailPending = private.Func[func(s *mk.Stream, number uint64, err error) (pending bool)]("FailPending")
 	// Failure returns a stream's first failure, or nil.
 	Failure = private.Func[func(*mk.Stream) error]("Failure")
