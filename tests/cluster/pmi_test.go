@@ -5,7 +5,6 @@ package cluster
 import (
 	"fmt"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
@@ -100,11 +99,8 @@ func (l pmiLauncher) test(t *testing.T) {
 		}
 	})
 	t.Run("jemalloc", func(t *testing.T) {
-		found, _ := filepath.Glob("/usr/lib/*/libjemalloc.so.2")
-		if len(found) == 0 {
-			testenv.Missing(t, "jemalloc", "apt-get install libjemalloc2")
-		}
-		checkPlaces(t, l.output(t, "aabb", "env", "LD_PRELOAD="+found[0], probe(t), "place"), "aabb", 1)
+		library := testenv.Library(t, "libjemalloc.so.2", "libjemalloc2")
+		checkPlaces(t, l.output(t, "aabb", "env", "LD_PRELOAD="+library, probe(t), "place"), "aabb", 1)
 	})
 	// The sleeps order these two, because Open MPI 4.1's mpirun can hang if it ends a job while a rank is connecting.
 	t.Run("early", func(t *testing.T) {

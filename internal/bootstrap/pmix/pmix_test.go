@@ -21,10 +21,7 @@ import (
 
 func TestABI(t *testing.T) {
 	gcc := testenv.Tool(t, "gcc", "gcc libc6-dev")
-	headers, _ := filepath.Glob("/usr/lib/*/pmix2/include/pmix.h")
-	if len(headers) == 0 {
-		testenv.Missing(t, "pmix.h", "apt-get install libpmix-dev")
-	}
+	header := testenv.Library(t, "pmix2/include/pmix.h", "libpmix-dev")
 	var source strings.Builder
 	source.WriteString("#include <stddef.h>\n#include <pmix.h>\n")
 	assert := func(format string, args ...any) {
@@ -76,7 +73,7 @@ func TestABI(t *testing.T) {
 	} {
 		assert("__builtin_types_compatible_p(__typeof__(%s), %s)", name, want)
 	}
-	cmd := exec.CommandContext(t.Context(), gcc, "-fsyntax-only", "-I", filepath.Dir(headers[0]), "-xc", "-")
+	cmd := exec.CommandContext(t.Context(), gcc, "-fsyntax-only", "-I", filepath.Dir(header), "-xc", "-")
 	cmd.Stdin = strings.NewReader(source.String())
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Errorf("%v\n%s\n%s", err, out, &source)
@@ -99,11 +96,7 @@ func TestLibraryOfTheLauncher(t *testing.T) {
 	defer func(old string) { soname = old }(soname)
 	dir := t.TempDir()
 	soname = "libpmix-elsewhere.so"
-	found, _ := filepath.Glob("/usr/lib/*/libpmix.so.2")
-	if len(found) == 0 {
-		testenv.Missing(t, "libpmix", "apt-get install libpmix2")
-	}
-	if err := os.Symlink(found[0], filepath.Join(dir, soname)); err != nil {
+	if err := os.Symlink(testenv.Library(t, "libpmix.so.2", "libpmix2"), filepath.Join(dir, soname)); err != nil {
 		t.Fatal(err)
 	}
 	t.Setenv("OMPI_LIBDIR_LOC", dir)

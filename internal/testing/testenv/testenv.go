@@ -81,6 +81,16 @@ func Hardware(name string) bool {
 	return slices.Contains(strings.Split(os.Getenv("GOGEX_TEST_HARDWARE"), ","), name)
 }
 
+// Library returns the path of a file in Debian's directory of libraries, or calls [Missing].
+func Library(t testing.TB, name, packages string) string {
+	t.Helper()
+	found, _ := filepath.Glob("/usr/lib/*/" + name)
+	if len(found) == 0 {
+		Missing(t, name, "apt-get install "+packages)
+	}
+	return found[0]
+}
+
 // Vendor returns the path of a file among the conda-forge packages that .ci/setup installs, or calls [Missing].
 func Vendor(t testing.TB, name string) string {
 	t.Helper()
