@@ -8,6 +8,12 @@ type Starter interface {
 	Start()
 }
 
+// Linker is the capability of an endpoint that can say how it reaches a peer.
+type Linker interface {
+	// Link names the adapter or interface in use for a peer, for logs and gexinfo. It is empty while none is chosen.
+	Link(peer int) string
+}
+
 // KindHooks is the capability of a conduit that keeps state for each kind of memory, such as its registration with an
 // adapter. A conduit without it works with every kind, since device memory reaches it through the host.
 type KindHooks interface {

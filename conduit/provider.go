@@ -3,6 +3,7 @@ package conduit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -67,6 +68,17 @@ func ContactTimeout(timeout time.Duration, running bool) time.Duration {
 	return timeouts.Peer(timeout).FirstContact()
 }
 
+// ErrUnusable is in the chain of an error from [Unusable].
+var ErrUnusable = errors.New("the hardware is there but cannot be used")
+
+// Unusable marks an error of Open or Connect about hardware that is present. It should give the cause and the cure: if
+// the job then does without RDMA, it is printed as one warning.
+func Unusable(err error) error { return unusable{err} }
+
+type unusable struct{ error }
+
+func (u unusable) Unwrap() []error { return []error{u.error, ErrUnusable} }
+
 // Settings returns the value of a GEX_* variable, or "" if it has none. For one in docs/settings.md that is the value
 // in force, which may come from gex.Config: a size is in bytes, and a switch is "0" or "1".
 type Settings func(name string) string
@@ -78,7 +90,7 @@ func (s Settings) Int(name string) int {
 }
 
 // Endpoint is one rank's end of a conduit. The runtime calls Card, Connect and Reaches, in that order, and only then
-// the methods of Conduit. If it is a fmt.Stringer, that names its port in logs and in gexinfo.
+// the methods of Conduit.
 type Endpoint interface {
 	// Card returns what other ranks need in order to reach this one: from 1 byte to 60 KiB.
 	Card() []byte

@@ -147,7 +147,7 @@ func tryConduit(ctx context.Context, name string, values settings.Values) condui
 	values.Conduit, values.UDPInterface, values.Verbose = name, "", false
 	fabrics, err := fabric.InProcess(ctx, 2, values)
 	for rank, f := range fabrics {
-		info.Port = f.Port(1 - rank)
+		info.Port = f.Link(1 - rank)
 		err = cmp.Or(err, f.Close())
 	}
 	info.Missing = strings.TrimSuffix(textOf(err), fabric.TryAuto)

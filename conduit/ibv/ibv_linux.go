@@ -113,8 +113,8 @@ func (c *endpoint) open() (err error) {
 	return explainPinning(c.openGreeter())
 }
 
-// String names the device, the port and its address.
-func (c *endpoint) String() string { return c.port.String() }
+// Link names the device, the port and its address.
+func (c *endpoint) Link(int) string { return c.port.String() }
 
 // card is what other ranks need in order to reach one.
 type card struct {

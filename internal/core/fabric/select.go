@@ -151,10 +151,10 @@ func passedOver(candidates []*candidate) string {
 // Name returns that of the conduit which leads to a rank.
 func (f *Fabric) Name(rank int) string { return f.routes[rank].Name }
 
-// Port describes the port of the conduit which leads to a rank, if it has one.
-func (f *Fabric) Port(rank int) string {
-	if port, ok := f.routes[rank].end.(fmt.Stringer); ok {
-		return port.String()
+// Link names the adapter or interface which leads to a rank, if its conduit can.
+func (f *Fabric) Link(rank int) string {
+	if linker, ok := f.routes[rank].end.(conduit.Linker); ok {
+		return linker.Link(rank)
 	}
 	return ""
 }
@@ -166,8 +166,8 @@ func (f *Fabric) tellRoutes() {
 		if ranks == nil {
 			continue
 		}
-		if port := f.Port(ranks[0]); port != "" {
-			name += " on " + port
+		if link := f.Link(ranks[0]); link != "" {
+			name += " on " + link
 		}
 		if f.values.Conduit != auto {
 			why = "GEX_CONDUIT is " + f.values.Conduit
