@@ -38,6 +38,9 @@ type Provider struct {
 
 	// Probe says cheaply whether this host may have the hardware. If it fails on every rank, "auto" does not call Open.
 	Probe func() error
+	// Asked reports whether the settings name an adapter or the like. Probe is then not called, and an error of Open fails
+	// the job unless it is [Unusable]. That error should list what is present.
+	Asked func(Settings) bool
 	// Addresses returns the IP addresses that it would offer to other hosts, for gexinfo.
 	Addresses func(Settings) ([]netip.Prefix, error)
 }
@@ -71,8 +74,8 @@ func ContactTimeout(timeout time.Duration, running bool) time.Duration {
 // ErrUnusable is in the chain of an error from [Unusable].
 var ErrUnusable = errors.New("the hardware is there but cannot be used")
 
-// Unusable marks an error of Open or Connect about hardware that is present. It should give the cause and the cure: if
-// the job then does without RDMA, it is printed as one warning.
+// Unusable marks an error of Open, Connect or Reaches about hardware that is present. It should give the cause and the
+// cure: if the job then does without RDMA, it is printed as one warning.
 func Unusable(err error) error { return unusable{err} }
 
 type unusable struct{ error }

@@ -80,7 +80,7 @@ func (f *Fabric) connect(ctx context.Context, r bootstrap.Client) error {
 		Shared: f.shared.Card(),
 	}
 	for _, c := range f.candidates {
-		if c.Probe != nil {
+		if c.Probe != nil && !f.asked(c) {
 			c.whyNot = c.Probe()
 		}
 		own.Candidates, own.Present = append(own.Candidates, c.Name), append(own.Present, c.whyNot == nil)
@@ -110,6 +110,7 @@ func (f *Fabric) connect(ctx context.Context, r bootstrap.Client) error {
 	if err := f.selectConduits(ctx, r, cards); err != nil {
 		return err
 	}
+	f.warnOfUnusable(cards)
 	for _, c := range f.candidates {
 		if c.end != nil {
 			f.Engine.Conduits = append(f.Engine.Conduits, c.end)

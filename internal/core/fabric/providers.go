@@ -50,7 +50,12 @@ type candidate struct {
 	conduit.Provider
 	end    conduit.Endpoint // nil unless it is open
 	whyNot error            // why some peer needs a less preferred one
+
+	standings []standing // by rank; nil unless the ranks have told one another
 }
+
+// asked reports whether this rank's settings name hardware of a candidate's.
+func (f *Fabric) asked(c *candidate) bool { return c.Asked != nil && c.Asked(Settings(f.values)) }
 
 // candidates returns the conduit over shared memory, and then those that a value of GEX_CONDUIT allows.
 func candidates(asked string) ([]*candidate, error) {

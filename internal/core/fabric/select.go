@@ -3,6 +3,7 @@ package fabric
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -64,7 +65,7 @@ func (f *Fabric) try(ctx context.Context, r bootstrap.Client, c *candidate, job 
 		c.end, own = end, end.Card()
 	case job.Named:
 		return nil, fmt.Errorf("%w%s", err, TryAuto)
-	case last:
+	case last, f.asked(c) && !errors.Is(err, conduit.ErrUnusable):
 		return nil, err
 	}
 	addresses, err := exchange(ctx, r, fmt.Sprint("address", slices.Index(f.candidates, c)), own)
@@ -94,8 +95,9 @@ func (f *Fabric) reached(c *candidate, addresses [][]byte) (ranks []int) {
 		switch err := c.end.Reaches(rank); {
 		case rank == f.rank || err == nil && len(address) > 0:
 			ranks = append(ranks, rank)
-		case f.routes[rank] == nil:
-			c.whyNot = cmp.Or(c.whyNot, err)
+		case f.routes[rank] != nil:
+		case c.whyNot == nil || errors.Is(err, conduit.ErrUnusable) && !errors.Is(c.whyNot, conduit.ErrUnusable):
+			c.whyNot = err
 		}
 	}
 	return ranks
@@ -104,24 +106,27 @@ func (f *Fabric) reached(c *candidate, addresses [][]byte) (ranks []int) {
 // claim has every rank name its network on a candidate by the lowest rank that it reaches, or -1. The ranks that name
 // this one's, and have no route yet, get that candidate.
 func (f *Fabric) claim(ctx context.Context, r bootstrap.Client, c *candidate, reached []int) ([]int32, error) {
-	own := int32(-1)
+	own := standing{Network: -1, Unusable: errors.Is(c.whyNot, conduit.ErrUnusable)}
 	if len(reached) > 0 {
-		own = int32(reached[0])
+		own.Network = int32(reached[0])
 	}
-	networks, err := exchange(ctx, r, fmt.Sprint("network", slices.Index(f.candidates, c)), own)
-	if err != nil {
+	_, rdma := c.end.(conduit.RDMA)
+	own.Direct = rdma || c == f.candidates[0]
+	var err error
+	if c.standings, err = exchange(ctx, r, fmt.Sprint("network", slices.Index(f.candidates, c)), own); err != nil {
 		return nil, err
 	}
-	for rank, network := range networks {
-		switch {
+	networks := make([]int32, len(c.standings))
+	for rank, other := range c.standings {
+		switch networks[rank] = other.Network; {
 		case f.routes[rank] != nil:
-		case network == own && own >= 0:
+		case other.Network == own.Network && own.Network >= 0:
 			f.routes[rank] = c
 		case c.whyNot == nil:
 			c.whyNot = fmt.Errorf("rank %d cannot use %s", rank, c.Name)
 		}
 	}
-	if starter, waits := c.end.(conduit.Starter); waits && own >= 0 {
+	if starter, waits := c.end.(conduit.Starter); waits && own.Network >= 0 {
 		starter.Start()
 	}
 	return networks, nil

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -15,7 +16,7 @@ import (
 )
 
 // scripted is a conduit that carries nothing. Its script has a letter for each rank: that of its network, or x if it
-// cannot open, or y if it cannot connect.
+// cannot open, or y if it cannot connect, or u if its hardware is unusable. A "!" at the end asks for the hardware.
 type scripted struct {
 	conduit.Conduit
 	script string
@@ -43,7 +44,11 @@ func init() {
 		conduit.Register(&conduit.Provider{
 			Name: name, Preference: preference, Variables: []string{variable},
 			Probe: func() error { return map[string]error{"": errors.New("no script")}[script()] },
+			Asked: func(conduit.Settings) bool { return strings.HasSuffix(script(), "!") },
 			Open: func(job *conduit.Job) (conduit.Endpoint, error) {
+				if script()[job.Rank] == 'u' {
+					return nil, conduit.Unusable(errors.New("plug it in"))
+				}
 				if script()[job.Rank] == 'x' {
 					return nil, errors.New("cannot open")
 				}
@@ -55,6 +60,13 @@ func init() {
 			},
 		})
 	}
+	conduit.Register(&conduit.Provider{ // as UDP is
+		Name: "plain", Preference: 270, Probe: func() error { return map[string]error{"": errors.New("no script")}[os.Getenv("GEX_PLAIN")] },
+		Open: func(job *conduit.Job) (conduit.Endpoint, error) {
+			openEnds.Add(1)
+			return &scripted{script: os.Getenv("GEX_PLAIN"), rank: job.Rank}, nil
+		},
+	})
 	// With this as its shared memory, a job in one process is as one with a rank on each host.
 	smp := conduit.Providers()[0]
 	conduit.Register(&conduit.Provider{Name: "apart", Preference: 301, OpenShared: func(job *conduit.Job, host conduit.Host) (conduit.SharedMemory, error) {
@@ -98,6 +110,8 @@ func TestSelection(t *testing.T) {
 		{first: "aabb", second: "aaaa", routes: "aFss Fass ssaF ssFa", open: 8},
 		{first: "axay", second: "aaaa", routes: "asFs SaSS Fsas SSSa", open: 6},
 		{first: "abcd", second: "aaaa", routes: "aSSS SaSS SSaS SSSa", open: 4},
+		{first: "aaxa!", second: "aaaa", failure: "cannot open"},
+		{first: "uuuu!", second: "aaaa", routes: "aSSS SaSS SSaS SSSa", open: 4},
 		{asked: "second", first: "aaaa", second: "aaaa", routes: "aSSS SaSS SSaS SSSa", open: 4},
 		{asked: "first", first: "aaxa", failure: "cannot open; with the conduit at auto"},
 		{asked: "first", first: "aaay", failure: "cannot connect"},
