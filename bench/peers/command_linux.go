@@ -14,6 +14,8 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/sys/machine"
 )
 
 // commandLimit ends a job that hangs. It leaves room for the slowest row at the largest -scale.
@@ -121,12 +123,12 @@ func cpuSet(cpus ...int) *unix.CPUSet {
 
 // mapFloats returns n zeroed elements, on huge pages if the kernel gives them, as it does for a segment.
 func mapFloats(n int) (floats []float32, unmap func(), err error) {
-	const hugePage = 2 << 20
-	mapping, err := unix.Mmap(-1, 0, 4*n+2*hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	hugePage := machine.ReadHugePages().Size
+	mapping, err := unix.Mmap(-1, 0, 4*n+hugePage, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
 		return nil, nil, fmt.Errorf("mapping %d bytes: %w", 4*n, err)
 	}
-	_ = unix.Madvise(mapping, unix.MADV_HUGEPAGE)
-	first := &mapping[-uintptr(unsafe.Pointer(&mapping[0]))%hugePage]
-	return unsafe.Slice((*float32)(unsafe.Pointer(first)), n), func() { _ = unix.Munmap(mapping) }, nil
+	aligned := mapping[-uintptr(unsafe.Pointer(&mapping[0]))%uintptr(hugePage):]
+	_ = unix.Madvise(aligned[:4*n], unix.MADV_HUGEPAGE)
+	return unsafe.Slice((*float32)(unsafe.Pointer(&aligned[0])), n), func() { _ = unix.Munmap(mapping) }, nil
 }

@@ -13,7 +13,8 @@ import (
 
 var errWrongData = errors.New("wrong data")
 
-// pageSize aligns sources and destinations alike at every size; the speed of a copy depends on that.
+// pageSize aligns sources and destinations alike at every size; the speed of a copy depends on that. It is the
+// span at which addresses alias in a cache, whatever the system's pages.
 const pageSize = 4096
 
 // buffers holds a source and a destination on each rank, in one allocation: src at 0 and dst at dstOffset.

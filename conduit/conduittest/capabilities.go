@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"os"
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/sys/raw"
@@ -77,6 +78,7 @@ func (j *job) kindHooks() {
 func (j *job) sharedMemory() {
 	a, b := capability[conduit.SharedMemory](j)
 	j.must(copy(a.Commons(), "commons") == 7 && string(b.Commons()[:7]) == "commons", "two ranks have different Commons")
+	j.must(uintptr(raw.Data(a.Commons()))%uintptr(os.Getpagesize()) == 0, "Commons is at %p, which does not start a page", a.Commons())
 	region, err := shm.Create("conduittest", 8)
 	j.must(err == nil, "%v", err)
 	defer region.Close()

@@ -135,8 +135,8 @@ func explainPinning(err error) error {
 }
 
 // What mlx5's library pins for one connection, with its share of the completion queue, and for the other queues. It is
-// set aside at the start, as a connection that cannot be made later fails its peer.
-const pinnedForPeer, pinnedForQueues = 80 << 10, 256 << 10
+// set aside at the start, as a connection that cannot be made later fails its peer. Each queue takes whole pages.
+var pinnedForPeer, pinnedForQueues = int64(raw.RoundUp(80<<10, os.Getpagesize())), int64(max(256<<10, 8*os.Getpagesize()))
 
 // reservePinning counts bytes that are about to be pinned, if they fit.
 func reservePinning(bytes int64) error {

@@ -2,6 +2,7 @@ package smp
 
 import (
 	"math/bits"
+	"os"
 	"sync/atomic"
 	"unsafe"
 
@@ -146,8 +147,6 @@ type mailbox struct {
 	contacts atomic.Uint64 // counts the bitmap's bits, and publishes them
 }
 
-const pageSize = 4096
-
 // defaultRingSize keeps a rank's rings to 4 MiB until each is down to 16 KiB.
 func defaultRingSize(ranks int) int {
 	share := max(4<<20/(2*ranks), 1)
@@ -164,7 +163,9 @@ func (l layout) ringOffset(index int) int {
 	return l.ranks*l.mailboxSize() + index*(ringControl+l.ringSize)
 }
 
-func (l layout) commonsOffset() int { return raw.RoundUp(l.ringOffset(2*l.ranks*l.ranks), pageSize) }
+func (l layout) commonsOffset() int {
+	return raw.RoundUp(l.ringOffset(2*l.ranks*l.ranks), os.Getpagesize())
+}
 
 func (l layout) mailbox(slot int) *mailbox {
 	return (*mailbox)(unsafe.Add(l.base, slot*l.mailboxSize()))

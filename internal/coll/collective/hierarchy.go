@@ -19,8 +19,8 @@ type Placement struct {
 	region *shm.Region // that holds Memory, if the team is to close it
 }
 
-// SharedSize returns the memory that a team needs where up to so many of its members are neighbours. It is a whole
-// number of pages, few of which are touched.
+// SharedSize returns the memory that a team needs where up to so many of its members are neighbours. It is a
+// multiple of 4 KiB, little of which is touched.
 func SharedSize(neighbours int) int {
 	largest, subtrees := 0, 0
 	for n := 1; n <= neighbours; n++ {

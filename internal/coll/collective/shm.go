@@ -91,7 +91,7 @@ func stagesOffset(members int) int {
 	return raw.RoundUp(slotsOffset(members)+members*int(unsafe.Sizeof(slot{})), 4096)
 }
 
-// shmSize returns the bytes of a shared-memory team, a whole number of pages. Stages are touched only by long messages.
+// shmSize returns the bytes of a shared-memory team, a multiple of 4 KiB. Stages are touched only by long messages.
 func shmSize(members int) int { return stagesOffset(members) + 2*members*stageSize(members) }
 
 // newShmTeam returns the shared-memory team of some of a team's members, this one among them.

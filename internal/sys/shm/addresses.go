@@ -29,8 +29,8 @@ func (a *addressRange) take(length int, afterObstacle bool) uintptr {
 		return 0
 	}
 	align := granule
-	if length >= hugePage {
-		align = hugePage
+	if huge := hugePages().Size; length >= huge {
+		align = huge
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()

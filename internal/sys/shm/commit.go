@@ -16,6 +16,7 @@ const (
 	spareMemory  = 16 << 20 // left for the program, so that it can at least report the error
 	sparePerRank = 1 << 20  // and for each other rank on the host
 	stepShare    = 256      // a step is this fraction of what is available: as many processes may take one at once
+	minStep      = 2 << 20  // or what remains
 	maxStep      = 64 << 20 // about 6 ms, so that no process acts on an old reading
 	tableShare   = 256      // the kernel's page tables and file index cost less than this fraction of a region
 )
@@ -42,7 +43,17 @@ func (g gauge) admit(size, done int) (step int, scarce bool, err error) {
 			errNoMemory, size, available+int64(done), limitedBy, spare)
 	}
 	share := (available - spare) / stepShare
-	return int(min(max(share, hugePage), maxStep)) / hugePage * hugePage, share < int64(min(size-done, hugePage)), nil
+	return stepAt(done, share, hugePages().Size), share < int64(min(size-done, minStep)), nil
+}
+
+// stepAt returns the length of a step, given the bytes that one process may take at once. A huge page is taken whole,
+// so one that is larger than both those and minStep is done without.
+func stepAt(done int, share int64, huge int) int {
+	step := int(min(max(share, minStep), maxStep)) / minStep * minStep
+	if done%huge == 0 && share >= int64(huge) || huge <= minStep {
+		return max(step/huge, 1) * huge
+	}
+	return min(step, huge-done%huge) // so that the next huge page has its chance
 }
 
 // inSteps admits size bytes, and has take commit them from one offset to another.
@@ -74,6 +85,9 @@ var unadmitted atomic.Int64
 // Commit takes the memory of a short, new and zeroed buffer in Go's heap, or reports a shortage. It reads the gauge
 // only as often as the other ranks leave room for.
 func Commit(buffer []byte) error {
+	if len(buffer) == 0 {
+		return nil
+	}
 	if unadmitted.Add(int64(len(buffer))) < sparePerRank/4 {
 		return toucher(buffer)(0, len(buffer))
 	}
@@ -90,6 +104,7 @@ func toucher(buffer []byte) func(from, to int) error {
 		for at := from; at < to; at += pageSize {
 			buffer[at] = 0
 		}
+		buffer[to-1] = 0 // a buffer need not start on a page
 		return nil
 	}
 }

@@ -73,7 +73,11 @@ func Map(fd, size int) (*Region, error) {
 	if stat.Size < int64(size) {
 		return nil, fmt.Errorf("mapping %d bytes of shared memory: it has only %d", size, stat.Size)
 	}
-	return mapFile(fd, size)
+	r, err := mapFile(fd, size)
+	if err == nil && stat.Blocks*512 < stat.Size { // it is sparse, and its maker's advice holds only for that one's mapping
+		r.keepSparse()
+	}
+	return r, err
 }
 
 func mapFile(fd, size int) (*Region, error) {
@@ -110,6 +114,7 @@ func (l *Lease) release() { l.retire() }
 // cover replaces the pages, in one step, with ones that take no memory until they are touched.
 func (p pages) cover() error {
 	if p.blank() == nil {
+		p.keepSparse()
 		return nil
 	}
 	// Strict overcommit charges for all of an anonymous mapping, but not for a sparse file.
@@ -117,7 +122,9 @@ func (p pages) cover() error {
 	if err != nil {
 		return err
 	}
-	_, err = unix.MmapPtr(fd, 0, p.base, uintptr(p.length), readWrite, unix.MAP_SHARED|unix.MAP_FIXED)
+	if _, err = unix.MmapPtr(fd, 0, p.base, uintptr(p.length), readWrite, unix.MAP_SHARED|unix.MAP_FIXED); err == nil {
+		p.keepSparse()
+	}
 	_ = unix.Close(fd)
 	return err
 }

@@ -14,21 +14,22 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"unsafe"
 
+	"github.com/gogex/gogex/internal/sys/machine"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
-const (
-	// MaxSize is the most bytes in a region: half the address space of an amd64 process.
-	MaxSize = 1 << 46
+// MaxSize is the most bytes in a region: half the address space of an amd64 process.
+const MaxSize = 1 << 46
 
-	hugePage = 2 << 20
+var (
+	pageSize  = os.Getpagesize()
+	hugePages = sync.OnceValue(machine.ReadHugePages)
 )
-
-var pageSize = os.Getpagesize()
 
 // A Region is one mapping of shared memory. Its methods may be called from many goroutines.
 type Region struct {
@@ -54,7 +55,7 @@ func create(name string, size int, memory gauge) (*Region, error) {
 	if err := checkSize(size); err != nil {
 		return nil, err
 	}
-	if size >= hugePage { // so that a hopeless size is told as such, and not as a lack of addresses
+	if size >= minStep { // so that a hopeless size is told as such, and not as a lack of addresses
 		if _, _, err := memory.admit(size, 0); err != nil {
 			return nil, err
 		}

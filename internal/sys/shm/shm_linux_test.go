@@ -20,6 +20,9 @@ import (
 	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/gogex/gogex/internal/sys/machine"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 func committed(fd int) int {
@@ -53,6 +56,29 @@ func bytesAfter(text, key string) int {
 	return must(strconv.Atoi(strings.Fields(rest)[0])) << 10
 }
 
+// smapsAt returns /proc/self/smaps from the mapping that holds an address.
+func smapsAt(address unsafe.Pointer) string {
+	text := procSelf("smaps")
+	for line := range strings.Lines(text) {
+		var start, end uintptr
+		if _, err := fmt.Sscanf(line, "%x-%x", &start, &end); err == nil && start <= uintptr(address) && uintptr(address) < end {
+			break
+		}
+		text = text[len(line):]
+	}
+	return text
+}
+
+func hasHugePages() bool { return unix.Access("/sys/kernel/mm/transparent_hugepage", unix.F_OK) == nil }
+
+func refusesHugePages(r *Region) bool {
+	_, flags, _ := strings.Cut(smapsAt(r.Base()), "VmFlags:")
+	flags, _, _ = strings.Cut(flags, "\n")
+	return slices.Contains(strings.Fields(flags), "nh")
+}
+
+func plenty() (int64, string) { return 1 << 40, "nothing" }
+
 func mapped(base unsafe.Pointer) bool {
 	return unix.Msync(unsafe.Slice((*byte)(base), 1), unix.MS_ASYNC) == nil
 }
@@ -84,7 +110,7 @@ func child(t *testing.T, role string, args ...string) *exec.Cmd {
 }
 
 func TestAnotherProcessSharesARegion(t *testing.T) {
-	for _, size := range []int{0, 1, 4097, hugePage, 2*hugePage + 4099} {
+	for _, size := range []int{0, 1, 4097, minStep, 2*minStep + 4099} {
 		r := must(Create(strings.Repeat("long name", 40), size))
 		if r.Base() == nil || r.Len() != size || committed(r.FD()) < size {
 			t.Fatalf("size %d: %d bytes at %p, %d committed", size, r.Len(), r.Base(), committed(r.FD()))
@@ -111,31 +137,70 @@ func TestAnotherProcessSharesARegion(t *testing.T) {
 func TestSparseRegionTakesOnlyWhatIsTouched(t *testing.T) {
 	r := must(CreateSparse("sparse", 1<<36))
 	defer r.Close()
-	bytesOf(r)[1<<35] = 1
-	if got := committed(r.FD()); got != pageSize {
-		t.Errorf("%d bytes committed after one store", got)
+	peer := must(Map(must(unix.Dup(r.FD())), r.Len()))
+	bytesOf(r)[1<<35], bytesOf(peer)[1<<34] = 1, 1
+	if got := committed(r.FD()); got != 2*pageSize {
+		t.Errorf("%d bytes committed after two stores", got)
+	}
+	// Few hosts give huge pages unasked, so the advice is checked too.
+	open := refusesHugePages(r) && refusesHugePages(peer)
+	if peer.Close(); hasHugePages() && (!open || !refusesHugePages(peer)) {
+		t.Errorf("a store could take a huge page: while open %t, after Close %t", !open, !refusesHugePages(peer))
 	}
 }
 
 func TestLargeRegionsGetHugePages(t *testing.T) {
-	const size = 4 * hugePage
-	r := must(Create("huge", size+1))
+	huge := hugePages().Size
+	size := max(huge, 4*minStep)
+	r := must(create("huge", size+1, plenty))
 	defer r.Close()
 	peer := must(Map(must(unix.Dup(r.FD())), size+1))
 	defer peer.Close()
 	var got [2]int
 	for i, view := range []*Region{r, peer} {
-		if uintptr(view.Base())%hugePage != 0 {
+		if uintptr(view.Base())%uintptr(huge) != 0 {
 			t.Errorf("mapped at %p", view.Base())
 		}
 		clear(bytesOf(view))
-		_, entry, _ := strings.Cut(procSelf("smaps"), fmt.Sprintf("\n%x-", uintptr(view.Base())))
-		got[i] = bytesAfter(entry, "ShmemPmdMapped:")
+		got[i] = bytesAfter(smapsAt(view.Base()), "ShmemPmdMapped:")
 	}
 	t.Logf("bytes in huge pages, for the owner and a peer: %v", got)
 	// A kernel may have no huge pages to give. But if asking again brings them, Create should have got them.
 	if got[0] == 0 && r.advise(0, size, unix.MADV_COLLAPSE) == nil {
 		t.Error("the region has no huge pages, though the kernel gives them")
+	}
+}
+
+// The kernel's own huge pages serve, as any size here is a multiple of theirs or is never reached.
+func TestOtherHugePagesWasteNothing(t *testing.T) {
+	own := hugePages
+	defer func() { hugePages = own }()
+	for _, huge := range []machine.HugePages{own(), {Size: 32 << 20}, {Size: 32 << 20, Unasked: true}, {Size: 512 << 20, Unasked: true}} {
+		if own().Unasked && !huge.Unasked || huge.Size < own().Size {
+			continue
+		}
+		hugePages = func() machine.HugePages { return huge }
+		for _, size := range []int{1, minStep + 1, 33<<20 + 1} {
+			r := must(create("other", size, plenty))
+			if got := committed(r.FD()); got != raw.RoundUp(size, pageSize) || slices.Max(bytesOf(r)) != 0 {
+				t.Errorf("%+v: a region of %d bytes takes %d, and its greatest is %d", huge, size, got, slices.Max(bytesOf(r)))
+			}
+			if size >= huge.Size && uintptr(r.Base())%uintptr(huge.Size) != 0 {
+				t.Errorf("%+v: a region of %d bytes is at %p", huge, size, r.Base())
+			}
+			if size < huge.Size && hasHugePages() && refusesHugePages(r) != huge.Unasked {
+				t.Errorf("%+v: a region of %d bytes refuses huge pages: %t", huge, size, !huge.Unasked)
+			}
+			r.Close()
+		}
+	}
+}
+
+func TestCommitTakesTheLastPage(t *testing.T) {
+	r := must(CreateSparse("buffer", 2*pageSize))
+	defer r.Close()
+	if err := errors.Join(Commit(nil), Commit(bytesOf(r)[pageSize-1:pageSize+1])); err != nil || committed(r.FD()) != 2*pageSize {
+		t.Errorf("two bytes on two pages have taken %d: %v", committed(r.FD()), err)
 	}
 }
 

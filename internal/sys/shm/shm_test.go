@@ -37,6 +37,18 @@ func TestBadSizes(t *testing.T) {
 	}
 }
 
+func TestStepsTakeHugePagesWholeOrNotAtAll(t *testing.T) {
+	for _, c := range []struct{ huge, done, share, want int }{ // in MiB
+		{2, 0, 0, 2}, {2, 6, 7, 6}, {2, 0, 1000, 64}, {1, 2, 0, 2},
+		{32, 0, 31, 30}, {32, 30, 1000, 2}, {32, 32, 63, 32}, {32, 32, 1000, 64},
+		{512, 0, 0, 2}, {512, 0, 511, 64}, {512, 500, 2000, 12}, {512, 512, 512, 512}, {512, 0, 2000, 512},
+	} {
+		if got := stepAt(c.done<<20, int64(c.share)<<20, c.huge<<20); got != c.want<<20 {
+			t.Errorf("%+v: got %d bytes", c, got)
+		}
+	}
+}
+
 // faults reports whether a store to the first byte does.
 func faults(b []byte) (faulted bool) {
 	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
@@ -67,7 +79,7 @@ func TestMemoryOutlivesAllButItsLastUser(t *testing.T) {
 }
 
 func TestClosedAddressesAreWritableAndThenFault(t *testing.T) {
-	for _, size := range []int{1, 4097, 2*hugePage + 1} {
+	for _, size := range []int{1, 4097, 2*minStep + 1} {
 		r := must(Create("closed", size))
 		stale := bytesOf(r)
 		CloseFD(must(Dup(r.FD())))
