@@ -1,5 +1,5 @@
 // Package simd holds the loops under reductions and large copies: element-wise operations, conversions
-// to wider types, and division for averages. It also has the checksum of datagrams.
+// to wider types, and division for averages. It also has the checksum and the cipher of datagrams.
 //
 // Every vector kernel has a portable twin and gives the same bits, NaN payloads aside, so ranks on
 // different processors agree. The processor's level is chosen once, at start-up. A kernel takes any
