@@ -8,6 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/gogex/gogex/conduit/udp/internal/reliable"
+	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
@@ -28,6 +30,11 @@ type batch struct {
 	stride        int
 	done          int // datagrams sent
 
+	// If the batch has the only copy of its data:
+	holds reliable.Range
+	key   *simd.GCM
+	next  *batch // in its peer's list
+
 	to       socketAddress
 	control  segmentControl
 	vectors  [maxSegments]unix.Iovec
@@ -41,11 +48,16 @@ type multiMessage struct {
 	_ uint64 // the length sent, and padding
 }
 
-var batches = sync.Pool{New: func() any { return &batch{bytes: raw.Aligned(maxBatch)} }}
+var batches = sync.Pool{New: func() any { return &batch{bytes: datagramSpace(maxBatch)} }}
+
+// datagramSpace returns n bytes, in which the first datagram's data begins a cache line. At the usual MTU, all do.
+func datagramSpace(n int) []byte {
+	return raw.Aligned(raw.CacheLine - dataAt + n)[raw.CacheLine-dataAt:]
+}
 
 func newBatch() *batch {
 	b, _ := batches.Get().(*batch)
-	b.length, b.count, b.done = 0, 0, 0
+	b.length, b.count, b.done, b.holds, b.key, b.next = 0, 0, 0, reliable.Range{}, nil, nil
 	return b
 }
 
@@ -54,7 +66,11 @@ func (b *batch) release() { batches.Put(b) }
 // data returns the room for the next datagram.
 func (b *batch) data() []byte { return b.bytes[b.length:] }
 
-func (b *batch) hasRoom(size int) bool { return b.count < maxSegments && b.length+size <= maxBatch }
+// datagram returns the one at an index.
+func (b *batch) datagram(i int) []byte { return b.bytes[i*b.stride : min((i+1)*b.stride, b.length)] }
+
+// perBatch returns how many datagrams of a size a batch has room for.
+func perBatch(size int) int { return min(maxSegments, maxBatch/size) }
 
 // add counts the datagram that has been written to data.
 func (b *batch) add(size int) {

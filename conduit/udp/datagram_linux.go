@@ -6,26 +6,28 @@ import (
 	"github.com/gogex/gogex/conduit/udp/internal/reliable"
 )
 
-// A datagram is an envelope and a body, little-endian. With encryption the body is sealed, and 16 bytes follow it.
+// A datagram is an envelope, a header and data, little-endian. With encryption the data is sealed, and the 16 bytes that
+// follow it vouch for the rest too.
 //
 //	envelope: | job tag (8) | checksum (4) | sender's rank (3) | kind (1) | number (8) |
 //	stream:   | offset (8) | ack (8) | echo (8) | window (4) | delay (3) | flags (1) | data |
 //	ack:      the same, with ranges in place of data, each | start - ack (4) | length (4) |
-//	hello:    | sender's clock (8) | address index (4) | this datagram's size (4) | window (4) | padding |
-//	welcome:  the hello's body without its padding, and with the answerer's window
+//	hello:    | sender's clock (8) | candidate's index (4) | this datagram's size (4) | window (4) | purpose (4) | 0 (8) | padding |
+//	welcome:  the hello's header, with the answerer's window
 //
 // In a hello or a welcome the tag is a MAC instead. It is put on last, so the seal does not cover the tag.
 //
-// All fixed parts are multiples of 8 bytes, so a message that lies within one datagram is aligned where it is.
+// All parts are multiples of 8 bytes, so a message that lies within one datagram is aligned where it is.
 const (
 	envelopeSize = 24
-	streamHeader = 32
-	greetingSize = 24
+	headerSize   = 32
 	rangeSize    = 8
 
 	checksumAt = 8
 	senderAt   = 12 // the checksum covers all from here on
 	numberAt   = 16
+	offsetAt   = envelopeSize
+	dataAt     = envelopeSize + headerSize
 )
 
 type kind uint8
@@ -65,7 +67,7 @@ func encodeHeader(b []byte, h *reliable.Header) int {
 	le.PutUint64(b[16:], h.Echo)
 	le.PutUint32(b[24:], h.Window)
 	le.PutUint32(b[28:], min(h.Delay, 1<<24-1)|uint32(h.Flags)<<24)
-	n := streamHeader
+	n := headerSize
 	for _, r := range h.Ranges {
 		le.PutUint32(b[n:], uint32(r.Start-h.Ack))
 		le.PutUint32(b[n+4:], uint32(r.End-r.Start))
@@ -74,31 +76,36 @@ func encodeHeader(b []byte, h *reliable.Header) int {
 	return n
 }
 
-// decodeHeader reads the body of a stream or ack datagram into h, and returns its data.
-func decodeHeader(h *reliable.Header, e envelope, body []byte) (data []byte, ok bool) {
-	if len(body) < streamHeader || len(body)%8 != 0 {
-		return nil, false
+// wellFormed checks a datagram that has a header, leaving out any seal.
+func wellFormed(k kind, datagram []byte) bool {
+	switch k {
+	case kindStream:
+		offset := le.Uint64(datagram[offsetAt:])
+		return offset%8 == 0 && offset < 1<<63
+	case kindAck:
+		return len(datagram) <= dataAt+reliable.MaxRanges*rangeSize
 	}
+	return k.greets()
+}
+
+// decodeHeader reads the header of a stream or ack datagram into h, and returns the data that is the stream's.
+func decodeHeader(h *reliable.Header, e envelope, body, rest []byte) (data []byte) {
 	last := le.Uint32(body[28:])
 	*h = reliable.Header{
 		Number: e.number, Offset: le.Uint64(body), Ack: le.Uint64(body[8:]), Echo: le.Uint64(body[16:]),
 		Window: le.Uint32(body[24:]), Delay: last & (1<<24 - 1), Flags: reliable.Flags(last >> 24), Ranges: h.Ranges[:0],
 	}
-	rest := body[streamHeader:]
 	if e.kind == kindStream {
-		return rest, h.Offset%8 == 0 && h.Offset < 1<<63
-	}
-	if len(rest) > reliable.MaxRanges*rangeSize {
-		return nil, false
+		return rest
 	}
 	for ; len(rest) > 0; rest = rest[rangeSize:] {
 		start := h.Ack + uint64(le.Uint32(rest))
 		h.Ranges = append(h.Ranges, reliable.Range{Start: start, End: start + uint64(le.Uint32(rest[4:]))})
 	}
-	return nil, true
+	return nil
 }
 
-// greeting is the body of a hello or a welcome.
+// greeting is the header of a hello or a welcome.
 type greeting struct {
 	clock                 uint64
 	address, size, window uint32
@@ -112,9 +119,15 @@ func (g greeting) encode(b []byte) {
 	clear(b[20:])
 }
 
-func decodeGreeting(body []byte) (g greeting, ok bool) {
-	if len(body) < greetingSize {
-		return g, false
-	}
-	return greeting{le.Uint64(body), le.Uint32(body[8:]), le.Uint32(body[12:]), le.Uint32(body[16:])}, true
+func decodeGreeting(b []byte) greeting {
+	return greeting{le.Uint64(b), le.Uint32(b[8:]), le.Uint32(b[12:]), le.Uint32(b[16:])}
+}
+
+// follows reports whether b is the next of a's run, if a has so many bytes of data. Both have a header.
+func follows(a, b []byte, data int) bool {
+	x, y := (*[dataAt]byte)(a), (*[dataAt]byte)(b)
+	number := le.Uint64(y[numberAt:])
+	return le.Uint64(x[:]) == le.Uint64(y[:]) && le.Uint32(x[senderAt:]) == le.Uint32(y[senderAt:]) &&
+		le.Uint64(x[numberAt:])+1 == number && number%epochLength != 0 &&
+		le.Uint64(x[offsetAt:])+uint64(data) == le.Uint64(y[offsetAt:]) && [24]byte(x[offsetAt+8:]) == [24]byte(y[offsetAt+8:])
 }

@@ -61,7 +61,7 @@ func FuzzDatagram(f *testing.F) {
 	f.Fuzz(func(t *testing.T, encrypt bool, script []byte) {
 		c := &endpoint{
 			config: base.config, secrets: base.secrets, tag: base.tag, sockets: base.sockets, own: base.own,
-			peers: make([]atomic.Pointer[peer], size), shares: make([]socketShare, 1),
+			peers: make([]atomic.Pointer[peer], size), shares: make([]socketShare, 1), plain: base.plain,
 		}
 		c.config.Encrypt = encrypt
 		c.directory = func(int) card { return drain }
@@ -84,7 +84,7 @@ func FuzzDatagram(f *testing.F) {
 		}
 		feed := func(datagram []byte) *peer {
 			aligned := raw.Aligned(len(datagram) + 8)
-			p, _ := c.accept(sink, aligned[:copy(aligned, datagram)], now)
+			p := c.acceptOne(sink, aligned[:copy(aligned, datagram)], now)
 			if p != nil {
 				fed += len(datagram)
 				c.answer(p, &c.shares[0], now)

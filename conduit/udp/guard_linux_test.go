@@ -10,6 +10,7 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/conduit/udp/internal/reliable"
+	"github.com/gogex/gogex/internal/numeric/simd"
 )
 
 // firstRequest is the body of a datagram with the first request that a node of mixed lengths expects.
@@ -92,7 +93,7 @@ func TestBadDatagramsChangeNothing(t *testing.T) {
 			body []byte
 		}{
 			{0, firstRequest}, {kindWelcome + 1, firstRequest},
-			{kindStream, firstRequest[:streamHeader-8]}, {kindHello, make([]byte, greetingSize-8)},
+			{kindStream, firstRequest[:headerSize-8]}, {kindHello, make([]byte, headerSize-8)},
 			{kindStream, streamBody(reliable.Header{Offset: 4})},
 			{kindAck, streamBody(reliable.Header{Ranges: make([]reliable.Range, reliable.MaxRanges+1)})},
 		} {
@@ -113,7 +114,7 @@ func TestBadDatagramsAllocateNothing(t *testing.T) {
 		cost := func(datagrams ...[]byte) float64 {
 			return testing.AllocsPerRun(5, func() {
 				for _, d := range datagrams {
-					n.accept(n, scratch[:copy(scratch, d)], clock())
+					n.acceptOne(n, scratch[:copy(scratch, d)], clock())
 				}
 			})
 		}
@@ -153,7 +154,7 @@ func TestSenderThatIgnoresChokingFails(t *testing.T) {
 			t.Fatalf("%d bytes are deferred", 8*len(n.peer(1).deferred))
 		}
 		body := streamBody(reliable.Header{Offset: uint64(i * len(frame))}, frame)
-		n.accept(n, genuine(n.endpoint, envelope{1, kindStream, uint64(i + 1)}, body), clock())
+		n.acceptOne(n, genuine(n.endpoint, envelope{1, kindStream, uint64(i + 1)}, body), clock())
 	}
 }
 
@@ -178,7 +179,9 @@ func TestOnlySealsHideThePayload(t *testing.T) {
 func TestEachDirectionAndEpochHasItsOwnKey(t *testing.T) {
 	s, seen := &secrets{}, map[string]bool{}
 	for _, k := range [][3]int{{0, 1, 0}, {1, 0, 0}, {0, 1, 1}, {0, 2, 0}, {1, 11, 0}, {11, 1, 0}, {1, 1, 10}} {
-		sealed := string(s.cipher(k[0], k[1], uint64(k[2])).Seal(nil, make([]byte, 12), nil, nil))
+		tag := make([]byte, simd.TagSize)
+		s.cipher(k[0], k[1], uint64(k[2])).Seal([]simd.Text{{Dst: tag}})
+		sealed := string(tag)
 		if seen[sealed] {
 			t.Errorf("the key for %v is another's too", k)
 		}
@@ -189,7 +192,7 @@ func TestEachDirectionAndEpochHasItsOwnKey(t *testing.T) {
 func TestKeysRollOver(t *testing.T) {
 	const epoch = 1 << epochBits
 	n, _ := loneRank(t, func(c *options) { c.Encrypt = true })
-	out, in := n.guard(1, 0), n.guard(1, 0)
+	out := n.guard(1, 0)
 	for _, c := range []struct {
 		number uint64
 		taken  bool
@@ -198,15 +201,15 @@ func TestKeysRollOver(t *testing.T) {
 		{2 * epoch, true}, {epoch + 2, true}, {epoch - 3, false}, {3 * epoch, true}, {2*epoch + 1, true},
 	} {
 		b := genuine(n.endpoint, envelope{1, kindStream, c.number}, firstRequest)
-		if body, ok := in.open(b); ok != c.taken || ok && !bytes.Equal(body, firstRequest) {
-			t.Errorf("number %#x: opened %v", c.number, ok)
+		if p, _, data, _ := n.authenticate(decodeEnvelope(b), b, len(b)); (p != nil) != c.taken || p != nil && !bytes.Equal(data, firstRequest[headerSize:]) {
+			t.Errorf("number %#x: opened %v", c.number, p != nil)
 		}
 	}
 	for _, number := range []uint64{epoch - 1, epoch, 2 * epoch} { // a sender that lives through the epochs
 		e := envelope{1, kindStream, number}
-		b := slices.Concat(make([]byte, envelopeSize), firstRequest, make([]byte, sealSize))
+		b := slices.Concat(make([]byte, envelopeSize), firstRequest, make([]byte, simd.TagSize))
 		e.encode(b, n.tag)
-		if out.protect(b, len(b)-sealSize); !bytes.Equal(b, genuine(n.endpoint, e, firstRequest)) {
+		if out.finish(b, len(b)-simd.TagSize); !bytes.Equal(b, genuine(n.endpoint, e, firstRequest)) {
 			t.Errorf("number %#x was sealed with a stale key", number)
 		}
 	}
@@ -251,14 +254,14 @@ func TestGreetingsDoNotRevealTheTag(t *testing.T) {
 
 // UDP's own checksum misses two opposite flips that are a multiple of 16 bits apart.
 func TestChecksumFindsEveryTwoFlippedBits(t *testing.T) {
-	var g guard
-	datagram := genuine(new(endpoint), envelope{1, kindStream, 1}, firstRequest)
+	n, _ := loneRank(t, nil)
+	datagram := genuine(n.endpoint, envelope{1, kindStream, 1}, firstRequest)
 	flip := func(bit int) { datagram[bit/8] ^= 1 << (bit % 8) }
 	for first := 8 * checksumAt; first < 8*len(datagram); first++ {
 		for second := first + 1; second < 8*len(datagram); second++ {
 			flip(first)
 			flip(second)
-			if _, ok := g.open(datagram); ok {
+			if n.acceptOne(n, datagram, clock()) != nil {
 				t.Fatalf("bits %d and %d passed unseen", first, second)
 			}
 			flip(first)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/conduit/udp/internal/reliable"
+	"github.com/gogex/gogex/internal/numeric/simd"
 )
 
 // A rank finds its way to a peer by sending hellos, padded to several sizes, to all its addresses. The first
@@ -108,7 +109,7 @@ func (c *candidate) sizeFor(mtu int) int {
 }
 
 // leastSize has room for an acknowledgement with all its ranges. A smaller path gets fewer.
-const leastSize = envelopeSize + streamHeader + sealSize + 256
+const leastSize = dataAt + simd.TagSize + 256
 
 // greet sends a round of hellos. The caller holds p.mu.
 func (c *endpoint) greet(p *peer, now time.Duration) {
@@ -141,7 +142,7 @@ func (c *endpoint) sendGreeting(p *peer, to *socketAddress, k kind, g greeting, 
 	n := size - p.out.overhead()
 	envelope{sender: c.config.Rank, kind: k, number: p.conn.TakeNumber()}.encode(b.data(), p.tag)
 	g.encode(b.data()[envelopeSize:n])
-	n = p.out.protect(b.data(), n)
+	n = p.out.finish(b.data(), n)
 	le.PutUint64(b.data(), c.secrets.greetingTag(p.rank, b.data()))
 	b.add(n)
 	c.sent.Add(1)
@@ -153,7 +154,7 @@ func (c *endpoint) greeted(p *peer, k kind, g greeting, from *socketAddress, now
 	path := &p.path
 	if k == kindHello {
 		// If this fails the peer asks again.
-		_ = c.sendGreeting(p, from, kindWelcome, g, envelopeSize+greetingSize+p.out.overhead())
+		_ = c.sendGreeting(p, from, kindWelcome, g, dataAt+p.out.overhead())
 		path.searchAgain(now) // the peer may be searching because this rank's acknowledgements get lost
 		return
 	}
@@ -174,7 +175,7 @@ func (c *endpoint) greeted(p *peer, k kind, g greeting, from *socketAddress, now
 	if size == top {
 		path.retryAt = reliable.Never
 	}
-	p.conn.Open(size-envelopeSize-streamHeader-p.out.overhead(), now-sentAt, int(g.window))
+	p.conn.Open(p.mss(), now-sentAt, int(g.window))
 }
 
 // unreachable returns the error for a peer that has never answered.

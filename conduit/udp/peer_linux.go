@@ -20,7 +20,8 @@ type peer struct {
 	header   reliable.Header
 	frame    [1 + conduit.MaxHead]uint64
 	path     path
-	blocked  *batch        // what the socket had no room for
+	blocked  *batch // what the socket had no room for
+	kept     keptBatches
 	burstEnd time.Duration // see maySendAlone
 	deadline time.Duration
 	listed   bool
@@ -35,6 +36,9 @@ type peer struct {
 	deferred []uint64 // frames of requests that wait for room to reply
 	resumeAt int      // in deferred
 }
+
+// mss returns the most data in a datagram.
+func (p *peer) mss() int { return p.path.size - dataAt - p.out.overhead() }
 
 func (c *endpoint) guard(from, to int) guard {
 	if !c.config.Encrypt {
@@ -72,5 +76,5 @@ func (c *endpoint) Drop(rank int) {
 	p := c.peer(rank)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.dropped, p.conn, p.blocked = true, reliable.Conn{}, nil
+	p.dropped, p.conn, p.blocked, p.kept = true, reliable.Conn{}, nil, keptBatches{}
 }

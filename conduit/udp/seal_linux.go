@@ -1,8 +1,6 @@
 package udp
 
 import (
-	"crypto/aes"
-	"crypto/cipher"
 	"crypto/hkdf"
 	"crypto/sha256"
 	"fmt"
@@ -11,9 +9,9 @@ import (
 )
 
 const (
-	sealSize = 16
 	// A key seals 2^epochBits datagrams, the limit that QUIC sets for AES-GCM (RFC 9001, section 6.6).
-	epochBits = 23
+	epochBits   = 23
+	epochLength = 1 << epochBits
 )
 
 // secrets derives all that the conduit needs from the job's secret, one way.
@@ -33,7 +31,7 @@ func (s *secrets) tag(rank int) uint64 { return le.Uint64(s.derive(fmt.Sprint("t
 // greetingTag stands in for the tag in a hello or welcome for a rank. Those go to addresses that may prove to be
 // strangers', so it is a MAC of this one datagram, and of no use for another.
 func (s *secrets) greetingTag(rank int, datagram []byte) uint64 {
-	var input [32 + 8 + envelopeSize + greetingSize - senderAt]byte // of one length, so it cannot be extended
+	var input [32 + 8 + dataAt - senderAt]byte // of one length, so it cannot be extended
 	copy(input[:], s.secret[:])
 	le.PutUint64(input[32:], uint64(rank))
 	copy(input[40:], datagram[senderAt:])
@@ -41,75 +39,100 @@ func (s *secrets) greetingTag(rank int, datagram []byte) uint64 {
 	return le.Uint64(sum[:])
 }
 
-func (s *secrets) cipher(from, to int, epoch uint64) cipher.AEAD {
-	block, err := aes.NewCipher(s.derive(fmt.Sprint("key ", from, to, epoch), 16))
+func (s *secrets) cipher(from, to int, epoch uint64) *simd.GCM {
+	key, err := simd.NewGCM((*[16]byte)(s.derive(fmt.Sprint("key ", from, to, epoch), 16)))
 	if err != nil {
-		panic(err) // only for a bad key length
+		panic(err) // newEndpoint has made one
 	}
-	aead, err := cipher.NewGCM(block)
-	if err != nil {
-		panic(err) // only for a bad block size
-	}
-	return aead
+	return key
 }
 
-// guard protects the datagrams of one direction of one pair: with a checksum, or by sealing them. The nonce is the
-// datagram's number, which that direction never repeats.
+// guard has the keys of one direction of one pair. Without encryption they are nil, and datagrams get checksums.
 type guard struct {
-	secrets  *secrets // nil for a checksum
+	secrets  *secrets // nil for checksums
 	from, to int
-	epoch    uint64         // the highest in use
-	keys     [2]cipher.AEAD // of it and the one before, by parity
-	nonce    [12]byte
-}
-
-// checksum covers all from the sender's rank on. It starts at its own field, so as to take whole words. A seed is
-// XORed into the first four bytes, so using that field as the seed cancels whatever it holds.
-func checksum(b []byte) uint32 {
-	return simd.CRC32C(le.Uint32(b[checksumAt:]), b[checksumAt:])
+	epoch    uint64       // the highest in use
+	keys     [2]*simd.GCM // of it and the one before, by parity
 }
 
 func (g *guard) overhead() int {
 	if g.secrets == nil {
 		return 0
 	}
-	return sealSize
+	return simd.TagSize
 }
 
-// protect finishes the datagram in the first n bytes of b, which has room for the overhead, and returns its length.
-func (g *guard) protect(b []byte, n int) int {
-	if g.secrets == nil {
-		le.PutUint32(b[checksumAt:], checksum(b[:n]))
-		return n
+// key returns that for a datagram's number, unless the number is too far from those in use. It changes nothing.
+func (g *guard) key(number uint64) (key *simd.GCM, ok bool) {
+	switch epoch := number >> epochBits; {
+	case g.secrets == nil:
+		return nil, true
+	case epoch+1 < g.epoch || epoch > g.epoch+1:
+		return nil, false
+	case epoch <= g.epoch && g.keys[epoch%2] != nil:
+		return g.keys[epoch%2], true
+	default:
+		return g.secrets.cipher(g.from, g.to, epoch), true
 	}
-	number := le.Uint64(b[numberAt:])
-	if epoch := number >> epochBits; epoch != g.epoch || g.keys[epoch%2] == nil {
-		g.epoch, g.keys[epoch%2] = epoch, g.secrets.cipher(g.from, g.to, epoch)
-	}
-	le.PutUint64(g.nonce[:], number)
-	g.keys[g.epoch%2].Seal(b[envelopeSize:envelopeSize], g.nonce[:], b[envelopeSize:n], b[checksumAt:envelopeSize])
-	return n + sealSize
 }
 
-// open returns the body of a datagram that is whole. It decrypts in place, and changes g only if it succeeds.
-func (g *guard) open(b []byte) (body []byte, ok bool) {
-	if g.secrets == nil {
-		return b[envelopeSize:], le.Uint32(b[checksumAt:]) == checksum(b)
+// keep takes a key into use, once a genuine datagram has had it.
+func (g *guard) keep(number uint64, key *simd.GCM) {
+	if epoch := number >> epochBits; key != g.keys[epoch%2] {
+		g.epoch, g.keys[epoch%2] = max(g.epoch, epoch), key
 	}
-	number := le.Uint64(b[numberAt:])
-	epoch := number >> epochBits
-	if epoch+1 < g.epoch || epoch > g.epoch+1 {
-		return nil, false
+}
+
+// sealingKey is key and keep for a sender, whose numbers only rise.
+func (g *guard) sealingKey(number uint64) *simd.GCM {
+	if epoch := number >> epochBits; g.secrets != nil && (epoch != g.epoch || g.keys[epoch%2] == nil) {
+		g.keep(number, g.secrets.cipher(g.from, g.to, epoch))
 	}
-	key := g.keys[epoch%2]
-	if key == nil || epoch > g.epoch {
-		key = g.secrets.cipher(g.from, g.to, epoch)
+	return g.keys[g.epoch%2]
+}
+
+// describe fills in all of a text but its plain side. The nonce is the datagram's number, which its direction never repeats.
+func describe(t *simd.Text, datagram []byte) (sealed []byte) {
+	t.Header = datagram[checksumAt:dataAt]
+	*(*[8]byte)(t.Nonce[:]) = [8]byte(datagram[numberAt:])
+	return datagram[dataAt:]
+}
+
+// whole returns the datagram of a described text from its checksum on, if it has so many bytes of data.
+func whole(t *simd.Text, data int) []byte { return t.Header[:len(t.Header)+data] }
+
+// checksum takes a datagram from its own field on, so as to take whole words. A seed is XORed into the first four bytes, so
+// using that field as the seed cancels whatever it holds.
+func checksum(b []byte) uint32 { return simd.CRC32C(le.Uint32(b), b) }
+
+// finish protects the datagram in the first n bytes of b, which has room for the overhead, and returns its length.
+func (g *guard) finish(b []byte, n int) int {
+	texts := [1]simd.Text{{Src: b[dataAt:n]}}
+	texts[0].Dst = describe(&texts[0], b[:n+g.overhead()])
+	protect(g.sealingKey(le.Uint64(b[numberAt:])), texts[:])
+	return n + g.overhead()
+}
+
+// protect moves data into datagrams, sealed or with checksums.
+func protect(key *simd.GCM, texts []simd.Text) {
+	if key != nil {
+		key.Seal(texts)
+		return
 	}
-	le.PutUint64(g.nonce[:], number)
-	body, err := key.Open(b[envelopeSize:envelopeSize], g.nonce[:], b[envelopeSize:], b[checksumAt:envelopeSize])
-	if err != nil {
-		return nil, false
+	for i := range texts {
+		t := &texts[i]
+		le.PutUint32(t.Header, checksum(whole(t, copy(t.Dst, t.Src))))
 	}
-	g.epoch, g.keys[epoch%2] = max(g.epoch, epoch), key
-	return body, true
+}
+
+// verify moves data out of datagrams, and says which are genuine.
+func verify(key *simd.GCM, texts []simd.Text) {
+	if key != nil {
+		key.Open(texts)
+		return
+	}
+	for i := range texts {
+		t := &texts[i]
+		t.Genuine = le.Uint32(t.Header) == checksum(whole(t, copy(t.Dst, t.Src)))
+	}
 }

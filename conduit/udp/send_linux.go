@@ -39,13 +39,23 @@ func (c *endpoint) Send(rank int, lane conduit.Lane, head []uint64, payload []by
 	if p.dropped {
 		return true
 	}
-	if lane == conduit.Request && (p.conn.Unsent() >= requestBacklog || p.conn.PeerChoked()) {
+	word := frameWord(8*len(head)+len(payload)) | frameWord(lane)<<32
+	long := len(payload) >= batchWorth
+	// A long message that waits in the caller's hands needs no copy.
+	if lane == conduit.Request && (p.conn.Unsent() >= requestBacklog || p.conn.PeerChoked() || long && p.conn.WorthWaiting(8+word.padded())) {
 		return false
 	}
-	p.frame[0] = uint64(8*len(head)+len(payload)) | uint64(lane)<<32
-	p.conn.Write(raw.Bytes(p.frame[:1+copy(p.frame[1:], head)]))
+	p.frame[0] = uint64(word)
+	frame, pad := raw.Bytes(p.frame[:1+copy(p.frame[1:], head)]), padding[:-len(payload)&7]
+	if long {
+		l, now := lend(&p.conn, frame, payload, pad), clock()
+		c.transmitWith(p, &l, now, now)
+		l.store(&p.conn, l.end)
+		return true
+	}
+	p.conn.Write(frame)
 	p.conn.Write(payload)
-	p.conn.Write(padding[:-len(payload)&7])
+	p.conn.Write(pad)
 
 	bulk := p.conn.Unsent() >= batchWorth
 	if lane == conduit.Reply && c.delivering == p && !bulk {
@@ -82,31 +92,33 @@ const blockedRetry = 50 * time.Microsecond
 
 // transmit sends all that may go, with any acknowledgement that is due by the given time, and sets the peer's
 // deadline. The caller holds p.mu.
-func (c *endpoint) transmit(p *peer, now, ackBy time.Duration) {
+func (c *endpoint) transmit(p *peer, now, ackBy time.Duration) { c.transmitWith(p, nil, now, ackBy) }
+
+// transmitWith is transmit, where the stream may end with a loan.
+func (c *endpoint) transmitWith(p *peer, l *loan, now, ackBy time.Duration) {
 	if now >= p.path.retryAt {
 		c.greet(p, now)
 	}
+	p.kept.dropBefore(p.conn.Acked())
 	if p.blocked != nil {
 		c.emit(p, p.blocked)
 	}
 	for p.blocked == nil && p.conn.Ready() {
-		b := newBatch()
 		before := p.conn.Retransmitted()
-		c.fill(p, b, now)
+		n := p.conn.NextData(now, &p.header, min(perBatch(p.path.size), int(epochLength-p.conn.NextNumber()%epochLength)))
+		if n == 0 {
+			break
+		}
 		if again := p.conn.Retransmitted() - before; again != 0 {
 			c.retransmitted.Add(again)
 		}
-		if b.count == 0 {
-			b.release()
-			break
-		}
-		c.emit(p, b)
+		c.emit(p, c.pack(p, l, n))
 	}
 	if p.blocked == nil && p.conn.NextAck(now, ackBy, &p.header) {
-		room := (p.path.size - envelopeSize - streamHeader - p.out.overhead()) / rangeSize
-		p.header.Ranges = p.header.Ranges[:min(len(p.header.Ranges), room)]
+		p.header.Ranges = p.header.Ranges[:min(len(p.header.Ranges), p.mss()/rangeSize)]
 		b := newBatch()
-		c.finish(p, b, kindAck, 0)
+		envelope{sender: c.config.Rank, kind: kindAck, number: p.header.Number}.encode(b.data(), p.tag)
+		b.add(p.out.finish(b.data(), envelopeSize+encodeHeader(b.data()[envelopeSize:], &p.header)))
 		c.emit(p, b)
 	}
 	deadline := min(p.conn.Deadline(), p.path.retryAt)
@@ -116,25 +128,6 @@ func (c *endpoint) transmit(p *peer, now, ackBy time.Duration) {
 	c.schedule(p, deadline)
 }
 
-// fill adds datagrams of data to a batch. All but the last are of the path's full size, as GSO needs.
-func (c *endpoint) fill(p *peer, b *batch, now time.Duration) {
-	const dataAt = envelopeSize + streamHeader
-	mss := p.path.size - dataAt - p.out.overhead()
-	for n := mss; n == mss && b.hasRoom(p.path.size); {
-		var ok bool
-		if n, ok = p.conn.NextData(now, &p.header, b.data()[dataAt:dataAt+mss]); ok {
-			c.finish(p, b, kindStream, n)
-		}
-	}
-}
-
-// finish completes the batch's next datagram, whose data is in place.
-func (c *endpoint) finish(p *peer, b *batch, k kind, data int) {
-	datagram := b.data()
-	envelope{sender: c.config.Rank, kind: k, number: p.header.Number}.encode(datagram, p.tag)
-	b.add(p.out.protect(datagram, envelopeSize+encodeHeader(datagram[envelopeSize:], &p.header)+data))
-}
-
 // emit sends a batch, or keeps it if the socket is full. Any other failure is as a loss on the way.
 func (c *endpoint) emit(p *peer, b *batch) {
 	if err := c.sockets.send(b, &p.path.to); err != nil && errors.Is(err, errFull) {
@@ -142,6 +135,9 @@ func (c *endpoint) emit(p *peer, b *batch) {
 		return
 	}
 	c.sent.Add(uint64(b.count))
-	p.blocked = nil
-	b.release()
+	if p.blocked = nil; b.holds.End != 0 {
+		p.kept.add(b)
+	} else {
+		b.release()
+	}
 }

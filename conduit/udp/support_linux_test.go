@@ -9,6 +9,7 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/conduit/udp/internal/reliable"
+	"github.com/gogex/gogex/internal/numeric/simd"
 )
 
 func testConfig(rank, size int) options {
@@ -71,24 +72,31 @@ func (*funcSink) Yield()                           {}
 
 // genuine returns a datagram as a member of c's job would make it.
 func genuine(c *endpoint, e envelope, body []byte) []byte {
-	b := make([]byte, envelopeSize+len(body)+sealSize)
+	b := make([]byte, dataAt+len(body)+simd.TagSize)
 	e.encode(b, c.tag)
 	g := c.guard(e.sender, c.config.Rank)
-	b = b[:g.protect(b, envelopeSize+copy(b[envelopeSize:], body))]
+	n := envelopeSize + copy(b[envelopeSize:], body)
+	b = b[:g.finish(b, max(n, dataAt))-max(dataAt-n, 0)] // one with half a header is cut short
 	if e.kind.greets() {
 		le.PutUint64(b, c.secrets.greetingTag(c.config.Rank, b))
 	}
 	return b
 }
 
+// acceptOne takes a datagram as if it had been read by itself.
+func (c *endpoint) acceptOne(sink conduit.Sink, datagram []byte, now time.Duration) *peer {
+	p, _, _ := c.accept(sink, datagram, len(datagram), now)
+	return p
+}
+
 func streamBody(h reliable.Header, data ...[]byte) []byte {
-	b := make([]byte, streamHeader+len(h.Ranges)*rangeSize)
+	b := make([]byte, headerSize+len(h.Ranges)*rangeSize)
 	encodeHeader(b, &h)
 	return slices.Concat(b, slices.Concat(data...))
 }
 
 func greetingBody(g greeting) []byte {
-	b := make([]byte, greetingSize)
+	b := make([]byte, headerSize)
 	g.encode(b)
 	return b
 }

@@ -17,6 +17,7 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/conduit/udp/internal/reliable"
+	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
@@ -61,6 +62,8 @@ type endpoint struct {
 	postponed  int           // polls in a row that left due timers for later
 	sliceEnd   time.Duration // when this poll stops delivering requests; zero before its first
 	inbox      []byte
+	plain      []byte // the data of a run, end to end
+	texts      [maxSegments]simd.Text
 	header     reliable.Header
 	delivering *peer
 	parked     []*peer // those with deferred requests
@@ -72,6 +75,8 @@ const (
 	maxSockets = 8
 	// piece with its headers fills one GSO batch at the usual MTU, also when sealed.
 	piece = 60 << 10
+	// inboxSize is more than one read returns.
+	inboxSize = maxBatch + 1024
 )
 
 var epoch = time.Now()
@@ -81,6 +86,11 @@ func clock() time.Duration { return time.Since(epoch) + time.Hour }
 
 // newEndpoint opens this rank's sockets.
 func newEndpoint(config options) (*endpoint, error) {
+	if config.Encrypt {
+		if _, err := simd.NewGCM(new([16]byte)); err != nil {
+			return nil, fmt.Errorf("udp: cannot encrypt: %w", err)
+		}
+	}
 	addresses, err := localAddresses(config.Interfaces)
 	if err != nil {
 		return nil, fmt.Errorf("udp: %w", err)
@@ -94,7 +104,8 @@ func newEndpoint(config options) (*endpoint, error) {
 		own:    card{Port: s.port, Addresses: s.usable(addresses)},
 		peers:  make([]atomic.Pointer[peer], config.Size),
 		shares: make([]socketShare, len(s.fds)),
-		inbox:  raw.Aligned(maxBatch + 1024),
+		inbox:  datagramSpace(inboxSize),
+		plain:  raw.Aligned(inboxSize),
 	}
 	if len(c.own.Addresses) == 0 {
 		return nil, errors.Join(errors.New("udp: this host has only IPv6 addresses, and IPv6 is turned off"), s.close())

@@ -34,7 +34,7 @@ func TestBothLanesArriveInOrder(t *testing.T) {
 					if n.sockets.gso.Load() == n.config.NoOffload {
 						t.Errorf("rank %d: GSO is %v", rank, n.sockets.gso.Load())
 					}
-					if p := n.peer((rank + 1) % len(j)); p.conn.Held() != 0 || p.deferred != nil || p.partial.Limit() != 0 || p.blocked != nil {
+					if p := n.peer((rank + 1) % len(j)); p.conn.Held() != 0 || p.deferred != nil || p.partial.Limit() != 0 || p.blocked != nil || p.kept != (keptBatches{}) {
 						t.Errorf("rank %d holds buffers for an idle peer", rank)
 					}
 				}

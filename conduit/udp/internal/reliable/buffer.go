@@ -48,13 +48,6 @@ func (b *buffer) write(offset uint64, data []byte) {
 	}
 }
 
-func (b *buffer) read(offset uint64, data []byte) {
-	for len(data) > 0 {
-		n := copy(data, b.run(offset, len(data)))
-		offset, data = offset+uint64(n), data[n:]
-	}
-}
-
 // dropBefore gives back the blocks that lie wholly before an offset.
 func (b *buffer) dropBefore(offset uint64) {
 	if index := offset / blockSize; index > b.first {

@@ -10,9 +10,11 @@ package reliable
 
 import "time"
 
-// Header is what a datagram carries besides its data.
+// Header is what a datagram carries besides its data. It may stand for a run: datagrams whose numbers and data follow
+// one another, and which are otherwise alike.
 type Header struct {
 	Number uint64
+	More   int    // datagrams in the run after the first
 	Offset uint64 // of the data in the stream
 	Ack    uint64 // every byte before this has arrived
 	Echo   uint64 // the highest Number that has arrived
@@ -21,6 +23,8 @@ type Header struct {
 	Flags  Flags
 	Ranges []Range // bytes beyond Ack that have arrived, highest first; only in a datagram with no data
 }
+
+func (h *Header) last() uint64 { return h.Number + uint64(h.More) }
 
 // Flags are the bits of a Header.
 type Flags uint8
@@ -65,11 +69,31 @@ func (c *Conn) TakeNumber() uint64 {
 	return c.number
 }
 
+// NextNumber returns that of the next datagram.
+func (c *Conn) NextNumber() uint64 { return c.number + 1 }
+
 // Write adds to the stream. The caller bounds Unsent.
 func (c *Conn) Write(data []byte) {
-	c.out.stream.write(c.out.written, data)
-	c.out.written += uint64(len(data))
+	c.Store(c.Reserve(len(data)), data)
 }
+
+// Reserve adds n bytes to the stream, and returns their offset. The caller holds them, or calls Store.
+func (c *Conn) Reserve(n int) (offset uint64) {
+	c.out.written += uint64(n)
+	return c.out.written - uint64(n)
+}
+
+// Store gives c bytes that were reserved, not all of which have been acknowledged.
+func (c *Conn) Store(offset uint64, data []byte) { c.out.stream.write(offset, data) }
+
+// Stored returns from 1 to n of the bytes at an offset, which were written or stored.
+func (c *Conn) Stored(offset uint64, n int) []byte { return c.out.stream.run(offset, n) }
+
+// Acked returns the offset before which no byte will be sent again.
+func (c *Conn) Acked() uint64 { return c.out.acked }
+
+// WorthWaiting reports whether n more bytes could not all go now, but could once some in flight are acknowledged.
+func (c *Conn) WorthWaiting(n int) bool { return c.out.worthWaiting(n) }
 
 // Unsent returns the bytes written that have never been sent.
 func (c *Conn) Unsent() int { return int(c.out.written - c.out.sent) }
@@ -100,13 +124,13 @@ func (c *Conn) SilentFor() time.Duration { return min(c.out.stuckFor, c.out.sile
 // Retransmitted returns the number of datagrams that have carried data again.
 func (c *Conn) Retransmitted() uint64 { return c.out.retransmitted }
 
-// Receive takes a datagram that has not been seen before (see [Filter]). It returns the part of data that is next in
+// Receive takes a datagram or a run that has not been seen before (see [Filter]). It returns the part of data that is next in
 // the stream; the caller then calls Buffered until that is empty.
 func (c *Conn) Receive(now time.Duration, h *Header, data []byte) []byte {
 	if h.Ack > c.out.sent || h.Echo > c.number || !c.in.admits(h.Offset, len(data)) {
 		return nil
 	}
-	if h.Number > c.in.echo { // else its news is stale
+	if h.last() > c.in.echo { // else its news is stale
 		c.out.acknowledged(now, h, c.number)
 	}
 	if data = c.in.receive(now, h, data); len(data) > 0 {
@@ -122,18 +146,20 @@ func (c *Conn) Buffered() []byte { return c.in.buffered() }
 // Ready reports whether there is data to send and enough room to be worth it.
 func (c *Conn) Ready() bool { return c.out.ready() }
 
-// NextData fills in the next datagram of data, if the windows allow one. data has room for mss bytes.
-func (c *Conn) NextData(now time.Duration, h *Header, data []byte) (n int, ok bool) {
-	offset, n, flags := c.out.next(now, c.number+1, data)
-	if n == 0 {
-		return 0, false
+// NextData fills in the next run of data, of so many datagrams at most, and returns its bytes: 0 unless the windows
+// allow some. Each datagram but the last has mss bytes.
+func (c *Conn) NextData(now time.Duration, h *Header, most int) int {
+	run, count, flags := c.out.next(now, c.number+1, most)
+	if count == 0 {
+		return 0
 	}
 	c.fill(now, h, flags)
-	h.Offset = offset
+	h.Offset, h.More = run.Start, count-1
+	c.number = h.last()
 	if len(c.in.early) == 0 {
 		c.in.acked()
 	}
-	return n, true
+	return run.len()
 }
 
 // NextAck fills in a datagram with no data, if one is due by the given time.

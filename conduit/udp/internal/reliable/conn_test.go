@@ -97,8 +97,8 @@ func TestSpanIsBoundedBehindALoss(t *testing.T) {
 		n.now += ms
 		a.Tick(n.now)
 		for a.Ready() {
-			if count, _ := a.NextData(n.now, &h, n.scratch[:8916]); h.Offset > 0 { // the first bytes never arrive
-				b.Receive(n.now, &h, n.scratch[:count])
+			if count := a.NextData(n.now, &h, 1); h.Offset > 0 { // the first bytes never arrive
+				b.Receive(n.now, &h, contents(h.Offset, count))
 			}
 		}
 		if b.NextAck(n.now, Never, &h) {

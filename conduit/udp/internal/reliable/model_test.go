@@ -1,7 +1,6 @@
 package reliable
 
 import (
-	"bytes"
 	"math/rand/v2"
 	"slices"
 	"testing"
@@ -71,8 +70,7 @@ func TestBufferKeepsWhatIsNotDropped(t *testing.T) {
 			written = nil
 		}
 		for _, span := range written {
-			got := make([]byte, span.len())
-			if b.read(span.Start, got); !bytes.Equal(got, contents(span.Start, len(got))) {
+			if !holds(&b, span.Start, span.len()) {
 				t.Fatalf("wrong bytes in %v", span)
 			}
 		}

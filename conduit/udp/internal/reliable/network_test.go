@@ -20,6 +20,12 @@ var pattern = func() []byte {
 
 func contents(offset uint64, n int) []byte { return pattern[offset%period:][:n] }
 
+// holds reports whether b has the stream's n bytes from an offset.
+func holds(b *buffer, offset uint64, n int) bool {
+	run := b.run(offset, n)
+	return bytes.Equal(run, contents(offset, len(run))) && (len(run) == n || holds(b, offset+uint64(len(run)), n-len(run)))
+}
+
 // link is one direction of a simulated path. Several flows may share it.
 type link struct {
 	loss, duplication float64
@@ -69,12 +75,11 @@ func (q *events) Pop() any {
 
 // network is a simulation with a clock of its own.
 type network struct {
-	t       *testing.T
-	random  *rand.Rand
-	now     time.Duration
-	events  events
-	order   int
-	scratch [9000]byte
+	t      *testing.T
+	random *rand.Rand
+	now    time.Duration
+	events events
+	order  int
 }
 
 func newNetwork(t *testing.T, seed uint64) *network {
@@ -131,14 +136,17 @@ func (n *network) transmit(e *end) {
 		if !e.Ready() {
 			break
 		}
-		count, ok := e.NextData(n.now, &h, n.scratch[:e.out.mss])
-		if !ok {
+		count := e.NextData(n.now, &h, 1+n.random.IntN(44))
+		if count == 0 {
 			n.t.Fatalf("Ready, but NextData has nothing: %+v", e.out)
 		}
-		if !bytes.Equal(n.scratch[:count], contents(h.Offset, count)) {
+		if !holds(&e.out.stream, h.Offset, count) {
 			n.t.Fatalf("sent wrong bytes at %d", h.Offset)
 		}
-		n.send(e, h, count)
+		for h.More = 0; count > 0; count -= e.out.mss {
+			n.send(e, h, min(count, e.out.mss))
+			h.Number, h.Offset = h.Number+1, h.Offset+uint64(e.out.mss)
+		}
 	}
 	if e.NextAck(n.now, n.now, &h) {
 		n.send(e, h, 0)

@@ -34,15 +34,15 @@ func (r *receiver) admits(offset uint64, length int) bool {
 }
 
 func (r *receiver) receive(now time.Duration, h *Header, data []byte) (fresh []byte) {
-	if h.Number > r.echo {
-		r.echo, r.echoAt = h.Number, now
+	if h.last() > r.echo {
+		r.echo, r.echoAt = h.last(), now
 	} else {
 		r.reordered = true
 	}
 	if len(data) == 0 && h.Flags&Urgent == 0 {
 		return nil
 	}
-	r.unacked++
+	r.unacked += 1 + h.More
 	r.unackedBytes += len(data)
 	end := h.Offset + uint64(len(data))
 	switch {

@@ -67,6 +67,18 @@ func (s *sender) open(mss int, rtt time.Duration, window int) {
 
 func (s *sender) limit() int { return min(s.congestion.window, s.window) }
 
+// cost is Cost for bytes that may fill several datagrams.
+func (s *sender) cost(bytes int) int { return bytes + (bytes+s.mss-1)/s.mss*datagramCost }
+
+func (s *sender) worthWaiting(n int) bool {
+	if s.inFlight == 0 || s.rtt.least >= paceFrom || s.limit() < 2*s.cost(n) {
+		return false
+	}
+	want := s.inFlight + s.cost(int(s.written-s.sent)+n)
+	s.congestion.limited = s.congestion.limited || want > s.congestion.window
+	return want > s.limit()
+}
+
 // pending returns the next bytes to send: lost ones first.
 func (s *sender) pending() Range {
 	if len(s.resend) > 0 {
@@ -90,61 +102,67 @@ func (s *sender) ready() bool {
 	if bytes == 0 || s.inFlight == 0 {
 		return bytes > 0
 	}
-	want := min(bytes+(bytes+s.mss-1)/s.mss*datagramCost, worthSending, max(s.limit()/3, Cost(s.mss)))
+	want := min(s.cost(bytes), worthSending, max(s.limit()/3, Cost(s.mss)))
 	if s.inFlight+want > s.congestion.window {
 		s.congestion.limited = true
 	}
 	return s.inFlight+want <= s.limit()
 }
 
-// next copies out the data of the next datagram, if there is any that may go.
-func (s *sender) next(now time.Duration, number uint64, data []byte) (offset uint64, n int, flags Flags) {
+// next picks the data of up to most datagrams, if there is any that may go.
+func (s *sender) next(now time.Duration, number uint64, most int) (run Range, count int, flags Flags) {
 	bytes := s.pending()
 	probe := s.probeDue && s.inFlight > 0
 	if probe {
 		// The oldest data is the likeliest to be needed, and the answer tells the fate of all the rest.
-		s.probeDue, bytes, flags = false, s.flights[s.head].bytes(), Urgent
-		if bytes.Start = max(bytes.Start, s.acked); bytes.len() == 0 {
-			return 0, 0, 0
-		}
+		s.probeDue, bytes, flags, most = false, s.flights[s.head].bytes(), Urgent, 1
+		bytes.Start = max(bytes.Start, s.acked)
 	}
-	if n = min(bytes.len(), s.mss); n == 0 {
-		return 0, 0, 0
-	}
-	if !probe && s.inFlight > 0 && s.inFlight+Cost(n) > s.limit() {
-		s.congestion.limited = s.congestion.limited || s.congestion.window <= s.window
-		return 0, 0, 0
-	}
-	if !probe && s.pacer.waiting {
-		s.congestion.limited = true
-		return 0, 0, 0
-	}
-	s.pacer.sent(now, Cost(n), &s.congestion, &s.rtt)
-	offset = bytes.Start
-	s.stream.read(offset, data[:n])
-	if offset == s.sent {
-		s.sent += uint64(n)
-	} else {
-		s.retransmitted++
-		if !probe {
-			s.resend.dropBefore(offset + uint64(n))
-		}
-	}
-	if s.head > 0 && len(s.flights) == cap(s.flights) {
+	if s.head > 0 && len(s.flights)+most > cap(s.flights) {
 		s.flights, s.head = s.flights[:copy(s.flights, s.flights[s.head:])], 0
 	}
-	if s.inFlight == 0 && s.stuckFor == 0 {
+	wasIdle := s.inFlight == 0 && s.stuckFor == 0
+	for run = (Range{bytes.Start, bytes.Start}); count < most && run.End < bytes.End; count++ {
+		n := min(int(bytes.End-run.End), s.mss)
+		if !probe && !s.mayGo(n) {
+			break
+		}
+		s.pacer.sent(now, Cost(n), &s.congestion, &s.rtt)
+		s.flights = append(s.flights, flight{number: number + uint64(count), offset: run.End, sentAt: now, length: int32(n)})
+		s.inFlight += Cost(n)
+		run.End += uint64(n)
+	}
+	switch {
+	case count == 0:
+		return run, 0, 0
+	case run.Start == s.sent:
+		s.sent = run.End
+	default:
+		s.retransmitted += uint64(count)
+		if !probe {
+			s.resend.dropBefore(run.End)
+		}
+	}
+	if wasIdle {
 		s.probes = 0 // any so far only asked about a choke, and were answered
 	}
-	s.flights = append(s.flights, flight{number: number, offset: offset, sentAt: now, length: int32(n)})
-	s.inFlight += Cost(n)
 	if s.probes == 0 {
 		s.quietSince = now
 	}
 	if s.inFlight+Cost(s.mss) > s.limit()/2 && s.limit() < smallWindow {
 		flags = Urgent // the window would run out before an answer was due
 	}
-	return offset, n, flags
+	return run, count, flags
+}
+
+// mayGo reports whether the windows and the pace allow a datagram of n bytes.
+func (s *sender) mayGo(n int) bool {
+	if s.inFlight > 0 && s.inFlight+Cost(n) > s.limit() {
+		s.congestion.limited = s.congestion.limited || s.congestion.window <= s.window
+		return false
+	}
+	s.congestion.limited = s.congestion.limited || s.pacer.waiting
+	return !s.pacer.waiting
 }
 
 // acknowledged takes the news in a header. latest is the number of the last datagram sent.
