@@ -98,12 +98,11 @@ func describe(t *simd.Text, datagram []byte) (sealed []byte) {
 	return datagram[dataAt:]
 }
 
-// whole returns the datagram of a described text from its checksum on, if it has so many bytes of data.
-func whole(t *simd.Text, data int) []byte { return t.Header[:len(t.Header)+data] }
-
-// checksum takes a datagram from its own field on, so as to take whole words. A seed is XORed into the first four bytes, so
-// using that field as the seed cancels whatever it holds.
-func checksum(b []byte) uint32 { return simd.CRC32C(le.Uint32(b), b) }
+// copyWithChecksum covers a datagram from the checksum's own field on, so as to take whole words. A seed is XORed into the
+// first four bytes, so using that field as the seed cancels whatever it holds.
+func copyWithChecksum(t *simd.Text) uint32 {
+	return simd.CopyCRC32C(le.Uint32(t.Header), t.Header, t.Dst, t.Src)
+}
 
 // finish protects the datagram in the first n bytes of b, which has room for the overhead, and returns its length.
 func (g *guard) finish(b []byte, n int) int {
@@ -121,7 +120,7 @@ func protect(key *simd.GCM, texts []simd.Text) {
 	}
 	for i := range texts {
 		t := &texts[i]
-		le.PutUint32(t.Header, checksum(whole(t, copy(t.Dst, t.Src))))
+		le.PutUint32(t.Header, copyWithChecksum(t))
 	}
 }
 
@@ -133,6 +132,6 @@ func verify(key *simd.GCM, texts []simd.Text) {
 	}
 	for i := range texts {
 		t := &texts[i]
-		t.Genuine = le.Uint32(t.Header) == checksum(whole(t, copy(t.Dst, t.Src)))
+		t.Genuine = le.Uint32(t.Header) == copyWithChecksum(t)
 	}
 }

@@ -40,3 +40,36 @@ func CRC32C(crc uint32, b []byte) uint32 {
 //
 //go:noescape
 func crcThirds(p *byte, third, rest int, crc, pastOne, pastTwo uint32) uint32
+
+// foldBytes is how much CopyCRC32C takes at a time, as eight blocks.
+const foldBytes = 128
+
+// folds holds the factors for a block's two words: first those that move each block to the last one's place, and then
+// those that move a block by foldBytes.
+var folds = sync.OnceValue(func() *[9][2]uint64 {
+	f := new([9][2]uint64)
+	for i, words := range []int{14, 12, 10, 8, 6, 4, 2, 0, foldBytes / 8} {
+		if words != 0 {
+			f[i] = [2]uint64{uint64(wordShifts()[words+1]), uint64(wordShifts()[words])}
+		}
+	}
+	return f
+})
+
+// CopyCRC32C copies src to dst, and returns the CRC32C of header and then of the copy. dst is as long as src, and is
+// either the same bytes or apart from them.
+func CopyCRC32C(crc uint32, header, dst, src []byte) uint32 {
+	switch {
+	case len(src) < foldBytes || (len(src)|len(header))%8 != 0 || !hasCRC || !hasAVX2 || !cpu.X86.HasVPCLMULQDQ:
+		return portableCopyCRC32C(crc, header, dst, src)
+	case hasAVX512:
+		return ^foldAVX512(^crc, header, dst[:len(src)], src, folds())
+	}
+	return ^foldAVX2(^crc, header, dst[:len(src)], src, folds())
+}
+
+//go:noescape
+func foldAVX2(crc uint32, header, dst, src []byte, folds *[9][2]uint64) uint32
+
+//go:noescape
+func foldAVX512(crc uint32, header, dst, src []byte, folds *[9][2]uint64) uint32
