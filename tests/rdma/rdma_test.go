@@ -17,7 +17,7 @@ func TestMain(m *testing.M) {
 	if !testguest.Hardware() {
 		testenv.OnlyOnRequest("TestConformanceOverIBV/root")
 	}
-	m.Run()
+	testenv.Main(m)
 }
 
 func TestConformanceOverIBV(t *testing.T) {

@@ -65,6 +65,7 @@ func NewJob(table *rma.SegmentTable, neighbours Neighbours) *Job {
 	j.engine.Serve(wire.TeamLeave, j.serveLeave)
 	j.engine.Serve(wire.TeamEager, j.serveEager)
 	j.engine.Serve(wire.TeamData, j.serveData)
+	j.engine.Serve(wire.TeamWrite, j.serveWrite)
 	j.engine.Serve(wire.TeamAudit, j.serveAudit)
 	j.engine.Serve(wire.TeamBroken, j.serveBroken)
 	j.engine.Serve(wire.TeamNote, j.serveLayer)

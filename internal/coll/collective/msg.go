@@ -2,17 +2,22 @@ package collective
 
 import (
 	"cmp"
-	"context"
+	"errors"
+	"fmt"
 	"unsafe"
 
+	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/coll/match"
 	"github.com/gogex/gogex/internal/core/engine"
+	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/core/pending"
 	"github.com/gogex/gogex/internal/core/wire"
 )
 
 // eagerBytes is the longest data that travels in an eager message.
 const eagerBytes = 32 << 10
+
+var errBufferClosed = fmt.Errorf("the segment of a buffer is %w", errs.ErrClosed)
 
 // A subgroup is the members that run an algorithm, which knows them by their places in it.
 type subgroup struct {
@@ -37,8 +42,8 @@ func (c *subgroup) member(place int) int {
 // sends, then completes, as with MPI_Irecv, MPI_Isend and MPI_Waitall. Both ends of a transfer know its length, and
 // transfers between two members match in order.
 //
-// Short data goes in an eager message. For long data the receiver sends a clear-to-send, and the sender puts straight into
-// its buffer. The header of both is the hash of their sender's calls so far. There is no window, as maxLead bounds what
+// Short data goes in an eager message. For long data the receiver sends a clear-to-send, and the sender puts the data, by
+// RDMA if it can. The header of both is the hash of their sender's calls so far. There is no window, as maxLead bounds what
 // waits to be taken.
 type msgTeam struct {
 	team     *Team
@@ -68,7 +73,7 @@ func newMsgTeam(t *Team) *msgTeam {
 }
 
 func (t *Team) newEndpoint(handler wire.HandlerID, window uint64) *match.Endpoint {
-	return &match.Endpoint{Engine: t.job.engine, Members: t.members, Handler: handler, Key: t.key, Window: window}
+	return &match.Endpoint{Engine: t.job.engine, Table: t.job.table, Members: t.members, Handler: handler, Key: t.key, Window: window}
 }
 
 func (j *Job) serveEager(c *engine.Call) {
@@ -81,6 +86,22 @@ func (j *Job) serveData(c *engine.Call) {
 	if t, from := j.addressee(c, match.DataKey); t != nil && t.msg != nil {
 		t.msg.endpoint.ServeData(c, from)
 	}
+}
+
+func (j *Job) serveWrite(c *engine.Call) {
+	if t, from := j.addressee(c, match.MessageKey); t != nil && t.msg != nil {
+		t.msg.endpoint.ServeWrite(c, from)
+	}
+}
+
+// space returns the scratch space of an algorithm that receives into it, until the next call of space or its own end.
+func (m *msgTeam) space(bytes int) []byte {
+	if bytes > 2*eagerBytes {
+		if registered := m.endpoint.Borrow(bytes); registered != nil {
+			return registered
+		}
+	}
+	return grow(&m.scratch, bytes)
 }
 
 // expect adds data from a member to the round. It comes before the round's sends, or two members could each wait
@@ -120,16 +141,33 @@ func (m *msgTeam) complete() error {
 			in.Data.Return(r.buf)
 		}
 	}
+	if m.sending != nil {
+		m.completeSends()
+	}
 	err := m.err
 	if err != nil {
 		m.endpoint.Withdraw()
 	}
-	if m.sending != nil {
-		err = cmp.Or(err, m.team.job.engine.Launch(m.sending).Wait(context.Background()))
-	}
+	m.endpoint.Unpin()
 	clear(m.receives)
 	m.receives, m.sending, m.err = m.receives[:0], nil, nil
 	return err
+}
+
+func (m *msgTeam) completeSends() {
+	if to, unsent := m.endpoint.Unsent(); unsent && m.err == nil {
+		m.err = m.await(to, func() bool {
+			if to, unsent = m.endpoint.Unsent(); unsent {
+				m.awaiting = to
+			}
+			return !unsent
+		})
+	}
+	err := m.endpoint.FinishPuts(m.sending)
+	if m.err == nil && errors.Is(err, conduit.ErrRevoked) { // the receiver's call has failed, and the cause is on its way
+		err = m.await(m.awaiting, func() bool { return false })
+	}
+	m.err = cmp.Or(m.err, err)
 }
 
 // take waits until taken has set in to a member's message, and reports whether that member has made the same calls.
@@ -150,6 +188,9 @@ func (m *msgTeam) await(member int, ready func() bool) error {
 			if seen = now; ready() {
 				return nil
 			}
+		}
+		if m.endpoint.SegmentClosed() {
+			return errBufferClosed
 		}
 		if !w.again(m.late) {
 			return w.err

@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// msgChunk is how much of a long message passes through a tree or a two-shot reduction at a time. Scratch space
+	// msgChunk is how much of a long message passes through a tree at a time. Scratch space
 	// is a small multiple of it.
 	msgChunk = 256 << 10
 	// shortBytes is the length up to which the number of messages matters more than their bytes.
@@ -24,6 +24,7 @@ func (m *msgTeam) run(dst, src []byte) error {
 	}
 	a, kind := &m.audit, m.team.call.primitive()
 	err := m.team.perform(dst, src)
+	m.endpoint.GiveBack()
 	heardFromAll := kind == Barrier || kind == AllGather || kind == AllReduce ||
 		len(src) > 0 && (kind == AllToAll || kind == ReduceScatter)
 	if err == nil && !heardFromAll && a.calls-a.agreed >= maxLead {
@@ -133,7 +134,7 @@ func (m *msgTeam) allGather(dst []byte, size int) error {
 func (m *msgTeam) partials(src []byte) (own, other []byte) {
 	r := &m.team.reducer
 	bytes := len(src) / r.Size * r.Wide
-	space := grow(&m.scratch, 2*bytes)
+	space := m.space(2 * bytes)
 	r.Widen(space[:bytes], src)
 	return space[:bytes], space[bytes:]
 }
@@ -252,9 +253,13 @@ func (m *msgTeam) allReduceDoubling(dst, src []byte) error {
 // carries a chunk's parts and the last one's results.
 func (m *msgTeam) allReduceTwoShot(dst, src []byte) error {
 	me, n := m.subgroup.place, m.subgroup.size
-	const chunk = 2 * msgChunk
+	chunk := n * shareOf(foldBytes, n)
 	_, share := block(min(chunk, len(src)), 0, n)
-	space := grow(&m.scratch, n*share)
+	peers := n // at a time
+	if share > eagerBytes {
+		peers = passPeers / 2
+	}
+	space := m.space(n * share)
 	part := func(buf []byte, offset, member int) []byte {
 		if offset < 0 || offset >= len(buf) {
 			return nil
@@ -264,15 +269,12 @@ func (m *msgTeam) allReduceTwoShot(dst, src []byte) error {
 	}
 	for offset := 0; offset < len(src)+chunk; offset += chunk {
 		own := part(src, offset, me)
-		for i := 1; i < n; i++ {
-			from := (me + n - i) % n
+		err := m.pass(peers, func(from int) {
 			unlessEmpty(m.expect, from, space[from*share:][:len(own)], part(dst, offset-chunk, from))
-		}
-		for i := 1; i < n; i++ {
-			to := (me + i) % n
+		}, func(to int) {
 			unlessEmpty(m.send, to, part(src, offset, to), part(dst, offset-chunk, me))
-		}
-		if err := m.complete(); err != nil {
+		})
+		if err != nil {
 			return err
 		}
 		m.foldBlocks(part(dst, offset, me), own, space, share)

@@ -9,9 +9,18 @@ import (
 const (
 	// passBytes is about the most that a member sends in one pass over the others, and so its scratch space.
 	passBytes = 2 << 20
+	// foldBytes takes its place where what arrives is reduced, which is quicker while that is still in the cache.
+	foldBytes = 512 << 10
+	// mostPassBytes bounds both in a large team, whose shares would otherwise be too short for a rendezvous and RDMA.
+	mostPassBytes = 8 << 20
 	// passPeers is how many members one is exchanging with at a time, each way.
 	passPeers = 16
 )
+
+// shareOf returns what each of n members gets in a pass of about so many bytes.
+func shareOf(bytes, n int) int {
+	return raw.RoundUp(max(bytes/n, min(2*eagerBytes, mostPassBytes/n), 1), raw.CacheLine)
+}
 
 func (m *msgTeam) allToAllV(s *allToAllV) error {
 	m.subgroup = subgroup{place: m.team.rank, size: m.team.members.Size(), stride: 1}
@@ -23,13 +32,15 @@ func (m *msgTeam) allToAllV(s *allToAllV) error {
 func (m *msgTeam) allToAllVInSubgroup(s *allToAllV) error {
 	me, n := m.subgroup.place, m.subgroup.size
 	share := s.longest // a common part needs no scratch space
-	if !s.out.common {
-		share = min(share, raw.RoundUp(passBytes/n+1, raw.CacheLine))
+	if s.fold {
+		share = min(share, shareOf(foldBytes, n))
+	} else if !s.out.common {
+		share = min(share, shareOf(passBytes, n))
 	}
 	var blocks []byte
 	inPlace := s.inPlace()
 	if s.fold || inPlace {
-		blocks = grow(&m.scratch, n*share)
+		blocks = m.space(n * share)
 	}
 	for done := 0; done < s.longest; done += share {
 		out := func(member int) []byte { return piece(s.out.of(member), done, share) }
@@ -38,17 +49,17 @@ func (m *msgTeam) allToAllVInSubgroup(s *allToAllV) error {
 		var err error
 		switch {
 		case s.fold:
-			if err = m.pass(out, func(member int) []byte { return blockOf(member, in(member)) }); err == nil {
+			if err = m.exchange(out, func(member int) []byte { return blockOf(member, in(member)) }); err == nil {
 				m.foldBlocks(in(me), out(me), blocks, share)
 			}
 		case inPlace:
 			for member := range n {
 				copy(blocks[member*share:], out(member))
 			}
-			err = m.pass(func(member int) []byte { return blockOf(member, out(member)) }, in)
+			err = m.exchange(func(member int) []byte { return blockOf(member, out(member)) }, in)
 		default:
 			s.keepOwn(me, done, share)
-			err = m.pass(out, in)
+			err = m.exchange(out, in)
 		}
 		if err != nil {
 			return err
@@ -57,16 +68,21 @@ func (m *msgTeam) allToAllVInSubgroup(s *allToAllV) error {
 	return nil
 }
 
-// pass exchanges with every other member what is not empty.
-func (m *msgTeam) pass(out, in func(member int) []byte) error {
+// exchange is a pass that sends and receives what is not empty.
+func (m *msgTeam) exchange(out, in func(member int) []byte) error {
+	return m.pass(passPeers, func(from int) { unlessEmpty(m.expect, from, in(from)) }, func(to int) { unlessEmpty(m.send, to, out(to)) })
+}
+
+// pass meets every other member, in rounds of so many each way.
+func (m *msgTeam) pass(peers int, expect, send func(member int)) error {
 	me, n := m.subgroup.place, m.subgroup.size
-	for first := 1; first < n; first += passPeers {
-		end := min(first+passPeers, n)
+	for first := 1; first < n; first += peers {
+		end := min(first+peers, n)
 		for i := first; i < end; i++ {
-			unlessEmpty(m.expect, (me+n-i)%n, in((me+n-i)%n))
+			expect((me + n - i) % n)
 		}
 		for i := first; i < end; i++ {
-			unlessEmpty(m.send, (me+i)%n, out((me+i)%n))
+			send((me + i) % n)
 		}
 		if err := m.complete(); err != nil {
 			return err

@@ -1,6 +1,7 @@
 package collective
 
 import (
+	"slices"
 	"sync"
 
 	"github.com/gogex/gogex/conduit"
@@ -15,6 +16,7 @@ type message struct {
 	from int
 	lane conduit.Lane
 	data []byte
+	land func() // if it is a write of RDMA
 }
 
 // A port is one rank's conduit. Its lanes are never full, and it keeps nothing for a peer.
@@ -26,6 +28,8 @@ type port struct {
 	mu                sync.Mutex
 	inFlight, arrived []message // to this rank
 	sent              int
+	stopped           bool // it takes no messages, though its adapter works
+	adapter
 }
 
 func newNetwork(size int) network {
@@ -41,11 +45,21 @@ func (n network) step() bool {
 	var receivers []*port
 	for _, p := range n {
 		p.mu.Lock()
-		if len(p.inFlight) > 0 {
-			p.arrived, p.inFlight = append(p.arrived, p.inFlight...), nil
+		arriving := p.inFlight
+		p.inFlight = nil
+		p.mu.Unlock()
+		for _, m := range arriving {
+			if m.land != nil {
+				m.land()
+				receivers = append(receivers, n[m.from])
+			}
+		}
+		if len(arriving) > 0 {
+			p.mu.Lock()
+			p.arrived = append(p.arrived, slices.DeleteFunc(arriving, func(m message) bool { return m.land != nil })...)
+			p.mu.Unlock()
 			receivers = append(receivers, p)
 		}
-		p.mu.Unlock()
 	}
 	for _, p := range receivers { // only now, or what one sends could arrive in the same step
 		p.Wake()
@@ -72,19 +86,26 @@ func (p *port) Send(peer int, lane conduit.Lane, head []uint64, payload []byte) 
 	to := p.network[peer]
 	to.mu.Lock()
 	defer to.mu.Unlock()
-	to.inFlight = append(to.inFlight, message{p.rank, lane, data})
+	to.inFlight = append(to.inFlight, message{from: p.rank, lane: lane, data: data})
 	return true
 }
 
 func (p *port) Poll(sink conduit.Sink) bool {
 	p.mu.Lock()
-	arrived := p.arrived
-	p.arrived = nil
+	if p.stopped {
+		p.mu.Unlock()
+		return false
+	}
+	arrived, done := p.arrived, p.done
+	p.arrived, p.done = nil, nil
 	p.mu.Unlock()
+	for _, d := range done {
+		sink.Transferred(d.peer, d.token)
+	}
 	for _, m := range arrived {
 		sink.Deliver(m.from, m.lane, m.data) // it refuses only for want of room to reply
 	}
-	return len(arrived) > 0
+	return len(arrived)+len(done) > 0
 }
 
 func (p *port) Wake() {
@@ -97,7 +118,6 @@ func (p *port) Wake() {
 func (p *port) Sleep()          { <-p.wake }
 func (*port) CanReply(int) bool { return true }
 func (*port) Piece() int        { return 32 << 10 }
-func (*port) Drop(int)          {}
 func (*port) Arm()              {}
 func (*port) Disarm()           {}
 func (*port) Close() error      { return nil }

@@ -30,16 +30,25 @@ type simulation struct {
 	worlds  []*Team
 }
 
-func simulate(size int) *simulation {
+func simulate(size int) *simulation { return simulateWith(size, noRDMA) }
+
+// simulateWith gives each rank an adapter that registers up to so many bytes.
+func simulateWith(size, memlock int) *simulation {
 	s := &simulation{network: newNetwork(size)}
 	for rank, p := range s.network {
+		var rdma conduit.RDMA
+		if p.memlock = memlock; memlock != noRDMA {
+			rdma = p
+		}
 		e := engine.New(engine.Config{
+			RDMA: func(int) conduit.RDMA { return rdma },
 			Rank: rank, Size: size, Conduits: []conduit.Conduit{p}, Route: func(int) conduit.Conduit { return p },
 			Doorbell: new(doorbell.Doorbell), Race: race.NewDomain(true, 1), PeerTimeout: time.Minute,
 			Crowding: engine.Crowding{RanksPerCPU: size},
 		})
 		table := new(rma.SegmentTable)
 		table.Init(e, apart{})
+		table.RDMA = rdma
 		job := NewJob(table, apart{})
 		s.worlds = append(s.worlds, job.NewTeam(nil, 1, group.First(size), Placement{}))
 		e.Start()

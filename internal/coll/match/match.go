@@ -4,7 +4,7 @@
 // data moves only once its receiver is ready, by a rendezvous that either end may begin:
 //
 //   - A receiver that knows the length posts its buffer, which sends a clear-to-send. The sender takes that and puts the
-//     data, which lands in place.
+//     data, by RDMA where it can (rdma.go). One goroutine at a time posts and puts.
 //   - A sender sends a request-to-send, whose header says where the data lies. The receiver takes that, gets the data and
 //     finishes with the message, which the sender then hears of.
 //
@@ -76,6 +76,7 @@ func (m *Message) Payload() []byte {
 // An Endpoint is one member's part in a stream of messages, which match only within it.
 type Endpoint struct {
 	Engine  *engine.Engine
+	Table   *rma.SegmentTable
 	Members *group.Group
 	Handler wire.HandlerID // whose service finds the Endpoint by Key, and calls Serve
 	Key     uint64
@@ -83,16 +84,32 @@ type Endpoint struct {
 
 	arrivals atomic.Uint64
 
-	mu     sync.Mutex // the handlers take it
-	closed bool
-	peers  map[int]*peer
-	posted pending.Table[reassembly.Buffer]
+	// These belong to the goroutine that posts.
+	borrowed rma.Stage
+	pinned   []*rma.SegmentDesc
+
+	mu      sync.Mutex // the handlers take it
+	closed  bool
+	peers   map[int]*peer
+	posted  pending.Table[receive]
+	writes  []*write // kept for reuse
+	writing int      // how many of those are in use. Only the goroutine that puts changes it
+}
+
+// A receive is a posted buffer.
+type receive struct {
+	reassembly.Buffer
+	from      int
+	piece     int       // the bytes for each signal, or 0 if it has no grant
+	stage     rma.Stage // empty if the grant is of the buffer itself
+	inSegment bool
 }
 
 type peer struct {
 	unexpected, cleared queue
 	sent, credited      uint64 // the costs so far of messages to the peer
 	held, owed          uint64 // the costs of those from it: not yet finished with, and finished with but not yet credited
+	withdrawn           bool   // it has taken back its grants, and makes no more
 }
 
 // queue is first in, first out, and allocates only to grow.
@@ -179,10 +196,21 @@ func (p *Endpoint) Finish(m *Message) error {
 
 // Post sends a member a clear-to-send for buf, which is not empty. buf is in use until it is Received or withdrawn.
 func (p *Endpoint) Post(from int, buf []byte, header ...uint64) (pending.ID, error) {
+	r := receive{Buffer: reassembly.Into(buf), from: from}
+	var payload []byte
+	if g, ok := p.offer(&r, buf); ok {
+		payload = raw.BytesOf(&g)
+	}
 	p.mu.Lock()
-	receive := p.posted.Add(from, reassembly.Into(buf))
+	id := p.posted.Add(from, r)
 	p.mu.Unlock()
-	return receive, p.send(from, clearToSend, uint64(receive), nil, header)
+	return id, p.send(from, clearToSend, uint64(id), payload, header)
+}
+
+// fulfil ends a receive that is full. The caller holds p.mu.
+func (p *Endpoint) fulfil(from int, id pending.ID) {
+	r := p.posted.Take(from, id)
+	r.stage.Release()
 }
 
 // Received reports whether a posted buffer is full.
@@ -192,11 +220,13 @@ func (p *Endpoint) Received(from int, receive pending.ID) bool {
 	return p.posted.Find(from, receive) == nil
 }
 
-// Withdraw takes back every posted buffer. Data that still comes for one is dropped.
+// Withdraw takes back every posted buffer, and returns once no data can reach one. It follows FinishPuts, and no Post
+// follows it. Data that still comes in messages is dropped.
 func (p *Endpoint) Withdraw() {
 	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.posted.TakeAll(pending.Everyone)
+	receives := p.posted.TakeAll(pending.Everyone)
+	p.mu.Unlock()
+	p.revoke(receives)
 }
 
 // TakeClearToSend is Take for a member's oldest clear-to-send.
@@ -206,8 +236,11 @@ func (p *Endpoint) TakeClearToSend(from int, m *Message) bool {
 	return x.cleared.pop(m)
 }
 
-// Put answers a clear-to-send with the data, which must not change until op is complete.
+// Put answers a clear-to-send with the data, which must not change until FinishPuts has returned.
 func (p *Endpoint) Put(cleared *Message, data []byte, op *engine.Op) {
+	if p.startWrite(cleared, data, op) {
+		return
+	}
 	r := engine.Request{Handler: wire.TeamData, Payload: data, Bulk: true, Op: op, Unanswered: true}
 	r.SetArgs(DataKey, p.Key, uint64(cleared.receive))
 	p.Engine.Post(p.Members.JobRank(cleared.source), &r)
@@ -268,7 +301,7 @@ func (p *Endpoint) ServeData(c *engine.Call, from int) {
 	buf := p.posted.Find(from, receive)
 	full := buf != nil && buf.AddWith(c.Payload, rma.Move) && buf.Room() == 0
 	if full {
-		p.posted.Take(from, receive)
+		p.fulfil(from, receive)
 	}
 	if p.mu.Unlock(); full {
 		p.arrived()

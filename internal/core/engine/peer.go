@@ -34,6 +34,8 @@ type peer struct {
 	turn          sync.Mutex    // held by the goroutine that waits in Throttle
 	flushed       atomic.Uint64 // the count of sent, while the last thing sent is a ping of Flush that has been answered
 
+	dropping sync.Mutex // held from before failure is set until the conduit has dropped the peer
+
 	mu        sync.Mutex // over the request lane and all below
 	head      [1 + wire.MaxArgs]uint64
 	sends     uint
@@ -179,9 +181,14 @@ func (e *Engine) Deserted() error {
 
 // fail ends all that is pending, and reports whether this was the peer's first failure.
 func (p *peer) fail(err error) bool {
+	if p.failure.Load() != nil {
+		return false
+	}
+	p.dropping.Lock()
 	p.mu.Lock()
 	if !p.failure.CompareAndSwap(nil, &err) {
 		p.mu.Unlock()
+		p.dropping.Unlock()
 		return false
 	}
 	queue, expected := p.queue, p.expected.TakeAll(p.rank)
@@ -190,6 +197,7 @@ func (p *peer) fail(err error) bool {
 	p.mu.Unlock()
 
 	p.conduit.Drop(p.rank) // first, as an adapter may still be using the operations' buffers
+	p.dropping.Unlock()
 	for _, x := range expected {
 		x.fulfil(nil, err)
 	}
@@ -198,6 +206,14 @@ func (p *peer) fail(err error) bool {
 	}
 	p.room.Open()
 	return true
+}
+
+// AwaitDrop returns at once, unless a rank has failed and its adapter can still reach memory here. A request that is
+// posted in that moment fails at once, where an earlier one does so only afterwards.
+func (e *Engine) AwaitDrop(rank int) {
+	p := e.peer(rank)
+	p.dropping.Lock()
+	defer p.dropping.Unlock()
 }
 
 // Everyone stands for all ranks. It is the one that fails when the engine stops.

@@ -60,12 +60,13 @@ type SegmentTable struct {
 	// adopting is shared while a segment is registered but not in the table, so that Close leaves none to outlive RDMA.
 	adopting sync.RWMutex
 
-	mu        sync.RWMutex
-	descs     map[SegmentID]*SegmentDesc // of own segments, and of those learned
-	learning  map[SegmentID]*lookup
-	closed    bool
-	unmapped  atomic.Bool                 // some segment has siblings
-	byAddress atomic.Pointer[addressTree] // own shared segments
+	mu         sync.RWMutex
+	descs      map[SegmentID]*SegmentDesc // of own segments, and of those learned
+	learning   map[SegmentID]*lookup
+	closed     bool
+	unmapped   atomic.Bool                 // some segment has siblings
+	byAddress  atomic.Pointer[addressTree] // own shared segments
+	registered atomic.Pointer[addressTree] // own host segments that RDMA reaches
 
 	// PerKind holds an io.Closer for any *mk.Kind that has had a segment. It is closed when the kind or the table
 	// is, by which time those segments are gone.
@@ -73,6 +74,7 @@ type SegmentTable struct {
 
 	deviceWords sync.Mutex // held while a word of device memory is updated by copies
 
+	scratch   scratch
 	stranded  atomic.Int64 // waits: see desertion
 	streams   streams
 	gpus      gpus
@@ -128,6 +130,7 @@ func (st *SegmentTable) Close() (err error) {
 		st.remove(desc)
 	}
 	st.byAddress.Store(nil)
+	st.registered.Store(nil)
 	st.mu.Unlock()
 	st.Engine.Ring()
 	st.proxy.finish()
@@ -137,5 +140,5 @@ func (st *SegmentTable) Close() (err error) {
 	for _, desc := range descs {
 		err = cmp.Or(err, desc.release())
 	}
-	return errors.Join(err, st.letGoOfKinds(), st.accounts.audit())
+	return errors.Join(err, st.closeScratch(), st.letGoOfKinds(), st.accounts.audit())
 }

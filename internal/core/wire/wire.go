@@ -67,6 +67,7 @@ const (
 	TeamCreateGroup
 	TeamNote
 	TeamAgreement
+	TeamWrite
 	FirstUserHandler
 )
 
@@ -77,6 +78,7 @@ var handlerNames = [FirstUserHandler]string{
 	Stranded:  "stranded wait",
 	TeamEager: "collective eager message", TeamData: "collective data", TeamAudit: "team audit", TeamBroken: "team broken",
 	TeamLeave: "team leave", TeamCreateGroup: "team create group", TeamNote: "team note", TeamAgreement: "team agreement",
+	TeamWrite: "collective signal",
 }
 
 // String returns what a trace calls a message for the handler.

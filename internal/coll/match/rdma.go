@@ -1,0 +1,255 @@
+package match
+
+import (
+	"context"
+
+	"github.com/gogex/gogex/conduit"
+	"github.com/gogex/gogex/internal/core/engine"
+	"github.com/gogex/gogex/internal/core/pending"
+	"github.com/gogex/gogex/internal/core/rma"
+	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/sys/raw"
+)
+
+// Where a route has RDMA, a clear-to-send carries a grant of registered memory, and a Put is writes there that are each
+// followed by a signal. The memory is the posted buffer itself if that is registered. Otherwise it is a stage, whose two
+// halves take pieces in turn: the receiver's handler copies one out and says so, and the sender's writes the next.
+//
+// An adapter writes without asking the receiver. So a grant ends only with its last signal, with the sender's answer to a
+// withdrawal, or with the sender's death.
+
+// A grant is the payload of a clear-to-send.
+type grant struct {
+	rma.Landing
+	bytes, piece int64
+}
+
+// What wire.TeamWrite says. Its arguments are the team's key, one of these and the receive.
+const (
+	written   = iota // the next piece is there
+	emptied          // a half of the stage is free
+	withdrawn        // nothing more is to be written, for any receive. The answer follows what has been
+)
+
+// A write is a Put by RDMA.
+type write struct {
+	grant
+	window  conduit.Window
+	to      int
+	receive pending.ID
+	data    []byte
+	sent    int
+	op      *engine.Op // nil once nothing more is to be sent
+}
+
+// offer finds registered memory for a receive, or leaves it to messages.
+func (p *Endpoint) offer(r *receive, buf []byte) (g grant, ok bool) {
+	if !p.Engine.Transfers(p.Members.JobRank(r.from)) {
+		return g, false
+	}
+	var desc *rma.SegmentDesc
+	if g.Landing, ok = p.borrowed.Locate(buf); ok {
+		r.piece = len(buf)
+	} else if g.Landing, desc = p.Table.PinLanding(buf); desc != nil {
+		r.piece, r.inSegment, p.pinned = len(buf), true, append(p.pinned, desc)
+	} else if r.stage = p.Table.TakeStage(len(buf)); len(r.stage.Bytes) >= len(buf) {
+		r.piece, g.Landing = len(buf), r.stage.Landing
+	} else {
+		r.piece, g.Landing = len(r.stage.Bytes)/2, r.stage.Landing
+	}
+	g.bytes, g.piece = int64(len(buf)), int64(r.piece)
+	return g, r.piece > 0
+}
+
+// Borrow returns registered space in which a receive needs no copy, or nil. It lasts until the next Borrow, GiveBack or
+// Withdraw.
+func (p *Endpoint) Borrow(bytes int) []byte {
+	if len(p.borrowed.Bytes) < bytes {
+		p.borrowed.Release()
+		if p.borrowed = p.Table.TakeWholeStage(bytes); p.borrowed.Bytes == nil {
+			return nil
+		}
+	}
+	return p.borrowed.Bytes[:bytes]
+}
+
+// GiveBack ends any Borrow.
+func (p *Endpoint) GiveBack() { p.borrowed.Release() }
+
+// startWrite reports false if the clear-to-send is to be answered with messages.
+func (p *Endpoint) startWrite(cleared *Message, data []byte, op *engine.Op) bool {
+	var g grant
+	granted, rank := len(cleared.Payload()) == len(raw.BytesOf(&g)), p.Members.JobRank(cleared.source)
+	if cleared.Data.Return(raw.BytesOf(&g)); !granted || !p.Engine.Transfers(rank) {
+		return false
+	}
+	if g.bytes != int64(len(data)) || g.piece <= 0 || g.piece > g.bytes {
+		p.Engine.Fail(rank, wire.ErrMalformed)
+		return false
+	}
+	x := p.lock(cleared.source)
+	defer p.mu.Unlock()
+	if p.writing == len(p.writes) {
+		p.writes = append(p.writes, new(write))
+	}
+	w := p.writes[p.writing]
+	p.writing++
+	*w = write{grant: g, window: conduit.Window{Addr: g.Addr, Key: g.Key}, to: cleared.source, receive: cleared.receive, data: data}
+	if !x.withdrawn {
+		w.op = op
+		p.writePiece(w)
+		p.writePiece(w)
+	}
+	return true
+}
+
+// writePiece sends the next piece, if there is one. The caller holds p.mu.
+func (p *Endpoint) writePiece(w *write) {
+	if w.op == nil {
+		return
+	}
+	piece, rank := int(w.piece), p.Members.JobRank(w.to)
+	data := w.data[w.sent:min(w.sent+piece, len(w.data))]
+	p.Engine.Post(rank, &engine.Request{Op: w.op, Transfer: conduit.Transfer{
+		Window: &w.window, Offset: w.Offset + int64(w.sent%(2*piece)), Bytes: len(data), Write: true, Host: data,
+	}})
+	p.tell(w.to, written, w.receive, engine.Request{Op: w.op, Unanswered: true, Dependent: true})
+	if w.sent += len(data); w.sent == len(w.data) {
+		w.op = nil
+	}
+}
+
+func (p *Endpoint) tell(member int, news uint64, receive pending.ID, r engine.Request) {
+	r.Handler = wire.TeamWrite
+	r.SetArgs(0, p.Key, news, uint64(receive))
+	p.Engine.Post(p.Members.JobRank(member), &r)
+}
+
+// Unsent returns a member that has yet to make room for all of a Put, if there is one. One that has withdrawn never does.
+func (p *Endpoint) Unsent() (member int, found bool) {
+	if p.writing == 0 {
+		return 0, false
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for _, w := range p.writes[:p.writing] {
+		if w.sent < len(w.data) {
+			return w.to, true
+		}
+	}
+	return 0, false
+}
+
+// FinishPuts sends no more of the Puts that were given op, ends the caller's part in that, and waits for it. Its error is
+// conduit.ErrRevoked if a receiver has withdrawn.
+func (p *Endpoint) FinishPuts(op *engine.Op) error {
+	if p.writing == 0 {
+		return p.Engine.Launch(op).Wait(context.Background())
+	}
+	p.mu.Lock()
+	for _, w := range p.writes[:p.writing] {
+		w.op, w.data = nil, nil
+	}
+	p.mu.Unlock()
+	err := p.Engine.Launch(op).Wait(context.Background())
+	p.mu.Lock()
+	p.writing = 0 // only now, since a withdrawal must find the windows of the writes that are queued
+	p.mu.Unlock()
+	return err
+}
+
+// SegmentClosed reports whether the program is closing a segment with a posted buffer. That waits for Unpin.
+func (p *Endpoint) SegmentClosed() bool {
+	for _, desc := range p.pinned {
+		if desc.Closed() {
+			return true
+		}
+	}
+	return false
+}
+
+// Unpin lets go of the segments of posted buffers, which have all been received or withdrawn.
+func (p *Endpoint) Unpin() {
+	for _, desc := range p.pinned {
+		desc.Unpin()
+	}
+	clear(p.pinned)
+	p.pinned = p.pinned[:0]
+}
+
+// revoke ends the grants of receives that have left the table. It waits only for those in the program's memory. The
+// scratch is kept from other use for as long as a sender has not answered.
+func (p *Endpoint) revoke(receives []receive) {
+	segments, scratch := p.Engine.NewOp(), p.Engine.NewOp()
+	for _, r := range receives {
+		if r.piece == 0 {
+			continue
+		}
+		op := scratch
+		if r.inSegment {
+			op = segments
+		}
+		p.tell(r.from, withdrawn, 0, engine.Request{Op: op})
+		p.Engine.AwaitDrop(p.Members.JobRank(r.from))
+	}
+	borrowed := p.borrowed
+	p.borrowed = rma.Stage{}
+	scratch.Then(func(error) {
+		borrowed.Release()
+		for i := range receives {
+			receives[i].stage.Release()
+		}
+	})
+	p.Engine.Launch(scratch)
+	_ = p.Engine.Launch(segments).Wait(context.Background()) // it fails only for a sender that has been dropped
+}
+
+// ServeWrite handles a member's news of a Put by RDMA.
+func (p *Endpoint) ServeWrite(c *engine.Call, from int) {
+	if !c.Has(3) {
+		return
+	}
+	id, x, wellFormed := pending.ID(c.Args[2]), p.lock(from), true
+	switch c.Args[1] {
+	case written:
+		wellFormed = p.takePiece(from, id)
+	case emptied:
+		for _, w := range p.writes[:p.writing] {
+			if w.to == from && w.receive == id {
+				p.writePiece(w)
+			}
+		}
+	case withdrawn:
+		x.withdrawn = true
+		for _, w := range p.writes[:p.writing] {
+			if w.to == from {
+				w.op = nil
+				w.window.Revoked.Store(true)
+			}
+		}
+	default:
+		wellFormed = false
+	}
+	if p.mu.Unlock(); !wellFormed {
+		c.Reject()
+	}
+	p.arrived()
+}
+
+// takePiece reports false for a receive that has no grant. The caller holds p.mu.
+func (p *Endpoint) takePiece(from int, id pending.ID) bool {
+	r := p.posted.Find(from, id)
+	if r == nil || r.piece == 0 {
+		return r == nil
+	}
+	if r.stage.Bytes != nil {
+		r.AddWith(r.stage.Bytes[len(r.Bytes())%(2*r.piece):][:min(r.piece, r.Room())], rma.Move)
+	}
+	switch {
+	case r.stage.Bytes == nil || r.Room() == 0:
+		p.fulfil(from, id)
+	case r.Room() > r.piece: // which is in the other half
+		p.tell(from, emptied, id, engine.Request{})
+	}
+	return true
+}

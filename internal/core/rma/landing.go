@@ -1,0 +1,145 @@
+package rma
+
+import (
+	"fmt"
+	"math/bits"
+	"sync"
+	"sync/atomic"
+
+	"github.com/gogex/gogex/conduit"
+	"github.com/gogex/gogex/internal/sys/raw"
+	"github.com/gogex/gogex/mk"
+)
+
+// A Landing tells a peer where to write by RDMA, without its learning a segment. Whoever gives one out keeps the memory
+// registered until the peer has finished with it.
+type Landing struct {
+	Addr, Key uint64 // of the window
+	Offset    int64
+}
+
+func landingIn(r conduit.Registration, offset int64) Landing {
+	addr, key := r.Remote()
+	return Landing{addr, key, offset}
+}
+
+// PinLanding returns the landing of b and its pinned descriptor, if b lies in a registered segment of this rank's.
+func (st *SegmentTable) PinLanding(b []byte) (Landing, *SegmentDesc) {
+	desc, offset := st.registered.Load().holding(b)
+	if desc == nil || !desc.pin() {
+		return Landing{}, nil
+	}
+	return landingIn(desc.registration, offset), desc
+}
+
+// A rank's scratch is registered memory for data whose own place is not. It has a block for each bit of a word, and is
+// small enough to leave room for segments under the common memlock limit of 8 MiB.
+const (
+	scratchBlocks = 64
+	scratchBlock  = 32 << 10
+	scratchBytes  = scratchBlocks * scratchBlock
+)
+
+type scratch struct {
+	opening sync.Mutex // is not mu, which the engine may take under its own locks
+	tried   bool
+	retry   atomic.Bool // a segment has left room since
+	memory  []byte
+	region  conduit.Registration
+
+	mu    sync.Mutex
+	taken uint64
+}
+
+// A Stage is a run of the scratch. The zero Stage is empty.
+type Stage struct {
+	Bytes []byte
+	Landing
+
+	from   *scratch
+	blocks uint64
+}
+
+// openScratch registers the scratch at first use, and reports whether there is any.
+func (st *SegmentTable) openScratch() bool {
+	s := &st.scratch
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	if s.region != nil || s.tried && !s.retry.Load() {
+		return s.region != nil
+	}
+	s.tried = true
+	s.retry.Store(false)
+	st.adopting.RLock()
+	defer st.adopting.RUnlock()
+	if st.RDMA == nil {
+		return false
+	}
+	memory := raw.Aligned(scratchBytes)
+	region, err := st.RDMA.Register(conduit.Memory{Kind: mk.Host, Bytes: len(memory), Host: memory})
+	if err == nil {
+		s.memory, s.region = memory, region
+	} else if st.Unregistered != nil {
+		st.Unregistered(len(memory), fmt.Errorf("it is the scratch of long collectives: %w", err))
+	}
+	return err == nil
+}
+
+// TakeStage returns a stage for data to pass through, or an empty one. It never waits, as the peer for which another
+// stage is held may never come. It may be shorter than wanted, so that a round of 16 receives all get one.
+func (st *SegmentTable) TakeStage(wanted int) Stage {
+	return st.takeScratch(wanted, func(blocks, free int) (least, most int) { return 1, min(blocks, max(free/8, 2)) })
+}
+
+// TakeWholeStage is TakeStage for all the bytes or none. It leaves half of the scratch free.
+func (st *SegmentTable) TakeWholeStage(bytes int) Stage {
+	return st.takeScratch(bytes, func(blocks, free int) (least, most int) { return blocks, min(blocks, free-scratchBlocks/2) })
+}
+
+func (st *SegmentTable) takeScratch(bytes int, allowed func(blocks, free int) (least, most int)) Stage {
+	if !st.openScratch() {
+		return Stage{}
+	}
+	s := &st.scratch
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	least, most := allowed((bytes+scratchBlock-1)/scratchBlock, bits.OnesCount64(^s.taken))
+	for n := most; n >= least; n-- {
+		for first := 0; first+n <= scratchBlocks; first++ {
+			if run := (uint64(1)<<n - 1) << first; s.taken&run == 0 {
+				s.taken |= run
+				at := first * scratchBlock
+				return Stage{s.memory[at:][:n*scratchBlock], landingIn(s.region, int64(at)), s, run}
+			}
+		}
+	}
+	return Stage{}
+}
+
+// Locate returns the landing of b, if that lies in the stage.
+func (s *Stage) Locate(b []byte) (_ Landing, within bool) {
+	if !raw.Overlap(b, s.Bytes) {
+		return Landing{}, false
+	}
+	return Landing{s.Addr, s.Key, s.Offset + int64(uintptr(raw.Data(b))-uintptr(raw.Data(s.Bytes)))}, true
+}
+
+// Release gives the stage back, and empties it. No peer may still write there.
+func (s *Stage) Release() {
+	if s.from != nil {
+		s.from.mu.Lock()
+		s.from.taken &^= s.blocks
+		s.from.mu.Unlock()
+		*s = Stage{}
+	}
+}
+
+// closeScratch is called once every peer has been dropped.
+func (st *SegmentTable) closeScratch() error {
+	s := &st.scratch
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	region := s.region
+	s.region, s.memory = nil, nil
+	return deregister(region)
+}
