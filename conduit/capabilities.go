@@ -10,7 +10,8 @@ type Starter interface {
 
 // Linker is the capability of an endpoint that can say how it reaches a peer.
 type Linker interface {
-	// Link names the adapter or interface in use for a peer, for logs and gexinfo. It is empty while none is chosen.
+	// Link names the adapter or interface in use for a peer, for gex.Client.Route, logs and gexinfo. It is empty while none
+	// is chosen. Any goroutine may call it, also from within Deliver and after Close.
 	Link(peer int) string
 }
 

@@ -1,6 +1,8 @@
 package gex
 
 import (
+	"fmt"
+
 	"github.com/gogex/gogex/conduit"
 	// Every program has these, which register themselves.
 	_ "github.com/gogex/gogex/conduit/ibv"
@@ -8,6 +10,26 @@ import (
 	_ "github.com/gogex/gogex/conduit/udp"
 	"github.com/gogex/gogex/internal/core/engine"
 )
+
+// Route is the way by which this rank's messages reach another.
+type Route struct {
+	_ struct{} // fields will be added
+
+	// Conduit is a name that Config.Conduit takes, and never "auto".
+	Conduit string
+	// Link names the adapter or interface on this host, in words for people. It is empty in shared memory, and may be
+	// empty until the first message to that rank. It changes if the conduit moves to another.
+	Link string
+}
+
+// Route returns the present route to a rank of the job. It sends nothing, and may be called from a handler and after
+// Close.
+func (c *Client) Route(rank int) (Route, error) {
+	if rank < 0 || rank >= c.Size() {
+		return Route{}, fmt.Errorf("gex: Client.Route: rank %d is %w (the job has %d ranks)", rank, ErrBounds, c.Size())
+	}
+	return Route{Conduit: c.fabric.Name(rank), Link: c.fabric.Link(rank)}, nil
+}
 
 // ConduitStats returns this rank's counts for the conduit of the given name, which may be one from another module. It
 // may be called from a handler, and after Close.

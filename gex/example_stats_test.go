@@ -23,6 +23,17 @@ func ExampleClient_Stats() {
 	// Output: puts {N:1 Bytes:12}, mapped {N:1 Bytes:12}
 }
 
+func ExampleClient_Route() {
+	ctx := context.Background()
+	c := must(gex.Init(ctx, gex.Config{}))
+	for rank := range c.Size() {
+		route := must(c.Route(rank))
+		fmt.Println("to rank", rank, "by", route.Conduit, route.Link)
+	}
+	check(c.Close(ctx))
+	// Output: to rank 0 by smp
+}
+
 func ExampleClient_Logger() {
 	noTime := func(_ []string, a slog.Attr) slog.Attr {
 		if a.Key == slog.TimeKey {
