@@ -15,7 +15,6 @@ import (
 
 	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testenv"
-	"github.com/gogex/gogex/internal/testing/testnet"
 )
 
 // runBundle gives the bundle an empty folder to run in, and a PATH that holds only the linker, which PoCL needs.
@@ -35,10 +34,14 @@ func runBundle(t *testing.T, bundle string, environ []string, args ...string) (r
 	return readReport(t, filepath.Join(folder, "report.json")), cmd.ProcessState.ExitCode()
 }
 
+func caseOf(r report, name string) result {
+	return r.Cases[slices.IndexFunc(r.Cases, func(c result) bool { return c.Name == name })]
+}
+
 // timed returns who was timed in a case.
 func timed(r report, name string) string {
 	by := map[string]bool{}
-	for _, f := range r.Cases[slices.IndexFunc(r.Cases, func(c result) bool { return c.Name == name })].Figures {
+	for _, f := range caseOf(r, name).Figures {
 		by[f.By] = true
 	}
 	return strings.Join(slices.Sorted(maps.Keys(by)), " ")
@@ -107,7 +110,7 @@ func TestBundle(t *testing.T) {
 	t.Run("several GPUs", func(t *testing.T) { // which are found without -kind
 		environ := append(doubles.Environ(t, "cuda"), noOpenCL)
 		r, status := runBundle(t, bundle, environ, "-run", "ipc|shared|freeing|launching|late|memmap|capture|replay|copy|nccl|^kernel|spin|sender|resets")
-		wantCases(t, r, 24, map[string]string{"time/nccl": "skipped: no python3"})
+		wantCases(t, r, 25, map[string]string{"time/nccl": "skipped: no python3"})
 		wantPaths(t, r, map[string]string{
 			"ccl/shared": "2 streams", "late": "2 kernel", "late/udp": "2 proxy", "capture": "2 kernel", "capture/refused": "2 streams",
 			"capture/group": "2 kernel",
@@ -119,7 +122,7 @@ func TestBundle(t *testing.T) {
 	t.Run("one GPU", func(t *testing.T) {
 		r, status := runBundle(t, bundle, append(doubles.Environ(t, "hip"), noOpenCL), "-kind", "hip:0", "-run", "ipc|memmap|capture|replay|copy|atomics|stream/freeing$")
 		const needsTwo = "skipped: two GPUs"
-		wantCases(t, r, 13, map[string]string{"kill/replay": needsTwo, "abort/replay": needsTwo, "capture/stream/2": needsTwo})
+		wantCases(t, r, 14, map[string]string{"kill/replay": needsTwo, "abort/replay": needsTwo, "capture/stream/2": needsTwo})
 		wantPaths(t, r, map[string]string{"capture": "2 streams, 1 kernel", "capture/group": "2 streams, 1 kernel"})
 		if got := timed(r, "time/copy"); status != 0 || got != "driver gogex" {
 			t.Errorf("status %d, with times by %q", status, got)
@@ -127,22 +130,12 @@ func TestBundle(t *testing.T) {
 	})
 	t.Run("a kernel that spins on a shared GPU", func(t *testing.T) { // only PTX can do that on a double
 		r, _ := runBundle(t, bundle, append(doubles.Environ(t, "cuda"), noOpenCL), "-kind", "cuda:0", "-run", "spin|resets")
-		wantCases(t, r, 3, nil)
+		wantCases(t, r, 4, nil)
 	})
-	t.Run("two hosts", func(t *testing.T) {
-		network, file := testnet.New(t, testnet.Options{Hosts: 2}), filepath.Join(t.TempDir(), "report.json")
-		out, err := network.Command(t.Context(), "a", "env", noOpenCL, filepath.Join(bundle, "hardware"), "-patience", "10", "-o", file,
-			"-kind", "emu", "-run", "rma/2|ipc|ccl/4|kill$|allreduce|^stream$|sender", "--", "-H", "a,b", "-ship").CombinedOutput()
-		if err != nil {
-			t.Errorf("%v\n%s", err, out)
-		}
-		r := readReport(t, file)
-		wantCases(t, r, 8, map[string]string{"ipc": "skipped: share no memory"})
-		wantPaths(t, r, map[string]string{"ccl/4": "4 hierarchical", "time/allreduce": "2 proxy"})
-	})
+	t.Run("between hosts", func(t *testing.T) { betweenHosts(t, bundle, noOpenCL) })
 	t.Run("a device that is not there", func(t *testing.T) {
 		r, status := runBundle(t, bundle, []string{noOpenCL}, "-kind", "emu:999", "-run", "mktest|kill$|capture$")
-		wantCases(t, r, 4, map[string]string{"mktest": "failed: FAIL: mktest", "kill": "failed: emu:999", "capture": "failed: emu:999"})
+		wantCases(t, r, 5, map[string]string{"mktest": "failed: FAIL: mktest", "kill": "failed: emu:999", "capture": "failed: emu:999"})
 		if status != 1 || r.Accepted {
 			t.Errorf("status %d, accepted %t", status, r.Accepted)
 		}

@@ -25,31 +25,50 @@ func classOf(spec string) string {
 	return class
 }
 
-func gexinfo(s *session) ([]string, error) {
-	return []string{filepath.Join(s.folder, "gexinfo"), "-json"}, nil
+func gexinfo(s *session) ([]string, error) { return []string{s.command("gexinfo"), "-json"}, nil }
+
+// findings is a part of gexinfo's JSON.
+type findings struct {
+	Kinds []struct {
+		Class   string
+		Devices []struct{ Spec, Description, Missing string }
+	}
+	Conduits []struct{ Name, Missing string }
+	Problems []string
 }
 
-// readGexinfo chooses the devices if the user has not. One that does not open is still chosen: to pass on the next would
-// hide the fault.
-func readGexinfo(s *session, stdout []byte, r *result) error {
-	var info struct {
-		Kinds []struct {
-			Class   string
-			Devices []struct{ Spec, Description, Missing string }
+func (f findings) conduitNotes() []string {
+	var names []string
+	for _, c := range f.Conduits {
+		if c.Missing == "" {
+			names = append(names, c.Name)
 		}
-		Problems []string
 	}
-	if err := json.Unmarshal(stdout, &info); err != nil {
+	return []string{"has the conduits " + strings.Join(names, ", ")}
+}
+
+func readGexinfo(s *session, stdout []byte, r *result) error {
+	var found findings
+	if err := json.Unmarshal(stdout, &found); err != nil {
 		return fmt.Errorf("reading gexinfo's JSON: %w", err)
 	}
-	s.report.Gexinfo, r.Notes = stdout, info.Problems
+	s.report.Gexinfo, r.Notes = stdout, append(found.Problems, s.chooseKind(found)...)
+	if s.report.Hosts == nil {
+		r.Notes = append(r.Notes, s.kindNote()...)
+	}
+	return nil
+}
+
+// chooseKind chooses the devices if none are chosen yet. One that does not open is still chosen: to pass on the next
+// would hide the fault.
+func (s *session) chooseKind(found findings) (notes []string) {
 	for _, class := range realClasses {
-		for _, k := range info.Kinds {
+		for _, k := range found.Kinds {
 			if k.Class != class {
 				continue
 			}
 			for _, d := range k.Devices {
-				if r.Notes = append(r.Notes, "found "+d.Spec+": "+d.Description+d.Missing); s.kind == "" {
+				if notes = append(notes, "found "+d.Spec+": "+d.Description+d.Missing); s.kind == "" {
 					if s.kind = d.Spec; len(k.Devices) > 1 && class != "opencl" { // whose devices may be of any sort
 						s.kind = class
 					}
@@ -57,14 +76,18 @@ func readGexinfo(s *session, stdout []byte, r *result) error {
 			}
 		}
 	}
-	if s.kind != "" {
-		r.Notes = append(r.Notes, "the cases run on "+s.kind)
+	return notes
+}
+
+func (s *session) kindNote() []string {
+	if s.kind == "" {
+		return nil
 	}
-	return nil
+	return []string{"the cases run on " + s.kind}
 }
 
 func gexbench(s *session) ([]string, error) {
-	return []string{filepath.Join(s.folder, "gexbench"), "-json", "-kind", s.kind, "-in-place", // as PyTorch's is
+	return []string{s.command("gexbench"), "-json", "-kind", s.kind, "-in-place", // as PyTorch's is
 		"-bench", "ccl-allreduce,ccl-allreduce-by-hand", "-sizes", allReduceSizes}, nil
 }
 
@@ -110,8 +133,8 @@ func nccl(s *session) ([]string, error) {
 	if !slices.Contains([]string{"cuda", "hip"}, classOf(s.kind)) {
 		return nil, skip("NCCL runs only on cuda, and RCCL on hip")
 	}
-	if len(s.launchFlags) > 0 {
-		return nil, skip("PyTorch would not follow gexrun's flags, so the times would not be comparable")
+	if len(s.launchFlags) > 0 || s.report.Hosts != nil {
+		return nil, skip("PyTorch would not follow gexrun's flags and hosts, so the times would not be comparable")
 	}
 	return torch(s, "nccl")
 }

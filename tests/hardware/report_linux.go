@@ -37,6 +37,7 @@ type report struct {
 	Accepted    bool            `json:"accepted"`
 	Cases       []result        `json:"cases"`
 	Gexinfo     json.RawMessage `json:"gexinfo,omitempty"`
+	Hosts       []host          `json:"hosts,omitempty"` // if there are several
 }
 
 type result struct {
@@ -46,6 +47,7 @@ type result struct {
 	Seconds float64  `json:"seconds"`
 	Notes   []string `json:"notes,omitempty"`
 	Figures []figure `json:"figures,omitempty"`
+	Pairs   []pair   `json:"pairs,omitempty"`
 	Output  string   `json:"output,omitempty"`
 }
 
@@ -118,9 +120,12 @@ func (r *result) settle(err error) {
 }
 
 func (r *result) print(w io.Writer) {
-	fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("%-18s %-8s %5.1f s  %s", r.Name, r.Status, r.Seconds, r.Reason)))
+	fmt.Fprintln(w, strings.TrimSpace(fmt.Sprintf("%-19s %-8s %5.1f s  %s", r.Name, r.Status, r.Seconds, r.Reason)))
 	for _, note := range r.Notes {
 		fmt.Fprintln(w, "   ", note)
+	}
+	for _, p := range r.Pairs {
+		fmt.Fprintln(w, "   ", p)
 	}
 	for _, f := range r.Figures {
 		fmt.Fprintf(w, "    %-17s %-7s %9d bytes %11.2f µs %9.3f GB/s\n", f.What, f.By, f.Bytes, f.NsPerOp/1e3, float64(f.Bytes)/f.NsPerOp)

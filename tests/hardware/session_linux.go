@@ -6,9 +6,8 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 )
 
@@ -23,6 +22,12 @@ type session struct {
 	file         string        // of the report
 	console      io.Writer
 	report       report
+
+	patience     int               // by which time-outs are multiplied
+	askedKind    string            // by the user
+	networkRanks int               // in a case of the network
+	placements   map[int]placement // by the number of ranks
+	noHosts      bool              // whether no job can start
 }
 
 // runAll saves the report before the first case and after each, since the machine may be lost at any time.
@@ -37,12 +42,17 @@ func (s *session) runAll(ctx context.Context) (err error) {
 	if err := s.report.save(s.file); err != nil {
 		return err
 	}
+	s.askedKind, s.placements = s.kind, map[int]placement{}
+	s.findHosts(ctx)
 	for i, t := range s.trials {
 		if ctx.Err() != nil {
 			break
 		}
 		r, began := &s.report.Cases[i], time.Now()
 		r.settle(s.run(ctx, t, r))
+		if t.name == hostSurvey {
+			s.noHosts = r.Status != passed && r.Status != skipped
+		}
 		r.Seconds, s.report.Kind = time.Since(began).Round(time.Millisecond).Seconds(), s.kind
 		r.print(s.console)
 		if err := s.report.save(s.file); err != nil {
@@ -59,21 +69,25 @@ func (s *session) runAll(ctx context.Context) (err error) {
 var errNotRun = errors.New("not run")
 
 func (s *session) run(ctx context.Context, t trial, r *result) error {
-	if s.kind == "" && t.name != survey {
-		return fmt.Errorf("%w: gexinfo found no device; name one with -kind, or try -kind emu", errNotRun)
+	t, err := s.fit(t)
+	if err != nil {
+		return err
 	}
-	argv, err := s.commandLine(t)
+	argv, err := s.commandLine(ctx, t)
 	if err != nil {
 		return err
 	}
 	out, err := execute(ctx, t.limit, argv)
 	r.Output = out.stderr.String()
-	if errors.As(readMessages(out.stdout.data, t.ranks, new(result)), new(skip)) {
+	var told result
+	if errors.As(readMessages(out.stdout.data, t.ranks, &told), new(skip)) {
 		t.loses = false // no rank is killed in a case that all have skipped
 	}
 	wanted, finishers := t.ending()
 	switch {
 	case err != nil:
+	case out.status != wanted && t.name == hostSurvey: // where gexrun's words are the ones that matter
+		err = fmt.Errorf("exit status %d: %.600s", out.status, strings.Join(strings.Fields(out.stderr.String()), " "))
 	case out.status != wanted:
 		if err = fmt.Errorf("exit status %d: %s", out.status, out.cause()); t.peer {
 			err = skip(err.Error())
@@ -85,23 +99,56 @@ func (s *session) run(ctx context.Context, t trial, r *result) error {
 			err = fmt.Errorf("%w: %s", err, out.cause())
 		}
 	}
+	r.Pairs = told.Pairs // also of a case that failed later, since they show which pair did
 	if r.Notes = append(r.Notes, out.warnings()...); err != nil {
 		r.Output = out.stdout.String() + r.Output
 	}
 	return err
 }
 
-func (s *session) commandLine(t trial) (argv []string, err error) {
+// fit adapts a case to the hosts and devices that the surveys have found, or says why it cannot run there.
+func (s *session) fit(t trial) (trial, error) {
+	several := s.report.Hosts != nil
+	switch {
+	case t.surveys():
+		return t, nil
+	case s.noHosts:
+		return t, fmt.Errorf("%w: the case %s did not pass", errNotRun, hostSurvey)
+	case t.conduit != "" && !several:
+		return t, errOneHost
+	case s.kind == "" && !t.onHost && several:
+		return t, skip("no host has a device")
+	case s.kind == "" && !t.onHost:
+		return t, fmt.Errorf("%w: gexinfo found no device; name one with -kind, or try -kind emu", errNotRun)
+	case t.conduit != "":
+		t.ranks = s.networkRanks
+		t.limit += time.Duration(s.patience*t.ranks*(t.ranks-1)) * pairLimit
+		return t, s.haveConduit(t.conduit)
+	case several:
+		t.ranks = max(t.ranks, 1) // this host may be a login node
+	}
+	return t, nil
+}
+
+func (s *session) commandLine(ctx context.Context, t trial) (argv []string, err error) {
 	argv = []string{s.self, workerWord, t.name, s.kind}
+	if t.onHost {
+		argv[len(argv)-1] = "host"
+	}
 	if t.program != nil {
 		argv, err = t.program(s)
 	}
 	if err != nil || t.ranks == 0 {
 		return argv, err
 	}
-	launcher := []string{filepath.Join(s.folder, "gexrun"), "-n", strconv.Itoa(t.ranks)}
+	launcher, last := s.gexrun(t.ranks), []string{"--"}
 	if t.loses {
 		launcher = append(launcher, "-keep-going")
 	}
-	return slices.Concat(launcher, s.launchFlags, []string{"--"}, argv), nil
+	if t.ranks == 1 {
+		last = []string{"-N", "1", "--"} // in place of the user's
+	} else if s.report.Hosts != nil {
+		launcher = append(launcher, s.place(ctx, t.ranks).flags...)
+	}
+	return slices.Concat(launcher, s.launchFlags, last, argv), nil
 }

@@ -32,14 +32,19 @@ func readReport(t *testing.T, file string) (r report) {
 	return r
 }
 
-// wantCases checks that each case passed, unless others gives its status and a part of its reason.
+// wantCases checks that each case passed, unless others gives its status and a part of its reason. On one host,
+// the cases for several are skipped.
 func wantCases(t *testing.T, r report, n int, others map[string]string) {
 	t.Helper()
 	if len(r.Cases) != n {
 		t.Errorf("the report has %d cases, want %d", len(r.Cases), n)
 	}
 	for _, c := range r.Cases {
-		status, reason, _ := strings.Cut(cmp.Or(others[c.Name], passed), ": ")
+		usual := passed
+		if r.Hosts == nil && (c.Name == hostSurvey || strings.HasPrefix(c.Name, "network/")) {
+			usual = "skipped: has one host"
+		}
+		status, reason, _ := strings.Cut(cmp.Or(others[c.Name], usual), ": ")
 		if c.Status != status || !strings.Contains(c.Reason, reason) {
 			t.Errorf("%s: got %s: %s, want %s: %s\n%s", c.Name, c.Status, c.Reason, status, reason, c.Output)
 		}

@@ -13,8 +13,15 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-// measure reports the median of three loops of at least 10 ms. After its calls, each loop waits once with finish.
+// measure reports a median as a figure.
 func measure(f figure, call func() error, finish ...func() error) (nsPerOp float64) {
+	f.NsPerOp = median(call, finish...)
+	message{Figure: &f}.send()
+	return f.NsPerOp
+}
+
+// median returns that of three loops of at least 10 ms. After its calls, each loop waits once with finish.
+func median(call func() error, finish ...func() error) (nsPerOp float64) {
 	var times []float64
 	for n, warm := 1, false; len(times) < 3; warm = true {
 		began := time.Now()
@@ -31,9 +38,7 @@ func measure(f figure, call func() error, finish ...func() error) (nsPerOp float
 		}
 	}
 	slices.Sort(times)
-	f.NsPerOp = times[1]
-	message{Figure: &f}.send()
-	return f.NsPerOp
+	return times[1]
 }
 
 // timeCopies times mk.Copy, between pinned memory and the device and within the device, beside the driver's own calls.

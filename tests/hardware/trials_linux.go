@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"slices"
 	"syscall"
 	"time"
 )
@@ -22,11 +23,13 @@ type trial struct {
 	shared   bool              // whether all of a host's ranks are on one device, however many it has
 	settings map[string]string // for the ranks of a body
 	loses    bool              // whether a rank is killed on purpose
+	conduit  string            // for a case of the network, whose ranks the session counts
+	onHost   bool              // whether it needs no device
 	peer     bool              // whether it runs another project's code, whose failure says nothing of gogex
 }
 
-// survey comes first, since it finds the device.
-const survey = "gexinfo"
+// The surveys come first and always run, since they find the device and the conduits.
+const survey, hostSurvey = "gexinfo", "hosts"
 
 // wholeRun is the time after which no case goes on. It leaves the last one its grace within 8 minutes.
 const wholeRun = 8*time.Minute - 3*grace
@@ -37,8 +40,14 @@ var (
 )
 
 // The cases in which no stream waits for a peer come first, so that a fault which hangs all the others cannot use up their time.
-var trials = []trial{
+var trials = slices.Concat(surveys, networkTrials(false), networkTrials(true), deviceTrials)
+
+var surveys = []trial{
 	{name: survey, limit: 20 * time.Second, program: gexinfo, read: readGexinfo},
+	{name: hostSurvey, limit: 50 * time.Second, program: eachHost, read: readHosts},
+}
+
+var deviceTrials = []trial{
 	{name: "mktest", limit: 50 * time.Second},
 	{name: "rma/2", limit: 20 * time.Second, ranks: 2, body: transfers},
 	{name: "rma/4", limit: 25 * time.Second, ranks: 4, body: transfers},
@@ -88,6 +97,8 @@ var trials = []trial{
 	{name: "time/allreduce", limit: 25 * time.Second, ranks: 2, program: gexbench, read: readGexbench},
 	{name: "time/nccl", limit: 50 * time.Second, ranks: 2, program: nccl, read: readTorch, peer: true},
 }
+
+func (t trial) surveys() bool { return t.name == survey || t.name == hostSurvey }
 
 // ending returns gexrun's exit status if all goes well, and how many processes then finish.
 func (t trial) ending() (status, finishers int) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -31,6 +32,7 @@ type message struct {
 	Skip     skip    `json:",omitempty"`
 	Note     string  `json:",omitempty"`
 	Figure   *figure `json:",omitempty"`
+	Pair     *pair   `json:",omitempty"`
 }
 
 // messageMark sets messages apart from what a driver prints.
@@ -55,10 +57,13 @@ func readMessages(stdout []byte, finishers int, r *result) error {
 			cannot = m.Skip
 		case m.Figure != nil:
 			r.Figures = append(r.Figures, *m.Figure)
+		case m.Pair != nil:
+			r.Pairs = append(r.Pairs, *m.Pair)
 		case !slices.Contains(r.Notes, m.Note):
 			r.Notes = append(r.Notes, m.Note)
 		}
 	}
+	slices.SortFunc(r.Pairs, func(a, b pair) int { return cmp.Or(a.From-b.From, a.To-b.To) })
 	if finished != finishers {
 		return fmt.Errorf("%d of %d processes finished their checks", finished, finishers)
 	}
