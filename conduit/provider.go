@@ -21,7 +21,7 @@ type Provider struct {
 
 	// Name is what gexrun -conduit and GEX_CONDUIT call it: lower-case letters, digits and underscores.
 	Name string
-	// Preference is its place when the conduit is "auto", highest first: smp has 300, ibv 200 and udp 100. With 0 it is
+	// Preference is its place when the conduit is "auto", highest first: smp has 300, ofi 250, ibv 200 and udp 100. With 0 it is
 	// used only when it is named.
 	Preference int
 	// Encrypts says that nothing leaves the host in clear under GEX_UDP_ENCRYPT=1, which rules out any other conduit.
@@ -43,6 +43,17 @@ type Provider struct {
 	Asked func(Settings) bool
 	// Addresses returns the IP addresses that it would offer to other hosts, for gexinfo.
 	Addresses func(Settings) ([]netip.Prefix, error)
+	// Backends returns what it could run over on this host, for gexinfo.
+	Backends func() ([]Backend, error)
+}
+
+// Backend is one of several transports beneath a conduit, such as a provider of libfabric.
+type Backend struct {
+	_ struct{} // fields will be added
+
+	Name         string
+	Links        []string // its adapters or interfaces
+	DeviceMemory bool     // it can reach a device's
 }
 
 // Job is what a provider is told of the job and of this rank's place in it.

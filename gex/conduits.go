@@ -6,6 +6,7 @@ import (
 	"github.com/gogex/gogex/conduit"
 	// Every program has these, which register themselves.
 	_ "github.com/gogex/gogex/conduit/ibv"
+	_ "github.com/gogex/gogex/conduit/ofi"
 	_ "github.com/gogex/gogex/conduit/smp"
 	_ "github.com/gogex/gogex/conduit/udp"
 	"github.com/gogex/gogex/internal/core/engine"
@@ -48,7 +49,7 @@ func (c *Client) ConduitStats(name string) (s ConduitStats) {
 
 // countConduits fills in what conduits have carried.
 func (c *Client) countConduits(s *Stats) {
-	s.SMP, s.UDP, s.IBV = c.ConduitStats("smp"), c.ConduitStats("udp"), c.ConduitStats("ibv")
+	s.SMP, s.UDP, s.IBV, s.OFI = c.ConduitStats("smp"), c.ConduitStats("udp"), c.ConduitStats("ibv"), c.ConduitStats("ofi")
 	c.engine.EachTraffic(func(_ int, t *engine.Traffic) { s.RDMA.add(&t.Transfers) })
 	for _, end := range c.engine.Conduits {
 		if counter, counts := end.(conduit.DatagramCounter); counts {

@@ -11,9 +11,9 @@ import (
 type Config struct {
 	_ [0]func() // fields will be added, and need not be comparable
 
-	// Conduit (GEX_CONDUIT) is how ranks reach one another: "smp" (shared memory), "ibv" (RDMA) or "udp" for every
-	// pair, or "auto" for the first of these that works for each pair. It may also name a conduit that the program
-	// has imported: see package conduit.
+	// Conduit (GEX_CONDUIT) is how ranks reach one another: "smp" (shared memory), "ofi" (libfabric), "ibv" (RDMA)
+	// or "udp" for every pair, or "auto" for the first of these that works for each pair. It may also name a conduit that
+	// the program has imported: see package conduit.
 	Conduit string
 	// PeerTimeout (GEX_PEER_TIMEOUT) is how long a peer may leave a request unanswered before it counts as dead.
 	PeerTimeout time.Duration
@@ -34,7 +34,7 @@ type Config struct {
 	CCLNoDirect bool
 
 	// UDPEncrypt (GEX_UDP_ENCRYPT=1) lets nothing leave a host in clear. UDP is encrypted by default; this also rules
-	// out ibv, which is not.
+	// out ibv and ofi, which are not.
 	UDPEncrypt bool
 	// UDPNoEncrypt (GEX_UDP_ENCRYPT=0) sends UDP in clear, which is faster, for a network that no stranger can read.
 	// GEX_UDP_ENCRYPT=1 overrides it.
@@ -59,6 +59,11 @@ type Config struct {
 	IBVTrafficClass int
 	// IBVServiceLevel (GEX_IBV_SERVICE_LEVEL) is the service level of InfiniBand packets.
 	IBVServiceLevel int
+
+	// OFIProvider (GEX_OFI_PROVIDER) is the provider of libfabric to use, such as "cxi".
+	OFIProvider string
+	// OFIDomain (GEX_OFI_DOMAIN) is its adapter or interface, such as "cxi1".
+	OFIDomain string
 
 	// Verbose (GEX_VERBOSE) has each rank say on standard error which conduits it uses, and why.
 	Verbose bool

@@ -18,7 +18,7 @@ type Stats struct {
 
 	// The messages of each conduit, the runtime's own included. Those to the rank itself go by smp.
 	// Client.ConduitStats gives the same for a conduit of any name.
-	SMP, UDP, IBV ConduitStats
+	SMP, UDP, IBV, OFI ConduitStats
 	// RDMA is the reads and writes that this rank has given to its adapter. A long transfer makes several.
 	RDMA Count
 	// DeviceCopies is the copies that this rank has asked of a driver for RMA, its own or another rank's.

@@ -5,6 +5,7 @@ import (
 	"net"
 	"os"
 	"os/exec"
+	"reflect"
 	"regexp"
 	"slices"
 	"strconv"
@@ -59,10 +60,21 @@ func TestConduitThatCannotStartSaysWhy(t *testing.T) {
 	}
 	defer func() { _ = taken.Close() }()
 	port := strconv.Itoa(taken.LocalAddr().(*net.UDPAddr).Port)
-	got := surveyWith(t, "GEX_UDP_PORTS="+port, "GEX_IBV_DEVICE=none").Conduits
-	if len(got) != 3 || got[0] != (conduitInfo{Name: "smp"}) || got[1].Name != "ibv" || !strings.HasPrefix(got[1].Missing, "ibv: ") ||
-		got[2].Name != "udp" || !strings.Contains(got[2].Missing, port) {
+	got := surveyWith(t, "GEX_UDP_PORTS="+port, "GEX_IBV_DEVICE=none", "GEX_OFI_PROVIDER=none").Conduits
+	if len(got) != 4 || got[0].Name != "smp" || got[0].Port+got[0].Missing != "" || !strings.HasPrefix(got[1].Missing, "ofi: ") ||
+		!strings.HasPrefix(got[2].Missing, "ibv: ") || got[3].Name != "udp" || !strings.Contains(got[3].Missing, port) {
 		t.Errorf("got %+v, want smp alone to work", got)
+	}
+}
+
+func TestProvidersAreListed(t *testing.T) {
+	env := doubles.Libfabric(t, "cxi")
+	want := []providerInfo{{"cxi", []string{"cxi0", "cxi1"}, true}}
+	if got := surveyWith(t, env...).Conduits[1]; got.Name != "ofi" || got.Missing != "" || !reflect.DeepEqual(got.Providers, want) {
+		t.Errorf("got %+v, want ofi to work, with %+v", got, want)
+	}
+	if text := gexinfo(t, env); !regexp.MustCompile(`ofi +works, on cxi cxi\d\n +cxi +provider on cxi0, cxi1, with device memory\n`).Match(text) {
+		t.Errorf("no provider in\n%s", text)
 	}
 }
 

@@ -53,6 +53,14 @@ type conduitInfo struct {
 	Name    string `json:"name"`
 	Port    string `json:"port,omitempty"` // of the adapter
 	Missing string `json:"missing,omitempty"`
+
+	Providers []providerInfo `json:"providers,omitempty"` // that it could run over
+}
+
+type providerInfo struct {
+	Name         string   `json:"name"`
+	Domains      []string `json:"domains"`
+	DeviceMemory bool     `json:"device_memory"`
 }
 
 type interfaceInfo struct {
@@ -84,7 +92,7 @@ func survey(ctx context.Context, environ []string) report {
 	}
 	var offered []netip.Prefix
 	for _, p := range conduit.Providers() {
-		r.Conduits = append(r.Conduits, tryConduit(ctx, p.Name, values))
+		r.Conduits = append(r.Conduits, tryConduit(ctx, p, values))
 		if p.Addresses != nil {
 			addresses, err := p.Addresses(fabric.Settings(values))
 			if offered = append(offered, addresses...); err != nil {
@@ -142,9 +150,15 @@ func features(c mk.Class) []string {
 }
 
 // tryConduit connects two ranks within this process.
-func tryConduit(ctx context.Context, name string, values settings.Values) conduitInfo {
-	info := conduitInfo{Name: name}
-	values.Conduit, values.UDPInterface, values.Verbose = name, "", false
+func tryConduit(ctx context.Context, p conduit.Provider, values settings.Values) conduitInfo {
+	info := conduitInfo{Name: p.Name}
+	if p.Backends != nil {
+		backends, _ := p.Backends() // the trial reports the same cause
+		for _, b := range backends {
+			info.Providers = append(info.Providers, providerInfo{b.Name, b.Links, b.DeviceMemory})
+		}
+	}
+	values.Conduit, values.UDPInterface, values.Verbose = p.Name, "", false
 	fabrics, err := fabric.InProcess(ctx, 2, values)
 	for rank, f := range fabrics {
 		info.Port = f.Link(1 - rank)

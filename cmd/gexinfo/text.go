@@ -26,6 +26,13 @@ func (r report) print(out io.Writer) error {
 	fmt.Fprint(w, "\nConduits\n")
 	for _, c := range r.Conduits {
 		line(c.Name, strings.TrimSuffix("works, on "+c.Port, ", on "), c.Missing)
+		for _, p := range c.Providers {
+			found := "provider on " + strings.Join(p.Domains, ", ")
+			if p.DeviceMemory {
+				found += ", with device memory"
+			}
+			line("  "+p.Name, found, "")
+		}
 	}
 	fmt.Fprint(w, "\nInterfaces to other hosts\n")
 	for _, i := range r.Interfaces {

@@ -129,7 +129,7 @@ var opts options
 var repeats = []string{
 	"TestConformance/smp/n=3|n=4", "TestConformance/messages/n=2|n=3|n=7", "TestConformance/udp/n=2|n=4|n=7",
 	"TestConformance/in-process/n=2|n=4", "TestConformance/tiny-rings/n=7", `TestConformance/mixed-3\+3\+1`,
-	"TestTeamsOfEverySize/messages|udp",
+	"TestTeamsOfEverySize/messages|udp", "TestOFI/efa/hosts", "TestOFI/1.17|2.x|cxi/emu",
 	// Two of the ranks between hosts are neighbours, so those jobs take the paths of smp and of udp.
 	"TestKinds|TestCCL/.*/udp|in-process-over-udp", `TestKinds/.*\+(host|opencl)/smp`,
 }

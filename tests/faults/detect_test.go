@@ -5,9 +5,11 @@ import (
 	"regexp"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testguest"
 )
@@ -67,6 +69,20 @@ func TestDetectionOverIBV(t *testing.T) {
 	victim(t)
 	if testguest.Enter(t) {
 		testDetection(t, "ibv")
+	}
+}
+
+func TestDetectionOverOFI(t *testing.T) {
+	gexrun(t)
+	victim(t)
+	for _, library := range doubles.Libfabrics {
+		t.Run(library, func(t *testing.T) {
+			for _, entry := range doubles.Libfabric(t, library) {
+				name, value, _ := strings.Cut(entry, "=")
+				t.Setenv(name, value)
+			}
+			testDetection(t, "ofi")
+		})
 	}
 }
 

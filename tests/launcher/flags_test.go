@@ -93,7 +93,7 @@ func TestBadSettingStartsNothing(t *testing.T) {
 }
 
 func TestUnknownConduitIsTheProgramsToRefuse(t *testing.T) {
-	newJob(t, "-n", "2", "-conduit", "pigeon", testenv.Build(t, "examples/hello")).run(1, `GEX_CONDUIT="pigeon": want one of auto, smp, ibv, udp`)
+	newJob(t, "-n", "2", "-conduit", "pigeon", testenv.Build(t, "examples/hello")).run(1, `GEX_CONDUIT="pigeon": want one of auto, smp, ofi, ibv, udp`)
 }
 
 func TestTooManyRanksForTheFileLimit(t *testing.T) {

@@ -36,7 +36,7 @@ var layers = [][]string{
 	{"internal/core/engine"},
 	{"internal/core/pending"},
 	{"am"},
-	{"conduit", "conduit/smp", "conduit/udp", "conduit/ibv"},
+	{"conduit", "conduit/smp", "conduit/udp", "conduit/ibv", "conduit/ofi"},
 	{
 		"cuda", "hip", "ze", "mk/opencl", "mk/emu", "mk/cnrt", "mk/xpu", "internal/device/gpu", "internal/device/kernels",
 		"internal/testing/doubles", "internal/device/gpu/gputest", "internal/device/vendorlib",
@@ -48,6 +48,7 @@ var layers = [][]string{
 		"internal/bootstrap", "internal/bootstrap/", "internal/numeric/simd", "internal/sys/dl",
 		"internal/sys/shm", "internal/numeric/elem", "internal/sys/machine", "internal/core/extent", "internal/sys/race", "internal/sys/raw",
 		"internal/sys/reassembly",
+		"conduit/ofi/internal/libfabric",
 		"conduit/ibv/internal/verbs", "internal/core/group", "conduit/udp/internal/reliable", "internal/sys/doorbell",
 		"internal/diag/trace", "internal/diag/survey", "internal/diag/peek",
 		"internal/testing/testenv", "internal/testing/testnet", "internal/testing/testslurm", "internal/testing/testbatch",
@@ -162,7 +163,7 @@ func TestLauncherStandsAlone(t *testing.T) {
 }
 
 // builtIn is the conduits of this module.
-var builtIn = regexp.MustCompile(`\b(smp|udp|ibv)\b`)
+var builtIn = regexp.MustCompile(`\b(smp|udp|ibv|ofi)\b`)
 
 func TestCoreNamesNoConduit(t *testing.T) {
 	for file, imports := range moduleImports(t) {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	_ "github.com/gogex/gogex/conduit/ibv"
+	_ "github.com/gogex/gogex/conduit/ofi"
 	_ "github.com/gogex/gogex/conduit/smp"
 	_ "github.com/gogex/gogex/conduit/udp"
 	"github.com/gogex/gogex/internal/testing/surface"

@@ -24,6 +24,8 @@ type Values struct {
 	IBVGIDIndex     string
 	IBVTrafficClass int
 	IBVServiceLevel int
+	OFIProvider     string
+	OFIDomain       string
 	Verbose         bool
 	Log             string
 	CountCalls      bool
@@ -44,7 +46,7 @@ type Setting struct {
 var Table = []Setting{
 	{
 		Name: "GEX_CONDUIT", Field: "Conduit", Default: "auto",
-		Doc: "`auto` gives each pair of ranks the first of smp, ibv and udp that works. The name of a [conduit](conduits.md) uses it for every pair. `gexrun -conduit` sets it.",
+		Doc: "`auto` gives each pair of ranks the first of smp, ofi, ibv and udp that works. The name of a [conduit](conduits.md) uses it for every pair. `gexrun -conduit` sets it.",
 	},
 	{
 		Name: "GEX_PEER_TIMEOUT", Field: "PeerTimeout", Default: "60s", check: atLeast(10 * time.Millisecond),
@@ -77,7 +79,7 @@ var Table = []Setting{
 	},
 	{
 		Name: "GEX_UDP_ENCRYPT", Field: "UDPEncrypt", Off: "UDPNoEncrypt", Default: auto,
-		Doc: "`auto` [encrypts](security.md) UDP. `1`, or the first field, also rules out ibv, which cannot encrypt. " +
+		Doc: "`auto` [encrypts](security.md) UDP. `1`, or the first field, also rules out ibv and ofi, which cannot encrypt. " +
 			"`0`, or the second field, sends UDP in clear.",
 	},
 	{
@@ -116,6 +118,14 @@ var Table = []Setting{
 	{
 		Name: "GEX_IBV_SERVICE_LEVEL", Field: "IBVServiceLevel", Default: "0", check: between("number", 0, 15),
 		Doc: "The service level of InfiniBand packets, up to 15.",
+	},
+	{
+		Name: "GEX_OFI_PROVIDER", Field: "OFIProvider",
+		Doc: "The [provider of libfabric](libfabric.md#choosing-a-provider) to use, such as `cxi`. By default the one for the host's adapter.",
+	},
+	{
+		Name: "GEX_OFI_DOMAIN", Field: "OFIDomain",
+		Doc: "That provider's adapter or interface, such as `cxi1`. By default the ranks of a host spread over its adapters.",
 	},
 	{
 		Name: "GEX_VERBOSE", Field: "Verbose", Default: "0",

@@ -15,6 +15,8 @@ var recipes = map[string]func(testing.TB) recipe{
 	"ze":   zeRecipe,
 	"cnrt": func(testing.TB) recipe { return recipe{soname: "libcnrt.so", sources: []string{"cnrt.cc"}} },
 	"xpu":  func(testing.TB) recipe { return recipe{soname: "libxpurt.so", sources: []string{"xpu.cc"}} },
+
+	"libfabric": libfabricRecipe, // no class, but a shim
 }
 
 // debianHeader returns path, or calls [testenv.Missing] with the package that supplies it.

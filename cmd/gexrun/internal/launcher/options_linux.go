@@ -38,7 +38,7 @@ gexrun status says what the ranks of your running job are doing.
   -ship           copy gexrun and the program to the hosts first
   -c N            CPUs bound to each rank
   -E A,B          variables to pass on, or NAME=VALUE to set one; may be repeated
-  -conduit NAME   auto, smp, ibv, udp, or another that the program imports
+  -conduit NAME   auto, smp, ofi, ibv, udp, or another that the program imports
   -spawner NAME   local, ssh, slurm or mpi; by default, slurm in an allocation,
                   and otherwise ssh for every host but this one
   -label          prefix each output line with "[rank] "

@@ -1,0 +1,175 @@
+package ofi
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+
+	"github.com/gogex/gogex/conduit"
+	"github.com/gogex/gogex/conduit/ofi/internal/libfabric"
+	"github.com/gogex/gogex/internal/sys/doorbell"
+)
+
+// rma is the port for transfers, and what outlasts it.
+type rma struct {
+	epoch     uint64
+	anyMemory bool // the provider reaches memory with the CPU, so it needs no registration here
+	spare     []*transfer
+	registry
+
+	port    *libfabric.Port // nil from the start of an epoch until it is needed
+	active  bool            // a key has been given or got, so it needs polls
+	buffers pool
+	posted  []*transfer // by slot
+	free    []int
+}
+
+func (c *endpoint) openRMA() (err error) {
+	m := &c.rma
+	if m.port != nil {
+		return nil
+	}
+	if m.port, err = c.offer.Open(c.job.Size, maxSlots); err != nil {
+		return fmt.Errorf("opening the endpoint for RMA: %w", err)
+	}
+	m.anyMemory = inSoftware(c.offer.Provider) && !c.offer.LocalRegions
+	m.buffers.port, m.posted, m.free = m.port, make([]*transfer, maxSlots), make([]int, maxSlots)
+	for i := range m.free {
+		m.free[i] = i
+	}
+	return nil
+}
+
+func (c *endpoint) closeRMA() error {
+	m := &c.rma
+	if m.port == nil {
+		return nil
+	}
+	c.disturb()
+	err := m.port.Close()
+	m.port, m.active = nil, false
+	for _, r := range m.segments {
+		r.region = nil
+	}
+	if err != nil { // the provider may still use the buffers
+		m.buffers = pool{}
+		return err
+	}
+	return m.buffers.unmap()
+}
+
+// dropRemote stops a peer's transfers, in both directions.
+func (c *endpoint) dropRemote(p *peer) {
+	r := p.remote
+	if p.remote = (remote{}); r.granted || r.addressed && len(r.transfers) > 0 {
+		c.enter(c.rma.epoch + 1)
+	}
+	for _, x := range r.transfers {
+		c.rma.release(x)
+	}
+}
+
+// enter begins an epoch. What it leaves to say waits for a poll, since a client that is closing drops every peer.
+func (c *endpoint) enter(epoch uint64) {
+	if err := c.closeRMA(); err != nil {
+		c.failAll(err)
+	}
+	c.rma.epoch = epoch
+	for _, p := range c.peers {
+		if p == nil || p.dropped {
+			continue
+		}
+		r := &p.remote
+		if r.granted {
+			c.tellLater(p, kindEpoch, note{}, nil)
+		}
+		for _, x := range r.transfers {
+			x.buffer = -1
+			c.enlist(p)
+		}
+		r.session = session{}
+	}
+}
+
+// grantFor returns what is known of a window in this epoch, and asks if that is nothing.
+func (c *endpoint) grantFor(p *peer, w *conduit.Window) *grant {
+	r := &p.remote
+	g := r.keys[w.Key]
+	if g != nil {
+		return g
+	}
+	if r.keys == nil {
+		r.keys = map[uint64]*grant{}
+	}
+	if len(r.transfers) == 1 { // so no other needs a key
+		maps.DeleteFunc(r.keys, func(_ uint64, g *grant) bool { return g.window.Revoked.Load() })
+	}
+	g = &grant{window: w}
+	r.keys[w.Key] = g
+	c.tell(p, kindAsk, note{segment: w.Key}, nil)
+	return g
+}
+
+// doubt is for a transfer that has failed. That is no fault if the peer has begun an epoch, so it is asked.
+func (c *endpoint) doubt(p *peer, cause error) {
+	if p.remote.trouble == nil {
+		p.remote.trouble = cause
+		c.tell(p, kindDoubt, note{}, nil)
+	}
+}
+
+// noted handles one of the conduit's own messages.
+func (c *endpoint) noted(p *peer, k kind, n note, rest []byte) {
+	if n.epoch > c.rma.epoch {
+		c.enter(n.epoch)
+	}
+	switch current := n.epoch == c.rma.epoch; {
+	case k == kindHello:
+		c.tell(p, kindWelcome, note{}, nil)
+	case k == kindWelcome:
+		doorbell.Notify(c.welcomed)
+	case k > kindConfirm:
+		c.blame(p)
+	case !current && (k == kindAsk || k == kindDoubt):
+		c.tell(p, kindEpoch, note{}, nil)
+	case !current:
+	case k == kindAsk:
+		c.grant(p, n.segment)
+	case k == kindGrant:
+		c.granted(p, n, rest)
+	case k == kindDoubt:
+		c.tell(p, kindConfirm, note{}, nil)
+	case k == kindConfirm && p.remote.trouble != nil:
+		c.fail(p, fmt.Errorf("a transfer has failed: %w", p.remote.trouble))
+	}
+}
+
+var errNoSegment = errors.New("it asked for a segment that is closed")
+
+func (c *endpoint) grant(p *peer, segment uint64) {
+	r := c.rma.segments[segment]
+	if r == nil {
+		c.fail(p, errNoSegment)
+		return
+	}
+	region, err := c.regionOf(r)
+	if err != nil {
+		c.fail(p, err)
+		return
+	}
+	p.remote.granted, c.rma.active = true, true
+	c.tell(p, kindGrant, note{segment: segment, base: region.Base, key: region.Key}, c.rma.port.Name)
+}
+
+func (c *endpoint) granted(p *peer, n note, name []byte) {
+	r := &p.remote
+	g, err := r.keys[n.segment], c.openRMA()
+	if err == nil && !r.addressed {
+		r.address, err = c.rma.port.Insert(name)
+	}
+	if err != nil {
+		c.fail(p, err)
+	} else if r.addressed, c.rma.active = true, true; g != nil {
+		g.base, g.key, g.given = n.base, n.key, true
+	}
+}
