@@ -83,7 +83,8 @@ func prepareContenders(ctx context.Context, opts *options, dir string, net *netw
 		return nil, err
 	}
 	programs, err := newPrograms(ctx, opts, dir)
-	return slices.Concat([]contender{ours}, programs, peers, newFloors(), newBaselines(ours, net), []contender{newPerftest(rdma)}), err
+	return slices.Concat([]contender{ours}, programs, peers, newFloors(), newBaselines(ours, net), newLibfabricBaselines(net),
+		[]contender{newPerftest(rdma)}), err
 }
 
 // alternate runs a trial on each contender that has it, for some rounds. Each round starts one contender further on.

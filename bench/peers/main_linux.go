@@ -5,6 +5,7 @@
 //	go run ./bench/peers -rows coll
 //	go run ./bench/peers -rows devices
 //	go run ./bench/peers -rows ibv -rounds 21
+//	go run ./bench/peers -rows ofi
 //	go run ./bench/peers -rows programs
 //
 // The machine's speed drifts, so each round runs every contender once, back to back, and a ratio is the median of the
@@ -67,7 +68,7 @@ func parseOptions(args []string, help io.Writer) (*options, error) {
 	set.SetOutput(io.Discard)
 	set.Func("rows", "the rows to measure: `names` with commas between; "+
 		"host, net, coll, coll-host, coll-net, coll-segments, devices, devices-emu, devices-opencl, devices-net, "+
-		"pieces, ibv, programs and all stand for whole tables (default host)", o.choose)
+		"pieces, ibv, ofi, programs and all stand for whole tables (default host)", o.choose)
 	set.IntVar(&o.rounds, "rounds", 5, "how many times each contender runs each row")
 	set.Float64Var(&o.scale, "scale", 1, "multiplies the iterations, the warm-ups and the idle time")
 	set.Func("mpi", "`'DIR [FLAG...]'`: a folder with Open MPI's mpicc and mpirun, then flags for mpirun; "+

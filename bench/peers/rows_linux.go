@@ -37,6 +37,7 @@ type row struct {
 	env            []string // settings for ours
 	encrypted      bool     // ours runs as it does by default; otherwise it sends in clear, as the peers do
 	peerIterations int      // if set, Open MPI runs only this many, and a tenth of that to warm up
+	libraries      string   // if set, a folder that env has the row load libfabric from
 	baseline       *baseline
 }
 
@@ -50,10 +51,10 @@ type target struct {
 // tables are the sets of rows that -rows can name as a whole.
 var tables = map[string][]row{
 	"host": rows, "net": netRows, "coll": collRows, "coll-host": collRows[:2], "coll-net": collRows[2:4],
-	"coll-segments": collRows[4:], "ibv": ibvRows, "programs": programRows,
+	"coll-segments": collRows[4:], "ibv": ibvRows, "ofi": ofiRows, "programs": programRows,
 	"devices": slices.Concat(deviceRows, piecesRows), "pieces": piecesRows,
 	"devices-emu": deviceRows[:4], "devices-opencl": deviceRows[4:8], "devices-net": deviceRows[8:],
-	"all": slices.Concat(rows, netRows, collRows, deviceRows, piecesRows, ibvRows, programRows),
+	"all": slices.Concat(rows, netRows, collRows, deviceRows, piecesRows, ibvRows, ofiRows, programRows),
 }
 
 var pollingTarget = &baseline{name: "a polling target", change: func(t *trial) { t.bench = "am-poll" }}
