@@ -5,6 +5,7 @@ import (
 	"errors"
 	"testing"
 
+	"github.com/gogex/gogex/am"
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/gextest"
 	"github.com/gogex/gogex/internal/testing/testenv"
@@ -28,7 +29,8 @@ func TestRouteNamesTheConduit(t *testing.T) {
 					t.Errorf("rank %d: got %v", rank, err)
 				}
 			}
-			return c.World().Barrier(ctx)
+			h := must(c.World().Register(ctx, "route", func(*gex.Handler, *am.Message) { wantRoutes(c) }))
+			return errors.Join(h.Request(1-c.Rank(), nil), h.Close(ctx))
 		}, gextest.WithConfig(gex.Config{Conduit: name}))
 		wantRoutes(first) // which is closed
 	}
