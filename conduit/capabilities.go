@@ -1,11 +1,23 @@
 package conduit
 
-import "github.com/gogex/gogex/mk"
+import (
+	"context"
+
+	"github.com/gogex/gogex/mk"
+)
 
 // Starter is the capability of an endpoint that needs to know when every rank has returned from Connect.
 type Starter interface {
 	// Start is called then, before any method of Conduit, unless this rank's Connect has failed. No peer sends until then.
 	Start()
+}
+
+// Negotiator is the capability of an endpoint whose ranks need more than one exchange of cards before Connect, say to
+// find out which of their adapters reach one another.
+type Negotiator interface {
+	// Negotiate takes every rank's latest card and returns this rank's next. It is called Provider.Rounds times, and each
+	// rank has returned from one call before any gets the next, or Connect. An error counts as one of Open.
+	Negotiate(ctx context.Context, cards [][]byte) (card []byte, err error)
 }
 
 // Linker is the capability of an endpoint that can say how it reaches a peer.

@@ -8,8 +8,8 @@
 // A conduit delivers messages between two ranks exactly once, on two lanes that are each in order and have buffers
 // of their own. It delivers a request only while it has room for a reply to that peer, and always delivers replies.
 // So a flood slows its sender and cannot deadlock. Everything else, RMA included, is written once over these
-// messages. An endpoint that can do more also implements [RDMA], [KindHooks], [SharedMemory], [Starter], [Linker]
-// or [DatagramCounter].
+// messages. An endpoint that can do more also implements [RDMA], [KindHooks], [SharedMemory], [Starter], [Negotiator],
+// [Linker] or [DatagramCounter].
 package conduit
 
 import "github.com/gogex/gogex/internal/core/errs"

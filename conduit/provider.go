@@ -29,6 +29,9 @@ type Provider struct {
 	// Variables lists the GEX_* variables of its own that it reads, so that they draw no warning.
 	Variables []string
 
+	// Rounds is how often the cards are exchanged again before Connect. Unless it is 0, an endpoint is a [Negotiator].
+	Rounds int
+
 	// Open makes this rank's endpoint, and waits for no other rank. After an error the next conduit is tried, if any.
 	// In a job of one rank it is called only if the conduit is named and has a Probe.
 	Open func(job *Job) (Endpoint, error)

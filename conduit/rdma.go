@@ -27,6 +27,8 @@ type Memory struct {
 	Kind  *mk.Kind
 	Bytes int
 	Host  []byte // all of it, or nil if it is a device's
+	// Wrapped says that the memory is the program's own, so its first and last pages may hold other things too.
+	Wrapped bool
 	// Expose shows a device's memory to an adapter, or says why its class cannot. The caller closes the DMABuf.
 	Expose func() (mk.Exposure, error)
 }

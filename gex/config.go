@@ -55,6 +55,8 @@ type Config struct {
 	// IBVGIDIndex (GEX_IBV_GID_INDEX) is the entry of the port's GID table, such as "3". It is text because 0 is a valid
 	// entry, and a zero field means unset.
 	IBVGIDIndex string
+	// IBVPKey (GEX_IBV_PKEY) is the key of the partition, such as "0x8002".
+	IBVPKey string
 	// IBVTrafficClass (GEX_IBV_TRAFFIC_CLASS) is the traffic class of RoCE packets.
 	IBVTrafficClass int
 	// IBVServiceLevel (GEX_IBV_SERVICE_LEVEL) is the service level of InfiniBand packets.

@@ -17,7 +17,7 @@ import (
 
 // arena is the conduit's own registered memory:
 //
-//	| buffers to receive in | buffers to send from | hellos that arrive | hellos to send | a line to read into |
+//	| buffers to receive in | buffers to send from | hellos | a line to read into |
 type arena struct {
 	receives, sends int
 	pinned          int64 // with what the adapter's library will pin for the queues
@@ -45,15 +45,22 @@ func (a *arena) open(d *verbs.Device, peers int) (err error) {
 		return fmt.Errorf("its buffers and %d connections need %d KiB: %w", peers, (int64(size)+queues)>>10, err)
 	}
 	a.pinned = int64(size) + queues
+	a.memory, a.region, err = newBuffers(d, size)
+	return err
+}
+
+// newBuffers returns registered memory. It is read only after a completion here, so the adapter may fill it in any order.
+func newBuffers(d *verbs.Device, size int) ([]byte, verbs.Region, error) {
 	memory, err := unix.Mmap(-1, 0, size, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
 	if err != nil {
-		return fmt.Errorf("mapping %d bytes for its buffers: %w", size, err)
+		return nil, verbs.Region{}, fmt.Errorf("mapping %d bytes for its buffers: %w", size, err)
 	}
-	a.memory = memory
-	if a.region, err = d.Register(uintptr(raw.Data(memory)), size, verbs.LocalWrite); err != nil {
-		return fmt.Errorf("registering %d KiB for its buffers: %w", size>>10, explainPinning(err))
+	_ = unix.Madvise(memory, unix.MADV_DONTFORK) // whatever the library does: no child needs them
+	region, err := d.Register(uintptr(raw.Data(memory)), size, verbs.LocalWrite|verbs.Relaxed)
+	if err != nil {
+		return nil, region, errors.Join(fmt.Errorf("registering %d KiB for its buffers: %w", size>>10, explainPinning(err)), unix.Munmap(memory))
 	}
-	return nil
+	return memory, region, nil
 }
 
 func (a *arena) close() error {
@@ -65,11 +72,8 @@ func (a *arena) close() error {
 
 func (a *arena) receive(i int) []byte { return a.memory[i*fragment:][:fragment] }
 func (a *arena) send(i int) []byte    { return a.receive(a.receives + i) }
-func (a *arena) helloIn(i int) []byte {
-	return a.memory[(a.receives+a.sends)*fragment+i*helloRoom:][:helloRoom]
-}
-func (a *arena) helloOut(i int) []byte { return a.helloIn(helloDepth + i) }
-func (a *arena) scratchAt() int        { return (a.receives+a.sends)*fragment + 2*helloDepth*helloRoom }
+func (a *arena) hellos() []byte       { return a.memory[(a.receives+a.sends)*fragment:][:mailboxBytes] }
+func (a *arena) scratchAt() int       { return (a.receives+a.sends)*fragment + mailboxBytes }
 
 func (a *arena) span(b []byte) verbs.Span {
 	return verbs.Span{Addr: uintptr(raw.Data(b)), Length: uint32(len(b)), Key: a.region.LocalKey}
@@ -104,6 +108,15 @@ func (p *pool) give(buffer int) {
 // pinned is the bytes that this process's conduits have registered or set aside.
 var pinned atomic.Int64
 
+// raisePinningLimit takes all that the hard limit allows, which needs no privilege.
+func raisePinningLimit() {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_MEMLOCK, &limit) == nil && limit.Cur < limit.Max {
+		limit.Cur = limit.Max
+		_ = unix.Setrlimit(unix.RLIMIT_MEMLOCK, &limit) // the old limit is named if it gets in the way
+	}
+}
+
 // pinningLimit returns how many bytes the kernel lets this process pin.
 func pinningLimit() int64 {
 	var limit unix.Rlimit
@@ -123,7 +136,8 @@ func exempt() bool {
 	return sets[0].Effective>>unix.CAP_IPC_LOCK&1 != 0 && (err != nil || strings.Contains(string(users), "4294967295"))
 }
 
-const raiseMemlock = "raise it with ulimit -l or in limits.conf, or give a container the capability IPC_LOCK"
+const raiseMemlock = "raise the hard limit (ulimit -l) in limits.conf or with LimitMEMLOCK for the daemon that starts the ranks, " +
+	"or give a container the capability IPC_LOCK"
 
 // explainPinning adds the way out to an error that the memlock limit may have caused.
 func explainPinning(err error) error {

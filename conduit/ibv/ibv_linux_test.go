@@ -5,6 +5,7 @@ import (
 	"errors"
 	"net/netip"
 	"os"
+	"os/exec"
 	"slices"
 	"strings"
 	"testing"
@@ -17,19 +18,46 @@ import (
 	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/sys/raw"
+	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testguest"
 	"github.com/gogex/gogex/mk"
 )
 
 func TestOnAdapter(t *testing.T) {
-	if !testguest.Enter(t, testguest.Options{User: true}) {
-		return
+	var guest *testguest.Guest
+	var shim []string
+	if !testguest.Inside() && !testguest.Hardware() {
+		guest, shim = testguest.New(t), doubles.Environ(t, "verbs")
 	}
+	part := func(name string, as testguest.Options, test func(*testing.T)) {
+		if guest != nil {
+			test = func(t *testing.T) { guest.Rerun(t, as, testguest.PatternFor(t.Name())) }
+		}
+		t.Run(name, test)
+	}
+	part("user", testguest.Options{User: true}, onAnyAdapter)
+	if !testguest.Hardware() {
+		part("carrier", testguest.Options{}, portEventsAreRead)
+		part("shim", testguest.Options{Env: append(shim, "SHIM_OLD_KERNEL=1")}, behindTheShim)
+	}
+}
+
+func portEventsAreRead(t *testing.T) {
+	ends := connect(t, 2, time.Minute)
+	for _, carrier := range []string{"off", "on"} {
+		if out, err := exec.CommandContext(t.Context(), "ip", "link", "set", "d0", "carrier", carrier).CombinedOutput(); err != nil {
+			t.Fatalf("%v: %s", err, out)
+		}
+		until(t, ends, "news that the carrier is "+carrier, func() bool { return (ends[0].health.downSince.Load() == 0) == (carrier == "on") })
+	}
+}
+
+func onAnyAdapter(t *testing.T) {
 	for name, test := range map[string]func(*testing.T){
 		"messages": messagesOfEverySize, "credits": refusedRequestsStopOnlyRequests, "stopped": stoppedPeerStopsNoOther,
 		"chunks": transfersAreCutAtTheLimit, "allocation": nothingIsAllocated, "bad key": failedCompletionFailsThePeer,
 		"fence": droppedPeerCannotWrite, "stranger": helloNeedsTheSecret, "sleep": arrivalEndsSleep, "devices": refusedDevices,
-		"wrap": countsWrap, "flush at the wrap": flushWraps,
+		"wrap": countsWrap, "flush at the wrap": flushWraps, "renewal": brokenConnectionIsRenewed,
 	} {
 		t.Run(name, test)
 	}
@@ -206,7 +234,7 @@ func arrivalEndsSleep(t *testing.T) {
 		b.Arm()
 		b.Poll(b)
 		woken := make(chan struct{})
-		go func() { b.Sleep(); close(woken) }()
+		go func() { sleep(b.rail); close(woken) }()
 		select {
 		case <-woken:
 			t.Fatalf("it woke before %s", name)
@@ -269,6 +297,24 @@ func refusedDevices(t *testing.T) {
 	}
 }
 
+// A queue that has gone answers nothing, so this is the adapter's own report of retries that ran out.
+func brokenConnectionIsRenewed(t *testing.T) {
+	ends := connect(t, 2, 8*time.Second)
+	a, b := ends[0], ends[1]
+	far, window := share(t, b, 1000)
+	transfer(t, ends, window, 0, noise(8), true)
+	if err := b.peer(0).queue.Break(); err != nil {
+		t.Fatal(err)
+	}
+	message, data := noise(100), noise(len(far))
+	send(t, ends, a, 1, message)
+	transfer(t, ends, window, 0, data, true)
+	until(t, ends, "the message", func() bool { return b.delivered > 0 || a.failures[1] != nil })
+	if !bytes.Equal(far, data) || b.delivered != 1 || !bytes.Equal(b.got[conduit.Request][0], message) || a.peer(1).epoch != 1 {
+		t.Errorf("wrong data after %d messages, in epoch %d: %v", b.delivered, a.peer(1).epoch, a.failures[1])
+	}
+}
+
 func TestOrderOfPorts(t *testing.T) {
 	roce := func(addr string, v2 bool) port {
 		return port{Port: verbs.Port{Ethernet: true}, gid: verbs.GID{Addr: netip.MustParseAddr(addr), RoCEv2: v2}}
@@ -279,7 +325,7 @@ func TestOrderOfPorts(t *testing.T) {
 	}
 	for i, p := range ports[1:] {
 		if ports[i].preference() >= p.preference() {
-			t.Errorf("%s does not come before %s", ports[i].network(), p.network())
+			t.Errorf("%s does not come before %s", ports[i].protocol(), p.protocol())
 		}
 	}
 }

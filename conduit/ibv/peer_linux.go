@@ -19,6 +19,10 @@ type peer struct {
 	open      bool         // and the other knows this one, so it may be sent to
 	dropped   bool
 	failure   error // found outside Poll, which reports it
+	keyShift  uint8 // see route
+	flush     bool
+
+	recovery
 
 	hello struct { // while it is on the greeter's list
 		listed        bool
@@ -34,7 +38,7 @@ type peer struct {
 	credits         int    // for fragments of requests
 	owed            int    // credits that the peer has earned back
 
-	reported uint32 // under endpoint.harvesting: one more than the latest request to complete
+	reported uint32 // under rail.harvesting: one more than the latest request to complete
 
 	// Only Poll uses these.
 	busy            bool
@@ -52,6 +56,7 @@ type work struct {
 	buffer   int32         // one more than its index in the arena
 	moved    int32         // by RDMA
 	token    uint32
+	send     bool
 	read     bool
 	signaled bool
 }
@@ -66,9 +71,15 @@ const (
 	helloInID
 	helloOutID uint64 = 3 << 62
 	kindOfID   uint64 = 3 << 62
+	drainedID         = 1 << 61 // with sendID: see suspend
 )
 
-func (c *endpoint) peer(rank int) *peer {
+func (p *peer) id(count uint32) uint64 { return sendID | uint64(p.rank)<<32 | uint64(count) }
+
+// sender returns the peer of a request of the kind sendID.
+func (c *rail) sender(id uint64) *peer { return c.peers[id&^drainedID>>32].Load() }
+
+func (c *rail) peer(rank int) *peer {
 	if p := c.peers[rank].Load(); p != nil {
 		return p
 	}
@@ -78,7 +89,7 @@ func (c *endpoint) peer(rank int) *peer {
 
 // hasRoom reports whether a chain of requests may be added now. It starts to connect if that has yet to be done. Like
 // all below, it is called with p.mu held.
-func (c *endpoint) hasRoom(p *peer) bool {
+func (c *rail) hasRoom(p *peer) bool {
 	if !p.open {
 		c.connect(p)
 		return false
@@ -87,8 +98,8 @@ func (c *endpoint) hasRoom(p *peer) bool {
 }
 
 // track records the request that has just been added. One that holds anything is signaled, or followed by one that is.
-func (c *endpoint) track(p *peer, r *verbs.SendRequest, w work) {
-	r.ID = uint64(p.rank)<<32 | uint64(p.posted)
+func (c *rail) track(p *peer, r *verbs.SendRequest, w work) {
+	r.ID = p.id(p.posted)
 	if w.signaled = w.signaled || p.posted-p.lastSignaled >= signalEvery; w.signaled {
 		r.Flags |= verbs.Signaled
 		p.lastSignaled = p.posted + 1
@@ -101,24 +112,25 @@ func (c *endpoint) track(p *peer, r *verbs.SendRequest, w work) {
 		p.buffers++
 	}
 	p.work[p.posted%depth] = w
+	p.queue.Save(&p.saved[p.posted%depth])
 	p.posted++
 }
 
 // makeWay leaves room in the chain for n requests.
-func (c *endpoint) makeWay(p *peer, n int) {
+func (c *rail) makeWay(p *peer, n int) {
 	if p.queue.Added()+n > verbs.Chain {
 		c.post(p)
 	}
 }
 
-func (c *endpoint) post(p *peer) {
+func (c *rail) post(p *peer) {
 	if err := p.queue.Post(); err != nil {
 		c.failLater(p, err)
 	}
 }
 
 // retire gives back what the requests before end hold, and returns the last one's token.
-func (c *endpoint) retire(p *peer, end uint32) (token uint32) {
+func (c *rail) retire(p *peer, end uint32) (token uint32) {
 	for ; p.retired != end; p.retired++ {
 		w := &p.work[p.retired%depth]
 		if w.buffer != 0 {
@@ -134,6 +146,9 @@ func (c *endpoint) retire(p *peer, end uint32) (token uint32) {
 		if p.ahead -= int(w.moved); w.read {
 			p.reads--
 		}
+		if w.send {
+			p.sendsRetired++
+		}
 		if w.signaled {
 			c.signaled.Add(-1)
 		}
@@ -146,7 +161,7 @@ func (c *endpoint) retire(p *peer, end uint32) (token uint32) {
 const flushPatience = 100 * time.Millisecond
 
 // Drop breaks the connection, and returns once the adapter has let go of its requests' memory.
-func (c *endpoint) Drop(rank int) {
+func (c *rail) Drop(rank int) {
 	p := c.peer(rank)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -154,11 +169,8 @@ func (c *endpoint) Drop(rank int) {
 		return
 	}
 	p.dropped, p.open = true, false
-	if p.queue == nil {
-		return
-	}
 	// Destroying the queue is the last resort, as the shared buffers that it has taken may then never be reported.
-	if p.queue.Post() != nil || p.queue.Break() != nil || !c.awaitFlush(p) {
+	if p.queue != nil && (p.queue.Post() != nil || p.queue.Break() != nil || !c.awaitFlush(p)) {
 		_ = p.queue.Close() // nothing more can be done
 	}
 	c.retire(p, p.posted)
@@ -175,7 +187,7 @@ func (p *peer) close() error {
 	return p.queue.Close()
 }
 
-func (c *endpoint) awaitFlush(p *peer) bool {
+func (c *rail) awaitFlush(p *peer) bool {
 	if int32(p.lastSignaled-p.retired) <= 0 {
 		return true
 	}

@@ -2,7 +2,6 @@ package ibv
 
 import (
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -22,7 +21,7 @@ const (
 var errBadFragment = errors.New("it sent a malformed message, or more than its credits allow")
 
 // Poll implements conduit.Conduit.
-func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
+func (c *rail) Poll(sink conduit.Sink) (worked bool) {
 	c.idlePolls++
 	if c.config.Secondary && c.idlePolls > coolPolls && c.idlePolls%lookEvery != 0 && !c.waker.alert() {
 		return false
@@ -53,10 +52,14 @@ func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
 	if c.receives.Added() >= giveBackAt {
 		err = errors.Join(err, c.receives.Post())
 	}
+	if c.health.news.Load() {
+		worked = c.readEvents(sink) || worked
+	}
 	if c.greeter.due() {
 		c.repeatHellos(sink)
 	}
 	if err != nil {
+		c.readEvents(sink) // which say more
 		c.failAll(sink, err)
 	}
 	if worked {
@@ -67,39 +70,44 @@ func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
 
 // reschedule has the polling goroutine yield now and then. Go's monitor takes the P from one that has run for 10 ms and
 // is in a C call, and then wakes every 20 µs for a while.
-func (c *endpoint) reschedule(sink conduit.Sink) {
+func (c *rail) reschedule(sink conduit.Sink) {
 	if now := clock(); now-c.yielded > 8*time.Millisecond {
 		c.yielded = now
 		sink.Yield()
+		c.health.news.Store(true) // a rank that never sleeps has to ask
 	}
 }
 
 // harvest takes completions from the adapter. The caller holds c.harvesting.
-func (c *endpoint) harvest() (found bool, err error) {
+func (c *rail) harvest() (found bool, err error) {
 	batch, err := c.completions.Poll()
 	for i := range batch {
-		if id := batch[i].ID; id&kindOfID == sendID {
-			c.peers[id>>32].Load().reported = uint32(id) + 1
+		if id := batch[i].ID; id&(kindOfID|drainedID) == sendID {
+			c.sender(id).reported = uint32(id) + 1
 		}
 	}
 	c.harvested = append(c.harvested, batch...)
 	return len(batch) > 0, err
 }
 
-func (c *endpoint) giveBuffer(i int) error {
+func (c *rail) giveBuffer(i int) error {
 	return c.receives.Add(receiveID|uint64(i), c.arena.span(c.arena.receive(i)))
 }
 
-func (c *endpoint) sent(sink conduit.Sink, done *verbs.Completion) {
-	p := c.peers[done.ID>>32].Load()
+func (c *rail) sent(sink conduit.Sink, done *verbs.Completion) {
+	p := c.sender(done.ID)
+	if done.ID&drainedID != 0 {
+		c.drained(p)
+		return
+	}
 	if done.Status != verbs.Success {
-		c.fail(sink, p, c.explain(done))
+		c.broke(sink, p, done)
 		return
 	}
 	var token uint32
 	p.mu.Lock()
 	if !p.dropped {
-		token = c.retire(p, uint32(done.ID)+1)
+		token, p.hello.waited = c.retire(p, uint32(done.ID)+1), 0
 	}
 	p.mu.Unlock()
 	if token != 0 {
@@ -107,14 +115,7 @@ func (c *endpoint) sent(sink conduit.Sink, done *verbs.Completion) {
 	}
 }
 
-func (c *endpoint) explain(done *verbs.Completion) error {
-	if done.Status == verbs.RetryExceeded {
-		return fmt.Errorf("its adapter does not answer rank %d on %v, so it has ended or is cut off: %w", c.config.Rank, c.port, done.Err())
-	}
-	return fmt.Errorf("its connection to rank %d on %v has broken: %w", c.config.Rank, c.port, done.Err())
-}
-
-func (c *endpoint) fail(sink conduit.Sink, p *peer, cause error) {
+func (c *rail) fail(sink conduit.Sink, p *peer, cause error) {
 	p.mu.Lock()
 	first := !p.dropped
 	p.mu.Unlock()
@@ -124,32 +125,20 @@ func (c *endpoint) fail(sink conduit.Sink, p *peer, cause error) {
 	}
 }
 
-// failAll is for an adapter that no longer works.
-func (c *endpoint) failAll(sink conduit.Sink, cause error) {
-	if c.broken {
-		return
-	}
-	c.broken = true
-	for i := range c.peers {
-		if p := c.peers[i].Load(); p != nil {
-			c.fail(sink, p, fmt.Errorf("rank %d's own adapter, %v, has failed: %w", c.config.Rank, c.port, cause))
-		}
-	}
-}
-
-func (c *endpoint) received(sink conduit.Sink, done *verbs.Completion) {
+func (c *rail) received(sink conduit.Sink, done *verbs.Completion) {
 	p := c.byQueue[done.Queue]
 	if p == nil {
 		return
 	}
 	if done.Status != verbs.Success {
-		c.fail(sink, p, c.explain(done))
+		c.broke(sink, p, done)
 		return
 	}
 	p.mu.Lock()
 	p.credits += int(done.Immediate >> creditsShift)
-	p.open = !p.dropped && p.failure == nil // the other end is ready, whether or not its hello has come
-	open := p.open
+	p.received++
+	c.resume(p) // the other end is ready, whether or not its hello has come
+	open := !p.dropped && p.failure == nil
 	p.mu.Unlock()
 	data, more := c.arena.receive(int(uint32(done.ID)))[:done.Length], done.Immediate&moreBit != 0
 	lane := conduit.Lane(done.Immediate & laneBit)
@@ -169,7 +158,7 @@ func (c *endpoint) received(sink conduit.Sink, done *verbs.Completion) {
 }
 
 // deliver passes on a message, or defers it.
-func (c *endpoint) deliver(sink conduit.Sink, p *peer, lane conduit.Lane, message []byte) {
+func (c *rail) deliver(sink conduit.Sink, p *peer, lane conduit.Lane, message []byte) {
 	if lane == conduit.Reply {
 		sink.Deliver(p.rank, lane, message)
 		return
@@ -188,7 +177,7 @@ func (c *endpoint) deliver(sink conduit.Sink, p *peer, lane conduit.Lane, messag
 }
 
 // handle delivers a request if there is room to reply, and reports whether that is the end of it.
-func (c *endpoint) handle(sink conduit.Sink, p *peer, request []byte) bool {
+func (c *rail) handle(sink conduit.Sink, p *peer, request []byte) bool {
 	if p.backlogBytes >= maxBacklog || !sink.Deliver(p.rank, conduit.Request, request) {
 		return false
 	}
@@ -201,13 +190,13 @@ func (c *endpoint) handle(sink conduit.Sink, p *peer, request []byte) bool {
 }
 
 // attend has the end of this poll, and later ones, see to what a peer is owed.
-func (c *endpoint) attend(p *peer) {
+func (c *rail) attend(p *peer) {
 	if !p.busy {
 		p.busy, c.busy = true, append(c.busy, p)
 	}
 }
 
-func (c *endpoint) serveBusy(sink conduit.Sink) (worked bool) {
+func (c *rail) serveBusy(sink conduit.Sink) (worked bool) {
 	// A handler replies only to its own peer, which is on the list, so the list does not grow meanwhile.
 	c.busy = slices.DeleteFunc(c.busy, func(p *peer) bool {
 		handled := 0

@@ -15,6 +15,7 @@ import (
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
+// segmentAccess is not verbs.Relaxed, under which a put could reach memory before an earlier one that has completed.
 const segmentAccess = verbs.LocalWrite | verbs.RemoteWrite | verbs.RemoteRead
 
 // registry is the segments that the adapter knows.
@@ -35,11 +36,14 @@ type registration struct {
 }
 
 // Register implements conduit.RDMA.
-func (c *endpoint) Register(memory conduit.Memory) (_ conduit.Registration, err error) {
+func (c *rail) Register(memory conduit.Memory) (_ conduit.Registration, err error) {
 	r := &registration{registry: &c.registry, bytes: memory.Bytes}
 	switch limit := c.port.device.RegionBytes; {
 	case uint64(r.bytes) > limit:
 		err = fmt.Errorf("%s registers at most %d bytes at a time", c.port.device.Name, limit)
+	case memory.Host != nil && memory.Wrapped && verbs.HidesFromFork() && !wholePages(memory.Host):
+		// Go's os/exec really forks for a new user namespace, and that child reads its arguments from the heap.
+		err = errors.New("on this kernel the child of a fork would lose all that shares a page with it; wrap whole pages, or use NewSegment")
 	case memory.Host != nil:
 		err = c.registerHost(r, uintptr(raw.Data(memory.Host)))
 	default:
@@ -51,8 +55,10 @@ func (c *endpoint) Register(memory conduit.Memory) (_ conduit.Registration, err 
 	return r, nil
 }
 
+func wholePages(b []byte) bool { return (int(uintptr(raw.Data(b)))|len(b))%os.Getpagesize() == 0 }
+
 // pin registers by address, and counts some bytes against the memlock limit. explain adds to the adapter's refusal.
-func (c *endpoint) pin(r *registration, addr uintptr, bytes int, explain func(error) error) (err error) {
+func (c *rail) pin(r *registration, addr uintptr, bytes int, explain func(error) error) (err error) {
 	if err := reservePinning(int64(bytes)); err != nil {
 		return err
 	}
@@ -64,7 +70,7 @@ func (c *endpoint) pin(r *registration, addr uintptr, bytes int, explain func(er
 	return nil
 }
 
-func (c *endpoint) registerHost(r *registration, addr uintptr) error {
+func (c *rail) registerHost(r *registration, addr uintptr) error {
 	page := os.Getpagesize()
 	if err := c.pin(r, addr, raw.RoundUp(int(addr)%page+r.bytes, page), explainPinning); err != nil {
 		return err
@@ -77,7 +83,7 @@ func (c *endpoint) registerHost(r *registration, addr uintptr) error {
 }
 
 // registerDevice tries a dma-buf, and then the address, which works where the kernel has a peer-memory module.
-func (c *endpoint) registerDevice(r *registration, memory conduit.Memory) error {
+func (c *rail) registerDevice(r *registration, memory conduit.Memory) error {
 	x, err := memory.Expose()
 	if err != nil {
 		return err

@@ -15,7 +15,7 @@ import (
 
 // end is a conduit and its sink.
 type end struct {
-	*endpoint
+	*rail
 	got       [2][][]byte // by lane
 	refusing  bool
 	echoing   bool
@@ -49,8 +49,15 @@ func connect(t *testing.T, n int, timeout time.Duration) []*end {
 	config := options{Job: conduit.Job{Size: n, Peers: make([]int, n-1), Timeout: timeout}, GIDIndex: -1}
 	_, _ = rand.Read(config.Secret[:])
 	ends := make([]*end, n)
+	ports, err := findPorts(&config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, p := range ports {
+		_ = p.device.Close() // a rail opens its own
+	}
 	for config.Rank = range ends {
-		c, err := newEndpoint(config)
+		c, err := newRail(config, ports[0])
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -59,8 +66,8 @@ func connect(t *testing.T, n int, timeout time.Duration) []*end {
 				t.Error(err)
 			}
 		})
-		c.directory = func(rank int) card { return ends[rank].ownCard() }
-		ends[config.Rank] = &end{endpoint: c, failures: map[int]error{}}
+		c.directory = func(rank int) route { return route{address: ends[rank].greeter.address()} }
+		ends[config.Rank] = &end{rail: c, failures: map[int]error{}}
 	}
 	return ends
 }

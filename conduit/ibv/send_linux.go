@@ -30,7 +30,7 @@ const (
 func fragments(bytes int) int { return (bytes + fragment - 1) / fragment }
 
 // Send implements conduit.Conduit. Replies go to the adapter together, at the end of their poll.
-func (c *endpoint) Send(rank int, lane conduit.Lane, head []uint64, payload []byte) bool {
+func (c *rail) Send(rank int, lane conduit.Lane, head []uint64, payload []byte) bool {
 	p, front := c.peer(rank), raw.Bytes(head)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -53,7 +53,7 @@ func (c *endpoint) Send(rank int, lane conduit.Lane, head []uint64, payload []by
 }
 
 // CanReply implements conduit.Conduit.
-func (c *endpoint) CanReply(rank int) bool { return c.peer(rank).backlogBytes < maxBacklog }
+func (c *rail) CanReply(rank int) bool { return c.peer(rank).backlogBytes < maxBacklog }
 
 // join fills dst from front and then from rest, and returns what is left of each.
 func join(dst, front, rest []byte) (_, _ []byte) {
@@ -62,7 +62,7 @@ func join(dst, front, rest []byte) (_, _ []byte) {
 }
 
 // addMessage adds all of a message to the chain, or none. Like all below, it is called with p.mu held.
-func (c *endpoint) addMessage(p *peer, lane conduit.Lane, front, rest []byte) bool {
+func (c *rail) addMessage(p *peer, lane conduit.Lane, front, rest []byte) bool {
 	if !c.hasRoom(p) {
 		return false
 	}
@@ -91,8 +91,9 @@ func (c *endpoint) addMessage(p *peer, lane conduit.Lane, front, rest []byte) bo
 	return true
 }
 
-func (c *endpoint) trackSend(p *peer, r *verbs.SendRequest, flags uint32, w work) {
+func (c *rail) trackSend(p *peer, r *verbs.SendRequest, flags uint32, w work) {
 	r.Op, r.Immediate, p.owed = verbs.OpSend, flags|uint32(p.owed)<<creditsShift, 0
+	w.send = true
 	if p.reads > 0 {
 		r.Flags |= verbs.Fence // or the message could overtake them, and have their memory changed or closed
 	}
@@ -100,7 +101,7 @@ func (c *endpoint) trackSend(p *peer, r *verbs.SendRequest, flags uint32, w work
 }
 
 // sendOwed posts the replies and credits that there is room for, and reports whether any were waiting for it.
-func (c *endpoint) sendOwed(p *peer) (worked bool) {
+func (c *rail) sendOwed(p *peer) (worked bool) {
 	sent := 0
 	for _, reply := range p.backlog {
 		if !p.dropped && !c.addMessage(p, conduit.Reply, nil, reply.Bytes()) {
@@ -124,7 +125,7 @@ func (c *endpoint) sendOwed(p *peer) (worked bool) {
 const stride = 4
 
 // Transfer implements conduit.RDMA. Memory that is not registered passes through the send buffers.
-func (c *endpoint) Transfer(rank int, t conduit.Transfer, token uint32) (bytes int, err error) {
+func (c *rail) Transfer(rank int, t conduit.Transfer, token uint32) (bytes int, err error) {
 	p := c.peer(rank)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -136,7 +137,7 @@ func (c *endpoint) Transfer(rank int, t conduit.Transfer, token uint32) (bytes i
 	}
 	c.makeWay(p, stride+1)
 	last, whole := work{token: token, signaled: true}, t.Bytes
-	flush := t.Write && t.Window.Device
+	flush := t.Write && (t.Window.Device || p.flush)
 	if flush {
 		last = work{}
 	}
@@ -157,7 +158,7 @@ func (c *endpoint) Transfer(rank int, t conduit.Transfer, token uint32) (bytes i
 		}
 	}
 	if flush {
-		// The adapter acknowledges a write that may still be on its way to a device. A read cannot overtake it.
+		// The adapter acknowledges a write that may still be on its way to memory. A read cannot overtake it.
 		back := conduit.Transfer{Window: t.Window, Offset: t.Offset - 1, Bytes: 1, Host: c.arena.memory[c.arena.scratchAt():][:1]}
 		c.trackTransfer(p, p.queue.Add(c.arena.span(back.Host)), &back, 1, work{token: token, signaled: true})
 	}
@@ -166,7 +167,7 @@ func (c *endpoint) Transfer(rank int, t conduit.Transfer, token uint32) (bytes i
 }
 
 // addInPlace adds requests on registered memory, whose one use the last of them takes over.
-func (c *endpoint) addInPlace(p *peer, t *conduit.Transfer, region *registration, addr uintptr, last work) {
+func (c *rail) addInPlace(p *peer, t *conduit.Transfer, region *registration, addr uintptr, last work) {
 	last.region = region
 	for i := 0; i < stride && t.Bytes > 0; i++ {
 		n, w := min(t.Bytes, c.chunk), work{}
@@ -181,7 +182,7 @@ func (c *endpoint) addInPlace(p *peer, t *conduit.Transfer, region *registration
 	}
 }
 
-func (c *endpoint) addBounced(p *peer, t *conduit.Transfer, last work) bool {
+func (c *rail) addBounced(p *peer, t *conduit.Transfer, last work) bool {
 	var room [stride]int
 	buffers := room[:min((t.Bytes+piece-1)/piece, stride)]
 	if !c.buffers.take(buffers, p.buffers) {
@@ -203,8 +204,8 @@ func (c *endpoint) addBounced(p *peer, t *conduit.Transfer, last work) bool {
 }
 
 // trackTransfer makes r move the next n bytes of t.
-func (c *endpoint) trackTransfer(p *peer, r *verbs.SendRequest, t *conduit.Transfer, n int, w work) {
-	r.Op, r.Remote, r.RemoteKey = verbs.OpWrite, t.Window.Addr+uint64(t.Offset), uint32(t.Window.Key)
+func (c *rail) trackTransfer(p *peer, r *verbs.SendRequest, t *conduit.Transfer, n int, w work) {
+	r.Op, r.Remote, r.RemoteKey = verbs.OpWrite, t.Window.Addr+uint64(t.Offset), uint32(t.Window.Key>>p.keyShift)
 	if w.read = !t.Write; w.read {
 		r.Op = verbs.OpRead
 	}

@@ -2,33 +2,42 @@ package adapter
 
 import (
 	"context"
+	"fmt"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
+	"strconv"
 	"testing"
 	"time"
 
 	"github.com/gogex/gogex/internal/sys/race"
+	"github.com/gogex/gogex/internal/testing/doubles"
 	"github.com/gogex/gogex/internal/testing/testenv"
 	"github.com/gogex/gogex/internal/testing/testguest"
 )
 
 func TestMain(m *testing.M) { testenv.Main(m) }
 
-// A job is two ranks of testdata/job, and what they are to print.
+// A job is ranks of testdata/job, and what they are to print.
 type job struct {
 	name     string
 	as       testguest.Options
-	conduit  string // under auto, the ranks seem to be on two hosts
-	rank1    string // a shell command for that rank alone, before it starts
+	conduit  string   // under auto, the ranks seem to be on two hosts
+	rank1    string   // a shell command for that rank alone, before it starts
+	hosts    []string // in place of those two, a shell command for each rank; it sets host to a name. It needs root
 	scenario string
 	fails    bool
 	want     []string
+	warning  string // the only one, if there is to be any
 }
 
 const otherHost = `exec unshare --user --map-root-user --mount sh -c 'mount --bind /dev/null /proc/sys/kernel/random/boot_id && exec "$@"' sh "$@"`
+
+const namedHost = `echo $host >/run/host$$; exec unshare --mount sh -c 'mount --bind /run/host$$ /proc/sys/kernel/random/boot_id && exec "$@"' sh "$@"`
+
+var warning = regexp.MustCompile(`.*cannot use the RDMA hardware.*`)
 
 func (j job) run(t *testing.T, prefix []string) {
 	ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
@@ -37,9 +46,17 @@ func (j job) run(t *testing.T, prefix []string) {
 	if j.conduit == "auto" {
 		script += otherHost
 	}
+	ranks, script := 2, `if [ "$GEX_RANK" = 1 ]; then :; `+script+"\nfi; exec \"$@\""
+	if j.hosts != nil {
+		ranks, script = len(j.hosts), "case $GEX_RANK in\n"
+		for rank, command := range j.hosts {
+			script += fmt.Sprintf("%d) %s;;\n", rank, command)
+		}
+		script += "esac\n" + namedHost
+	}
 	argv := slices.Concat(prefix, []string{
-		testenv.Build(t, "cmd/gexrun"), "-n", "2", "-v", "-timeout", "2m", "-conduit", j.conduit,
-		"sh", "-c", `if [ "$GEX_RANK" = 1 ]; then :; ` + script + "\nfi; exec \"$@\"", "sh",
+		testenv.Build(t, "cmd/gexrun"), "-n", strconv.Itoa(ranks), "-v", "-timeout", "2m", "-conduit", j.conduit,
+		"sh", "-c", script, "sh",
 		testenv.Build(t, "tests/adapter/testdata/job"), j.scenario,
 	})
 	out, err := exec.CommandContext(ctx, argv[0], argv[1:]...).CombinedOutput()
@@ -50,6 +67,9 @@ func (j job) run(t *testing.T, prefix []string) {
 		if !regexp.MustCompile(pattern).Match(out) {
 			t.Errorf("no %q", pattern)
 		}
+	}
+	if got := warning.FindAll(out, -1); len(got) != min(len(j.warning), 1) || len(got) > 0 && !regexp.MustCompile(j.warning).Match(got[0]) {
+		t.Errorf("%d warnings, want %q", len(got), j.warning)
 	}
 	if t.Failed() {
 		t.Logf("it printed:\n%s", out)
@@ -71,6 +91,7 @@ func TestWithoutAdapter(t *testing.T) {
 		j.want = []string{`there is no adapter.*at auto`}
 		j.run(t, nil)
 		job{conduit: "auto", scenario: "small", want: []string{`rank 0 reaches rank 1 by udp: .*no host has an adapter`}}.run(t, nil)
+		job{conduit: "auto", scenario: "small", fails: true, want: []string{`is x0, and this host has no adapter`}}.run(t, []string{"env", "GEX_IBV_DEVICE=x0"})
 	}
 }
 
@@ -86,10 +107,11 @@ func TestOnAdapter(t *testing.T) {
 	testenv.Build(t, "cmd/gexrun")
 	testenv.Build(t, "tests/adapter/testdata/job")
 	gexinfo := testenv.Build(t, "cmd/gexinfo")
+	shim := doubles.Environ(t, "verbs")
 	guest := testguest.New(t)
 	user, tight := testguest.Options{User: true}, testguest.Options{User: true, Memlock: 64 << 10}
 	jobs := []job{
-		{name: "stopped host", as: user, conduit: "ibv", scenario: "stopped-host"},
+		{name: "stopped host", as: user, conduit: "ibv", rank1: "ulimit -S -l 64", scenario: "stopped-host"}, // the hard limit counts
 		{name: "stopped emu", as: user, conduit: "ibv", scenario: "stopped-emu"},
 		{name: "refused device", conduit: "ibv", scenario: "staged-emu", want: []string{`over messages, not RDMA: .*NoRDMA`}},
 		{
@@ -105,14 +127,17 @@ func TestOnAdapter(t *testing.T) {
 		{name: "refused put", conduit: "ibv", scenario: "refused"},
 		{name: "auto", conduit: "auto", scenario: "small", want: []string{`rank 0 reaches rank 1 by ibv on \w+ port \d.*: they share no memory`}},
 		{name: "tight memlock", as: tight, conduit: "ibv", scenario: "small", fails: true, want: []string{`memlock limit is 64 KiB.*ulimit -l`}},
-		{name: "tight memlock, auto", as: tight, conduit: "auto", scenario: "small", want: []string{`rank 0 reaches rank 1 by udp: .*memlock`}},
+		{
+			name: "tight memlock, auto", as: tight, conduit: "auto", scenario: "small", want: []string{`rank 0 reaches rank 1 by udp: .*memlock`},
+			warning: `ranks 0-1 .* will use udp.*memlock limit is 64 KiB.*ulimit -l`,
+		},
 		{name: "encrypted, auto", as: with("GEX_UDP_ENCRYPT=1"), conduit: "auto", scenario: "small", want: []string{`by udp: .*does not encrypt`}},
 		{name: "device", as: with("GEX_IBV_DEVICE=x0"), conduit: "ibv", scenario: "small", fails: true, want: []string{`is x0, and this host has \w`}},
 		{name: "port", as: with("GEX_IBV_PORT=99"), conduit: "ibv", scenario: "small", fails: true, want: []string{`is 99, and \w+ has \d`}},
 		{name: "gid", as: with("GEX_IBV_GID_INDEX=99"), conduit: "ibv", scenario: "small", fails: true, want: []string{`is 99, and .* has \[\d`}},
 		{
-			name: "one without, auto", conduit: "auto", rank1: "export GEX_IBV_DEVICE=x0", scenario: "small",
-			want: []string{`rank 0 reaches rank 1 by udp: .*no adapters on one network`, `rank 1 reaches rank 0 by udp: .*x0`},
+			name: "one without, auto", conduit: "auto", rank1: "export GEX_IBV_DEVICE=x0", scenario: "small", fails: true,
+			want: []string{`is x0, and this host has \w`},
 		},
 	}
 	if race.Enabled { // the detector and the emulator multiply each other's cost
@@ -139,14 +164,16 @@ func TestOnAdapter(t *testing.T) {
 	if out := shell(gexinfo); !regexp.MustCompile(`ibv +works, on rxe0 port 1, GID \d \(RoCE v2 over IPv4, 192.0.2.1\)`).MatchString(out) {
 		t.Errorf("gexinfo printed:\n%s", out)
 	}
+	shell(twoNodes)
+	check(behindTheShim(with(shim...))...)
 	shell("ip link add d1 type dummy; ip addr add 198.51.100.1/24 dev d1; ip link set d1 up; rdma link add rxe1 type rxe netdev d1")
 	const ipv6 = "export GEX_IBV_GID_INDEX=$(basename $(grep -l ^2001 /sys/class/infiniband/rxe0/ports/1/gids/? 2>/dev/null))"
 	check(job{
 		name: "two networks", as: with("GEX_IBV_DEVICE=rxe0"), conduit: "ibv", rank1: ipv6, scenario: "small", fails: true,
-		want: []string{`rank 1 is on RoCE v2 over IPv6 and rank 0 on RoCE v2 over IPv4`},
+		want: []string{`no way was found from rank \d, on .*RoCE v2 over IPv[46].*, which has .*RoCE v2 over IPv[46]`},
 	}, job{
 		name: "unreachable, auto", as: with("GEX_IBV_DEVICE=rxe0"), conduit: "auto", rank1: "export GEX_IBV_DEVICE=rxe1", scenario: "small",
-		want: []string{`rank 1 reaches rank 0 by udp: .*rank 0`},
+		want: []string{`rank 1 reaches rank 0 by udp: .*rank 0`}, warning: `On rank 0: ibv: no way .* on rxe0 .* has rxe1 .*GEX_IBV_DEVICE`,
 	})
 	shell("ip link set d0 down")
 	check(job{

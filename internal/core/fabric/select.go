@@ -58,17 +58,7 @@ func (f *Fabric) selectConduits(ctx context.Context, r bootstrap.Client, cards [
 // nil for the last candidate. A rank that cannot use it takes part all the same, unless there is none to fall back on.
 func (f *Fabric) try(ctx context.Context, r bootstrap.Client, c *candidate, job *conduit.Job) (networks []int32, err error) {
 	last := c == f.candidates[len(f.candidates)-1]
-	var own []byte
-	end, err := c.Open(job)
-	switch c.whyNot = err; {
-	case err == nil:
-		c.end, own = end, end.Card()
-	case job.Named:
-		return nil, fmt.Errorf("%w%s", err, TryAuto)
-	case last, f.asked(c) && !errors.Is(err, conduit.ErrUnusable):
-		return nil, err
-	}
-	addresses, err := exchange(ctx, r, fmt.Sprint("address", slices.Index(f.candidates, c)), own)
+	addresses, err := f.open(ctx, r, c, job, last)
 	if err != nil {
 		return nil, err
 	}
@@ -87,6 +77,41 @@ func (f *Fabric) try(ctx context.Context, r bootstrap.Client, c *candidate, job 
 		f.routes[rank] = cmp.Or(f.routes[rank], c)
 	}
 	return nil, nil
+}
+
+// open opens a candidate and takes it through its rounds. It returns every rank's last card.
+func (f *Fabric) open(ctx context.Context, r bootstrap.Client, c *candidate, job *conduit.Job, last bool) ([][]byte, error) {
+	var own []byte
+	end, err := c.Open(job)
+	if c.whyNot = err; err == nil {
+		c.end, own = end, end.Card()
+	}
+	for round := 0; ; round++ {
+		switch {
+		case c.whyNot == nil:
+		case job.Named:
+			return nil, fmt.Errorf("%w%s", c.whyNot, TryAuto)
+		case last, f.asked(c) && !errors.Is(c.whyNot, conduit.ErrUnusable):
+			return nil, c.whyNot
+		}
+		cards, err := exchange(ctx, r, fmt.Sprint("address", slices.Index(f.candidates, c), ".", round), own)
+		if err != nil || round >= c.Rounds {
+			return cards, err
+		}
+		if c.end == nil {
+			continue
+		}
+		negotiator, can := c.end.(conduit.Negotiator)
+		if !can {
+			return nil, fmt.Errorf("the conduit %s has Rounds, but its endpoint is no conduit.Negotiator", c.Name)
+		}
+		if own, c.whyNot = negotiator.Negotiate(ctx, cards); c.whyNot != nil {
+			c.end, own = nil, nil
+			if err := end.Close(); err != nil {
+				return nil, errors.Join(c.whyNot, err)
+			}
+		}
+	}
 }
 
 // reached asks a connected candidate about each rank, and returns those that it reaches, this one among them.
@@ -167,19 +192,31 @@ func (f *Fabric) Link(rank int) string {
 // tellRoutes says which conduit leads to each rank, and why.
 func (f *Fabric) tellRoutes() {
 	for i, c := range f.candidates {
-		ranks, name, why := f.routedBy(c), c.Name, cmp.Or(passedOver(f.candidates[:i]), "they share memory")
+		ranks, why := f.routedBy(c), cmp.Or(passedOver(f.candidates[:i]), "they share memory")
 		if ranks == nil {
 			continue
-		}
-		if link := f.Link(ranks[0]); link != "" {
-			name += " on " + link
 		}
 		if f.values.Conduit != auto {
 			why = "GEX_CONDUIT is " + f.values.Conduit
 		}
-		f.log.Info("route", "peers", errs.Ranks(ranks), "conduit", name, "why", why)
-		if f.values.Verbose {
-			fmt.Fprintf(os.Stderr, "gex: rank %d reaches %s by %s: %s\n", f.rank, errs.Ranks(ranks), name, why)
+		for len(ranks) > 0 {
+			name, link := c.Name, f.Link(ranks[0])
+			if link != "" {
+				name += " on " + link
+			}
+			alike, others := ranks[:1:1], []int(nil)
+			for _, rank := range ranks[1:] {
+				if f.Link(rank) == link {
+					alike = append(alike, rank)
+				} else {
+					others = append(others, rank)
+				}
+			}
+			f.log.Info("route", "peers", errs.Ranks(alike), "conduit", name, "why", why)
+			if f.values.Verbose {
+				fmt.Fprintf(os.Stderr, "gex: rank %d reaches %s by %s: %s\n", f.rank, errs.Ranks(alike), name, why)
+			}
+			ranks = others
 		}
 	}
 }

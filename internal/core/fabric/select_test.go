@@ -16,7 +16,8 @@ import (
 )
 
 // scripted is a conduit that carries nothing. Its script has a letter for each rank: that of its network, or x if it
-// cannot open, or y if it cannot connect, or u if its hardware is unusable. A "!" at the end asks for the hardware.
+// cannot open, or y if it cannot connect, or u if its hardware is unusable, or n if that shows as it negotiates.
+// A "!" at the end asks for the hardware.
 type scripted struct {
 	conduit.Conduit
 	script string
@@ -42,7 +43,7 @@ func init() {
 		variable := "GEX_" + strings.ToUpper(name)
 		script := func() string { return Settings(settings.Values{})(variable) }
 		conduit.Register(&conduit.Provider{
-			Name: name, Preference: preference, Variables: []string{variable},
+			Name: name, Preference: preference, Rounds: 1, Variables: []string{variable},
 			Probe: func() error { return map[string]error{"": errors.New("no script")}[script()] },
 			Asked: func(conduit.Settings) bool { return strings.HasSuffix(script(), "!") },
 			Open: func(job *conduit.Job) (conduit.Endpoint, error) {
@@ -88,7 +89,19 @@ func (a apart) Card() []byte { return []byte{byte(a.rank)} }
 func (s *scripted) Card() []byte { return []byte{1} }
 func (s *scripted) Close() error { openEnds.Add(-1); return nil }
 
-func (s *scripted) Connect(context.Context, [][]byte) error {
+func (s *scripted) Negotiate(_ context.Context, cards [][]byte) ([]byte, error) {
+	if s.script[s.rank] == 'n' {
+		return nil, conduit.Unusable(errors.New("no way out"))
+	}
+	return append(cards[s.rank], 2), nil
+}
+
+func (s *scripted) Connect(_ context.Context, cards [][]byte) error {
+	for rank, card := range cards {
+		if s.script[rank] == 'n' && len(card) > 0 {
+			return errors.New("a card of a rank that has given up")
+		}
+	}
 	return map[byte]error{'y': errors.New("cannot connect")}[s.script[s.rank]]
 }
 
@@ -110,6 +123,8 @@ func TestSelection(t *testing.T) {
 		{first: "aabb", second: "aaaa", routes: "aFss Fass ssaF ssFa", open: 8},
 		{first: "axay", second: "aaaa", routes: "asFs SaSS Fsas SSSa", open: 6},
 		{first: "abcd", second: "aaaa", routes: "aSSS SaSS SSaS SSSa", open: 4},
+		{first: "anaa", second: "aaaa", routes: "asFF SaSS FsaF FsFa", open: 7},
+		{asked: "first", first: "anaa", failure: "no way out; with the conduit at auto"},
 		{first: "aaxa!", second: "aaaa", failure: "cannot open"},
 		{first: "uuuu!", second: "aaaa", routes: "aSSS SaSS SSaS SSSa", open: 4},
 		{asked: "second", first: "aaaa", second: "aaaa", routes: "aSSS SaSS SSaS SSSa", open: 4},

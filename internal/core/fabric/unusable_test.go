@@ -16,6 +16,7 @@ func TestOneRankWarnsOfUnusableHardware(t *testing.T) {
 		{"uuuu", "xxxx", "0123", "ranks 0-3" + rest + "0: plug it in"},
 		{"aaua", "xxxx", "0123", "rank 2" + rest + "2: plug it in"},
 		{"auau", "aaax", "0123", "ranks 1, 3" + rest + "1: plug it in"},
+		{"anaa", "xxxx", "0123", "rank 1" + rest + "1: no way out"},
 		{"uuuu", "aaaa", "0123", ""}, // another conduit has RDMA
 		{"uuuu", "xxxx", "0000", ""},
 		{"aaxa", "xxxx", "0123", ""}, // there is no hardware

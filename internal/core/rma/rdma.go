@@ -29,7 +29,7 @@ func (st *SegmentTable) register(memory *memkind.Segment) conduit.Registration {
 func ConduitMemory(memory *memkind.Segment) conduit.Memory {
 	kind := memory.Buf.Kind()
 	if memory.Host != nil {
-		return conduit.Memory{Kind: kind, Bytes: memory.Buf.Len(), Host: raw.At(memory.Host, memory.Buf.Len())}
+		return conduit.Memory{Kind: kind, Bytes: memory.Buf.Len(), Host: raw.At(memory.Host, memory.Buf.Len()), Wrapped: memory.Wrapped}
 	}
 	return conduit.Memory{Kind: kind, Bytes: memory.Buf.Len(), Expose: func() (mk.Exposure, error) {
 		if memkind.ClassOf(kind).Expose == nil {

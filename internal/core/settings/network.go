@@ -44,3 +44,9 @@ var checkGIDIndex = want("a number from 0 to 255", func(text string) bool {
 	_, err := strconv.ParseUint(text, 10, 8)
 	return err == nil
 })
+
+// The top bit of a partition key is for membership, and the rest is never 0.
+var checkPKey = want("a partition key from 0x1 to 0xffff, other than 0x8000", func(text string) bool {
+	key, err := strconv.ParseUint(text, 0, 16)
+	return err == nil && key&0x7fff != 0
+})

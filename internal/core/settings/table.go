@@ -22,6 +22,7 @@ type Values struct {
 	IBVDevice       string
 	IBVPort         int
 	IBVGIDIndex     string
+	IBVPKey         string
 	IBVTrafficClass int
 	IBVServiceLevel int
 	OFIProvider     string
@@ -101,15 +102,19 @@ var Table = []Setting{
 	},
 	{
 		Name: "GEX_IBV_DEVICE", Field: "IBVDevice",
-		Doc: "The [adapter](infiniband.md#choosing-a-port) to use, such as `mlx5_1`.",
+		Doc: "The [adapter](infiniband.md#choosing-a-port) to use, such as `mlx5_1`. A job on several hosts fails if it is missing.",
 	},
 	{
 		Name: "GEX_IBV_PORT", Field: "IBVPort", check: between("number", 1, 255),
-		Doc: "The adapter's port, from 1. By default the first that is up.",
+		Doc: "The adapter's port, from 1. By default any that is up.",
 	},
 	{
 		Name: "GEX_IBV_GID_INDEX", Field: "IBVGIDIndex", check: checkGIDIndex,
 		Doc: "The entry of the port's GID table, from 0 to 255. By default RoCE v2 comes first.",
+	},
+	{
+		Name: "GEX_IBV_PKEY", Field: "IBVPKey", check: checkPKey,
+		Doc: "The key of the [partition](infiniband.md#partitions), such as `0x8002`. By default the first of which all hosts are full members.",
 	},
 	{
 		Name: "GEX_IBV_TRAFFIC_CLASS", Field: "IBVTrafficClass", Default: "0", check: between("number", 0, 255),

@@ -17,6 +17,7 @@ var recipes = map[string]func(testing.TB) recipe{
 	"xpu":  func(testing.TB) recipe { return recipe{soname: "libxpurt.so", sources: []string{"xpu.cc"}} },
 
 	"libfabric": libfabricRecipe, // no class, but a shim
+	"verbs":     verbsRecipe,     // likewise
 }
 
 // debianHeader returns path, or calls [testenv.Missing] with the package that supplies it.
@@ -86,4 +87,13 @@ func zeRecipe(t testing.TB) recipe {
 		r.preload = append(r.preload, testenv.Vendor(t, "lib/"+name))
 	}
 	return r
+}
+
+// verbsRecipe is for a shim around the real libibverbs, which only [Environ] can put in place.
+func verbsRecipe(t testing.TB) recipe {
+	return recipe{
+		soname: "libverbs_shim.so", sources: []string{"verbs.cc"}, indirect: true,
+		headers: []string{debianHeader(t, "/usr/include/infiniband/verbs.h", "libibverbs-dev")},
+		environ: func(library string) []string { return []string{"LD_PRELOAD=" + library} },
+	}
 }

@@ -28,13 +28,13 @@ func Enter(t *testing.T, each ...Options) bool {
 	}
 	g := New(t)
 	for _, o := range each {
-		g.Rerun(t, o, patternFor(t.Name()))
+		g.Rerun(t, o, PatternFor(t.Name()))
 	}
 	return false
 }
 
-// patternFor selects a test, and those of its subtests that this run's own -run selects.
-func patternFor(name string) string {
+// PatternFor selects a test, and those of its subtests that this run's own -run selects.
+func PatternFor(name string) string {
 	levels := strings.Split(name, "/")
 	for i, level := range levels {
 		levels[i] = "^" + regexp.QuoteMeta(level) + "$"

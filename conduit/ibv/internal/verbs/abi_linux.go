@@ -21,6 +21,8 @@ const (
 	LocalWrite  = 1 << 0
 	RemoteWrite = 1 << 1
 	RemoteRead  = 1 << 2
+	// Relaxed lets the adapter's writes reach memory in any order. A completion here still follows all that came before it.
+	Relaxed = 1 << 20
 )
 
 // The statuses of a [Completion] that are told apart.
@@ -28,6 +30,21 @@ const (
 	Success       = 0
 	Flushed       = 5
 	RetryExceeded = 12
+)
+
+// The kinds of [Event] that are told apart.
+const (
+	CompletionsError = 0
+	QueueFatal       = 1
+	QueueBadRequest  = 2
+	QueueBadAccess   = 3
+	DeviceFatal      = 8
+	PortUp           = 9
+	PortDown         = 10
+	LIDChanged       = 11
+	KeysChanged      = 12
+	ReceivesError    = 14
+	GIDsChanged      = 18
 )
 
 // RouteHeader is the bytes that precede a datagram in its receive buffer.
@@ -40,6 +57,7 @@ const (
 	portNeedsGID = 1
 	typeReliable = 2
 	typeDatagram = 4
+	forkUnneeded = 2
 
 	stateInit           = 1
 	stateReadyToReceive = 2
@@ -114,6 +132,8 @@ type deviceHead struct {
 	_         [20]byte
 	transport int32    `c:"transport_type"`
 	name      [64]byte `c:"name"`
+	_         [320]byte
+	sysfs     [256]byte `c:"ibdev_path"`
 }
 
 type contextHead struct {
@@ -126,6 +146,14 @@ type contextHead struct {
 	_          [4]uintptr
 	postSend   uintptr `c:"ops.post_send"`
 	postOwn    uintptr `c:"ops.post_recv"`
+	_          [44]byte
+	events     int32 `c:"async_fd"`
+}
+
+type asyncEvent struct {
+	_       structs.HostLayout
+	element uintptr `c:"element"`
+	kind    uint32  `c:"event_type"`
 }
 
 type regionHead struct {
@@ -173,9 +201,13 @@ type portAttributes struct {
 	gids         int32  `c:"gid_tbl_len"`
 	_            uint32
 	messageBytes uint32 `c:"max_msg_sz"`
-	_            [10]byte
+	_            [8]byte
+	keys         uint16 `c:"pkey_tbl_len"`
 	lid          uint16 `c:"lid"`
-	_            [10]byte
+	_            [7]byte
+	width        uint8 `c:"active_width"`
+	speed        uint8 `c:"active_speed"`
+	_            uint8
 	link         uint8 `c:"link_layer"`
 	flags        uint8 `c:"flags"`
 	_            [4]byte

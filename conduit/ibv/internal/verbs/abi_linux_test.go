@@ -29,6 +29,11 @@ var constants = map[string]int{
 	"IBV_QP_TIMEOUT": withTimeout, "IBV_QP_RETRY_CNT": withRetries, "IBV_QP_RNR_RETRY": withBusyRetries,
 	"IBV_QP_RQ_PSN": withReceivePSN, "IBV_QP_MAX_QP_RD_ATOMIC": withReads, "IBV_QP_MIN_RNR_TIMER": withBusyDelay,
 	"IBV_QP_SQ_PSN": withSendPSN, "IBV_QP_MAX_DEST_RD_ATOMIC": withPeerReads, "IBV_QP_DEST_QPN": withPeer,
+	"IBV_ACCESS_RELAXED_ORDERING": Relaxed, "IBV_FORK_UNNEEDED": forkUnneeded,
+	"IBV_EVENT_CQ_ERR": CompletionsError, "IBV_EVENT_QP_FATAL": QueueFatal, "IBV_EVENT_QP_REQ_ERR": QueueBadRequest,
+	"IBV_EVENT_QP_ACCESS_ERR": QueueBadAccess, "IBV_EVENT_DEVICE_FATAL": DeviceFatal, "IBV_EVENT_PORT_ACTIVE": PortUp,
+	"IBV_EVENT_PORT_ERR": PortDown, "IBV_EVENT_LID_CHANGE": LIDChanged, "IBV_EVENT_PKEY_CHANGE": KeysChanged,
+	"IBV_EVENT_SRQ_ERR": ReceivesError, "IBV_EVENT_GID_CHANGE": GIDsChanged,
 }
 
 var layouts = map[string]any{
@@ -36,7 +41,7 @@ var layouts = map[string]any{
 	"ibv_device_attr": deviceAttributes{}, "ibv_port_attr": portAttributes{}, "ibv_srq_init_attr": sharedQueueAttributes{},
 	"ibv_qp_init_attr": newQueueAttributes{}, "ibv_ah_attr": pathAttributes{}, "ibv_qp_attr": queueAttributes{},
 	"ibv_device": deviceHead{}, "ibv_context": contextHead{}, "ibv_mr": regionHead{}, "ibv_qp": queueHead{},
-	"ibv_comp_channel": channelHead{},
+	"ibv_comp_channel": channelHead{}, "ibv_async_event": asyncEvent{},
 }
 
 func TestConstantsAndLayoutsAreTheHeaders(t *testing.T) {
@@ -94,7 +99,7 @@ func TestEveryDeclarationIsHeldAgainstTheHeader(t *testing.T) {
 }
 
 func TestRetriesFitThePatience(t *testing.T) {
-	for patience, want := range map[time.Duration]uint8{0: 8, time.Second: 15, 10 * time.Second: 18, time.Minute: 20, time.Hour: 20} {
+	for patience, want := range map[time.Duration]uint8{0: 8, time.Second: 15, 10 * time.Second: 18, time.Minute: 18, time.Hour: 18} {
 		if got := retryTimeout(patience); got != want {
 			t.Errorf("%v: got the exponent %d, want %d", patience, got, want)
 		}

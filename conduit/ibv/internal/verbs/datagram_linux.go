@@ -2,6 +2,7 @@ package verbs
 
 import (
 	"errors"
+	"sync"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/sys/dl"
@@ -14,11 +15,11 @@ type Datagrams struct {
 
 	device    *Device
 	key       uint32
-	addresses map[Path]uintptr
+	addresses sync.Map // of Address, by Path
 }
 
 // NewDatagrams makes an endpoint for depth datagrams each way. It receives only those sent with the same key.
-func (d *Device) NewDatagrams(port, depth int, key uint32, c *Completions) (*Datagrams, error) {
+func (d *Device) NewDatagrams(port, partition, depth int, key uint32, c *Completions) (*Datagrams, error) {
 	q, err := d.newQueue(newQueueAttributes{
 		kind: typeDatagram, sendCQ: c.queue, receiveCQ: c.queue,
 		sends: uint32(depth), receives: uint32(depth), sendSpans: 1, receiveSpans: 1,
@@ -27,9 +28,10 @@ func (d *Device) NewDatagrams(port, depth int, key uint32, c *Completions) (*Dat
 		return nil, err
 	}
 	// Keys with the top bit set are for privileged users.
-	g := &Datagrams{Queue: q, device: d, key: key &^ (1 << 31), addresses: map[Path]uintptr{}}
+	g := &Datagrams{Queue: q, device: d, key: key &^ (1 << 31)}
 	g.Receives.init(dl.FuncAt("ibv_post_recv", at[contextHead](d.context).postOwn), q.handle)
-	err = q.modify(queueAttributes{state: stateInit, port: uint8(port), queueKey: g.key}, withPartition|withPort|withQueueKey)
+	err = q.modify(queueAttributes{state: stateInit, port: uint8(port), partition: uint16(partition), queueKey: g.key},
+		withPartition|withPort|withQueueKey)
 	if err == nil {
 		err = q.modify(queueAttributes{state: stateReadyToReceive}, 0)
 	}
@@ -42,16 +44,27 @@ func (d *Device) NewDatagrams(port, depth int, key uint32, c *Completions) (*Dat
 	return g, nil
 }
 
-// Send sends data to the endpoint with the given number at the end of a path. It completes under id.
-func (g *Datagrams) Send(id uint64, data Span, path Path, number uint32) (err error) {
-	address := g.addresses[path]
-	if address == 0 {
+// An Address is a path that is ready to be sent on.
+type Address uintptr
+
+// Resolve may wait a second for a neighbour on RoCE, so it may be called at any time before Close, by many at once.
+func (g *Datagrams) Resolve(path Path) (Address, error) {
+	address, known := g.addresses.Load(path)
+	if !known {
 		attributes := path.attributes()
-		if address, err = create(lib.newAddress, g.device.domain, uintptr(unsafe.Pointer(&attributes))); err != nil {
-			return err
+		made, err := create(lib.newAddress, g.device.domain, uintptr(unsafe.Pointer(&attributes)))
+		if err != nil {
+			return 0, err
 		}
-		g.addresses[path] = address
+		if address, known = g.addresses.LoadOrStore(path, Address(made)); known {
+			return address.(Address), free(lib.freeAddress, &made)
+		}
 	}
+	return address.(Address), nil
+}
+
+// Send sends data to the endpoint with the given number at an address. It completes under id.
+func (g *Datagrams) Send(id uint64, data Span, address Address, number uint32) error {
 	r := g.Add(data)
 	r.ID, r.Op, r.Flags, r.Remote, r.RemoteKey, r.queueKey = id, OpSend, Signaled, uint64(address), number, g.key
 	return g.Post()
@@ -60,9 +73,9 @@ func (g *Datagrams) Send(id uint64, data Span, path Path, number uint32) (err er
 // Close destroys the endpoint.
 func (g *Datagrams) Close() error {
 	err := g.Queue.Close()
-	for _, address := range g.addresses {
-		err = errors.Join(err, free(lib.freeAddress, &address))
+	for _, address := range g.addresses.Range {
+		err = errors.Join(err, free(lib.freeAddress, new(uintptr(address.(Address)))))
 	}
-	clear(g.addresses)
+	g.addresses.Clear()
 	return err
 }

@@ -1,6 +1,7 @@
 package verbs
 
 import (
+	"encoding/binary"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -13,11 +14,15 @@ import (
 
 // A Device is an open adapter, with a protection domain.
 type Device struct {
-	Name string
+	Name  string
+	Sysfs string // its folder in /sys/class/infiniband
 	Limits
+	EventFD int // readable while an event waits
 
 	context, domain uintptr
 	ports           int
+	event           asyncEvent
+	eventArgs       [2]uintptr
 }
 
 // Limits is what a device allows.
@@ -27,39 +32,43 @@ type Limits struct {
 	Reads                                int // under way on one connection, in each direction
 }
 
-// OpenAll opens every InfiniBand and RoCE adapter that it can. The error says why others could not be, or why there
-// are none.
-func OpenAll() (devices []*Device, err error) {
+// Open opens the InfiniBand and RoCE adapters that it can, or only the one that is named. It also returns the names of
+// all that the library lists. The error says why some could not be opened, or why there are none.
+func Open(name string) (devices []*Device, listed []string, err error) {
 	if err := load(); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	var count int32
 	list, err := create(lib.listDevices, uintptr(unsafe.Pointer(&count)))
 	switch {
 	case errors.Is(err, unix.ENOSYS):
-		return nil, errors.New("there is no adapter: the kernel has no RDMA support loaded (module ib_uverbs)")
+		return nil, nil, errors.New("there is no adapter: the kernel has no RDMA support loaded (module ib_uverbs)")
 	case err != nil:
-		return nil, err
+		return nil, nil, err
 	}
 	defer lib.freeList.Call(list)
 	if count == 0 {
-		return nil, errors.New("there is no adapter: libibverbs finds none (see ibv_devices; it needs the adapter's " +
+		return nil, nil, errors.New("there is no adapter: libibverbs finds none (see ibv_devices; it needs the adapter's " +
 			"provider and, in a container, /dev/infiniband)")
 	}
-	for _, listed := range unsafe.Slice(at[uintptr](list), count) {
-		d := &Device{Name: unix.ByteSliceToString(at[deviceHead](listed).name[:])}
-		if failure := d.open(listed); failure != nil {
+	for _, entry := range unsafe.Slice(at[uintptr](list), count) {
+		head := at[deviceHead](entry)
+		d := &Device{Name: unix.ByteSliceToString(head.name[:]), Sysfs: unix.ByteSliceToString(head.sysfs[:])}
+		if listed = append(listed, d.Name); name != "" && name != d.Name {
+			continue
+		}
+		if failure := d.open(entry); failure != nil {
 			err = errors.Join(err, fmt.Errorf("%s: %w", d.Name, failure), d.Close())
 		} else {
 			devices = append(devices, d)
 		}
 	}
-	return devices, err
+	return devices, listed, err
 }
 
 func (d *Device) open(listed uintptr) (err error) {
 	if at[deviceHead](listed).transport != transportIB {
-		return errors.New("it is neither InfiniBand nor RoCE")
+		return errors.New("it is neither InfiniBand nor RoCE, so it needs libfabric")
 	}
 	if d.context, err = create(lib.open, listed); err != nil {
 		return fmt.Errorf("%w; check the permissions of /dev/infiniband", err)
@@ -74,7 +83,11 @@ func (d *Device) open(listed uintptr) (err error) {
 		Completions: int(a.completions), Reads: int(min(a.readsMade, a.readsServed)),
 	}
 	if d.SharedDepth == 0 || d.Reads == 0 {
-		return errors.New("it has no shared receive queues, or no RDMA reads")
+		return errors.New("it has no shared receive queues, or no RDMA reads, so it needs libfabric")
+	}
+	d.EventFD, d.eventArgs = int(at[contextHead](d.context).events), [...]uintptr{d.context, addressOf(&d.event)}
+	if err := unix.SetNonblock(d.EventFD, true); err != nil {
+		return os.NewSyscallError("fcntl", err)
 	}
 	d.domain, err = create(lib.newDomain, d.context)
 	return err
@@ -94,9 +107,16 @@ type Port struct {
 	LID          uint16
 	MTU          int // as the header numbers them: 1 for 256 bytes, up to 5 for 4096
 	MessageBytes int
+	Speed        int // in Mbit/s
 
-	gids int
+	gids, keys int
 }
+
+// What the codes of active_width and active_speed stand for: lanes, and the Mbit/s of each.
+var (
+	lanes     = map[uint8]int{1: 1, 2: 4, 4: 8, 8: 12, 16: 2}
+	laneSpeed = map[uint8]int{1: 2500, 2: 5000, 4: 10000, 8: 10000, 16: 14000, 32: 25000, 64: 50000, 128: 100000}
+)
 
 // Ports returns the device's ports.
 func (d *Device) Ports() ([]Port, error) {
@@ -109,7 +129,8 @@ func (d *Device) Ports() ([]Port, error) {
 		ethernet := a.link == linkEthernet
 		ports[i] = Port{
 			Number: i + 1, Active: a.state == portActive, Ethernet: ethernet, NeedsGID: ethernet || a.flags&portNeedsGID != 0,
-			LID: a.lid, MTU: int(a.mtu), MessageBytes: int(a.messageBytes), gids: int(a.gids),
+			LID: a.lid, MTU: int(a.mtu), MessageBytes: int(a.messageBytes), gids: int(a.gids), keys: int(a.keys),
+			Speed: lanes[a.width] * laneSpeed[a.speed],
 		}
 	}
 	return ports, nil
@@ -134,10 +155,31 @@ func (d *Device) GIDs(port Port) (gids []GID) {
 			continue
 		}
 		// Older libraries have no call for the type.
-		kind, _ := os.ReadFile(fmt.Sprintf("/sys/class/infiniband/%s/ports/%d/gid_attrs/types/%d", d.Name, port.Number, i))
+		kind, _ := os.ReadFile(fmt.Sprintf("%s/ports/%d/gid_attrs/types/%d", d.Sysfs, port.Number, i))
 		gids = append(gids, GID{Index: i, Addr: netip.AddrFrom16(raw), RoCEv2: strings.Contains(string(kind), "v2")})
 	}
 	return gids
+}
+
+// FullMember is the bit of a partition key without which a port can talk only to those that have it.
+const FullMember = 0x8000
+
+// A Partition is an entry of a port's table of partition keys.
+type Partition struct {
+	Index int
+	Key   uint16
+}
+
+// Partitions returns the entries of a port's table that are in use.
+func (d *Device) Partitions(port Port) (partitions []Partition) {
+	for i := range port.keys {
+		var raw [2]byte
+		err := call(lib.queryKey, d.context, uintptr(port.Number), uintptr(i), uintptr(unsafe.Pointer(&raw)))
+		if key := binary.BigEndian.Uint16(raw[:]); err == nil && key&^FullMember != 0 {
+			partitions = append(partitions, Partition{i, key})
+		}
+	}
+	return partitions
 }
 
 // A Region is memory that the device may access.
@@ -148,7 +190,11 @@ type Region struct {
 
 // Register pins memory, which requests then name by its addresses.
 func (d *Device) Register(address uintptr, bytes, access int) (Region, error) {
-	return newRegion(create(lib.register, d.domain, address, uintptr(bytes), uintptr(access)))
+	// Only the newer call takes optional flags, and it drops those that the kernel does not know.
+	if access&Relaxed != 0 && lib.registerAt.Found() {
+		return newRegion(create(lib.registerAt, d.domain, address, uintptr(bytes), address, uintptr(access)))
+	}
+	return newRegion(create(lib.register, d.domain, address, uintptr(bytes), uintptr(access&^Relaxed)))
 }
 
 // RegisterDMABuf pins part of a dma-buf, which requests then name by its offsets.

@@ -28,6 +28,10 @@ var lib struct {
 	newShared, freeShared                  dl.Func
 	newQueue, modifyQueue, freeQueue       dl.Func
 	newAddress, freeAddress                dl.Func
+	queryKey, registerAt                   dl.Func
+	getAsync, ackAsync, eventText          dl.Func
+
+	hidesFromFork bool
 }
 
 var load = sync.OnceValue(func() error {
@@ -35,7 +39,8 @@ var load = sync.OnceValue(func() error {
 	if err != nil {
 		return fmt.Errorf("%w; install libibverbs and its providers (rdma-core)", err)
 	}
-	lib.registerDMABuf = l.Find("ibv_reg_dmabuf_mr")
+	lib.registerDMABuf, lib.registerAt = l.Find("ibv_reg_dmabuf_mr"), l.Find("ibv_reg_mr_iova2")
+	lib.hidesFromFork = prepareForFork(l.Find("ibv_is_fork_initialized"), l.Find("ibv_fork_init"))
 	return l.Require(map[string]*dl.Func{
 		"__errno_location": &lib.errno, "ibv_wc_status_str": &lib.statusText,
 		"ibv_get_device_list": &lib.listDevices, "ibv_free_device_list": &lib.freeList,
@@ -48,9 +53,23 @@ var load = sync.OnceValue(func() error {
 		"ibv_get_cq_event": &lib.getEvent, "ibv_ack_cq_events": &lib.ackEvents,
 		"ibv_create_srq": &lib.newShared, "ibv_destroy_srq": &lib.freeShared,
 		"ibv_create_qp": &lib.newQueue, "ibv_modify_qp": &lib.modifyQueue, "ibv_destroy_qp": &lib.freeQueue,
-		"ibv_create_ah": &lib.newAddress, "ibv_destroy_ah": &lib.freeAddress,
+		"ibv_create_ah": &lib.newAddress, "ibv_destroy_ah": &lib.freeAddress, "ibv_query_pkey": &lib.queryKey,
+		"ibv_get_async_event": &lib.getAsync, "ibv_ack_async_event": &lib.ackAsync, "ibv_event_type_str": &lib.eventText,
 	})
 })
+
+// prepareForFork reports whether the library will mark what it pins with MADV_DONTFORK. Unless the kernel copies pinned
+// pages at a fork, the parent would get a new page at its next store, and the adapter would keep the old one. It is too
+// late if another user of the library has registered memory.
+func prepareForFork(status, initialize dl.Func) bool {
+	if status.Found() && int32(status.Call()) == forkUnneeded {
+		return false
+	}
+	return initialize.Found() && call(initialize) == nil
+}
+
+// HidesFromFork reports whether the child of a fork lacks every page of which a part is registered.
+func HidesFromFork() bool { return lib.hidesFromFork }
 
 // create calls a function that returns an object, or NULL and errno.
 //

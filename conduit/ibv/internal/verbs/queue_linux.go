@@ -61,14 +61,14 @@ func (q *Queue) modify(attributes queueAttributes, mask uintptr) error {
 }
 
 // NewConnection makes a reliable queue for depth requests, which awaits Connect.
-func (d *Device) NewConnection(port, depth int, c *Completions, r *Receives) (*Queue, error) {
+func (d *Device) NewConnection(port, partition, depth int, c *Completions, r *Receives) (*Queue, error) {
 	q, err := d.newQueue(newQueueAttributes{
 		kind: typeReliable, sendCQ: c.queue, receiveCQ: c.queue, shared: r.shared, sends: uint32(depth), sendSpans: 1,
 	})
 	if err != nil {
 		return nil, err
 	}
-	attributes := queueAttributes{state: stateInit, port: uint8(port), access: RemoteWrite | RemoteRead}
+	attributes := queueAttributes{state: stateInit, port: uint8(port), partition: uint16(partition), access: RemoteWrite | RemoteRead}
 	if err := q.modify(attributes, withPartition|withPort|withAccess); err != nil {
 		return nil, errors.Join(err, q.Close())
 	}
@@ -103,9 +103,14 @@ type Link struct {
 }
 
 // retryTimeout returns the exponent of the wait before each retry, which is 4.096 µs times a power of two. All of them
-// fit the patience, but one lost packet never costs more than 4.3 s.
+// fit the patience, but one lost packet never costs more than 1.1 s.
 func retryTimeout(patience time.Duration) uint8 {
-	return uint8(min(max(bits.Len64(uint64(patience/(retries+1)/4096))-1, 8), 20))
+	return uint8(min(max(bits.Len64(uint64(patience/(retries+1)/4096))-1, 8), 18))
+}
+
+// RetrySpan returns the least time for which a connection with that patience tries before it reports RetryExceeded.
+func RetrySpan(patience time.Duration) time.Duration {
+	return (retries + 1) * 4096 << retryTimeout(patience)
 }
 
 // Connect readies a connection to receive and to send.
@@ -149,6 +154,44 @@ func (q *Queue) AddInline(bytes int) (r *SendRequest, data []byte) {
 		r.Flags = Inline
 	}
 	return r, room[:bytes]
+}
+
+// A Saved is a request that can be added again, to any queue.
+type Saved struct {
+	remote                          uint64
+	op, flags, immediate, remoteKey uint32
+	span                            Span
+	inline                          [maxInline]byte
+}
+
+// Save copies the request that was added last.
+func (q *Queue) Save(s *Saved) {
+	i := q.added - 1
+	r := &q.requests[i]
+	s.remote, s.op, s.flags, s.immediate, s.remoteKey, s.span = r.Remote, r.Op, r.Flags, r.Immediate, r.RemoteKey, q.spans[i]
+	if r.Flags&Inline != 0 {
+		copy(s.inline[:], q.inline[i][:s.span.Length])
+	}
+}
+
+// AddSaved is Add for a request that has been saved. Its ID is left to be filled in.
+func (q *Queue) AddSaved(s *Saved) (r *SendRequest) {
+	if s.flags&Inline != 0 {
+		var data []byte
+		r, data = q.AddInline(int(s.span.Length))
+		copy(data, s.inline[:])
+	} else {
+		r = q.Add(s.span)
+	}
+	r.Remote, r.Op, r.Flags, r.Immediate, r.RemoteKey = s.remote, s.op, s.flags, s.immediate, s.remoteKey
+	return r
+}
+
+// AddNothing is Add for a write of no bytes, which needs no key and only completes.
+func (q *Queue) AddNothing() *SendRequest {
+	r := q.Add(Span{})
+	r.Op, r.Remote, r.RemoteKey = OpWrite, 0, 0
+	return r
 }
 
 // Added returns how many requests await Post.

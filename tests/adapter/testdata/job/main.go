@@ -1,4 +1,4 @@
-// Job runs the scenario that its argument names, on two ranks, and prints "ok".
+// Job runs the scenario that its argument names, on two ranks unless that says otherwise, and prints "ok".
 package main
 
 import (
@@ -16,6 +16,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/coll"
+	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/mk"
 	"github.com/gogex/gogex/mk/emu"
 	"github.com/gogex/gogex/tests/internal/must"
@@ -36,6 +37,8 @@ var scenarios = map[string]func(context.Context, *gex.Client) error{
 	"silent":      silentPeer,
 	"behind":      behindTransfers,
 	"refused":     signalAfterRefusal,
+	"third":       thirdRankSeesPuts,
+	"flap":        outliveFlap,
 }
 
 func main() {
@@ -184,6 +187,63 @@ func signalAfterRefusal(ctx context.Context, c *gex.Client) error {
 	}
 	if raised := must.Get(gex.Load(c, count.At(1, 0))); raised != succeeded {
 		return fmt.Errorf("%d puts succeeded, and %d signals were raised", succeeded, raised)
+	}
+	return nil
+}
+
+// thirdRankSeesPuts runs on four ranks, two to a host. Each in turn puts to a rank of the other host, and tells that
+// one's neighbour, who reads the word through shared memory.
+func thirdRankSeesPuts(ctx context.Context, c *gex.Client) error {
+	words := must.Get(gex.Alloc[uint64](ctx, c.World(), mk.Host, 2))
+	device := must.Get(gex.Alloc[byte](ctx, c.World(), must.Get(emu.Open(0, emu.Options{})), 2048))
+	me, turn := c.Rank(), uint64(0)
+	for writer := range 4 {
+		for _, target := range []int{writer ^ 2, writer ^ 3} {
+			switch turn++; me {
+			case writer:
+				sent, got := bytes.Repeat([]byte{byte(turn)}, 1024), make([]byte, 1024)
+				must.Do(errors.Join(gex.Put(c, device.At(me, 0), sent), gex.Copy(c, device.At(target, 1024), device.At(me, 0), 1024),
+					gex.Get(c, got, device.At(target, 1024))))
+				if !bytes.Equal(got, sent) {
+					return fmt.Errorf("rank %d's device has other data", target)
+				}
+				must.Get(gex.GetVal(c, words.At(target, 0))) // so that the put knows the way
+				must.Do(gex.PutVal(c, words.At(target, 0), turn))
+				must.Do(gex.Store(c, words.At(target^1, 1), turn))
+				must.Get(gex.WaitUntil(ctx, c, words.At(me, 1), gex.GE, turn))
+			case target ^ 1:
+				must.Get(gex.WaitUntil(ctx, c, words.At(me, 1), gex.GE, turn))
+				if got := must.Get(gex.GetVal(c, words.At(target, 0))); got != turn {
+					return fmt.Errorf("rank %d read %d after rank %d's put of %d to rank %d had completed", me, got, writer, turn, target)
+				}
+				must.Do(gex.Store(c, words.At(writer, 1), turn))
+			}
+			must.Do(c.World().Barrier(ctx))
+		}
+	}
+	return nil
+}
+
+// outliveFlap has the shim take rank 0's link down under puts and atomics. With one adapter to a host, those need no read.
+func outliveFlap(ctx context.Context, c *gex.Client) error {
+	a := must.Get(gex.Alloc[uint64](ctx, c.World(), mk.Host, 2))
+	if c.Rank() != 0 {
+		return nil
+	}
+	const reads, retriesExceeded = 0, 3
+	link, count := dl.Global("shim_link"), dl.Global("shim_count")
+	for i := range uint64(40) {
+		if i == 20 {
+			link.Call(0)
+			time.AfterFunc(2*time.Second, func() { link.Call(1) })
+		}
+		must.Do(gex.PutVal(c, a.At(1, 1), i))
+		if before := must.Get(gex.FetchAdd(c, a.At(1, 0), 1)); before != i {
+			return fmt.Errorf("%d additions made %d", i, before)
+		}
+	}
+	if count.Call(reads) != 0 || count.Call(retriesExceeded) == 0 {
+		return fmt.Errorf("%d reads, and the retries ran out %d times", count.Call(reads), count.Call(retriesExceeded))
 	}
 	return nil
 }

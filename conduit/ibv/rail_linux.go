@@ -1,26 +1,15 @@
 package ibv
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/conduit/ibv/internal/verbs"
 )
-
-// options describes one rank's end.
-type options struct {
-	conduit.Job
-
-	Device                     string // empty for any
-	Port                       int    // 0 for any
-	GIDIndex                   int    // -1 for any
-	TrafficClass, ServiceLevel int
-	Secondary                  bool // the rank has another conduit, whose polls this one should not slow when it is idle
-}
 
 const (
 	// piece is the payload of a bulk message. With its header it fills a fragment.
@@ -37,15 +26,14 @@ const (
 	maxAhead = 6 << 20
 )
 
-// endpoint implements conduit.Endpoint, conduit.Starter and conduit.RDMA.
-type endpoint struct {
+// rail is a rank's connections through one port.
+type rail struct {
 	config    options
 	port      port
 	chunk     int
-	directory func(rank int) card
-	answering sync.WaitGroup // the goroutine of answerProbes
-	started   atomic.Bool    // which this ends
+	directory func(rank int) route
 	peers     []atomic.Pointer[peer]
+	health    health
 
 	completions *verbs.Completions
 	receives    *verbs.Receives
@@ -66,26 +54,26 @@ type endpoint struct {
 	polls     uint
 	idlePolls uint
 	yielded   time.Duration
-	broken    bool
 }
 
-// newEndpoint opens the best port that config allows.
-func newEndpoint(config options) (*endpoint, error) {
-	p, err := choosePort(config)
-	if err != nil {
-		return nil, fmt.Errorf("ibv: %w", err)
+// newRail opens a port's device afresh, so that no other rail takes its events.
+func newRail(config options, p port) (*rail, error) {
+	devices, _, err := verbs.Open(p.device.Name)
+	if len(devices) == 0 {
+		return nil, cmp.Or(err, fmt.Errorf("%s has gone", p.device.Name))
 	}
-	c := &endpoint{
+	p.device = devices[0]
+	c := &rail{
 		config: config, port: p, chunk: min(p.MessageBytes, maxChunk),
 		peers: make([]atomic.Pointer[peer], config.Size), byQueue: map[uint32]*peer{}, waker: waker{fd: -1},
 	}
 	if err := c.open(); err != nil {
-		return nil, errors.Join(fmt.Errorf("ibv: %v: %w", p, err), c.Close())
+		return nil, errors.Join(fmt.Errorf("%v: %w", p, err), c.Close())
 	}
 	return c, nil
 }
 
-func (c *endpoint) open() (err error) {
+func (c *rail) open() (err error) {
 	d, peers := c.port.device, max(len(c.config.Peers), 1)
 	if d.QueueDepth < max(depth, helloDepth) || c.chunk < fragment {
 		return fmt.Errorf("its queues of %d requests, or messages of %d bytes, are too short", d.QueueDepth, c.port.MessageBytes)
@@ -110,51 +98,17 @@ func (c *endpoint) open() (err error) {
 	if err = errors.Join(err, c.receives.Post(), c.waker.open()); err != nil {
 		return err
 	}
-	return explainPinning(c.openGreeter())
+	return explainPinning(c.greeter.open(&c.config, c.port, c.arena.hellos(), c.arena.region.LocalKey, c.completions))
 }
-
-// Link names the device, the port and its address.
-func (c *endpoint) Link(int) string { return c.port.String() }
-
-// card is what other ranks need in order to reach one.
-type card struct {
-	Network    string // equal for ports that may be able to reach one another
-	LID        uint16
-	GID        [16]byte
-	NeedsGID   bool
-	Greeter    uint32 // the number of its datagram endpoint
-	MTU, Reads int
-}
-
-func (c *endpoint) ownCard() card {
-	p := c.port
-	return card{
-		Network: p.network(), LID: p.LID, GID: p.gid.Addr.As16(), NeedsGID: p.NeedsGID,
-		Greeter: c.greeter.datagrams.Number, MTU: p.MTU, Reads: min(p.device.Reads, 16),
-	}
-}
-
-func (c *endpoint) path(to card) verbs.Path {
-	return verbs.Path{
-		Port: c.port.Number, GIDIndex: c.port.gid.Index, TrafficClass: c.config.TrafficClass, ServiceLevel: c.config.ServiceLevel,
-		LID: to.LID, GID: to.GID, ByGID: to.NeedsGID || c.port.NeedsGID,
-	}
-}
-
-// Piece returns the payload size into which bulk data is best cut.
-func (c *endpoint) Piece() int { return piece }
 
 // Close frees everything. Every registration has been closed.
-func (c *endpoint) Close() (err error) {
-	c.Start()
+func (c *rail) Close() (err error) {
 	for i := range c.peers {
 		if p := c.peers[i].Load(); p != nil {
 			err = errors.Join(err, p.close())
 		}
 	}
-	if c.greeter.datagrams != nil {
-		err = errors.Join(err, c.greeter.datagrams.Close())
-	}
+	err = errors.Join(err, c.greeter.close())
 	if c.receives != nil {
 		err = errors.Join(err, c.receives.Close())
 	}
