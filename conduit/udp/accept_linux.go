@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/conduit"
+	"github.com/gogex/gogex/conduit/udp/internal/reliable"
 	"github.com/gogex/gogex/internal/numeric/simd"
 )
 
@@ -21,9 +22,13 @@ func (c *endpoint) accept(sink conduit.Sink, datagrams []byte, stride int, now t
 		c.corrupt.Add(uint64(max(len(texts), 1)))
 		return nil, 0, used
 	}
+	filter := &sender.filter
+	if e.kind.greets() {
+		filter = &sender.greetings
+	}
 	// Each stretch of genuine and new datagrams is taken as one.
 	for from, to, n := 0, 0, 0; from < len(texts); from, to, n = to+1, to+1, 0 {
-		for ; to < len(texts) && c.admit(sender, e.number+uint64(to), texts[to].Genuine); to++ {
+		for ; to < len(texts) && c.admit(filter, e.number+uint64(to), texts[to].Genuine); to++ {
 			n += len(texts[to].Dst)
 		}
 		if to > from {
@@ -90,11 +95,11 @@ func (c *endpoint) authenticate(e envelope, datagrams []byte, stride int) (p *pe
 }
 
 // admit reports whether to take a datagram, and counts it if not.
-func (c *endpoint) admit(p *peer, number uint64, genuine bool) bool {
+func (c *endpoint) admit(filter *reliable.Filter, number uint64, genuine bool) bool {
 	switch {
 	case !genuine:
 		c.corrupt.Add(1)
-	case !p.filter.Admit(number):
+	case !filter.Admit(number):
 		c.replayed.Add(1)
 	default:
 		return true
@@ -111,7 +116,7 @@ func (c *endpoint) take(sink conduit.Sink, p *peer, first []byte, count int, dat
 	case p.dropped:
 		data = nil
 	case e.kind.greets():
-		c.greeted(p, e.kind, decodeGreeting(first[envelopeSize:]), &c.sockets.source, now)
+		c.greeted(p, e.kind, decodeGreeting(first[envelopeSize:]), c.sockets.source, now)
 		data = nil
 	default:
 		data = decodeHeader(&c.header, e, first[envelopeSize:], data)

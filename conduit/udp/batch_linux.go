@@ -87,10 +87,35 @@ func (b *batch) describe(i, from, to int) *unix.Msghdr {
 	return &b.messages[i].Msghdr
 }
 
-// send sends a batch. None of these calls can block, so they bypass Go's scheduler.
-func (s *sockets) send(b *batch, to *socketAddress) error {
-	b.to = *to
-	fd := uintptr(s.fds[0])
+// send sends a batch.
+func (s *sockets) send(b *batch, r *route) error {
+	return s.sendBy(s.fds[r.binding*s.perBinding()], b, r)
+}
+
+// probeShare is the part of a socket's buffer that hellos and welcomes may fill.
+const probeShare = 8
+
+// probe is send for hellos and welcomes. Those may wait for a slow link, or for seconds of ARP that nobody answers, and count
+// against their socket meanwhile. So unless the usual one is nearly empty, they get one of their own.
+func (s *sockets) probe(b *batch, r *route) error {
+	fd := s.fds[r.binding*s.perBinding()]
+	if queued, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ); queued+b.count*reliable.Cost(b.stride) > s.sendBuffer/probeShare {
+		spare, _, err := s.socket(&s.bindings[r.binding])
+		if err == nil {
+			defer func() { _ = unix.Close(spare) }()
+			err = s.bind(spare, &s.bindings[r.binding], 0)
+		}
+		if err == nil { // else the process may have no descriptor to spare
+			fd = spare
+		}
+	}
+	return s.sendBy(fd, b, r)
+}
+
+// sendBy makes only calls that cannot block, so they bypass Go's scheduler.
+func (s *sockets) sendBy(socket int, b *batch, r *route) error {
+	b.to = r.to
+	fd := uintptr(socket)
 	if b.count == 1 {
 		_, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, fd, uintptr(unsafe.Pointer(&b.bytes[0])), uintptr(b.length), 0,
 			uintptr(unsafe.Pointer(&b.to.raw)), uintptr(b.to.length))

@@ -109,18 +109,30 @@ func decodeHeader(h *reliable.Header, e envelope, body, rest []byte) (data []byt
 type greeting struct {
 	clock                 uint64
 	address, size, window uint32
+	purpose               purpose
 }
+
+// purpose is why a hello is sent.
+type purpose uint32
+
+const (
+	toSearch purpose = iota // its sender has no path that works, so the receiver may have none either
+	toCheck                 // whether a silent address has come back
+	toFill                  // a link, in a race. It gets no welcome
+	toFinish                // a step of a race
+)
 
 func (g greeting) encode(b []byte) {
 	le.PutUint64(b, g.clock)
 	le.PutUint32(b[8:], g.address)
 	le.PutUint32(b[12:], g.size)
 	le.PutUint32(b[16:], g.window)
-	clear(b[20:])
+	le.PutUint32(b[20:], uint32(g.purpose))
+	clear(b[24:])
 }
 
 func decodeGreeting(b []byte) greeting {
-	return greeting{le.Uint64(b), le.Uint32(b[8:]), le.Uint32(b[12:]), le.Uint32(b[16:])}
+	return greeting{le.Uint64(b), le.Uint32(b[8:]), le.Uint32(b[12:]), le.Uint32(b[16:]), purpose(le.Uint32(b[20:]))}
 }
 
 // follows reports whether b is the next of a's run, if a has so many bytes of data. Both have a header.

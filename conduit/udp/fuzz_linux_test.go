@@ -55,7 +55,7 @@ func FuzzDatagram(f *testing.F) {
 	}
 	_, drain := plainSocket(f)
 	base := listen(f, testConfig(0, size))
-	base.sockets.source = base.sockets.address(drain.first())
+	base.sockets.source.to = base.sockets.address(drain.first())
 	payload := make([]byte, 255*64)
 
 	f.Fuzz(func(t *testing.T, encrypt bool, script []byte) {

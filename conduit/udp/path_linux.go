@@ -1,20 +1,17 @@
 package udp
 
 import (
-	"errors"
 	"fmt"
-	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/gogex/gogex/conduit/udp/internal/reliable"
-	"github.com/gogex/gogex/internal/numeric/simd"
 )
 
-// A rank finds its way to a peer by sending hellos, padded to several sizes, to all its addresses. The first
-// welcome picks the address, and the largest picks the size. Nothing is fragmented and no ICMP is needed. Each
-// direction searches for itself, and again whenever data goes unanswered, in case the path has changed.
+// A rank finds its way to a peer by sending hellos, padded to several sizes, to all its addresses. Data takes the first
+// that answers, and moves if a better one does. The largest welcome picks the size. Nothing is fragmented and no ICMP is
+// needed. Each direction searches for itself, and again whenever data goes unanswered, in case the path has changed.
 const (
 	firstRetry, lastRetry = 2 * time.Millisecond, 250 * time.Millisecond
 	// upgradeRounds is how often sizes above the first that worked are tried, as they may only have been lost.
@@ -24,24 +21,14 @@ const (
 	// A search rests from its answer for restTrips round trips, within these bounds. A hello makes the peer search too,
 	// so with less rest overloaded ranks would keep each other overloaded.
 	restTrips, leastRest, mostRest = 16, time.Second, 15 * time.Second
-	// maxMTU keeps loopback's datagrams from making the windows coarse.
-	maxMTU = 9000
 )
-
-// commonMTUs are tried below the interfaces' own: Ethernet's, that of most tunnels, and the least of IPv6 and IPv4.
-var commonMTUs = []int{1500, 1400, 1280, 576}
-
-type candidate struct {
-	address netip.AddrPort
-	mtu     int
-	local   bool  // it is on one of this host's subnets
-	failure error // of the last hello
-}
 
 type path struct {
 	candidates []candidate
+	several    bool // they are on more than one link
 	chosen     int
-	to         socketAddress
+	favourite  int // the winner of the last race, or -1
+	route      route
 	size       int // of a datagram; zero before the first welcome
 
 	began    time.Duration // the latest search
@@ -53,44 +40,15 @@ type path struct {
 
 	roundTrip time.Duration // of the latest first welcome
 	restUntil time.Duration
-}
 
-func (p *path) init(own, theirs card, now time.Duration) {
-	isOwn := func(remote hostAddress) bool {
-		return slices.ContainsFunc(own.Addresses, func(a hostAddress) bool { return a.Prefix.Addr() == remote.Prefix.Addr() })
-	}
-	sameHost := !slices.ContainsFunc(theirs.Addresses, func(a hostAddress) bool { return !isOwn(a) })
-	for _, remote := range theirs.Addresses {
-		c, ownMTU := candidate{address: netip.AddrPortFrom(remote.Prefix.Addr(), theirs.Port)}, 0
-		for _, local := range own.Addresses {
-			switch {
-			case local.Prefix.Contains(remote.Prefix.Addr()):
-				c.local, ownMTU = true, local.MTU
-			case !c.local && local.Prefix.Addr().Is4() == remote.Prefix.Addr().Is4():
-				ownMTU = max(ownMTU, local.MTU)
-			}
-		}
-		if c.mtu = min(ownMTU, remote.MTU, maxMTU); c.mtu == 0 {
-			c.failure = errors.New("this rank has no address of that family")
-		}
-		// Such as a container bridge's. Any user of this host could listen there, and pass hellos on to pose as the path.
-		if !sameHost && isOwn(remote) {
-			c.mtu, c.failure = 0, errors.New("this host has that address too")
-		}
-		p.candidates = append(p.candidates, c)
-	}
-	rank := func(c candidate) int {
-		if c.local {
-			return c.mtu + maxMTU
-		}
-		return c.mtu
-	}
-	slices.SortStableFunc(p.candidates, func(a, b candidate) int { return rank(b) - rank(a) })
-	p.search(now)
+	contest
 }
 
 func (p *path) search(now time.Duration) {
-	p.began, p.answered, p.rounds, p.waited, p.retryAt = now, false, 0, 0, now
+	p.began, p.answered, p.rounds, p.waited, p.retryAt, p.race = now, false, 0, 0, now, nil
+	for i := range p.candidates {
+		p.candidates[i].size = 0
+	}
 }
 
 // searchAgain begins a search, unless one is under way or has only just ended.
@@ -100,30 +58,26 @@ func (p *path) searchAgain(now time.Duration) {
 	}
 }
 
-// sizeFor returns the longest datagram that an MTU carries.
-func (c *candidate) sizeFor(mtu int) int {
-	if c.address.Addr().Is4() {
-		return (mtu - 28) &^ 7
+// beatsChosen reports whether data should move to a candidate that answers.
+func (p *path) beatsChosen(index int) bool {
+	if index == p.favourite || p.chosen == p.favourite {
+		return p.chosen != p.favourite
 	}
-	return (mtu - 48) &^ 7
+	return p.candidates[index].compare(p.candidates[p.chosen]) < 0
 }
 
-// leastSize has room for an acknowledgement with all its ranges. A smaller path gets fewer.
-const leastSize = dataAt + simd.TagSize + 256
+// wanted reports whether the search has more to learn about a candidate.
+func (p *path) wanted(index int) bool {
+	c := &p.candidates[index]
+	return c.size < c.sizeFor(c.mtu) && (!p.answered || index == p.chosen || p.beatsChosen(index))
+}
 
 // greet sends a round of hellos. The caller holds p.mu.
 func (c *endpoint) greet(p *peer, now time.Duration) {
 	path := &p.path
 	for i := range path.candidates {
-		candidate := &path.candidates[i]
-		for j, mtu := range append([]int{candidate.mtu}, commonMTUs...) {
-			size := candidate.sizeFor(mtu)
-			if size < leastSize || j > 0 && mtu >= candidate.mtu || path.answered && (i != path.chosen || size <= path.size) {
-				continue
-			}
-			to := c.sockets.address(candidate.address)
-			g := greeting{clock: uint64(now), address: uint32(i), size: uint32(size)}
-			candidate.failure = c.sendGreeting(p, &to, kindHello, g, size)
+		if path.wanted(i) {
+			c.greetOne(p, i, toSearch, now)
 		}
 	}
 	wait := min(max(firstRetry<<min(path.rounds, 16), path.roundTrip), lastRetry)
@@ -135,47 +89,113 @@ func (c *endpoint) greet(p *peer, now time.Duration) {
 	}
 }
 
-func (c *endpoint) sendGreeting(p *peer, to *socketAddress, k kind, g greeting, size int) error {
+// greetOne sends a candidate a hello of each size that it has yet to pass.
+func (c *endpoint) greetOne(p *peer, index int, why purpose, now time.Duration) {
+	to := &p.path.candidates[index]
+	for i, mtu := range append([]int{to.mtu}, commonMTUs...) {
+		if size := to.sizeFor(mtu); size >= leastSize && size > to.size && (i == 0 || mtu < to.mtu) {
+			g := greeting{clock: uint64(now), address: uint32(index), size: uint32(size), purpose: why}
+			to.failure = c.sendGreetings(p, c.routeTo(to), kindHello, g, size, 1)
+		}
+	}
+}
+
+// sendGreetings sends a batch of them, of which all but the last are only to fill the link.
+func (c *endpoint) sendGreetings(p *peer, to route, k kind, g greeting, size, count int) error {
 	b := newBatch()
 	defer b.release()
 	g.window = uint32(c.firstWindow())
-	n := size - p.out.overhead()
-	envelope{sender: c.config.Rank, kind: k, number: p.conn.TakeNumber()}.encode(b.data(), p.tag)
-	g.encode(b.data()[envelopeSize:n])
-	n = p.out.finish(b.data(), n)
-	le.PutUint64(b.data(), c.secrets.greetingTag(p.rank, b.data()))
-	b.add(n)
-	c.sent.Add(1)
-	return c.sockets.send(b, to)
+	for i := range count {
+		datagram, this := b.data()[:size], g
+		if i < count-1 {
+			this.purpose = toFill
+		}
+		envelope{sender: c.config.Rank, kind: k, number: p.conn.TakeNumber()}.encode(datagram, p.tag)
+		this.encode(datagram[envelopeSize:])
+		b.add(p.out.finish(datagram, size-p.out.overhead()))
+		le.PutUint64(datagram, c.secrets.greetingTag(p.rank, datagram))
+	}
+	c.sent.Add(uint64(count))
+	return c.sockets.probe(b, &to)
 }
 
 // greeted takes a hello or a welcome. The caller holds p.mu.
-func (c *endpoint) greeted(p *peer, k kind, g greeting, from *socketAddress, now time.Duration) {
-	path := &p.path
-	if k == kindHello {
+func (c *endpoint) greeted(p *peer, k kind, g greeting, back route, now time.Duration) {
+	switch {
+	case k == kindWelcome:
+		c.welcomed(p, g, now)
+	case g.purpose != toFill:
+		back.to.raw.Port = networkOrder(c.directory(p.rank).Port) // the hello may have had a socket of its own
 		// If this fails the peer asks again.
-		_ = c.sendGreeting(p, from, kindWelcome, g, dataAt+p.out.overhead())
-		path.searchAgain(now) // the peer may be searching because this rank's acknowledgements get lost
-		return
+		_ = c.sendGreetings(p, back, kindWelcome, g, dataAt+p.out.overhead(), 1)
+		if g.purpose == toSearch {
+			p.path.searchAgain(now) // the peer may be searching because this rank's acknowledgements get lost
+		}
 	}
-	sentAt, index, size := time.Duration(g.clock), int(g.address), int(g.size)
+}
+
+func (c *endpoint) welcomed(p *peer, g greeting, now time.Duration) {
+	path, sentAt, index, size := &p.path, time.Duration(g.clock), int(g.address), int(g.size)
 	if sentAt < path.began || sentAt > now || index >= len(path.candidates) {
 		return
 	}
-	candidate := &path.candidates[index]
-	top := candidate.sizeFor(candidate.mtu)
-	if size < leastSize || size > top || size%8 != 0 || path.answered && (index != path.chosen || size <= path.size) {
+	if g.purpose == toFinish {
+		c.stepped(p, index, sentAt, now)
 		return
+	}
+	candidate := &path.candidates[index]
+	if size < leastSize || size > candidate.sizeFor(candidate.mtu) || size%8 != 0 || size <= candidate.size {
+		return
+	}
+	if candidate.size == 0 {
+		path.raceSoon(p.conn.Acked())
+	}
+	candidate.size, candidate.roundTrip = size, now-sentAt
+	if !path.answered || index == path.chosen || path.beatsChosen(index) {
+		c.choose(p, index, int(g.window))
 	}
 	if !path.answered {
 		path.answered, path.rounds, path.roundTrip = true, 0, now-sentAt
 		path.restUntil = now + min(max(restTrips*path.roundTrip, leastRest), mostRest)
 	}
-	path.chosen, path.size, path.to = index, size, c.sockets.address(candidate.address)
-	if size == top {
-		path.retryAt = reliable.Never
+	for i := range path.candidates {
+		if path.wanted(i) {
+			return
+		}
 	}
-	p.conn.Open(p.mss(), now-sentAt, int(g.window))
+	path.retryAt = reliable.Never
+}
+
+// choose sends data by a candidate that has answered. window is the peer's first credit.
+func (c *endpoint) choose(p *peer, index, window int) {
+	path, to := &p.path, &p.path.candidates[index]
+	moved := path.size != 0 && to.link != path.candidates[path.chosen].link
+	if index != path.chosen {
+		path.race = nil
+	}
+	path.chosen, path.size, path.route = index, to.size, c.routeTo(to)
+	if p.conn.Open(p.mss(), to.roundTrip, window); moved {
+		p.conn.Move(to.roundTrip)
+		path.rate = 0
+	}
+}
+
+// Link names the interface, where that is known, and the peer's address.
+func (c *endpoint) Link(rank int) string {
+	p := c.peers[rank].Load()
+	if p == nil {
+		return ""
+	}
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.path.size == 0 {
+		return ""
+	}
+	to, name := &p.path.candidates[p.path.chosen], "a route"
+	if i := slices.IndexFunc(c.own.Addresses, func(a hostAddress) bool { return a.Index == to.link.near }); i >= 0 {
+		name = c.own.Addresses[i].name
+	}
+	return fmt.Sprintf("%s to %v", name, to.address.Addr())
 }
 
 // unreachable returns the error for a peer that has never answered.

@@ -28,13 +28,14 @@ type peer struct {
 	dropped  bool
 
 	// Only Poll uses these.
-	in       guard
-	filter   reliable.Filter
-	round    uint64            // of its socket, in which it last sent data
-	partial  reassembly.Buffer // a frame that spans datagrams
-	word     frameWord
-	deferred []uint64 // frames of requests that wait for room to reply
-	resumeAt int      // in deferred
+	in        guard
+	filter    reliable.Filter
+	greetings reliable.Filter   // apart, since one may come by a slow link long after the data that followed it
+	round     uint64            // of its socket, in which it last sent data
+	partial   reassembly.Buffer // a frame that spans datagrams
+	word      frameWord
+	deferred  []uint64 // frames of requests that wait for room to reply
+	resumeAt  int      // in deferred
 }
 
 // mss returns the most data in a datagram.
@@ -56,7 +57,9 @@ func (c *endpoint) peer(rank int) *peer {
 		out: c.guard(c.config.Rank, rank), in: c.guard(rank, c.config.Rank),
 	}
 	p.conn.Grant(c.firstWindow())
-	p.path.init(c.own, c.directory(rank), clock())
+	p.path.candidates, p.path.several = c.candidates(c.directory(rank))
+	p.path.favourite = -1
+	p.path.search(clock())
 	c.peers[rank].CompareAndSwap(nil, p)
 	return c.peers[rank].Load()
 }

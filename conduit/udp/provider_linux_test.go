@@ -9,7 +9,7 @@ import (
 )
 
 func TestBadCards(t *testing.T) {
-	good := hostAddress{netip.MustParsePrefix("127.0.0.1/8"), 1500}
+	good := hostAddress{Prefix: netip.MustParsePrefix("127.0.0.1/8"), MTU: 1500}
 	for _, addresses := range []any{
 		[]hostAddress{},
 		[]hostAddress{{MTU: 1500}},

@@ -99,6 +99,9 @@ func (c *endpoint) transmitWith(p *peer, l *loan, now, ackBy time.Duration) {
 	if now >= p.path.retryAt {
 		c.greet(p, now)
 	}
+	if p.path.several {
+		c.review(p, now)
+	}
 	p.kept.dropBefore(p.conn.Acked())
 	if p.blocked != nil {
 		c.emit(p, p.blocked)
@@ -130,7 +133,7 @@ func (c *endpoint) transmitWith(p *peer, l *loan, now, ackBy time.Duration) {
 
 // emit sends a batch, or keeps it if the socket is full. Any other failure is as a loss on the way.
 func (c *endpoint) emit(p *peer, b *batch) {
-	if err := c.sockets.send(b, &p.path.to); err != nil && errors.Is(err, errFull) {
+	if err := c.sockets.send(b, &p.path.route); err != nil && errors.Is(err, errFull) {
 		p.blocked = b
 		return
 	}

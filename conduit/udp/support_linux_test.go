@@ -48,7 +48,7 @@ func plainSocket(t testing.TB) (*net.UDPConn, card) {
 	}
 	t.Cleanup(func() { _ = s.Close() })
 	port := netip.MustParseAddrPort(s.LocalAddr().String()).Port()
-	return s, card{Port: port, Addresses: []hostAddress{{netip.MustParsePrefix("127.0.0.1/8"), 1500}}}
+	return s, card{Port: port, Addresses: []hostAddress{{Prefix: netip.MustParsePrefix("127.0.0.1/8"), MTU: 1500}}}
 }
 
 func (e card) first() netip.AddrPort {

@@ -2,7 +2,6 @@ package udp
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -34,7 +33,7 @@ type options struct {
 	Secondary    bool // the rank has another conduit, whose polls this one should not slow when it is idle
 }
 
-// endpoint implements conduit.Endpoint and conduit.DatagramCounter.
+// endpoint implements conduit.Endpoint, conduit.Linker and conduit.DatagramCounter.
 type endpoint struct {
 	config    options
 	secrets   secrets
@@ -50,6 +49,9 @@ type endpoint struct {
 	armed      atomic.Bool   // set before the poll that precedes a sleep, and read by Wake after it has made work
 	sleepUntil atomic.Int64  // zero unless Sleep is blocked, or about to be
 	readable   atomic.Uint32 // sockets that Sleep found ready
+
+	nextRace atomic.Int64 // no race begins before then
+	fastest  atomic.Int64 // the index of the interface that won the last, or zero
 
 	mu     sync.Mutex
 	listed []*peer // those with a deadline
@@ -71,7 +73,7 @@ type endpoint struct {
 }
 
 const (
-	// maxSockets is the most sockets that share the port.
+	// maxSockets is the most sockets that share the port on one address.
 	maxSockets = 8
 	// piece with its headers fills one GSO batch at the usual MTU, also when sealed.
 	piece = 60 << 10
@@ -106,9 +108,6 @@ func newEndpoint(config options) (*endpoint, error) {
 		shares: make([]socketShare, len(s.fds)),
 		inbox:  datagramSpace(inboxSize),
 		plain:  raw.Aligned(inboxSize),
-	}
-	if len(c.own.Addresses) == 0 {
-		return nil, errors.Join(errors.New("udp: this host has only IPv6 addresses, and IPv6 is turned off"), s.close())
 	}
 	c.tag = c.secrets.tag(config.Rank)
 	c.next.Store(int64(reliable.Never))

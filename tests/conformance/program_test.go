@@ -39,6 +39,7 @@ var programs = map[string]func(ctx context.Context, c *gex.Client) error{
 		return nil
 	},
 	"poll": pollUntilCutOff,
+	"bulk": bulkOnRequest,
 	"desert": func(ctx context.Context, c *gex.Client) error {
 		if c.Rank() == 1 {
 			os.Exit(0)

@@ -3,6 +3,7 @@ package testnet
 import (
 	"context"
 	"fmt"
+	"os"
 	"regexp"
 	"strconv"
 	"strings"
@@ -85,4 +86,23 @@ func (n *Network) Bottleneck(ctx context.Context, host string, megabits int) err
 	_, err := n.administer(ctx, "", "tc", "qdisc", "replace", "dev", "port-"+host, "root",
 		"tbf", "rate", fmt.Sprintf("%dmbit", megabits), "burst", "64k", "latency", "20ms")
 	return err
+}
+
+// SetSecondLink pulls out the cable of a host's eth1, or plugs it in again.
+func (n *Network) SetSecondLink(ctx context.Context, host string, up bool) error {
+	_, err := n.administer(ctx, "", "ip", "link", "set", "second-"+host, map[bool]string{false: "down", true: "up"}[up])
+	return err
+}
+
+// Sent returns the bytes that have left a host by an interface.
+func (n *Network) Sent(host, nic string) (int, error) {
+	table, err := os.ReadFile(fmt.Sprintf("%s/%d/net/dev", n.proc, n.sshd[host]))
+	if err != nil {
+		return 0, err
+	}
+	const column = 8
+	if _, row, found := strings.Cut(string(table), " "+nic+":"); found {
+		return strconv.Atoi(strings.Fields(row)[column])
+	}
+	return 0, fmt.Errorf("testnet: host %s has no interface %s", host, nic)
 }

@@ -62,6 +62,16 @@ add_dead_end() {
 	END
 }
 
+# add_second_link joins a host's eth1 to a bridge of such links.
+add_second_link() {
+	local host=$1 address=$2
+	ip link add "second-$host" up master second type veth peer name eth1 netns "$host"
+	ip -n "$host" -batch - <<-END
+		address add $address/24 dev eth1
+		link set eth1 up
+	END
+}
+
 connect() {
 	local host=$1 address=$2 mtu=$3 segment=$4 subnet=/24 limit=
 	if [[ $address == *:* ]]; then subnet='/64 nodad'; fi

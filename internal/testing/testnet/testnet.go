@@ -37,6 +37,8 @@ type Options struct {
 	// DeadEnd gives each host an interface, dead0, that comes first, has a larger MTU and reaches nobody. It has an
 	// address of its own on 172.17.0.0/16, and 172.17.0.1 as every other host does.
 	DeadEnd bool
+	// SecondLink gives each host an eth1 on 10.78.0.0/24, which no name resolves to and no fault touches.
+	SecondLink bool
 	// Segment splits GSO batches before they leave a host, as a real card does. Otherwise a batch crosses whole,
 	// whatever the MTU, and is lost, duplicated and counted as one datagram.
 	Segment bool
@@ -163,12 +165,18 @@ func (n *Network) plan() string {
 	o := n.options
 	call("make_bridge")
 	call("make_keys")
+	if o.SecondLink {
+		call("add_bridge", "second")
+	}
 	for i, host := range n.hosts {
 		call("make_host", host, n.Address(host))
 		if o.DeadEnd {
 			call("add_dead_end", host, fmt.Sprint(2+i))
 		}
 		call("connect", host, n.Address(host), fmt.Sprint(cmp.Or(o.MTU[host], 1500)), fmt.Sprint(o.Segment))
+		if o.SecondLink {
+			call("add_second_link", host, fmt.Sprint("10.78.0.", 1+i))
+		}
 	}
 	if o.Delay > 0 {
 		call("delay", "a", fmt.Sprintf("%g+%g", o.Delay.Seconds()*1e3, o.Jitter.Seconds()*1e3), fmt.Sprint(o.Jitter > 0))

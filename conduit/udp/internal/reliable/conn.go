@@ -63,6 +63,12 @@ type Conn struct {
 // rtt and window are first estimates.
 func (c *Conn) Open(mss int, rtt time.Duration, window int) { c.out.open(mss, rtt, window) }
 
+// Move is for when c has been opened on another link. It forgets the old one's speed, and sends again what was on its way there.
+func (c *Conn) Move(rtt time.Duration) { c.out.move(rtt) }
+
+// PeerWindow returns the credit that the peer gives.
+func (c *Conn) PeerWindow() int { return c.out.window }
+
 // TakeNumber returns a number for a datagram of the caller's own.
 func (c *Conn) TakeNumber() uint64 {
 	c.number++

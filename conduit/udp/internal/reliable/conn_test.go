@@ -37,6 +37,7 @@ func simulate(t *testing.T, seed uint64) {
 				e.link.mss = pick(r, sizes...)
 				n.after(sometime(), func() { e.Open(e.link.mss, ms, 0); n.transmit(e) })
 			})
+			n.after(sometime(), func() { e.Move(ms); n.transmit(e) })
 			n.after(sometime(), func() { e.Grant(pick(r, windows...)) })
 		}
 		for range r.IntN(3) {

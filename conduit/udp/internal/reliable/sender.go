@@ -65,6 +65,18 @@ func (s *sender) open(mss int, rtt time.Duration, window int) {
 	s.congestion.setUnit(Cost(mss))
 }
 
+func (s *sender) move(roundTrip time.Duration) {
+	for _, f := range s.flights[s.head:] {
+		if bytes := (Range{max(f.offset, s.acked), f.bytes().End}); bytes.len() > 0 {
+			s.resend.add(bytes)
+		}
+	}
+	s.flights, s.head, s.inFlight, s.lossAt, s.probes, s.probeDue = s.flights[:0], 0, 0, 0, 0, false
+	s.rtt, s.congestion, s.pacer = rtt{}, congestion{}, pacer{}
+	s.rtt.sample(roundTrip)
+	s.congestion.setUnit(Cost(s.mss))
+}
+
 func (s *sender) limit() int { return min(s.congestion.window, s.window) }
 
 // cost is Cost for bytes that may fill several datagrams.
