@@ -73,6 +73,7 @@ type Job struct {
 	Peers   []int // in order, the ranks that no more preferred conduit reaches
 	OneHost bool  // all ranks have the same loopback interface
 	Crowded bool  // ranks outnumber CPUs
+	CPUs    int   // that this rank has to itself, rounded down
 }
 
 // ContactTimeout returns how long a peer may take to answer a conduit's first packet, given Job.Timeout. It is shorter

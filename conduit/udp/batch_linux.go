@@ -4,6 +4,7 @@ import (
 	"errors"
 	"structs"
 	"sync"
+	"sync/atomic"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -28,7 +29,8 @@ type batch struct {
 	bytes         []byte
 	length, count int
 	stride        int
-	done          int // datagrams sent
+	done          int          // datagrams sent
+	users         atomic.Int32 // besides the first; all must release it
 
 	// If the batch has the only copy of its data:
 	holds reliable.Range
@@ -58,10 +60,17 @@ func datagramSpace(n int) []byte {
 func newBatch() *batch {
 	b, _ := batches.Get().(*batch)
 	b.length, b.count, b.done, b.holds, b.key, b.next = 0, 0, 0, reliable.Range{}, nil, nil
+	if b.users.Load() != 0 {
+		b.users.Store(0)
+	}
 	return b
 }
 
-func (b *batch) release() { batches.Put(b) }
+func (b *batch) release() {
+	if b.users.Load() == 0 || b.users.Add(-1) < 0 {
+		batches.Put(b)
+	}
+}
 
 // data returns the room for the next datagram.
 func (b *batch) data() []byte { return b.bytes[b.length:] }

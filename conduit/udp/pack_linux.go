@@ -134,6 +134,8 @@ func (k *keptBatches) restore(conn *reliable.Conn, run reliable.Range, overhead 
 		return
 	}
 	var previous *batch
+	scratch := newBatch()
+	defer scratch.release()
 	for b := k.first; b != nil && b.holds.Start < run.End; {
 		if b.holds.End <= run.Start {
 			previous, b = b, b.next
@@ -143,7 +145,7 @@ func (k *keptBatches) restore(conn *reliable.Conn, run reliable.Range, overhead 
 			var texts [1]simd.Text
 			t := &texts[0]
 			t.Src = describe(t, b.datagram(i))
-			t.Dst = t.Src[:len(t.Src)-overhead]
+			t.Dst = scratch.bytes[:len(t.Src)-overhead] // not in place: the transmitter may yet have to send it
 			if verify(b.key, texts[:]); !t.Genuine {
 				panic("udp: a datagram has changed in this rank's memory")
 			}

@@ -2,6 +2,7 @@ package udp
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/gogex/gogex/conduit"
@@ -20,7 +21,8 @@ type peer struct {
 	header   reliable.Header
 	frame    [1 + conduit.MaxHead]uint64
 	path     path
-	blocked  *batch // what the socket had no room for
+	blocked  *batch       // what the socket or the transmitter had no room for
+	queued   atomic.Int32 // batches with the transmitter
 	kept     keptBatches
 	burstEnd time.Duration // see maySendAlone
 	deadline time.Duration

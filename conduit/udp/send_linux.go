@@ -41,8 +41,7 @@ func (c *endpoint) Send(rank int, lane conduit.Lane, head []uint64, payload []by
 	}
 	word := frameWord(8*len(head)+len(payload)) | frameWord(lane)<<32
 	long := len(payload) >= batchWorth
-	// A long message that waits in the caller's hands needs no copy.
-	if lane == conduit.Request && (p.conn.Unsent() >= requestBacklog || p.conn.PeerChoked() || long && p.conn.WorthWaiting(8+word.padded())) {
+	if lane == conduit.Request && (p.conn.Unsent() >= requestBacklog || p.conn.PeerChoked() || long && c.worthWaiting(p, 8+word.padded())) {
 		return false
 	}
 	p.frame[0] = uint64(word)
@@ -68,6 +67,15 @@ func (c *endpoint) Send(rank int, lane conduit.Lane, head []uint64, payload []by
 		c.schedule(p, now)
 	}
 	return true
+}
+
+// worthWaiting reports whether a long message is best left with its sender for now, which spares it a copy.
+func (c *endpoint) worthWaiting(p *peer, bytes int) bool {
+	if p.blocked != nil {
+		now := clock()
+		c.transmit(p, now, now)
+	}
+	return p.blocked != nil || p.conn.WorthWaiting(bytes)
 }
 
 // maySendAlone is a token bucket. burstEnd is when it would be full again.
@@ -131,9 +139,24 @@ func (c *endpoint) transmitWith(p *peer, l *loan, now, ackBy time.Duration) {
 	c.schedule(p, deadline)
 }
 
-// emit sends a batch, or keeps it if the socket is full. Any other failure is as a loss on the way.
+// leaves sends a batch or hands it over, unless there is no room. Any other failure is as a loss on the way.
+func (c *endpoint) leaves(p *peer, b *batch) bool {
+	// No datagram may overtake those in the queue, or they would seem lost. One that is alone is best sent from here.
+	if c.transmitter != nil && (p.queued.Load() > 0 || b.length >= batchWorth && p.conn.InFlight() > b.count) {
+		if c.transmitter.offer(handover{b, p.path.route, &p.queued}) {
+			return true
+		}
+		if p.queued.Load() > 0 {
+			return false
+		}
+	}
+	err := c.sockets.send(b, &p.path.route)
+	return err == nil || !errors.Is(err, errFull)
+}
+
+// emit sends a batch, or holds it back as p.blocked.
 func (c *endpoint) emit(p *peer, b *batch) {
-	if err := c.sockets.send(b, &p.path.route); err != nil && errors.Is(err, errFull) {
+	if !c.leaves(p, b) {
 		p.blocked = b
 		return
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -35,13 +36,14 @@ type options struct {
 
 // endpoint implements conduit.Endpoint, conduit.Linker and conduit.DatagramCounter.
 type endpoint struct {
-	config    options
-	secrets   secrets
-	tag       uint64 // this rank's
-	sockets   *sockets
-	own       card
-	directory func(rank int) card
-	peers     []atomic.Pointer[peer]
+	config      options
+	secrets     secrets
+	tag         uint64 // this rank's
+	sockets     *sockets
+	transmitter *transmitter // nil unless the rank has a CPU to spare
+	own         card
+	directory   func(rank int) card
+	peers       []atomic.Pointer[peer]
 
 	sent, received, retransmitted, foreign, corrupt, replayed atomic.Uint64
 
@@ -109,6 +111,9 @@ func newEndpoint(config options) (*endpoint, error) {
 		inbox:  datagramSpace(inboxSize),
 		plain:  raw.Aligned(inboxSize),
 	}
+	if config.CPUs > 1 && runtime.GOMAXPROCS(0) > 1 {
+		c.transmitter = &transmitter{sockets: s}
+	}
 	c.tag = c.secrets.tag(config.Rank)
 	c.next.Store(int64(reliable.Never))
 	return c, nil
@@ -126,7 +131,10 @@ func (c *endpoint) Datagrams() conduit.Datagrams {
 }
 
 // Close closes the sockets.
-func (c *endpoint) Close() error { return c.sockets.close() }
+func (c *endpoint) Close() error {
+	c.transmitter.close()
+	return c.sockets.close()
+}
 
 func init() {
 	conduit.Register(&conduit.Provider{Name: "udp", Preference: 100, Encrypts: true, Open: open, Addresses: offered})

@@ -21,6 +21,7 @@ func TestBothLanesArriveInOrder(t *testing.T) {
 			"no offload":    func(c *options) { c.NoOffload = true },
 			"mixed offload": func(c *options) { c.NoOffload = c.Rank == 0 },
 			"least buffer":  func(c *options) { c.SocketBuffer = 32 << 10 },
+			"two CPUs":      func(c *options) { c.CPUs = 2 },
 			"secondary":     func(c *options) { c.Secondary = true },
 		} {
 			t.Run(name, func(t *testing.T) {

@@ -4,15 +4,18 @@ import (
 	"math/rand/v2"
 	"reflect"
 	"testing"
+	"unsafe"
 )
 
-// counter reaches into a connection, which has no reason to let its counts be set.
-func counter(p *peer, path ...string) *uint64 {
+func counter(p *peer, path ...string) *uint64 { return (*uint64)(field(p, path...)) }
+
+// field reaches into a connection, which has no reason to let its state be set.
+func field(p *peer, path ...string) unsafe.Pointer {
 	v := reflect.ValueOf(&p.conn).Elem()
 	for _, name := range path {
 		v = v.FieldByName(name)
 	}
-	return (*uint64)(v.Addr().UnsafePointer())
+	return v.Addr().UnsafePointer()
 }
 
 // Numbers, which are also the nonces, and offsets have 64 bits. Ranges travel as 32, and are needed only after a loss.

@@ -79,12 +79,15 @@ func crowding(id bootstrap.Identity, cards []card) engine.Crowding {
 			seat++
 		}
 	}
-	return engine.Crowding{RanksPerCPU: ranksPerCPU(own, cards), Seat: seat, SharedProcess: id.SharedProcess}
+	return engine.Crowding{RanksPerCPU: max(int(math.Ceil(load(own, cards)-rounding)), 1), Seat: seat, SharedProcess: id.SharedProcess}
 }
 
-// ranksPerCPU returns how many of the job's ranks compete for each CPU that this one may use, rounded up. A rank
+// rounding is more than the error in a load.
+const rounding = 1e-6
+
+// load returns how many of the job's ranks compete for each CPU that this one may use. A rank
 // counts in proportion to how many of its CPUs are among them.
-func ranksPerCPU(own card, cards []card) int {
+func load(own card, cards []card) float64 {
 	usable := map[int]bool{}
 	for _, cpu := range own.CPUs {
 		usable[cpu] = true
@@ -103,9 +106,9 @@ func ranksPerCPU(own card, cards []card) int {
 			}
 		}
 	}
-	load := rivals / float64(len(own.CPUs))
+	each := rivals / float64(len(own.CPUs))
 	if quota := machine.CPUQuota(); quota > 0 {
-		load = max(load, ranks/quota)
+		each = max(each, ranks/quota)
 	}
-	return max(int(math.Ceil(load-1e-6)), 1)
+	return each
 }

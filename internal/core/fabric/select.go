@@ -36,6 +36,7 @@ func (f *Fabric) selectConduits(ctx context.Context, r bootstrap.Client, cards [
 		case id.Size == 1 && c.Probe == nil: // it would carry nothing, and has no hardware whose absence should show
 		case job.Named || slices.ContainsFunc(cards, func(c card) bool { return c.Present[i] }):
 			job.Peers, job.Crowded = f.routedBy(nil), f.Engine.Crowding.RanksPerCPU > 1
+			job.CPUs = int(1/load(cards[f.rank], cards) + rounding)
 			job.OneHost = id.LocalSize == id.Size && !slices.ContainsFunc(cards, elsewhere)
 			if networks, err = f.try(ctx, r, c, job); err != nil {
 				return err
