@@ -28,6 +28,7 @@ var (
 		senders := t.ranks - 1
 		t.ranks, t.iterations, t.warmups = 2, t.iterations*senders, t.warmups*senders
 	}}
+	inClear      = &baseline{name: "gogex in clear", change: func(t *trial) { t.encrypted = false }}
 	networkStage = &baseline{name: "a put between host memories", change: func(t *trial) { t.bench, t.kind = "put", "" }}
 	plainTCP     = &baseline{name: "plain TCP", protocol: "tcp"}
 	bareUDP      = &baseline{name: "bare UDP", protocol: "udp"}
@@ -49,7 +50,7 @@ var (
 
 var netRows = []row{
 	netAM, netPut, netLongPut, netAllReduce,
-	netAM.byDefault(0.95), netPut.byDefault(1), netLongPut.byDefault(1), netAllReduce.byDefault(0.9),
+	netAM.byDefault(0.95), netPut.byDefault(1), netLongPut.byDefault(1).beside(inClear), netAllReduce.byDefault(0.9),
 	// Each loss costs TCP 200 ms.
 	{name: "net-am-loss", title: "Mean round trip at 1 % loss", net: lossy, bench: "am", iterations: 5000, warmups: 1000,
 		peerIterations: 100, baseline: withoutLoss, target: target{3, baselineSide}},
@@ -74,6 +75,11 @@ func (r row) byDefault(factor float64) row {
 	return r
 }
 
+func (r row) beside(b *baseline) row {
+	r.baseline = b
+	return r
+}
+
 // stagedRow holds a copy between devices against its slowest stage, which on these devices is the network.
 func stagedRow(name, bench, title string) row {
 	return row{name: name, title: title, net: clean, bench: bench, kind: "opencl", bytes: 64 << 20, iterations: 8, warmups: 2,
@@ -81,7 +87,7 @@ func stagedRow(name, bench, title string) row {
 }
 
 func newBaselines(ours contender, net *network) (all []contender) {
-	for _, b := range []*baseline{pollingTarget, withoutLoss, oneSender, networkStage, byHand, oneCopy, plainTCP, bareUDP} {
+	for _, b := range []*baseline{pollingTarget, withoutLoss, oneSender, inClear, networkStage, byHand, oneCopy, plainTCP, bareUDP} {
 		measure := func(ctx context.Context, t trial) ([]float64, error) { return net.runBare(ctx, t, b.protocol) }
 		if b.change != nil {
 			measure = func(ctx context.Context, t trial) ([]float64, error) {

@@ -85,7 +85,7 @@ var Table = []Setting{
 	},
 	{
 		Name: "GEX_UDP_INTERFACE", Field: "UDPInterface", check: checkInterfaces,
-		Doc: "The interfaces, addresses or subnets to use, such as `eth1` or `10.1.0.0/16,fd00::/8`. " +
+		Doc: "The interfaces, addresses or subnets to [use](networks.md#naming-an-interface), such as `eth1` or `10.1.0.0/16,fd00::/8`. " +
 			"By default all are tried, or only loopback in a job on one host.",
 	},
 	{
