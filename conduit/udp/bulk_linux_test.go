@@ -45,7 +45,7 @@ func TestBadDatagramsWithinARun(t *testing.T) {
 			r, n := rand.New(rand.NewPCG(seed, 0)), newJob(t, 2, mode)[0]
 			_, drain := plainSocket(t)
 			n.directory, n.length = func(int) card { return drain }, fixedLength(count*mss-16)
-			stream := frameOf(conduit.Request, append(make([]byte, 8), n.payload(conduit.Request, 0)...))
+			stream := requestFrame(append(make([]byte, 8), n.payload(conduit.Request, 0)...))
 			var good, read [][]byte
 			for i := range count {
 				body := streamBody(reliable.Header{Offset: uint64(i * mss)}, stream[i*mss:][:mss])

@@ -34,7 +34,7 @@ func FuzzDatagram(f *testing.F) {
 	const size, start = 3, 1000 * time.Hour // the test's clock is ahead of the real one, which Send reads
 	body := func(k kind, b []byte) []byte { return step(stepBody, byte(k), b) }
 	welcome := body(kindWelcome, greetingBody(greeting{clock: uint64(start), size: 1472, window: 1 << 20}))
-	request := frameOf(conduit.Request, []byte("a request, 21 bytes.."))
+	request := requestFrame([]byte("a request, 21 bytes.."))
 	for _, seed := range [][]byte{
 		step(stepRaw, 0, make([]byte, 64)),
 		step(stepTagged, 0, slices.Concat([]byte{0, 0, 0, 0, 1, 0, 0, 1}, make([]byte, 56))),

@@ -14,7 +14,7 @@ import (
 )
 
 // firstRequest is the body of a datagram with the first request that a node of mixed lengths expects.
-var firstRequest = streamBody(reliable.Header{}, frameOf(conduit.Request, make([]byte, 8)))
+var firstRequest = streamBody(reliable.Header{}, requestFrame(make([]byte, 8)))
 
 // loneRank returns rank 0 of 3, whose peers are one plain socket, and a function that sends it a datagram from there.
 func loneRank(t *testing.T, mode func(*options)) (n *node, inject func([]byte)) {
@@ -148,7 +148,7 @@ func TestMalformedStreamFailsItsSender(t *testing.T) {
 func TestSenderThatIgnoresChokingFails(t *testing.T) {
 	n, _ := loneRank(t, nil)
 	n.refusing = true
-	frame := frameOf(conduit.Request, make([]byte, 8000))
+	frame := requestFrame(make([]byte, 8000))
 	for i := 0; n.failure == nil; i++ {
 		if i*len(frame) > maxDeferredBytes+2*len(frame) {
 			t.Fatalf("%d bytes are deferred", 8*len(n.peer(1).deferred))

@@ -101,7 +101,7 @@ func greetingBody(g greeting) []byte {
 	return b
 }
 
-func frameOf(lane conduit.Lane, message []byte) []byte {
-	b := le.AppendUint64(nil, uint64(len(message))|uint64(lane)<<32)
+func requestFrame(message []byte) []byte {
+	b := le.AppendUint64(nil, uint64(len(message))|uint64(conduit.Request)<<32)
 	return append(append(b, message...), padding[:-len(message)&7]...)
 }

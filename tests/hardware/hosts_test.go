@@ -62,7 +62,8 @@ func wantPairs(t *testing.T, r report, name, memory, want string) []pair {
 	pairs := caseOf(r, name).Pairs
 	for _, p := range pairs {
 		got = append(got, fmt.Sprint(p.From, p.FromHost, "-", p.To, p.ToHost, ":", p.Conduit))
-		if !strings.HasPrefix(p.Memory, memory) || p.RDMA || min(p.RoundTripNs, p.PutGBPerSec, p.GetGBPerSec) <= 0 {
+		if !strings.HasPrefix(p.Memory, memory) || p.RDMA || min(p.RoundTripNs, p.PutGBPerSec, p.GetGBPerSec) <= 0 ||
+			p.Conduit == "udp" && !strings.HasPrefix(p.Link, "eth0 to 10.77.0.") {
 			t.Errorf("%s: got %+v", name, p)
 		}
 	}

@@ -37,15 +37,17 @@ type gcmLevel struct {
 }
 
 // mostPowers is the blocks in four of the widest vectors, and the block of lengths.
-const mostPowers = 17
+const mostPowers = 17 //nolint:unused // gcm_amd64.s reads it through go_asm.h
 
 // gcmSchedule is what the kernels derive from a key.
+//
+//nolint:unused // only they use its fields
 type gcmSchedule struct {
 	// The hash key's powers, from mostPowers down to 1, and then padding for the rest of a vector.
 	powers [mostPowers + 3][2]uint64
 	// For Karatsuba's method, the sum of each power's halves.
-	sums   [mostPowers + 3][2]uint64 //nolint:unused // the kernels use it
-	rounds [11][2]uint64             //nolint:unused // likewise
+	sums   [mostPowers + 3][2]uint64
+	rounds [11][2]uint64
 }
 
 // NewGCM fails only where the standard library refuses GCM with nonces of the caller's choice.

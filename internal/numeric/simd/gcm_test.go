@@ -52,7 +52,9 @@ func TestGCMAtEveryLength(t *testing.T) {
 		r := rand.NewChaCha8([32]byte{1})
 		for i := range 2 * (most + 1) {
 			n, at := i/2, placement{atEnd: i%2 == 0}
-			place := func(region, bytes int) []byte { return regions[region][at.start(regions[region], Uint8, bytes):][:bytes] }
+			place := func(region, bytes int) []byte {
+				return regions[region][at.start(regions[region], Uint8, bytes):][:bytes]
+			}
 			key, nonce := (*[16]byte)(randomBytes(r, 16)), [12]byte(randomBytes(r, 12))
 			g, plain, header := newGCM(key), randomBytes(r, n), place(2, i%151)
 			_, _ = r.Read(header)
