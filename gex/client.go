@@ -85,7 +85,8 @@ func exitWith(err error) {
 }
 
 // Init joins this process to its job, and returns once every rank has. With no launcher in sight, the job has one
-// rank. While a client is open GOMAXPROCS is one higher, so that requests are served while the program computes.
+// rank. While a client is open GOMAXPROCS is one higher, so that requests are served while the program computes. It
+// is also higher than the number of conduits in use.
 func Init(ctx context.Context, cfg Config) (*Client, error) {
 	values, err := fabric.Resolve(cfg, os.Environ())
 	if err != nil {
@@ -145,7 +146,7 @@ func start(ctx context.Context, boot bootstrap.Client, values settings.Values, l
 		boot.Leave(err)
 		return nil, fmt.Errorf("gex: starting rank %d: %w", c.Rank(), err)
 	}
-	c.fabric, c.dropSpare = f, engine.AddSpareProcessor()
+	c.fabric, c.dropSpare = f, engine.AddSpareProcessor(len(f.Engine.Conduits))
 	f.Engine.Guard = guard
 	c.engine = engine.New(f.Engine)
 	members := membership.New(c.engine, boot, f)

@@ -22,6 +22,10 @@ func (m *msgTeam) run(dst, src []byte) error {
 	if err := m.begin(); err != nil {
 		return err
 	}
+	if e := m.team.job.engine; max(len(dst), len(src)) > msgChunk {
+		e.BeginBulk()
+		defer e.EndBulk()
+	}
 	a, kind := &m.audit, m.team.call.primitive()
 	err := m.team.perform(dst, src)
 	m.endpoint.GiveBack()

@@ -50,7 +50,7 @@ func (*tricklingConduit) Disarm() {}
 func (*tricklingConduit) Wake()   {}
 
 func TestParkedWaitServesWithoutSleeping(t *testing.T) {
-	defer AddSpareProcessor()()
+	defer AddSpareProcessor(1)()
 	c := &tricklingConduit{served: make(chan struct{}), asleep: make(chan struct{})}
 	e := New(Config{
 		Size: 1, Conduits: []conduit.Conduit{c}, Route: func(int) conduit.Conduit { return c }, Doorbell: new(doorbell.Doorbell),

@@ -32,6 +32,8 @@ const (
 	slowYield = 500 * time.Microsecond
 	// These scale and cap Crowding.round.
 	roundUnit, longestRound = 5 * time.Microsecond, 50 * time.Millisecond
+	// bulkTurn is about how long a rank that moves long data keeps the CPU: a time slice.
+	bulkTurn = 2 * time.Millisecond
 	// reseatEvery is how many untimed yields pass between returns to the rank's own CPU.
 	reseatEvery = 64
 	// A slow yield bans yielding for a time that doubles between these, and that quick yields wear down.
@@ -54,12 +56,23 @@ type pacer struct {
 	Crowding
 	bannedUntil atomic.Int64 // on the clock
 	ban         atomic.Int64 // the next one's length, over minBan
+	bulk        atomic.Int32 // calls between BeginBulk and EndBulk
 }
+
+// BeginBulk says that, until EndBulk, the ranks that share this one's CPU are likely to be moving long data with it. Their
+// turns are then long, but parking would cost a wake-up for each batch of datagrams.
+func (e *Engine) BeginBulk() { e.pacer.bulk.Add(1) }
+
+// EndBulk undoes BeginBulk.
+func (e *Engine) EndBulk() { e.pacer.bulk.Add(-1) }
 
 // pass lets others run if they should, and reports whether a waiter that has been idle this long may stay awake.
 func (p *pacer) pass(now, idle time.Duration) bool {
 	crowded := p.RanksPerCPU > 1
 	slow := slowYield + p.round()
+	if p.bulk.Load() != 0 {
+		slow += min(time.Duration(p.RanksPerCPU-1)*bulkTurn, longestRound)
+	}
 	if idle > parkAfter+slow {
 		return false
 	}
@@ -108,16 +121,21 @@ func (e *Engine) YieldUntimed(count *uint) bool {
 var processors struct {
 	sync.Mutex
 	clients int
+	before  int          // GOMAXPROCS without the spare
 	count   atomic.Int32 // GOMAXPROCS, which is costly to ask for
 }
 
 // AddSpareProcessor raises GOMAXPROCS by one, so that background progress has a P while the program keeps all of
 // its own busy. The returned function undoes it.
-func AddSpareProcessor() (undo func()) {
+//
+// A goroutine that sleeps in the kernel keeps its P until Go's monitor takes it, which may be 10 ms or more. So there is at
+// least one for each conduit's and one for the doorbell's, or a rank on one CPU could be deaf to a conduit for that long.
+func AddSpareProcessor(conduits int) (undo func()) {
 	processors.Lock()
 	defer processors.Unlock()
 	if processors.clients++; processors.clients == 1 {
-		raised := runtime.GOMAXPROCS(0) + 1
+		processors.before = runtime.GOMAXPROCS(0)
+		raised := max(processors.before, conduits) + 1
 		runtime.GOMAXPROCS(raised)
 		processors.count.Store(int32(raised))
 	}
@@ -126,7 +144,7 @@ func AddSpareProcessor() (undo func()) {
 		defer processors.Unlock()
 		raised := int(processors.count.Load())
 		if processors.clients--; processors.clients == 0 && runtime.GOMAXPROCS(0) == raised {
-			runtime.GOMAXPROCS(raised - 1)
+			runtime.GOMAXPROCS(processors.before)
 		}
 	}
 }

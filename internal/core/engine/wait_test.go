@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"runtime"
 	"testing"
 	"time"
 
@@ -80,5 +81,17 @@ func TestWaitIsListedOnlyWithItsDescription(t *testing.T) {
 	pause()
 	if waits := e.Waits(); len(waits) != 1 || waits[0].About().Call != "Barrier" {
 		t.Errorf("got %d waits, want the Barrier", len(waits))
+	}
+}
+
+func TestEachSleeperHasAProcessor(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
+	for _, c := range []struct{ before, conduits, want int }{{1, 1, 2}, {1, 2, 3}, {4, 2, 5}} {
+		runtime.GOMAXPROCS(c.before)
+		undo := AddSpareProcessor(c.conduits)
+		during := runtime.GOMAXPROCS(0)
+		if undo(); during != c.want || runtime.GOMAXPROCS(0) != c.before {
+			t.Errorf("%+v: GOMAXPROCS went to %d and back to %d", c, during, runtime.GOMAXPROCS(0))
+		}
 	}
 }
