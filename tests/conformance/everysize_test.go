@@ -16,6 +16,7 @@ const everySizeRanks = 17
 var everySizeCases = append(divisionCases(),
 	testCase{"oracle-at-every-edge", oracleAtEveryEdge, anyJob},
 	testCase{"oracle-on-equal-cells", oracleOnEqualCells, anyJob},
+	testCase{"oracle-with-a-short-last-cell", oracleWithAShortLastCell, anyJob},
 )
 
 // divisionCases make each size of team once by Split and once by Subteam, or under -race by one of them.
@@ -42,7 +43,7 @@ func TestTeamsOfEverySize(t *testing.T) {
 // The sizes, in bytes, at which some collective changes its algorithm or starts another chunk.
 var (
 	shortEdges = []int{8, 224, 8 << 10, 16 << 10, 32 << 10}
-	longEdges  = []int{128 << 10, 256 << 10, 512 << 10, 2 << 20}
+	longEdges  = []int{128 << 10, 256 << 10, 512 << 10, 1 << 20, 2 << 20}
 )
 
 // pastEveryEdge is the bytes in an arena that can hold more than the last edge.
@@ -133,7 +134,16 @@ func oracleOnTeamsOf(r *rank, sizes []int) {
 
 // oracleOnEqualCells has, between hosts, three cells of two ranks, of which the first and last share a host.
 func oracleOnEqualCells(r *rank) {
-	members := []int{0, 1, 8, 9, 2, 3}
+	oracleOnCells(r, []int{0, 1, 8, 9, 2, 3}, 1000, 9<<10, 16<<10, 750<<10)
+}
+
+// oracleWithAShortLastCell has a cell of four ranks and then one of three, or of one.
+func oracleWithAShortLastCell(r *rank) {
+	oracleOnCells(r, []int{0, 1, 2, 3, 8, 9, 10}, 40<<10)
+	oracleOnCells(r, []int{4, 5, 6, 7, 12}, 40<<10)
+}
+
+func oracleOnCells(r *rank, members []int, lengths ...int) {
 	if near := r.c.Nbrhd().Size(); near == 1 || near == r.n || !slices.Contains(members, r.me) {
 		return
 	}
@@ -141,7 +151,7 @@ func oracleOnEqualCells(r *rank) {
 		a := newArena(m, 5<<20)
 		for _, s := range subjects {
 			for round := 0; s.blocks && round < either(race.Enabled, 1, 5); round++ {
-				for _, bytes := range []int{1000, 9 << 10, 16 << 10, 750 << 10} {
+				for _, bytes := range lengths {
 					s.try(m, a, length{bytes, 0})
 				}
 			}

@@ -15,6 +15,9 @@ type allToAllV struct {
 	fold bool
 	// starts is where each member's part for this one lies in its out.buf, if out has offsets.
 	starts []int
+	// done is the size of the runs of members, such as subtrees, that have already exchanged their parts; or 0.
+	// It is a power of two.
+	done int
 }
 
 // parts divides a buffer among the members. The zero value has nothing for anybody.
@@ -35,6 +38,17 @@ func wholeFor(member int, buf []byte) parts {
 		return parts{common: true}
 	}
 	return parts{buf: buf, common: true, only: member + 1}
+}
+
+// among returns the parts of a run of members, numbered from its first. They are not for only one member.
+func (p *parts) among(first, count int) parts {
+	run := *p
+	if p.offsets != nil {
+		run.offsets = p.offsets[first:][:count+1]
+	} else if !p.common && len(p.buf) > 0 {
+		run.buf = p.buf[first*p.stride:][:count*p.stride]
+	}
+	return run
 }
 
 func (p *parts) of(member int) []byte {
@@ -76,6 +90,11 @@ func (s *allToAllV) keepOwn(me, offset, bytes int) {
 func (t *Team) allToAllV(s *allToAllV) error {
 	if t.shm != nil {
 		return t.shm.allToAllV(s)
+	}
+	if x := t.hierarchy; x != nil && x.splits(s) {
+		if err := x.exchangeInSubtree(s); err != nil {
+			return err
+		}
 	}
 	return t.msg.allToAllV(s)
 }

@@ -40,6 +40,26 @@ func (x *hierarchy) withinSubtree(s *allToAllV) error {
 	return x.subtree.allToAllV(s)
 }
 
+// splits reports whether an exchange is long, and of all with all. Neighbours' messages would then fill their rings.
+func (x *hierarchy) splits(s *allToAllV) bool {
+	kind := x.team.call.Kind
+	return x.subtreeSize > 1 && s.longest > 2*shortBytes && (kind == AllToAll || kind == AllToAllV || kind == AllGatherV)
+}
+
+// exchangeInSubtree does the part of an exchange that lies within this member's subtree, through shared memory.
+func (x *hierarchy) exchangeInSubtree(s *allToAllV) error {
+	if s.done = x.subtreeSize; x.subtree == nil {
+		s.keepOwn(x.team.rank, 0, s.longest)
+		return nil
+	}
+	first, count := x.team.rank&^(x.subtreeSize-1), x.subtree.members.Size()
+	within := allToAllV{out: s.out.among(first, count), in: s.in.among(first, count), longest: s.longest}
+	if s.starts != nil {
+		within.starts = s.starts[first:][:count]
+	}
+	return x.withinSubtree(&within)
+}
+
 func (x *hierarchy) acrossSubtrees(s *allToAllV) error {
 	t := x.team
 	t.msg.subgroup = t.rail(x.subtreeSize)
