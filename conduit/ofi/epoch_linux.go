@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
+	"sync"
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/conduit/ofi/internal/libfabric"
@@ -22,11 +24,24 @@ type rma struct {
 	buffers pool
 	posted  []*transfer // by slot
 	free    []int
+
+	// Pinning a segment may take seconds, so Register borrows the port and lets go of the endpoint's lock.
+	lent     bool
+	borrower sync.Mutex // held while it uses the port
+}
+
+// reclaim waits until the port may be called.
+func (m *rma) reclaim() {
+	if m.lent {
+		m.borrower.Lock()
+		m.lent = false
+		m.borrower.Unlock()
+	}
 }
 
 func (c *endpoint) openRMA() (err error) {
 	m := &c.rma
-	if m.port != nil {
+	if m.reclaim(); m.port != nil {
 		return nil
 	}
 	if m.port, err = c.offer.Open(c.job.Size, maxSlots); err != nil {
@@ -42,7 +57,7 @@ func (c *endpoint) openRMA() (err error) {
 
 func (c *endpoint) closeRMA() error {
 	m := &c.rma
-	if m.port == nil {
+	if m.reclaim(); m.port == nil {
 		return nil
 	}
 	c.disturb()
@@ -163,13 +178,17 @@ func (c *endpoint) grant(p *peer, segment uint64) {
 
 func (c *endpoint) granted(p *peer, n note, name []byte) {
 	r := &p.remote
-	g, err := r.keys[n.segment], c.openRMA()
-	if err == nil && !r.addressed {
-		r.address, err = c.rma.port.Insert(name)
+	if g := r.keys[n.segment]; g != nil {
+		g.base, g.key, g.given, r.name = n.base, n.key, true, slices.Clone(name)
 	}
-	if err != nil {
-		c.fail(p, err)
-	} else if r.addressed, c.rma.active = true, true; g != nil {
-		g.base, g.key, g.given = n.base, n.key, true
+}
+
+// address makes a peer's port known to this rank's, once it has granted a key.
+func (c *endpoint) address(p *peer) (err error) {
+	r := &p.remote
+	if err = c.openRMA(); err == nil && !r.addressed {
+		r.address, err = c.rma.port.Insert(r.name)
+		r.addressed, c.rma.active = true, true
 	}
+	return err
 }

@@ -16,8 +16,11 @@ import (
 const (
 	// bufferSize holds any message, with its header.
 	bufferSize = conduit.MaxPayload + 256
-	// receives is how many buffers wait for messages. The provider keeps what arrives when none is left.
-	receives = 32
+	// receives is how many buffers wait for messages at first. The provider keeps what arrives when none is left.
+	receives, maxReceives = 32, 512
+	// maxSending is how many buffers may be on their way to one peer. If their sender stops, each may also hold one of the
+	// receiver's for ever.
+	maxSending = 8
 	// maxInject bounds the messages that the provider copies itself.
 	maxInject = 4096
 )
@@ -41,6 +44,7 @@ type endpoint struct {
 	outbound pool
 	senders  []sender // by slot of outbound
 	spent    []int    // slots of inbound, to be posted
+	lacking  int      // buffers to add to inbound
 	scratch  []byte   // for a message that is injected
 	rma      rma
 	waiting  []*peer // those that have something to post
@@ -71,6 +75,7 @@ type peer struct {
 	address  libfabric.Address
 	inserted bool
 	listed   bool // in endpoint.waiting
+	heard    bool
 	dropped  bool
 	failure  error
 	blamed   bool // the failure is its own breach of the protocol
@@ -101,16 +106,13 @@ func newEndpoint(job *conduit.Job, offer *libfabric.Offer) (_ *endpoint, err err
 }
 
 func (c *endpoint) open() (err error) {
-	if c.port, err = c.offer.Open(c.job.Size, receives+maxBuffers); err != nil {
+	if c.port, err = c.offer.Open(c.job.Size, maxReceives+maxBuffers); err != nil {
 		return err
 	}
 	c.inbound.port, c.outbound.port = c.port, c.port
-	for range min(receives, c.offer.Receives()) {
-		slot, err := c.inbound.take()
-		if err != nil {
-			return err
-		}
-		c.spent = append(c.spent, slot)
+	c.lacking = receives
+	if err := c.addReceives(); err != nil {
+		return err
 	}
 	c.repost()
 	// Both now, so that a lack of contexts or of lockable memory shows while another conduit can be chosen.
@@ -118,6 +120,18 @@ func (c *endpoint) open() (err error) {
 		return err
 	}
 	return c.openRMA()
+}
+
+func (c *endpoint) addReceives() error {
+	n := min(c.lacking, min(maxReceives, c.offer.Receives())-c.inbound.taken())
+	for c.lacking = 0; n > 0; n-- {
+		slot, err := c.inbound.take()
+		if err != nil {
+			return err
+		}
+		c.spent = append(c.spent, slot)
+	}
+	return nil
 }
 
 // peer is called with c.mu held, like every method of endpoint that does not say otherwise or implement an interface.
@@ -158,7 +172,9 @@ func (c *endpoint) Drop(rank int) {
 		return
 	}
 	p.dropped, p.out, p.notes = true, [2]outLane{}, nil
-	c.outbound.lost += p.sending
+	if c.outbound.lost += p.sending; p.heard {
+		c.lacking += maxSending
+	}
 	c.dropRemote(p)
 	c.Wake()
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/gogex/gogex/conduit/ofi/internal/libfabric"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/testing/doubles"
+	"github.com/gogex/gogex/internal/testing/testguest"
 	"github.com/gogex/gogex/mk"
 	_ "github.com/gogex/gogex/mk/all"
 )
@@ -40,6 +41,8 @@ func TestEndpoint(t *testing.T) {
 		"a number out of turn is reported":   numberOutOfTurnIsReported,
 		"numbers wrap":                       numbersWrap,
 		"a registration waits for transfers": registrationWaitsForTransfers,
+		"messages pass a slow registration":  messagesPassSlowRegistration,
+		"receives outlast dropped peers":     receivesOutlastDroppedPeers,
 		"device memory":                      deviceMemory,
 		"sleep uses no CPU":                  sleepUsesNoCPU,
 	} {
@@ -201,6 +204,52 @@ func registrationWaitsForTransfers(j *rig) {
 	b.stopped = false
 	if j.until("Close", closed.Load); !bytes.Equal(there, here) {
 		j.Error("the write was lost")
+	}
+}
+
+func messagesPassSlowRegistration(j *rig) {
+	a, b := j.ranks[0], j.ranks[1]
+	if inSoftware(a.offer.Provider) {
+		return // only the shim can be slow
+	}
+	there, window := j.segment(b, block)
+	j.complete(a, 1, conduit.Transfer{Window: window, Host: filled(0)})
+	word := new(atomic.Int32)
+	word.Store(-1)
+	var registering sync.WaitGroup
+	registering.Go(func() {
+		j.check(must(a.Register(conduit.Memory{Kind: mk.Host, Bytes: 4, Host: raw.BytesOf(word)})).Close())
+	})
+	j.until("the registration to begin", func() bool { return word.Load() == -2 })
+	j.start(a, 1, conduit.Transfer{Window: window, Host: filled(1), Write: true}, 1)
+	b.Send(0, conduit.Request, []uint64{1}, nil)
+	j.until("a request", func() bool { return a.got != nil })
+	word.Store(0)
+	registering.Wait()
+	if j.until("the write", func() bool { return a.tokens != nil }); !bytes.Equal(there, filled(1)) {
+		j.Error("the write was lost")
+	}
+}
+
+func receivesOutlastDroppedPeers(j *rig) {
+	a := j.ranks[0] // which has heard the others' hellos
+	a.Drop(1)
+	if j.settle(); a.inbound.taken() != receives+maxSending || len(a.spent) != 0 {
+		j.Errorf("%d buffers receive, and %d are not posted; want %d more than at first", a.inbound.taken(), len(a.spent), maxSending)
+	}
+}
+
+func TestPeerIsSmall(t *testing.T) {
+	if size := len(raw.BytesOf(new(peer))); size > 512 {
+		t.Errorf("a peer takes %d bytes", size)
+	}
+}
+
+// TestConformanceOverVerbs has a real provider that needs local regions, chooses keys and takes addresses.
+func TestConformanceOverVerbs(t *testing.T) {
+	if testguest.Enter(t) {
+		t.Setenv("GEX_OFI_PROVIDER", "verbs")
+		conduittest.Run(t, "ofi")
 	}
 }
 

@@ -60,13 +60,16 @@ func (c *endpoint) progress() (worked bool) {
 	if c.broken != nil {
 		return false
 	}
+	if c.lacking > 0 {
+		_ = c.addReceives() // the others may do
+	}
 	completions, err := c.port.Poll()
 	if err != nil {
 		c.failAll(err)
 	}
 	for _, done := range completions {
-		if done.Slot >= receives {
-			c.sent(done.Slot-receives, done.Err)
+		if done.Slot >= maxReceives {
+			c.sent(done.Slot-maxReceives, done.Err)
 		} else if done.Slot >= 0 && !c.received(done) {
 			c.spent = append(c.spent, done.Slot)
 		}
@@ -104,7 +107,7 @@ func (c *endpoint) received(done libfabric.Completion) (kept bool) {
 		return false
 	}
 	p := c.peer(int(h.from))
-	if p.dropped {
+	if p.heard = true; p.dropped {
 		return false
 	}
 	for lane, handled := range h.handled {

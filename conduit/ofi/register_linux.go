@@ -6,6 +6,7 @@ import (
 	"slices"
 	"sort"
 	"strings"
+	"sync"
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/conduit/ofi/internal/libfabric"
@@ -17,6 +18,7 @@ type registry struct {
 	segments map[uint64]*registration // by number
 	onHost   []*registration          // by address
 	numbers  uint64
+	adding   sync.Mutex // taken before the endpoint's lock
 }
 
 // registration implements conduit.Registration.
@@ -39,12 +41,14 @@ func (c *endpoint) Register(memory conduit.Memory) (_ conduit.Registration, err 
 		}
 	}
 	r.memory.Bytes, r.memory.Remote = memory.Bytes, true
+	all := &c.rma.registry
+	all.adding.Lock()
+	defer all.adding.Unlock()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if _, err := c.regionOf(r); err != nil {
+	if err := c.pin(r); err != nil {
 		return nil, err
 	}
-	all := &c.rma.registry
 	if all.numbers++; all.segments == nil {
 		all.segments = map[uint64]*registration{}
 	}
@@ -52,6 +56,35 @@ func (c *endpoint) Register(memory conduit.Memory) (_ conduit.Registration, err 
 		all.onHost = slices.Insert(all.onHost, all.after(r.memory.Address), r)
 	}
 	return r, nil
+}
+
+// pin makes a new segment's region, while messages go on.
+func (c *endpoint) pin(r *registration) error {
+	m := &c.rma
+	if err := c.openRMA(); err != nil {
+		return err
+	}
+	port := m.port
+	m.borrower.Lock()
+	m.lent = true
+	c.mu.Unlock()
+	region, err := c.register(port, r)
+	m.borrower.Unlock()
+	c.mu.Lock()
+	if m.lent = false; m.port == port { // or an epoch has begun
+		r.region = region
+	}
+	c.Wake() // for the transfers that have waited
+	return err
+}
+
+// register needs no lock but the port's user's.
+func (c *endpoint) register(port *libfabric.Port, r *registration) (*libfabric.Region, error) {
+	region, err := port.Register(r.memory)
+	if err != nil {
+		return nil, fmt.Errorf("%v does not register %d bytes, which may count against ulimit -l: %w", c.offer, r.memory.Bytes, err)
+	}
+	return region, nil
 }
 
 // owners has the classes whose addresses libfabric understands. Those of emu are the host's.
@@ -90,10 +123,8 @@ func (c *endpoint) regionOf(r *registration) (_ *libfabric.Region, err error) {
 	if err := c.openRMA(); err != nil {
 		return nil, err
 	}
-	if r.region, err = c.rma.port.Register(r.memory); err != nil {
-		return nil, fmt.Errorf("%v does not register %d bytes, which may count against ulimit -l: %w", c.offer, r.memory.Bytes, err)
-	}
-	return r.region, nil
+	r.region, err = c.register(c.rma.port, r)
+	return r.region, err
 }
 
 // after returns the place of the first segment on the host that begins beyond an address.
@@ -130,5 +161,6 @@ func (r *registration) Close() error {
 		c.mu.Lock()
 	}
 	delete(c.rma.segments, r.number)
+	c.rma.reclaim()
 	return r.region.Close()
 }

@@ -17,7 +17,10 @@ import (
 	"github.com/gogex/gogex/mk"
 )
 
-func TestMain(m *testing.M) { testenv.Main(m) }
+func TestMain(m *testing.M) {
+	testenv.OnlyOnRequest("TestConformanceOverVerbs") // it boots a guest
+	testenv.Main(m)
+}
 
 const libraryVariable = "GOGEX_TEST_LIBFABRIC"
 

@@ -107,7 +107,7 @@ func (c *endpoint) post(p *peer, k kind, number uint16, front, rest []byte) bool
 	message, bytes, slot := c.scratch, headerSize+len(front)+len(rest), -1
 	var err error
 	if bytes > len(message) {
-		if !c.outbound.allows(p.sending) {
+		if p.sending >= maxSending || !c.outbound.allows(p.sending) {
 			return false
 		}
 		if slot, err = c.outbound.take(); err != nil {
@@ -121,7 +121,7 @@ func (c *endpoint) post(p *peer, k kind, number uint16, front, rest []byte) bool
 	copy(message[headerSize+copy(message[headerSize:], front):], rest)
 	if slot < 0 {
 		err = c.port.Inject(p.address, message[:bytes])
-	} else if err = c.port.Send(receives+slot, p.address, c.outbound.local(slot, bytes)); err != nil {
+	} else if err = c.port.Send(maxReceives+slot, p.address, c.outbound.local(slot, bytes)); err != nil {
 		c.outbound.give(slot)
 	} else {
 		if slot >= len(c.senders) {

@@ -102,7 +102,7 @@ func (c *endpoint) prepareSleep(fds []unix.PollFd) time.Duration {
 		limit = nap
 	}
 	for i, port := range []*libfabric.Port{c.port, c.rma.port} {
-		if i == 1 && !c.rma.active {
+		if i == 1 && (!c.rma.active || c.rma.lent) {
 			break
 		}
 		if port.FD < 0 {

@@ -31,8 +31,9 @@ type remote struct {
 
 // session is what lasts for an epoch.
 type session struct {
-	posted    int // of transfers, from the first
-	bounced   int // buffers that they have
+	posted    int    // of transfers, from the first
+	bounced   int    // buffers that they have
+	name      []byte // of its port
 	address   libfabric.Address
 	addressed bool
 	keys      map[uint64]*grant // by segment
@@ -140,7 +141,14 @@ func (c *endpoint) postTransfers(p *peer) (worked bool) {
 func (c *endpoint) postTransfer(p *peer, x *transfer) bool {
 	m, r := &c.rma, &p.remote
 	g := c.grantFor(p, x.Window)
-	if !g.given || p.failure != nil || r.trouble != nil || len(m.free) == 0 || !fair(r.posted, maxSlots-len(m.free), sharedSlots) {
+	if !g.given || p.failure != nil || r.trouble != nil || m.lent {
+		return false
+	}
+	if err := c.address(p); err != nil {
+		c.fail(p, err)
+		return false
+	}
+	if len(m.free) == 0 || !fair(r.posted, maxSlots-len(m.free), sharedSlots) {
 		return false
 	}
 	local, ready := c.localOf(x)
@@ -199,7 +207,7 @@ func (c *endpoint) localOf(x *transfer) (l libfabric.Local, ready bool) {
 // pollRMA also drives the peers' transfers, where the provider does those in software.
 func (c *endpoint) pollRMA() bool {
 	m := &c.rma
-	if !m.active {
+	if !m.active || m.lent {
 		return false
 	}
 	completions, err := m.port.Poll()

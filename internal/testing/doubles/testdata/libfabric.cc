@@ -6,6 +6,8 @@
 //                        efa: FI_MR_VIRT_ADDR, its own keys of 64 bits, no wait object, and no fi_inject
 //   GOGEX_OFI_INTERFACE  the one that carries the data; lo by default
 //   GOGEX_OFI_DEAF       if set, all that is sent is lost, as behind a firewall
+//
+// A region of one int that holds -1 stands for one that is slow to pin: it becomes -2, and is registered once that changes.
 #include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
@@ -200,6 +202,10 @@ int registerRegion(fid* f, const fi_mr_attr* attr, uint64_t flags, fid_mr** made
   require(monitor != "memhooks", "a program that unmaps without libc does not rely on memhooks");
   auto start = reinterpret_cast<uintptr_t>(attr->mr_iov->iov_base), page = start & -uintptr_t(getpagesize());
   require(msync(reinterpret_cast<void*>(page), start - page + attr->mr_iov->iov_len, MS_ASYNC) == 0, "FI_MR_ALLOCATED: a region is mapped");
+  if (attr->mr_iov->iov_len == sizeof(std::atomic<int>)) {
+    auto word = static_cast<std::atomic<int>*>(attr->mr_iov->iov_base);
+    for (int slow = -1; word->compare_exchange_strong(slow, -2) || slow == -2; slow = -1) usleep(1000);
+  }
   uint64_t key = attr->requested_key;
   if (d->mode & FI_MR_PROV_KEY) {
     static std::atomic<uint64_t> serial;
