@@ -45,8 +45,7 @@ func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
 	c.disturb()
 	if worked = c.progress(); !c.news.empty() || len(c.deferred) > 0 {
 		worked = c.report(sink) || worked
-		worked = c.postWaiting() || worked
-		c.repost()
+		worked = c.postWaiting() || worked // the buffers wait for the next poll, which keeps them out of a round trip
 	}
 	c.mu.Unlock()
 	if worked {
