@@ -1,10 +1,12 @@
 package rdma
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/testing/testenv"
@@ -16,7 +18,9 @@ func TestLongCollectivesUseTheAdapter(t *testing.T) {
 	gexrun, program := testenv.Build(t, "cmd/gexrun"), testenv.Build(t, "tests/rdma/testdata/collectives")
 	guest := testguest.New(t)
 	run := func(t *testing.T, as testguest.Options, ranks, scenario string) (string, error) {
-		out, err := guest.Run(t.Context(), as, gexrun, "-n", ranks, "-timeout", "3m", "-keep-going", "-conduit", "ibv", program, scenario)
+		ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute) // on a loaded machine, the guest's own clock may run fast
+		defer cancel()
+		out, err := guest.Run(ctx, as, gexrun, "-n", ranks, "-keep-going", "-conduit", "ibv", program, scenario)
 		t.Log(out)
 		return out, err
 	}
