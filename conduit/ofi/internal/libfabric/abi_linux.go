@@ -111,7 +111,8 @@ type domainAttributesHead struct {
 
 type fabricAttributesHead struct {
 	_        structs.HostLayout
-	_        [2]uintptr
+	_        uintptr
+	name     uintptr `c:"name"`
 	provider uintptr `c:"prov_name"`
 }
 

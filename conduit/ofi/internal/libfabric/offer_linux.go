@@ -74,6 +74,11 @@ func newOffer(address uintptr) *Offer {
 	if info.addressFormat == addressString { // whose providers disagree on how to pass one
 		return nil
 	}
+	// It is listed before efa's other fabric, and its limit on messages, about 8 KiB, does not show in max_msg_size. It also
+	// needs the target of a transfer to know the initiator.
+	if dl.StringAt(view[fabricAttributesHead](info.fabric).name) == "efa-direct" {
+		return nil
+	}
 	domain := view[domainAttributesHead](info.domain)
 	o := &Offer{
 		Provider: dl.StringAt(view[fabricAttributesHead](info.fabric).provider), Domain: dl.StringAt(domain.name),

@@ -3,7 +3,7 @@
 //
 //   GOGEX_OFI_REAL       the real library's path
 //   GOGEX_OFI_AS         cxi: FI_MR_ENDPOINT, offsets, keys of 32 bits unless it may choose them, a wait object, credentials
-//                        efa: FI_MR_VIRT_ADDR, its own keys of 64 bits, no wait object, and no fi_inject
+//                        efa: FI_MR_VIRT_ADDR, its own keys of 64 bits, no wait object, and no fi_inject; efa-direct is listed first
 //   GOGEX_OFI_INTERFACE  the one that carries the data; lo by default
 //   GOGEX_OFI_DEAF       if set, all that is sent is lost, as behind a firewall
 //
@@ -545,7 +545,8 @@ int fi_getinfo(uint32_t version, const char*, const char*, uint64_t, const fi_in
       hints->tx_attr->msg_order || hints->rx_attr->msg_order || hints->domain_attr->data_progress == FI_PROGRESS_AUTO) {
     return -FI_ENODATA;
   }
-  for (int adapter = 0; adapter < 2; adapter++) {
+  for (int i = cxi() ? 2 : 0; i < 4; i++) {
+    int adapter = i % 2;
     fi_info* info = *list = fi_dupinfo(underneath());
     info->caps = hints->caps;
     info->mode = FI_CONTEXT2;
@@ -555,12 +556,14 @@ int fi_getinfo(uint32_t version, const char*, const char*, uint64_t, const fi_in
     info->domain_attr->mr_key_size = mode & FI_MR_PROV_KEY ? 8 : 4;
     rename(&info->domain_attr->name, name + std::to_string(adapter));
     rename(&info->fabric_attr->prov_name, name);
+    rename(&info->fabric_attr->name, i < 2 ? "efa-direct" : name);
     list = &info->next;
   }
   return 0;
 }
 
-int fi_fabric(fi_fabric_attr*, fid_fabric** made, void*) {
+int fi_fabric(fi_fabric_attr* attr, fid_fabric** made, void*) {
+  require(strcmp(attr->name, "efa-direct"), "efa-direct is not for messages over the MTU, or for RMA from unknown peers");
   fid_fabric* under;
   if (int result = REAL(fi_fabric)(underneath()->fabric_attr, &under, nullptr)) return result;
   *made = &(new Fabric{{{FI_CLASS_FABRIC, nullptr, &fabricCommon}, &fabricOps}, under})->shown;
