@@ -45,7 +45,8 @@ type endpoint struct {
 	senders  []sender // by slot of outbound
 	spent    []int    // slots of inbound, to be posted
 	lacking  int      // buffers to add to inbound
-	scratch  []byte   // for a message that is injected
+	stall    stall
+	scratch  []byte // for a message that is injected
 	rma      rma
 	waiting  []*peer // those that have something to post
 	refused  bool    // the provider was busy, and may not say when it no longer is
@@ -146,8 +147,10 @@ func (c *endpoint) peer(rank int) *peer {
 func (c *endpoint) fail(p *peer, cause error) {
 	if p.failure == nil && !p.dropped {
 		p.failure = fmt.Errorf("rank %d has lost it on %v: %w", c.job.Rank, c.offer, cause)
-		c.news.failed = append(c.news.failed, p)
-		c.Wake()
+		if p.rank != c.job.Rank { // which only checkReceives sends to
+			c.news.failed = append(c.news.failed, p)
+			c.Wake()
+		}
 	}
 }
 

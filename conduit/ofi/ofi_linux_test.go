@@ -239,6 +239,33 @@ func receivesOutlastDroppedPeers(j *rig) {
 	}
 }
 
+// Where a provider fetches long messages from their sender, those of a stopped one hold receives.
+func TestMessagesPassStoppedSenders(t *testing.T) {
+	if onEachLibrary(t) == "" {
+		return
+	}
+	const stopped = receives/maxSending + 1
+	j := newRig(t, stopped+2)
+	a, live := j.ranks[0], j.ranks[stopped+1]
+	a.job.Timeout = 4 * time.Second
+	idle := time.Now()
+	if j.until("nothing", func() bool { return time.Since(idle) > time.Second }); a.inbound.taken() > 2*receives {
+		t.Error("an idle rank keeps adding buffers")
+	}
+	for _, r := range j.ranks[1 : stopped+1] {
+		for r.Send(0, conduit.Request, []uint64{1}, make([]byte, 60000)) {
+		}
+		r.stopped = true
+	}
+	j.settle()
+	heard := false
+	a.handler = func(peer int, _ conduit.Lane) { heard = heard || peer == live.job.Rank }
+	j.until("room", func() bool { return live.Send(0, conduit.Request, []uint64{7}, nil) })
+	if j.until("the live rank's request", func() bool { return heard }); a.failures != nil {
+		t.Error(a.failures)
+	}
+}
+
 func TestPeerIsSmall(t *testing.T) {
 	if size := len(raw.BytesOf(new(peer))); size > 512 {
 		t.Errorf("a peer takes %d bytes", size)

@@ -42,7 +42,9 @@ func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
 		sink.Yield()
 	}
 	c.mu.Lock()
-	c.disturb()
+	if c.disturb(); c.polls%16 == 0 {
+		c.checkReceives()
+	}
 	if worked = c.progress(); !c.news.empty() || len(c.deferred) > 0 {
 		worked = c.report(sink) || worked
 		worked = c.postWaiting() || worked // the buffers wait for the next poll, which keeps them out of a round trip
@@ -81,6 +83,27 @@ func (c *endpoint) progress() (worked bool) {
 	return worked
 }
 
+// stall is for how long no receive has completed.
+type stall struct {
+	checked time.Duration
+	quiet   int // checks since the last one did
+}
+
+// checkReceives adds receives if stopped senders hold them all, well before the silence would count against other peers.
+// A rank tells that from having nothing to receive by a message to itself.
+func (c *endpoint) checkReceives() {
+	s, posted := &c.stall, c.inbound.taken()
+	if posted > maxSending*len(c.job.Peers) || now()-s.checked < min(max(c.job.Timeout/32, 20*time.Millisecond), time.Second) {
+		return
+	}
+	s.checked = now()
+	if s.quiet++; s.quiet > 2 {
+		c.lacking += posted
+	} else if self := c.peer(c.job.Rank); s.quiet == 2 && len(self.notes) == 0 {
+		c.tell(self, kindCredit, note{}, nil)
+	}
+}
+
 func (c *endpoint) repost() {
 	for ; len(c.spent) > 0; c.spent = c.spent[:len(c.spent)-1] {
 		slot := c.spent[len(c.spent)-1]
@@ -97,7 +120,7 @@ func (c *endpoint) repost() {
 // received reads a message's header, and reports whether its buffer is kept for Poll. A receive that has failed does not
 // say whose it was; it may have been a stranger's, and a peer that has lost one falls silent.
 func (c *endpoint) received(done libfabric.Completion) (kept bool) {
-	if done.Err != nil || done.Bytes < headerSize {
+	if c.stall.quiet = 0; done.Err != nil || done.Bytes < headerSize {
 		return false
 	}
 	message := c.inbound.bytes(done.Slot)[:done.Bytes]

@@ -82,7 +82,8 @@ func (c *endpoint) Sleep() {
 			_, _ = unix.Read(s.bell, raw.BytesOf(&count)) // only to empty it
 		}
 		c.mu.Lock()
-		if s.asleep = false; fds[0].Revents != 0 || c.progress() {
+		s.asleep = false
+		if c.checkReceives(); fds[0].Revents != 0 || c.progress() {
 			return
 		}
 	}
