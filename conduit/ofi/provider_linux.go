@@ -108,8 +108,8 @@ func open(job *conduit.Job) (conduit.Endpoint, error) {
 }
 
 // usable returns the best offer of each of a provider's domains, or of every provider's.
-func usable(provider string) (best []*libfabric.Offer, err error) {
-	offers, err := libfabric.Offers(provider)
+func usable(provider string, remote bool) (best []*libfabric.Offer, err error) {
+	offers, err := libfabric.Offers(provider, remote)
 	for _, o := range offers {
 		same := func(other *libfabric.Offer) bool { return other.Provider == o.Provider && other.Domain == o.Domain }
 		if o.Longest >= bufferSize && !slices.ContainsFunc(best, same) {
@@ -121,7 +121,7 @@ func usable(provider string) (best []*libfabric.Offer, err error) {
 
 // choose returns the domain of a provider that this rank is to use.
 func choose(job *conduit.Job, provider string) (*libfabric.Offer, error) {
-	offers, err := usable(provider)
+	offers, err := usable(provider, !job.OneHost || !inSoftware(provider)) // libfabric 2 hides loopback from those who ask for other hosts
 	if err != nil {
 		return nil, err
 	}
@@ -172,7 +172,7 @@ func missing(provider string) error {
 }
 
 func backends() ([]conduit.Backend, error) {
-	offers, err := usable("")
+	offers, err := usable("", true)
 	return list(offers), err
 }
 

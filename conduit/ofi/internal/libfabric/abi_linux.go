@@ -38,6 +38,7 @@ const (
 	threadDomain     = 3
 	progressManual   = 2
 	managedResources = 2
+	addressIPv6      = 3
 	addressString    = 9
 	vectorTable      = 2
 	formatMessage    = 2
@@ -67,7 +68,10 @@ type infoHead struct {
 	caps          uint64  `c:"caps"`
 	mode          uint64  `c:"mode"`
 	addressFormat uint32  `c:"addr_format"`
-	_             [5]uintptr
+	sourceBytes   uint64  `c:"src_addrlen"`
+	_             uint64
+	source        uintptr `c:"src_addr"`
+	_             [2]uintptr
 	transmit      uintptr `c:"tx_attr"`
 	receive       uintptr `c:"rx_attr"`
 	endpoint      uintptr `c:"ep_attr"`

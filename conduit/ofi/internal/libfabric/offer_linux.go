@@ -2,8 +2,12 @@ package libfabric
 
 import (
 	"errors"
+	"net/netip"
 	"runtime"
+	"slices"
 	"unsafe"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/gogex/gogex/internal/sys/dl"
 )
@@ -19,12 +23,17 @@ type Offer struct {
 }
 
 // Offers lists those of a provider, or of all for "", the best first. Of a domain's, that is one with device memory, and
-// then one that leaves keys to the caller, who can make them hard to guess.
-func Offers(provider string) (all []*Offer, err error) {
+// then one that leaves keys to the caller, who can make them hard to guess. Those with a link-local address come last.
+// Unless remote is set, they include the ones that reach only this host.
+func Offers(provider string, remote bool) (all []*Offer, err error) {
 	if err := load(); err != nil {
 		return nil, err
 	}
-	for _, caps := range []uint64{capHMEM, 0} {
+	reach := uint64(capLocal)
+	if remote {
+		reach |= capRemote
+	}
+	for _, caps := range []uint64{reach | capHMEM, reach} {
 		for _, keys := range []uint32{0, mrProviderKey} {
 			more, err := ask(provider, caps, keys)
 			if all = append(all, more...); err != nil {
@@ -32,7 +41,15 @@ func Offers(provider string) (all []*Offer, err error) {
 			}
 		}
 	}
-	return all, nil
+	last := slices.DeleteFunc(slices.Clone(all), func(o *Offer) bool { return !o.linkLocal() })
+	return append(slices.DeleteFunc(all, (*Offer).linkLocal), last...), nil
+}
+
+// linkLocal reports whether its address is one that no router forwards, and whose scope means nothing on another host.
+func (o *Offer) linkLocal() bool {
+	info := view[infoHead](o.info)
+	return info.addressFormat == addressIPv6 && info.sourceBytes >= unix.SizeofSockaddrInet6 &&
+		netip.AddrFrom16(view[unix.RawSockaddrInet6](info.source).Addr).IsLinkLocalUnicast()
 }
 
 func ask(provider string, caps uint64, keys uint32) (found []*Offer, err error) {
@@ -42,7 +59,7 @@ func ask(provider string, caps uint64, keys uint32) (found []*Offer, err error) 
 	}
 	defer lib.freeInfo.Call(address)
 	hints := view[infoHead](address)
-	hints.caps, hints.mode = capMessages|capRMA|capLocal|capRemote|caps, modeContext|modeContext2|modeAsyncIOV
+	hints.caps, hints.mode = capMessages|capRMA|caps, modeContext|modeContext2|modeAsyncIOV
 	view[transmitHead](hints.transmit).flags = deliveryComplete
 	view[endpointAttributesHead](hints.endpoint).kind = reliableDatagram
 	domain := view[domainAttributesHead](hints.domain)
