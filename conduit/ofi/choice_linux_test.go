@@ -40,6 +40,9 @@ func TestChoice(t *testing.T) {
 		{"a closed fabric", "efa", "", "GEX_OFI_PROVIDER=efa GOGEX_OFI_DEAF=1 GEX_PEER_TIMEOUT=4s", false, warning + `does not answer.*security group`, "by ofi"},
 		{"a missing provider", "cxi", "", "GEX_OFI_PROVIDER=pigeon", true, `(?s)no provider "pigeon".*; it has cxi;.*`, "reaches rank"},
 		{"a missing domain", "cxi", "cxi/cxi0", "GEX_OFI_DOMAIN=cxi7", true, `(?s)GEX_OFI_DOMAIN="cxi7": provider cxi has cxi0, cxi1.*`, "reaches rank"},
+		{"a domain and no adapter", "2.x", "", "GEX_OFI_DOMAIN=cxi7", true, `(?s)GEX_OFI_DOMAIN="cxi7": no Slingshot.*tcp on eth0.*`, "reaches rank"},
+		{"auto is no cure", "cxi", "", "GEX_CONDUIT=ofi GEX_OFI_PROVIDER=pigeon", true, `(?s)no provider "pigeon".*`, "try another"},
+		{"auto is a cure", "cxi", "cxi/cxi0", "-u SLINGSHOT_VNIS GEX_CONDUIT=ofi", true, `(?s)fi_domain.*try another.*`, "reaches rank"},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			t.Parallel()
@@ -54,5 +57,35 @@ func TestChoice(t *testing.T) {
 				t.Errorf("want %q once and never %q; got %v and\n%s", c.once, c.never, err, out)
 			}
 		})
+	}
+}
+
+// TestAddress has hosts whose interface has a link-local address beside its global one.
+func TestAddress(t *testing.T) {
+	network := testnet.New(t, testnet.Options{IPv6Only: true})
+	gexrun, hello := testenv.Build(t, "cmd/gexrun"), testenv.Build(t, "examples/hello")
+	run := func(t *testing.T, argv ...string) string {
+		t.Helper()
+		out, err := exec.CommandContext(t.Context(), argv[0], argv[1:]...).CombinedOutput()
+		if err != nil {
+			t.Fatalf("%v\n%s", err, out)
+		}
+		return string(out)
+	}
+	for _, host := range []string{"a", "b"} { // the same on both, so it leads to no peer
+		run(t, append(network.Prefix(host), "ip", "address", "add", "fe80::1/64", "dev", "eth0", "nodad")...)
+	}
+	for _, library := range []string{"1.17", "2.x"} {
+		for _, c := range []struct{ name, hosts, domain, want string }{
+			{"one host", "a", "", "lo"}, {"loopback by name", "a", "lo", "lo"}, {"an interface by name", "a", "eth0", "eth0"}, {"two hosts", "a,b", "", "eth0"},
+		} {
+			t.Run(library+"/"+c.name, func(t *testing.T) {
+				out := run(t, slices.Concat(network.Prefix("a"), []string{gexrun, "-n", "2", "-H", c.hosts, "-v", "-conduit", "ofi", "--", "env"},
+					doubles.Libfabric(t, library), []string{"GEX_OFI_DOMAIN=" + c.domain, "GEX_PEER_TIMEOUT=10s", hello})...)
+				if !regexp.MustCompile(`rank 0 reaches rank 1 by ofi on tcp\S* ` + c.want + ":").MatchString(out) {
+					t.Errorf("want %s; got\n%s", c.want, out)
+				}
+			})
+		}
 	}
 }

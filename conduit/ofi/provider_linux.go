@@ -84,7 +84,7 @@ func open(job *conduit.Job) (conduit.Endpoint, error) {
 	case named != "":
 		wanted = []string{named}
 	case wanted == nil && !job.Named:
-		return nil, fmt.Errorf("ofi: %w", errNoAdapter)
+		return nil, fmt.Errorf("ofi: %w", noAdapter(job.Settings("GEX_OFI_DOMAIN")))
 	case wanted == nil:
 		wanted = []string{"verbs", "tcp"}
 	}
@@ -152,6 +152,22 @@ func prefer(offers []*libfabric.Offer, good func(domain string) bool) []*libfabr
 		return kept
 	}
 	return offers
+}
+
+// noAdapter says what there is in place of the domain that is named, if one is.
+func noAdapter(domain string) error {
+	if domain == "" {
+		return errNoAdapter
+	}
+	present, err := backends()
+	if err == nil {
+		var names []string
+		for _, b := range present {
+			names = append(names, b.Name+" on "+strings.Join(b.Links, " or "))
+		}
+		err = fmt.Errorf("libfabric has %s; unset it, or name the conduit and GEX_OFI_PROVIDER too", cmp.Or(strings.Join(names, ", "), "no provider"))
+	}
+	return fmt.Errorf("GEX_OFI_DOMAIN=%q: %w; %w", domain, errNoAdapter, err)
 }
 
 func missing(provider string) error {

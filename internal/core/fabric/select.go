@@ -90,9 +90,11 @@ func (f *Fabric) open(ctx context.Context, r bootstrap.Client, c *candidate, job
 	for round := 0; ; round++ {
 		switch {
 		case c.whyNot == nil:
+		case f.asked(c) && !errors.Is(c.whyNot, conduit.ErrUnusable): // under auto too
+			return nil, c.whyNot
 		case job.Named:
 			return nil, fmt.Errorf("%w%s", c.whyNot, TryAuto)
-		case last, f.asked(c) && !errors.Is(c.whyNot, conduit.ErrUnusable):
+		case last:
 			return nil, c.whyNot
 		}
 		cards, err := exchange(ctx, r, fmt.Sprint("address", slices.Index(f.candidates, c), ".", round), own)

@@ -162,7 +162,7 @@ func parseOptions(args []string) (*options, error) {
 	case given["c"] && o.cpus < 1:
 		return nil, fmt.Errorf("-c %d: want at least 1 CPU for each rank", o.cpus)
 	case given["conduit"] && strings.TrimSpace(o.conduit) == "": // only the program knows which names it has
-		return nil, errors.New("-conduit needs a name, such as auto, smp, ibv or udp")
+		return nil, errors.New("-conduit needs a name, such as auto, smp, ofi, ibv or udp")
 	case given["spawner"] && !slices.Contains(spawn.Names, o.spawner):
 		return nil, fmt.Errorf("-spawner %q: want local, ssh, slurm or mpi", o.spawner)
 	case o.ship && o.spawner == spawn.MPI:

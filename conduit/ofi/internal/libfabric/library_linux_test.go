@@ -1,0 +1,17 @@
+package libfabric
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+func TestInstallingIsAdvisedOnlyWhereItHelps(t *testing.T) {
+	for cause, helps := range map[error]bool{os.ErrNotExist: true, errors.ErrUnsupported: false} {
+		if err := withCure(fmt.Errorf("cannot load: %w", cause)); !errors.Is(err, cause) || strings.Contains(err.Error(), "install") != helps {
+			t.Errorf("got %v", err)
+		}
+	}
+}
