@@ -69,7 +69,16 @@ func localAddresses(filter string) ([]hostAddress, error) {
 			flags := attribute(a.name, "flags")
 			a.virtual = a.Prefix.Addr().IsLoopback() || flags&unix.IFF_LOOPBACK != 0 || flags&(unix.IFF_NOARP|unix.IFF_POINTOPOINT) == unix.IFF_NOARP
 		}
-		chosen = append(chosen, a)
+		twin := slices.IndexFunc(chosen, func(b hostAddress) bool { return b.Prefix.Addr() == a.Prefix.Addr() })
+		if twin < 0 {
+			chosen = append(chosen, a)
+			continue
+		}
+		// It can be bound only once, so routes must pick among its interfaces.
+		if a.Prefix.Bits() < chosen[twin].Prefix.Bits() {
+			chosen[twin] = a
+		}
+		chosen[twin].virtual = true
 	}
 	if slices.ContainsFunc(chosen, func(a hostAddress) bool { return a.Index != chosen[0].Index }) { // asking may take a driver some time
 		for i := range chosen {

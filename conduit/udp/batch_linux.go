@@ -98,27 +98,29 @@ func (b *batch) describe(i, from, to int) *unix.Msghdr {
 
 // send sends a batch.
 func (s *sockets) send(b *batch, r *route) error {
-	return s.sendBy(s.fds[r.binding*s.perBinding()], b, r)
+	return s.sendBy(s.sender(r.binding), b, r)
 }
 
 // probeShare is the part of a socket's buffer that hellos and welcomes may fill.
 const probeShare = 8
 
-// probe is send for hellos and welcomes. Those may wait for a slow link, or for seconds of ARP that nobody answers, and count
-// against their socket meanwhile. So unless the usual one is nearly empty, they get one of their own.
-func (s *sockets) probe(b *batch, r *route) error {
-	fd := s.fds[r.binding*s.perBinding()]
-	if queued, _ := unix.IoctlGetInt(fd, unix.SIOCOUTQ); queued+b.count*reliable.Cost(b.stride) > s.sendBuffer/probeShare {
-		spare, _, err := s.socket(&s.bindings[r.binding])
-		if err == nil {
-			defer func() { _ = unix.Close(spare) }()
-			err = s.bind(spare, &s.bindings[r.binding], 0)
-		}
-		if err == nil { // else the process may have no descriptor to spare
-			fd = spare
-		}
+// forProbes returns the socket for hellos or welcomes of some Cost. Those may wait for a slow link, or for seconds of ARP that
+// nobody answers, and count against their socket meanwhile. So unless the usual one is nearly empty, they get a spare one, which the
+// caller closes.
+func (s *sockets) forProbes(binding, cost int) (fd int, spare bool) {
+	usual := s.sender(binding)
+	if queued, _ := unix.IoctlGetInt(usual, unix.SIOCOUTQ); queued+cost <= s.sendBuffer/probeShare {
+		return usual, false
 	}
-	return s.sendBy(fd, b, r)
+	fd, _, err := s.socket(&s.bindings[binding])
+	if err != nil { // the process may have no descriptor left
+		return usual, false
+	}
+	if s.bind(fd, &s.bindings[binding], 0) != nil {
+		_ = unix.Close(fd)
+		return usual, false
+	}
+	return fd, true
 }
 
 // sendBy makes only calls that cannot block, so they bypass Go's scheduler.

@@ -34,6 +34,7 @@ type candidate struct {
 	speed   int  // the lower that its ends claim, in Mbit/s; zero if neither does
 	local   bool // it is on one of this host's subnets
 
+	beaten    bool          // its link has lost the data in a race, and has not won since
 	failure   error         // of the last hello
 	size      int           // of the longest hello answered since the latest search began
 	roundTrip time.Duration // of the last such hello; zero if it has never answered
@@ -41,10 +42,15 @@ type candidate struct {
 
 // compare puts first the candidate that looks better.
 func (c candidate) compare(other candidate) int {
+	return cmp.Or(order(other.beaten, c.beaten), order(c.local, other.local), other.speed-c.speed, other.mtu-c.mtu)
+}
+
+// order puts true before false.
+func order(a, b bool) int {
 	switch {
-	case c.local == other.local:
-		return cmp.Or(other.speed-c.speed, other.mtu-c.mtu)
-	case c.local:
+	case a == b:
+		return 0
+	case a:
 		return -1
 	}
 	return 1

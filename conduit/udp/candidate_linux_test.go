@@ -4,6 +4,8 @@ import (
 	"net/netip"
 	"testing"
 	"time"
+
+	"github.com/gogex/gogex/conduit/udp/internal/reliable"
 )
 
 // claiming returns a rank with two links to rank 1, which claim 1 Gbit/s and the given speed. Both are really one socket on
@@ -39,21 +41,52 @@ func TestFasterClaimBeatsFirstAnswer(t *testing.T) {
 	}
 }
 
-func TestManagementLinkRacesOnlyAgainstASlowOne(t *testing.T) {
-	for took, want := range map[time.Duration]int{time.Millisecond: 1, time.Second: 2} {
-		c, welcome := claiming(t, 100_000)
+func TestRaces(t *testing.T) {
+	type report struct {
+		percent int           // of the train arrived
+		spread  time.Duration // 2 ms is 1 Gbit/s
+	}
+	const ms = time.Millisecond
+	for name, c := range map[string]struct {
+		reports []report // of the link in use, and then of the one that claims 1 Gbit/s
+		moves   bool
+	}{
+		"the sender is the limit":          {[]report{{100, 0}}, false},
+		"the other claims too little":      {[]report{{100, 2 * ms}}, false},
+		"the other is faster":              {[]report{{100, 20 * ms}, {100, 2 * ms}}, true},
+		"the other has a short queue":      {[]report{{100, 20 * ms}, {60, ms}}, true},
+		"the other is only a bit faster":   {[]report{{100, 20 * ms}, {100, 15 * ms}}, false},
+		"the other passes only a burst":    {[]report{{100, 20 * ms}, {25, 0}}, false},
+		"the link in use has a full queue": {[]report{{0, 0}, {100, 2 * ms}}, true},
+	} {
+		e, welcome := claiming(t, 100_000)
 		welcome(2)
 		welcome(3)
-		p, now := c.peer(1), clock()
-		if c.beginRace(p, now); len(p.path.race.runners) != 1 {
-			t.Fatalf("the first race has the runners %v", p.path.race.runners)
+		p := e.peer(1)
+		e.beginRace(p, clock())
+		for i, r := range c.reports {
+			if p.path.race == nil {
+				t.Fatalf("%s: the race has ended before report %d", name, i)
+			}
+			sent := &p.path.race.trains[0]
+			sent.took = ms / 10
+			g := greeting{clock: uint64(sent.sentAt), address: uint32(sent.index), size: uint32(sent.bytes * r.percent / 100), spread: uint64(r.spread)}
+			e.reported(p, g, clock())
 		}
-		for p.path.race != nil {
-			c.stepped(p, p.path.chosen, now+took, now+took)
+		if p.path.race != nil || (e.Link(1) == "lo to 127.0.0.2") != c.moves {
+			t.Errorf("%s: the link is %s, and the race %v", name, e.Link(1), p.path.race)
 		}
-		if c.beginRace(p, now+time.Minute); len(p.path.race.runners) != want {
-			t.Errorf("after a race of %v, the runners are %v", took, p.path.race.runners)
-		}
+	}
+}
+
+func TestLongerHellosAreTriedAgainAfterAMove(t *testing.T) {
+	c, welcome := claiming(t, 100_000)
+	p := c.peer(1)
+	p.path.candidates[0].mtu = maxMTU
+	welcome(2)
+	p.path.retryAt = reliable.Never
+	if welcome(3); p.path.chosen != 0 || p.path.retryAt == reliable.Never {
+		t.Errorf("the link is %s, with datagrams of %d bytes for good", c.Link(1), p.path.size)
 	}
 }
 

@@ -12,7 +12,7 @@ import (
 //	envelope: | job tag (8) | checksum (4) | sender's rank (3) | kind (1) | number (8) |
 //	stream:   | offset (8) | ack (8) | echo (8) | window (4) | delay (3) | flags (1) | data |
 //	ack:      the same, with ranges in place of data, each | start - ack (4) | length (4) |
-//	hello:    | sender's clock (8) | candidate's index (4) | this datagram's size (4) | window (4) | purpose (4) | 0 (8) | padding |
+//	hello:    | sender's clock (8) | candidate's index (4) | this datagram's size (4) | window (4) | purpose (1) | spare (1) | 0 (2) | spread (8) | padding |
 //	welcome:  the hello's header, with the answerer's window
 //
 // In a hello or a welcome the tag is a MAC instead. It is put on last, so the seal does not cover the tag.
@@ -110,16 +110,18 @@ type greeting struct {
 	clock                 uint64
 	address, size, window uint32
 	purpose               purpose
+	spare                 bool   // it has come from a socket that reads nothing
+	spread                uint64 // in the report of a train, nanoseconds from its first hello to its last. size is then what arrived
 }
 
 // purpose is why a hello is sent.
-type purpose uint32
+type purpose uint8
 
 const (
 	toSearch purpose = iota // its sender has no path that works, so the receiver may have none either
-	toCheck                 // whether a silent address has come back
-	toFill                  // a link, in a race. It gets no welcome
-	toFinish                // a step of a race
+	toCheck                 // whether an address answers, or takes a larger size
+	toFill                  // a link, as part of a train. It gets no welcome
+	toReport                // what came of a train
 )
 
 func (g greeting) encode(b []byte) {
@@ -128,11 +130,15 @@ func (g greeting) encode(b []byte) {
 	le.PutUint32(b[12:], g.size)
 	le.PutUint32(b[16:], g.window)
 	le.PutUint32(b[20:], uint32(g.purpose))
-	clear(b[24:])
+	if g.spare {
+		b[21] = 1
+	}
+	le.PutUint64(b[24:], g.spread)
+	clear(b[headerSize:])
 }
 
 func decodeGreeting(b []byte) greeting {
-	return greeting{le.Uint64(b), le.Uint32(b[8:]), le.Uint32(b[12:]), le.Uint32(b[16:]), purpose(le.Uint32(b[20:]))}
+	return greeting{le.Uint64(b), le.Uint32(b[8:]), le.Uint32(b[12:]), le.Uint32(b[16:]), purpose(b[20]), b[21] != 0, le.Uint64(b[24:])}
 }
 
 // follows reports whether b is the next of a's run, if a has so many bytes of data. Both have a header.

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/gogex/gogex/conduit/udp/internal/reliable"
 )
 
@@ -27,7 +29,6 @@ type path struct {
 	candidates []candidate
 	several    bool // they are on more than one link
 	chosen     int
-	favourite  int // the winner of the last race, or -1
 	route      route
 	size       int // of a datagram; zero before the first welcome
 
@@ -60,9 +61,6 @@ func (p *path) searchAgain(now time.Duration) {
 
 // beatsChosen reports whether data should move to a candidate that answers.
 func (p *path) beatsChosen(index int) bool {
-	if index == p.favourite || p.chosen == p.favourite {
-		return p.chosen != p.favourite
-	}
 	return p.candidates[index].compare(p.candidates[p.chosen]) < 0
 }
 
@@ -74,10 +72,13 @@ func (p *path) wanted(index int) bool {
 
 // greet sends a round of hellos. The caller holds p.mu.
 func (c *endpoint) greet(p *peer, now time.Duration) {
-	path := &p.path
+	path, why := &p.path, toSearch
+	if path.answered {
+		why = toCheck
+	}
 	for i := range path.candidates {
 		if path.wanted(i) {
-			c.greetOne(p, i, toSearch, now)
+			c.greetOne(p, i, why, now)
 		}
 	}
 	wait := min(max(firstRetry<<min(path.rounds, 16), path.roundTrip), lastRetry)
@@ -100,47 +101,62 @@ func (c *endpoint) greetOne(p *peer, index int, why purpose, now time.Duration) 
 	}
 }
 
-// sendGreetings sends a batch of them, of which all but the last are only to fill the link.
+// sendGreetings sends a batch of them.
 func (c *endpoint) sendGreetings(p *peer, to route, k kind, g greeting, size, count int) error {
 	b := newBatch()
 	defer b.release()
-	g.window = uint32(c.firstWindow())
-	for i := range count {
-		datagram, this := b.data()[:size], g
-		if i < count-1 {
-			this.purpose = toFill
-		}
+	fd, spare := c.sockets.forProbes(to.binding, count*reliable.Cost(size))
+	if spare {
+		defer func() { _ = unix.Close(fd) }()
+	}
+	g.window, g.spare = uint32(c.firstWindow()), spare
+	for range count {
+		datagram := b.data()[:size]
 		envelope{sender: c.config.Rank, kind: k, number: p.conn.TakeNumber()}.encode(datagram, p.tag)
-		this.encode(datagram[envelopeSize:])
+		g.encode(datagram[envelopeSize:])
 		b.add(p.out.finish(datagram, size-p.out.overhead()))
 		le.PutUint64(datagram, c.secrets.greetingTag(p.rank, datagram))
 	}
 	c.sent.Add(uint64(count))
-	return c.sockets.probe(b, &to)
+	return c.sockets.sendBy(fd, b, &to)
 }
 
 // greeted takes a hello or a welcome. The caller holds p.mu.
 func (c *endpoint) greeted(p *peer, k kind, g greeting, back route, now time.Duration) {
 	switch {
+	case k == kindWelcome && g.purpose == toReport:
+		c.reported(p, g, now)
 	case k == kindWelcome:
 		c.welcomed(p, g, now)
-	case g.purpose != toFill:
-		back.to.raw.Port = networkOrder(c.directory(p.rank).Port) // the hello may have had a socket of its own
-		// If this fails the peer asks again.
-		_ = c.sendGreetings(p, back, kindWelcome, g, dataAt+p.out.overhead(), 1)
+	case g.purpose == toFill:
+		p.path.arrivalOf(g).add(g.size, c.sockets.arrivedAt())
+	default:
+		if g.purpose == toReport {
+			a := p.path.arrivalOf(g)
+			g.size, g.spread = a.bytes, uint64(a.last-a.first)
+		}
+		if !g.spare || c.redirect(p, &back) {
+			_ = c.sendGreetings(p, back, kindWelcome, g, dataAt+p.out.overhead(), 1) // if this fails the peer asks again
+		}
 		if g.purpose == toSearch {
 			p.path.searchAgain(now) // the peer may be searching because this rank's acknowledgements get lost
 		}
 	}
 }
 
+// redirect turns the way back to a spare socket into one to the peer's own port, and reports whether there is one.
+func (c *endpoint) redirect(p *peer, back *route) bool {
+	back.to.raw.Port = networkOrder(c.directory(p.rank).Port)
+	if slices.ContainsFunc(p.path.candidates, func(to candidate) bool { return c.sockets.address(to.address) == back.to }) {
+		return true
+	}
+	*back = p.path.route // a router has changed the address
+	return p.path.size != 0
+}
+
 func (c *endpoint) welcomed(p *peer, g greeting, now time.Duration) {
 	path, sentAt, index, size := &p.path, time.Duration(g.clock), int(g.address), int(g.size)
 	if sentAt < path.began || sentAt > now || index >= len(path.candidates) {
-		return
-	}
-	if g.purpose == toFinish {
-		c.stepped(p, index, sentAt, now)
 		return
 	}
 	candidate := &path.candidates[index]
@@ -170,13 +186,16 @@ func (c *endpoint) welcomed(p *peer, g greeting, now time.Duration) {
 func (c *endpoint) choose(p *peer, index, window int) {
 	path, to := &p.path, &p.path.candidates[index]
 	moved := path.size != 0 && to.link != path.candidates[path.chosen].link
-	if index != path.chosen {
-		path.race = nil
-	}
+	changed := index != path.chosen
 	path.chosen, path.size, path.route = index, to.size, c.routeTo(to)
+	if changed {
+		path.race, path.lastRate = nil, 0
+	}
+	if changed && path.answered && path.wanted(index) { // a longer hello may only have been lost
+		path.rounds, path.retryAt = 0, clock()+firstRetry
+	}
 	if p.conn.Open(p.mss(), to.roundTrip, window); moved {
 		p.conn.Move(to.roundTrip)
-		path.rate = 0
 	}
 }
 

@@ -60,7 +60,9 @@ func (c *endpoint) peer(rank int) *peer {
 	}
 	p.conn.Grant(c.firstWindow())
 	p.path.candidates, p.path.several = c.candidates(c.directory(rank))
-	p.path.favourite = -1
+	if p.path.several {
+		c.sockets.keepTimes()
+	}
 	p.path.search(clock())
 	c.peers[rank].CompareAndSwap(nil, p)
 	return c.peers[rank].Load()

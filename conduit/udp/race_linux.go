@@ -3,18 +3,19 @@ package udp
 import (
 	"slices"
 	"time"
-
-	"github.com/gogex/gogex/conduit/udp/internal/reliable"
 )
 
 // What an interface claims says nothing of the switches behind it, and virtual ones claim anything. So while bulk data flows
-// to a peer with several links, they race now and then. Each carries steps of hellos, and its next step goes when the last
-// has been answered. The link in use is also credited with the data that it delivers meanwhile. The same two processes serve
-// all runners, so a delay of theirs can cause a tie, but favours no link.
+// to a peer with several links, the one in use is measured now and then, with a train of hellos sent back to back. The peer
+// reports how much arrived and over how long, by its kernel's clock, so it does not matter when either rank gets to run. If the
+// link is slow, the others get trains too, and the first to prove twice as fast takes the data.
 const (
-	// A race ends when a link has carried raceGoal bytes. Data moves there if its own link has not carried half as many.
-	raceGoal = 896 << 10
-	// raceLimit ends one that loss has stopped.
+	trainBytes = 256 << 10
+	// maxTrains is the most that are under way to a peer.
+	maxTrains = 8
+	// ampleRate, in Mbit/s, is well below what a rank can send by a link that does not hold it back.
+	ampleRate = 4000
+	// raceLimit ends a race whose reports do not come.
 	raceLimit = 2 * time.Second
 	// Races need this much data and time between them, and more with each.
 	firstRaceBytes, lastRaceBytes = 128 << 10, 8 << 20
@@ -27,36 +28,60 @@ const (
 type contest struct {
 	race      *raceState // nil between them
 	races     int        // since a link last appeared
-	raceAfter uint64
+	raceAfter uint64     // an offset in the stream
 	raceAt    time.Duration
 	checkAt   time.Duration
-	rate      int // of the link in use in the last race, in Mbit/s; zero if it has run none
+	lastRate  int       // of the last train that left as fast as this rank could send it; zero if the link has had none
+	arrivals  []arrival // of the peer's latest trains
 }
 
 type raceState struct {
-	began   time.Duration
-	acked   uint64   // of the stream, at the start
-	runners []runner // the link in use is first
+	began, askAt time.Duration
+	acked        uint64  // of the stream, at the start
+	trains       []train // that have not been reported
+	toBeat       int     // the rate of the link in use, in Mbit/s; zero until it is known
 }
 
-type runner struct {
-	index            int // of its candidate
-	carried, pending int
-	sentAt           time.Duration // of the pending step
+type train struct {
+	index, bytes int           // index is its candidate's
+	sentAt, took time.Duration // sentAt names it
 }
 
-func (c *contest) raceSoon(acked uint64) { c.races, c.raceAfter, c.raceAt = 0, acked+firstRaceBytes, 0 }
+// An arrival is what has come of a train.
+type arrival struct {
+	sentAt       uint64
+	index, bytes uint32
+	first, last  time.Duration
+}
+
+func megabits(bytes int, d time.Duration) int {
+	return max(int(8000*time.Duration(bytes)/max(d, 1)), 1)
+}
+
+func (c *contest) raceSoon(acked uint64) {
+	c.races, c.raceAfter, c.raceAt = 0, acked+firstRaceBytes, 0
+}
 
 // review looks for a better link. It has no timer, so an idle peer costs nothing. The caller holds p.mu.
 func (c *endpoint) review(p *peer, now time.Duration) {
-	switch path := &p.path; {
+	switch path, r := &p.path, p.path.race; {
 	case !path.answered:
-	case path.race != nil:
-		c.judge(p, now)
+	case r != nil && now > r.began+raceLimit:
+		path.race = nil
+	case r != nil:
+		if now >= r.askAt { // again and again, since the train may have filled a queue
+			r.askAt = now + max((now-r.began)/4, firstRetry)
+			for _, t := range r.trains {
+				c.sendCars(p, t, toReport, 1)
+			}
+		}
 	case p.conn.Acked() >= path.raceAfter && now >= path.raceAt:
 		c.beginRace(p, now)
 	case now >= path.checkAt:
 		path.checkAt = now + checkPause
+		if now > path.raceAt+lastPause { // the link may have become so slow that the data for a race would take minutes
+			path.raceAfter = min(path.raceAfter, p.conn.Acked()+2*trainBytes)
+		}
 		for i, to := range path.candidates {
 			if to.size == 0 && to.roundTrip != 0 {
 				c.greetOne(p, i, toCheck, now)
@@ -71,90 +96,121 @@ func (c *endpoint) beginRace(p *peer, now time.Duration) {
 		// It is another peer's turn. Until this one's, what has won elsewhere is the best guess.
 		fastest := int(c.fastest.Load())
 		i := slices.IndexFunc(path.candidates, func(to candidate) bool { return to.size != 0 && to.link.near == fastest })
-		if path.raceAt = time.Duration(next); path.favourite < 0 && fastest != 0 && i >= 0 {
-			path.favourite = i
-			c.choose(p, i, 0)
+		if path.raceAt = time.Duration(next); path.races == 0 && fastest != 0 && i >= 0 && path.candidates[path.chosen].link.near != fastest {
+			c.crown(p, i)
 		}
 		return
 	}
 	path.raceAfter = p.conn.Acked() + min(uint64(4*firstRaceBytes)<<(2*path.races), lastRaceBytes)
 	path.raceAt, path.races = now+min(firstPause<<path.races, lastPause), min(path.races+1, 16)
-
-	r, others := &raceState{began: now, acked: p.conn.Acked(), runners: []runner{{index: path.chosen}}}, false
+	rivals := false
 	for i, to := range path.candidates {
 		switch {
-		case slices.ContainsFunc(r.runners, func(other runner) bool { return path.candidates[other.index].link == to.link }):
+		case to.link == path.candidates[path.chosen].link:
 		case to.size == 0:
 			c.greetOne(p, i, toCheck, now)
 		default:
-			// A management network is spared, unless the link in use has proved slower than that claims to be.
-			if others = true; to.speed == 0 || to.speed >= path.candidates[path.chosen].speed || path.rate != 0 && to.speed > 2*path.rate {
-				r.runners = append(r.runners, runner{index: i})
-			}
+			rivals = true
 		}
 	}
-	if others {
-		path.race = r
-		for i := range r.runners {
-			c.step(p, &r.runners[i], now)
-		}
+	if rivals {
+		path.race = &raceState{began: now, acked: p.conn.Acked()}
+		c.sendTrain(p, path.chosen)
 	}
 }
 
-// step sends twice as much as the last did, within a share of the peer's buffer.
-func (c *endpoint) step(p *peer, r *runner, now time.Duration) {
-	size := p.path.candidates[r.index].size
-	room := max(p.conn.PeerWindow()/4/reliable.Cost(size), 1)
-	count := min(max(2*r.pending/size, perBatch(size)), room)
-	for r.pending, r.sentAt = count*size, now; count > 0; count -= perBatch(size) {
-		why := toFill
-		if count <= perBatch(size) {
-			why = toFinish
-		}
-		c.sendStep(p, r, why, min(count, perBatch(size)), now)
+func (c *endpoint) sendTrain(p *peer, index int) {
+	size, r := p.path.candidates[index].size, p.path.race
+	count := max(min(trainBytes, p.conn.PeerWindow()/2)/size, 1)
+	t := train{index: index, bytes: count * size, sentAt: clock()}
+	for ; count > 0; count -= perBatch(size) {
+		c.sendCars(p, t, toFill, min(count, perBatch(size)))
 	}
+	t.took = clock() - t.sentAt
+	c.sendCars(p, t, toReport, 1)
+	r.trains, r.askAt = append(r.trains, t), t.sentAt+t.took+firstRetry
 }
 
-func (c *endpoint) sendStep(p *peer, r *runner, why purpose, count int, now time.Duration) {
-	to := &p.path.candidates[r.index]
-	g := greeting{clock: uint64(now), address: uint32(r.index), purpose: why}
-	_ = c.sendGreetings(p, c.routeTo(to), kindHello, g, to.size, count) // a link that fails loses
+func (c *endpoint) sendCars(p *peer, t train, why purpose, count int) {
+	to := &p.path.candidates[t.index]
+	g := greeting{clock: uint64(t.sentAt), address: uint32(t.index), size: uint32(to.size), purpose: why}
+	if why == toReport {
+		g.size = uint32(dataAt + p.out.overhead())
+	}
+	_ = c.sendGreetings(p, c.routeTo(to), kindHello, g, int(g.size), count) // a link that fails loses
 }
 
-// stepped takes the welcome that ends a step.
-func (c *endpoint) stepped(p *peer, index int, sentAt, now time.Duration) {
-	r := p.path.race
+// arrivalOf returns the record of the train that a hello belongs to.
+func (c *contest) arrivalOf(g greeting) *arrival {
+	i := slices.IndexFunc(c.arrivals, func(a arrival) bool { return a.sentAt == g.clock && a.index == g.address })
+	if i < 0 {
+		c.arrivals = append(slices.Delete(c.arrivals, 0, len(c.arrivals)/maxTrains), arrival{sentAt: g.clock, index: g.address})
+		i = len(c.arrivals) - 1
+	}
+	return &c.arrivals[i]
+}
+
+func (a *arrival) add(bytes uint32, at time.Duration) {
+	if a.bytes == 0 {
+		a.first = at
+	}
+	a.bytes, a.last = a.bytes+bytes, max(a.last, at)
+}
+
+// reported takes the welcome that says what came of a train.
+func (c *endpoint) reported(p *peer, g greeting, now time.Duration) {
+	path, r := &p.path, p.path.race
 	if r == nil {
 		return
 	}
-	i := slices.IndexFunc(r.runners, func(x runner) bool { return x.index == index && sentAt >= x.sentAt })
+	i := slices.IndexFunc(r.trains, func(t train) bool { return t.index == int(g.address) && uint64(t.sentAt) == g.clock })
 	if i < 0 {
 		return
 	}
-	r.runners[i].carried += r.runners[i].pending
-	if c.judge(p, now); p.path.race == nil {
-		return
+	t, spread := r.trains[i], time.Duration(g.spread)
+	r.trains = slices.Delete(r.trains, i, i+1)
+	rate, mostArrived := megabits(int(g.size), max(spread, t.took)), 2*int(g.size) >= t.bytes
+	switch {
+	case t.index != path.chosen:
+		if mostArrived && rate > 2*r.toBeat {
+			c.crown(p, t.index)
+			c.fastest.Store(int64(path.candidates[t.index].link.near))
+		}
+	case !mostArrived: // its queue is full, so the data shows all that it can carry
+		c.challenge(p, megabits(int(p.conn.Acked()-r.acked), now-r.began))
+	case spread > 2*t.took:
+		c.challenge(p, rate)
+	default: // this rank was the limit. That is the link's doing, as a tunnel's may be, if it is low twice in a row
+		if best := max(rate, path.lastRate); path.lastRate != 0 && best < ampleRate {
+			c.challenge(p, best)
+		}
+		path.lastRate = rate
 	}
-	if first := &r.runners[0]; i > 0 && first.sentAt < r.runners[i].sentAt {
-		c.sendStep(p, first, toFinish, 1, now) // so that one lost datagram does not lose it the race
+	if len(r.trains) == 0 {
+		path.race = nil
 	}
-	c.step(p, &r.runners[i], now)
 }
 
-// judge ends a race that has a winner, or has run out of time.
-func (c *endpoint) judge(p *peer, now time.Duration) {
+// challenge sends a train by each other link that does not itself claim to be too slow, as a management network may.
+func (c *endpoint) challenge(p *peer, toBeat int) {
 	path, r := &p.path, p.path.race
-	own := r.runners[0].carried + int(p.conn.Acked()-r.acked)
-	best := slices.MaxFunc(r.runners, func(a, b runner) int { return a.carried - b.carried })
-	if max(own, best.carried) < raceGoal && now < r.began+raceLimit {
-		return
+	r.toBeat = toBeat
+	for i, to := range path.candidates {
+		runs := slices.ContainsFunc(r.trains, func(t train) bool { return path.candidates[t.index].link == to.link })
+		if !runs && to.size != 0 && to.link != path.candidates[path.chosen].link && (to.speed == 0 || to.speed > 2*toBeat) && len(r.trains) < maxTrains {
+			c.sendTrain(p, i)
+		}
 	}
-	path.race, path.rate = nil, max(8*own/int(max((now-r.began).Microseconds(), 1)), 1)
-	if best.carried > 2*own && best.carried >= raceGoal/2 {
-		c.choose(p, best.index, 0)
-		c.fastest.Store(int64(path.candidates[path.chosen].link.near))
+}
+
+// crown moves the data to a link that has won. It is measured again soon, in case that was luck.
+func (c *endpoint) crown(p *peer, index int) {
+	path := &p.path
+	for i := range path.candidates {
+		to := &path.candidates[i]
+		to.beaten = to.link != path.candidates[index].link && (to.beaten || to.link == path.candidates[path.chosen].link)
 	}
-	if len(r.runners) > 1 {
-		path.favourite = path.chosen
-	}
+	c.choose(p, index, 0)
+	path.raceAfter, path.races = p.conn.Acked()+firstRaceBytes, min(path.races, 3)
+	path.raceAt = min(path.raceAt, clock()+firstPause<<path.races)
 }

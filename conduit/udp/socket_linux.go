@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 	"structs"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unsafe"
@@ -25,11 +26,15 @@ type sockets struct {
 	gso        atomic.Bool
 	doorbell   int // an eventfd that ends a wait
 
+	timing sync.Once
+
 	waiting []unix.PollFd // the sockets and the doorbell; for wait
 
 	// For Poll.
 	looking []unix.PollFd
-	source  route // back to the last receive
+	source  route         // back to the last receive
+	last    int           // its socket
+	arrived time.Duration // its time; zero until that is asked for
 	message unix.Msghdr
 	vector  unix.Iovec
 	control segmentControl
@@ -62,6 +67,39 @@ func (s *sockets) usable(addresses []hostAddress) []hostAddress {
 
 func (s *sockets) perBinding() int { return len(s.fds) / len(s.bindings) }
 
+// sender returns the socket by which a binding's data leaves.
+func (s *sockets) sender(binding int) int { return s.fds[binding*s.perBinding()] }
+
+// awaitRoom blocks until that socket has room, or for a millisecond.
+func (s *sockets) awaitRoom(binding int) {
+	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(s.sender(binding)), Events: unix.POLLOUT}}, 1) // the caller just tries again
+}
+
+// keepTimes has the kernel note when each datagram arrives, which it does once it has been asked for such a time.
+func (s *sockets) keepTimes() {
+	s.timing.Do(func() {
+		for _, fd := range s.fds {
+			arrivalTime(fd)
+		}
+	})
+}
+
+// arrivedAt returns when the datagrams of the last receive reached this host, on the wall clock.
+func (s *sockets) arrivedAt() time.Duration {
+	if s.arrived == 0 {
+		s.arrived = arrivalTime(s.fds[s.last])
+	}
+	return s.arrived
+}
+
+func arrivalTime(fd int) time.Duration {
+	var at unix.Timespec
+	if _, _, errno := unix.RawSyscall(unix.SYS_IOCTL, uintptr(fd), unix.SIOCGSTAMPNS, uintptr(unsafe.Pointer(&at))); errno != 0 {
+		return time.Duration(time.Now().UnixNano())
+	}
+	return time.Duration(at.Nano())
+}
+
 func networkOrder(port uint16) uint16 { return port<<8 | port>>8 }
 
 func (s *sockets) address(to netip.AddrPort) (a socketAddress) {
@@ -86,6 +124,7 @@ func (s *sockets) receive(index int, buffer []byte) (n, stride int, ok bool) {
 	if errno != 0 {
 		return 0, 0, false
 	}
+	s.last, s.arrived = index, 0
 	s.source.binding, s.source.to.length = index/s.perBinding(), s.message.Namelen
 	if s.message.Controllen > 0 && s.control.header.Level == unix.IPPROTO_UDP && s.control.header.Type == unix.UDP_GRO {
 		return int(r), int(uint32(s.control.size)), true

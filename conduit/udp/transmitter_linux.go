@@ -99,7 +99,7 @@ func (t *transmitter) sendOne() bool {
 	}
 	h := t.queue[t.head] // nobody else changes either
 	for errors.Is(t.sockets.send(h.batch, &h.route), errFull) && !t.closed.Load() {
-		time.Sleep(blockedRetry)
+		t.sockets.awaitRoom(h.route.binding)
 	}
 	h.batch.release()
 	t.mu.Lock()

@@ -76,6 +76,18 @@ func (j *bulkJob) put(mebibytes int) (first, second int) {
 	return must(j.network.Sent("a", "eth0")) - first, must(j.network.Sent("a", "eth1")) - second
 }
 
+// awaitSecondLink sends until the data takes eth1.
+func (j *bulkJob) awaitSecondLink() {
+	j.t.Helper()
+	for began, mebibytes := time.Now(), 0; time.Since(began) < 20*time.Second; mebibytes += 4 {
+		if first, second := j.put(4); second > 9*first {
+			j.t.Logf("the fast link is used after %d MiB", mebibytes)
+			return
+		}
+	}
+	j.t.Fatal("the fast link is still not used")
+}
+
 // twoLinks returns two hosts whose names resolve to a link of 100 Mbit/s, and which have a fast one too. Both claim the same speed.
 func twoLinks(t *testing.T, env ...string) (configuration, *testnet.Network) {
 	config, network := across("", cluster{ranks: []int{1, 1}, options: testnet.Options{SecondLink: true}}, env...).place(t)
@@ -100,6 +112,42 @@ func TestBulkDataTakesTheFastLink(t *testing.T) {
 	}
 }
 
+func TestFasterLinkWinsAmongOthers(t *testing.T) {
+	for name, c := range map[string]struct {
+		slow      int    // Mbit/s
+		fast, env string // how host a shapes eth1
+	}{
+		"a short queue": {100, "rate 1gbit burst 128k limit 128k", "GEX_UDP_BUFFER=4M"},
+		"small sockets": {100, "rate 10gbit burst 1m limit 4m", "GEX_UDP_BUFFER=208K"},
+		"a gigabit":     {1000, "rate 100gbit burst 10m limit 10m", "GEX_UDP_BUFFER=4M"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			config, network := across("", cluster{ranks: []int{1, 1}, options: testnet.Options{SecondLink: true}}, c.env).place(t)
+			ok(network.Bottleneck(t.Context(), "b", c.slow))
+			ok(network.Command(t.Context(), "a", "sh", "-c", "tc qdisc replace dev eth1 root tbf "+c.fast).Run())
+			j := startBulk(t, config, network)
+			defer j.end()
+			j.awaitSecondLink()
+		})
+	}
+}
+
+func TestLinkThatSlowsDownIsLeft(t *testing.T) {
+	t.Parallel()
+	config, network := twoLinks(t)
+	j := startBulk(t, config, network)
+	defer j.end()
+	j.awaitSecondLink()
+	j.put(256)
+	ok(network.Command(t.Context(), "a", "sh", "-c", "tc qdisc replace dev eth1 root tbf rate 10mbit burst 128k latency 20ms").Run())
+	for began := time.Now(); time.Since(began) < 20*time.Second; {
+		if first, second := j.put(2); first > 9*second {
+			return
+		}
+	}
+	t.Error("the data still takes the link that has become slow")
+}
+
 func TestFastLinkGoesAndComes(t *testing.T) {
 	for name, set := range map[string]func(t *testing.T, network *testnet.Network, up bool){
 		"far cable": func(t *testing.T, network *testnet.Network, up bool) { ok(network.SetSecondLink(t.Context(), "b", up)) },
@@ -116,13 +164,7 @@ func TestFastLinkGoesAndComes(t *testing.T) {
 			j.put(1)
 			ok(network.SetSecondLink(t.Context(), "b", true))
 			for round := range 3 {
-				for began := time.Now(); ; {
-					if slow, fast := j.put(4); fast > 9*slow {
-						break
-					} else if time.Since(began) > 20*time.Second {
-						t.Fatalf("round %d: the fast link is still not used", round)
-					}
-				}
+				j.awaitSecondLink()
 				set(t, network, false)
 				if slow, _ := j.put(2); slow < 2<<20 {
 					t.Fatalf("round %d: only %d bytes took the link that is up", round, slow)
@@ -161,6 +203,28 @@ func TestNamedInterfaceIsBound(t *testing.T) {
 			}
 		})
 	}
+}
+
+// Unnumbered and routed hosts have one address on several interfaces.
+func TestAddressOnTwoInterfaces(t *testing.T) {
+	config, network := across("", cluster{ranks: []int{1, 1}}, "GEX_UDP_INTERFACE=10.77.0.0/24").place(t)
+	ok(network.Command(t.Context(), "a", "ip", "address", "add", "10.77.0.1/32", "dev", "lo").Run())
+	expectExit(t, launch(deadline(t), t, config, 2, "count"), 0)
+}
+
+// Host c routes between a and b, and gives what a sends another address and port.
+func TestRouterThatTranslatesAddresses(t *testing.T) {
+	config, network := across("", cluster{ranks: []int{1, 1, 1}, options: testnet.Options{SecondLink: true}}).place(t)
+	for host, script := range map[string]string{
+		"a": "ip address del 10.77.0.1/24 dev eth0; ip route add 10.77.0.0/24 via 10.78.0.3",
+		"b": "ip address del 10.78.0.2/24 dev eth1; ip route add 10.78.0.0/24 via 10.77.0.3",
+		"c": `echo 1 >/proc/sys/net/ipv4/ip_forward; nft 'add table ip n; add chain ip n p { type nat hook postrouting priority 100; }
+			add rule ip n p oifname eth0 meta l4proto udp masquerade fully-random'`,
+	} {
+		ok(network.Command(t.Context(), host, "sh", "-ec", script).Run())
+	}
+	config.flags[1] = "a:1,b:1"
+	expectExit(t, launch(deadline(t), t, config, 2, "count"), 0)
 }
 
 // Hellos to an address that nobody holds wait three seconds for ARP.

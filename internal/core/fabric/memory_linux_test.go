@@ -64,7 +64,7 @@ func withUDPJob(t *testing.T, size int, encrypt bool, use func([]*gex.Client)) {
 // costOfAPeer returns by how much a rank's heap grows with each further rank in the job, once use has run.
 func costOfAPeer(t *testing.T, small, large int, encrypt bool, use func([]*gex.Client)) int {
 	perRank := func(size int) (bytes int) {
-		before := liveHeap()
+		before := settledHeap()
 		withUDPJob(t, size, encrypt, func(clients []*gex.Client) {
 			use(clients)
 			bytes = (settledHeap() - before) / size
