@@ -3,21 +3,17 @@ package collective
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"unsafe"
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/coll/match"
 	"github.com/gogex/gogex/internal/core/engine"
-	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/core/pending"
 	"github.com/gogex/gogex/internal/core/wire"
 )
 
 // eagerBytes is the longest data that travels in an eager message.
 const eagerBytes = 32 << 10
-
-var errBufferClosed = fmt.Errorf("the segment of a buffer is %w", errs.ErrClosed)
 
 // A subgroup is the members that run an algorithm, which knows them by their places in it.
 type subgroup struct {
@@ -148,7 +144,6 @@ func (m *msgTeam) complete() error {
 	if err != nil {
 		m.endpoint.Withdraw()
 	}
-	m.endpoint.Unpin()
 	clear(m.receives)
 	m.receives, m.sending, m.err = m.receives[:0], nil, nil
 	return err
@@ -188,9 +183,6 @@ func (m *msgTeam) await(member int, ready func() bool) error {
 			if seen = now; ready() {
 				return nil
 			}
-		}
-		if m.endpoint.SegmentClosed() {
-			return errBufferClosed
 		}
 		if !w.again(m.late) {
 			return w.err

@@ -84,9 +84,7 @@ type Endpoint struct {
 
 	arrivals atomic.Uint64
 
-	// These belong to the goroutine that posts.
-	borrowed rma.Stage
-	pinned   []*rma.SegmentDesc
+	borrowed rma.Stage // belongs to the goroutine that posts
 
 	mu      sync.Mutex // the handlers take it
 	closed  bool
@@ -99,10 +97,9 @@ type Endpoint struct {
 // A receive is a posted buffer.
 type receive struct {
 	reassembly.Buffer
-	from      int
-	piece     int       // the bytes for each signal, or 0 if it has no grant
-	stage     rma.Stage // empty if the grant is of the buffer itself
-	inSegment bool
+	from  int
+	piece int       // the bytes for each signal, or 0 if it has no grant
+	stage rma.Stage // empty if the grant is of the buffer itself
 }
 
 type peer struct {

@@ -12,11 +12,12 @@ import (
 )
 
 // Where a route has RDMA, a clear-to-send carries a grant of registered memory, and a Put is writes there that are each
-// followed by a signal. The memory is the posted buffer itself if that is registered. Otherwise it is a stage, whose two
-// halves take pieces in turn: the receiver's handler copies one out and says so, and the sender's writes the next.
+// followed by a signal. The memory is a stage, whose two halves take pieces in turn: the receiver's handler copies one out
+// and says so, and the sender's writes the next. Only a buffer from Borrow is granted itself.
 //
 // An adapter writes without asking the receiver. So a grant ends only with its last signal, with the sender's answer to a
-// withdrawal, or with the sender's death.
+// withdrawal, or with the sender's death. That is why the program's memory is never granted, even in a registered segment:
+// a call that fails would have to wait for a stopped sender.
 
 // A grant is the payload of a clear-to-send.
 type grant struct {
@@ -47,11 +48,8 @@ func (p *Endpoint) offer(r *receive, buf []byte) (g grant, ok bool) {
 	if !p.Engine.Transfers(p.Members.JobRank(r.from)) {
 		return g, false
 	}
-	var desc *rma.SegmentDesc
 	if g.Landing, ok = p.borrowed.Locate(buf); ok {
 		r.piece = len(buf)
-	} else if g.Landing, desc = p.Table.PinLanding(buf); desc != nil {
-		r.piece, r.inSegment, p.pinned = len(buf), true, append(p.pinned, desc)
 	} else if r.stage = p.Table.TakeStage(len(buf)); len(r.stage.Bytes) >= len(buf) {
 		r.piece, g.Landing = len(buf), r.stage.Landing
 	} else {
@@ -158,50 +156,25 @@ func (p *Endpoint) FinishPuts(op *engine.Op) error {
 	return err
 }
 
-// SegmentClosed reports whether the program is closing a segment with a posted buffer. That waits for Unpin.
-func (p *Endpoint) SegmentClosed() bool {
-	for _, desc := range p.pinned {
-		if desc.Closed() {
-			return true
-		}
-	}
-	return false
-}
-
-// Unpin lets go of the segments of posted buffers, which have all been received or withdrawn.
-func (p *Endpoint) Unpin() {
-	for _, desc := range p.pinned {
-		desc.Unpin()
-	}
-	clear(p.pinned)
-	p.pinned = p.pinned[:0]
-}
-
-// revoke ends the grants of receives that have left the table. It waits only for those in the program's memory. The
-// scratch is kept from other use for as long as a sender has not answered.
+// revoke ends the grants of receives that have left the table. It does not wait for their senders: the scratch is kept
+// from other use for as long as one has not answered.
 func (p *Endpoint) revoke(receives []receive) {
-	segments, scratch := p.Engine.NewOp(), p.Engine.NewOp()
+	op := p.Engine.NewOp()
 	for _, r := range receives {
-		if r.piece == 0 {
-			continue
+		if r.piece != 0 {
+			p.tell(r.from, withdrawn, 0, engine.Request{Op: op})
+			p.Engine.AwaitDrop(p.Members.JobRank(r.from))
 		}
-		op := scratch
-		if r.inSegment {
-			op = segments
-		}
-		p.tell(r.from, withdrawn, 0, engine.Request{Op: op})
-		p.Engine.AwaitDrop(p.Members.JobRank(r.from))
 	}
 	borrowed := p.borrowed
 	p.borrowed = rma.Stage{}
-	scratch.Then(func(error) {
+	op.Then(func(error) {
 		borrowed.Release()
 		for i := range receives {
 			receives[i].stage.Release()
 		}
 	})
-	p.Engine.Launch(scratch)
-	_ = p.Engine.Launch(segments).Wait(context.Background()) // it fails only for a sender that has been dropped
+	p.Engine.Launch(op)
 }
 
 // ServeWrite handles a member's news of a Put by RDMA.

@@ -23,15 +23,6 @@ func landingIn(r conduit.Registration, offset int64) Landing {
 	return Landing{addr, key, offset}
 }
 
-// PinLanding returns the landing of b and its pinned descriptor, if b lies in a registered segment of this rank's.
-func (st *SegmentTable) PinLanding(b []byte) (Landing, *SegmentDesc) {
-	desc, offset := st.registered.Load().holding(b)
-	if desc == nil || !desc.pin() {
-		return Landing{}, nil
-	}
-	return landingIn(desc.registration, offset), desc
-}
-
 // A rank's scratch is registered memory for data whose own place is not. It has a block for each bit of a word, and is
 // small enough to leave room for segments under the common memlock limit of 8 MiB.
 const (

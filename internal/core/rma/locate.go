@@ -76,23 +76,18 @@ func (t *addressTree) floor(address uintptr) (desc *SegmentDesc) {
 	return desc
 }
 
-// holding returns the descriptor of an open segment in which b lies, or nil.
-func (t *addressTree) holding(b []byte) (_ *SegmentDesc, offset int64) {
-	address := uintptr(raw.Data(b))
-	desc := t.floor(address)
-	if desc == nil || uint64(address-uintptr(desc.base))+uint64(len(b)) > desc.size || desc.Closed() {
-		return nil, 0
-	}
-	return desc, int64(address - uintptr(desc.base))
-}
-
 // Locate returns the address of b if it lies in one of this rank's segments that neighbours can map, or else nil.
 func (st *SegmentTable) Locate(b []byte) Addr {
-	desc, offset := st.byAddress.Load().holding(b)
+	address := uintptr(raw.Data(b))
+	desc := st.byAddress.Load().floor(address)
 	if desc == nil {
 		return Addr{}
 	}
-	return Addr{desc.id, offset}
+	offset := uint64(address - uintptr(desc.base))
+	if offset+uint64(len(b)) > desc.size || desc.Closed() {
+		return Addr{}
+	}
+	return Addr{desc.id, int64(offset)}
 }
 
 // lend notes that b will be used after its call has returned. If it lies in a segment, CloseSegment then waits for that.

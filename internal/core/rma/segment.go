@@ -58,9 +58,6 @@ func (st *SegmentTable) adopt(memory *memkind.Segment, registration conduit.Regi
 		desc.mappedID, desc.lease = desc.id, memory.Shared.Lease()
 		st.byAddress.Store(st.byAddress.Load().with(desc))
 	}
-	if registration != nil && d == nil {
-		st.registered.Store(st.registered.Load().with(desc))
-	}
 	st.add(desc)
 	return desc.id, nil
 }
@@ -79,7 +76,6 @@ func (st *SegmentTable) CloseSegment(id SegmentID) error {
 	st.remove(desc)
 	st.byAddress.Store(st.byAddress.Load().without(desc))
 	if desc.registration != nil {
-		st.registered.Store(st.registered.Load().without(desc))
 		defer st.scratch.retry.Store(true)
 	}
 	st.mu.Unlock()

@@ -60,13 +60,12 @@ type SegmentTable struct {
 	// adopting is shared while a segment is registered but not in the table, so that Close leaves none to outlive RDMA.
 	adopting sync.RWMutex
 
-	mu         sync.RWMutex
-	descs      map[SegmentID]*SegmentDesc // of own segments, and of those learned
-	learning   map[SegmentID]*lookup
-	closed     bool
-	unmapped   atomic.Bool                 // some segment has siblings
-	byAddress  atomic.Pointer[addressTree] // own shared segments
-	registered atomic.Pointer[addressTree] // own host segments that RDMA reaches
+	mu        sync.RWMutex
+	descs     map[SegmentID]*SegmentDesc // of own segments, and of those learned
+	learning  map[SegmentID]*lookup
+	closed    bool
+	unmapped  atomic.Bool                 // some segment has siblings
+	byAddress atomic.Pointer[addressTree] // own shared segments
 
 	// PerKind holds an io.Closer for any *mk.Kind that has had a segment. It is closed when the kind or the table
 	// is, by which time those segments are gone.
@@ -130,7 +129,6 @@ func (st *SegmentTable) Close() (err error) {
 		st.remove(desc)
 	}
 	st.byAddress.Store(nil)
-	st.registered.Store(nil)
 	st.mu.Unlock()
 	st.Engine.Ring()
 	st.proxy.finish()
