@@ -96,3 +96,10 @@ func (p *port) setStopped(stopped bool) {
 	p.mu.Unlock()
 	p.Wake()
 }
+
+// limitTo sets how much more can be registered.
+func (p *port) limitTo(bytes int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.memlock = bytes
+}

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"sync/atomic"
 	"testing"
@@ -141,7 +142,7 @@ func TestLongCollectivesGoByRDMA(t *testing.T) {
 		calls             []longCall
 	}{
 		{2, 310_001, unlimited, false, longCalls},
-		{2, 310_001, 4 << 20, true, longCalls[1:2]}, // which leaves no room for scratch
+		{2, 310_001, 5 << 20, true, longCalls[1:2]}, // which just leaves room for scratch
 		{3, 100_003, unlimited, true, longCalls},
 		{5, 43_001, unlimited, false, longCalls},
 		{20, 16 << 10, unlimited, false, longCalls[:5]},
@@ -188,8 +189,7 @@ func (s *simulation) tick() {
 func TestNoWriteLandsAfterACallHasFailed(t *testing.T) {
 	type victim struct {
 		*simulation
-		cancel  func()
-		segment rma.SegmentID
+		cancel func()
 	}
 	lost := errors.New("lost")
 	for _, ending := range []struct {
@@ -205,14 +205,8 @@ func TestNoWriteLandsAfterACallHasFailed(t *testing.T) {
 				v.worlds[pair[0]].job.engine.Fail(pair[1], lost)
 			}
 		}},
-		{"segment", func(err error) bool { return errors.Is(err, errs.ErrClosed) }, func(v victim) {
-			_ = v.worlds[0].job.table.CloseSegment(v.segment) // the adapter objects to any later write
-		}},
 	} {
 		for _, inSegment := range []bool{true, false} {
-			if ending.name == "segment" && !inSegment {
-				continue
-			}
 			t.Run(fmt.Sprintf("%s,segment=%v", ending.name, inSegment), func(t *testing.T) {
 				failures := 0
 				for trial := range 8 {
@@ -222,7 +216,7 @@ func TestNoWriteLandsAfterACallHasFailed(t *testing.T) {
 						ctx, cancel := context.WithCancel(t.Context())
 						defer cancel()
 						const words = 3 * 100_000
-						room, id := buffer(s.worlds[0], words, inSegment)
+						room, _ := buffer(s.worlds[0], words, inSegment)
 						var left atomic.Int32
 						left.Store(4)
 						go func() {
@@ -246,7 +240,7 @@ func TestNoWriteLandsAfterACallHasFailed(t *testing.T) {
 							s.tick()
 						}
 						synctest.Wait()
-						go func() { ending.end(victim{s, cancel, id}); left.Add(-1) }()
+						go func() { ending.end(victim{s, cancel}); left.Add(-1) }()
 						for range 40 {
 							s.tick()
 						}
@@ -268,28 +262,102 @@ func TestNoWriteLandsAfterACallHasFailed(t *testing.T) {
 }
 
 func TestAStoppedSenderKeepsOnlyItsStage(t *testing.T) {
+	for _, inSegment := range []bool{false, true} {
+		t.Run(fmt.Sprintf("segment=%v", inSegment), func(t *testing.T) {
+			withAdapters(t, 2, unlimited, func(t *testing.T, s *simulation) {
+				ctx, cancel := context.WithCancel(t.Context())
+				receiver := s.worlds[1]
+				words, _ := buffer(receiver, 1<<18, inSegment)
+				room := raw.Bytes(words)
+				call, ended := Call{Kind: Broadcast, Count: len(room), Elem: elem.Of[byte]()}, make(chan error, 1)
+				s.network[0].setStopped(true)
+				sending := s.worlds[0].Start(call, bytes.Repeat([]byte{1}, len(room)), nil)
+				go func() { ended <- receiver.Run(ctx, &call, room, nil) }()
+				s.tick()
+				cancel()
+				if s.tick(); len(ended) == 0 || !errors.Is(<-ended, context.Canceled) {
+					t.Error("the cancelled call waits for a stopped rank")
+				}
+				s.network[1].limitTo(0)
+				buffer(receiver, 1, true) // which must not get the memlock of a scratch in use
+				if stage := receiver.job.table.TakeWholeStage(1 << 20); stage.Bytes != nil {
+					t.Error("the stage is free, though the sender has its grant")
+				}
+				s.network[0].setStopped(false)
+				for range 5 {
+					s.tick()
+				}
+				if done, err := sending.Peek(); !done || err == nil || bytes.Contains(room, []byte{1}) {
+					t.Errorf("the sender has ended: %v, with %v; the buffer starts with %d", done, err, room[0])
+				}
+				wantScratchFree(t, receiver)
+			})
+		})
+	}
+}
+
+// The memory of a wrapped segment is the program's, and outlives it.
+func TestClosingAWrappedSegmentLeavesItsCallRunning(t *testing.T) {
 	withAdapters(t, 2, unlimited, func(t *testing.T, s *simulation) {
-		ctx, cancel := context.WithCancel(t.Context())
-		receiver, room := s.worlds[1], make([]byte, 1<<20)
-		call, ended := Call{Kind: Broadcast, Count: len(room), Elem: elem.Of[byte]()}, make(chan error, 1)
-		s.network[0].setStopped(true)
-		sending := s.worlds[0].Start(call, bytes.Repeat([]byte{1}, len(room)), nil)
-		go func() { ended <- receiver.Run(ctx, &call, room, nil) }()
+		receiver := s.worlds[1]
+		words, id := buffer(receiver, 1<<18, true)
+		room, data := raw.Bytes(words), bytes.Repeat([]byte{1}, 1<<20)
+		call := Call{Kind: Broadcast, Count: len(room), Elem: elem.Of[byte]()}
+		receiving := receiver.Start(call, room, nil)
 		s.tick()
-		cancel()
-		if s.tick(); len(ended) == 0 || !errors.Is(<-ended, context.Canceled) {
-			t.Error("the cancelled call waits for a stopped rank")
-		}
-		if stage := receiver.job.table.TakeWholeStage(1 << 20); stage.Bytes != nil {
-			t.Error("the stage is free, though the sender has its grant")
-		}
-		s.network[0].setStopped(false)
-		for range 5 {
+		closed := make(chan error, 1)
+		go func() { closed <- receiver.job.table.CloseSegment(id) }()
+		s.tick()
+		s.worlds[0].Start(call, data, nil)
+		for range 100 {
 			s.tick()
 		}
-		if done, err := sending.Peek(); !done || err == nil || bytes.Contains(room, []byte{1}) {
-			t.Errorf("the sender has ended: %v, with %v; the buffer starts with %d", done, err, room[0])
+		if done, err := receiving.Peek(); !done || errors.Join(err, <-closed) != nil || !bytes.Equal(room, data) {
+			t.Errorf("the call has ended: %v, with %v; the buffer starts with %d", done, err, room[0])
 		}
-		wantScratchFree(t, receiver)
+	})
+}
+
+func TestIdleScratchMakesRoomForASegment(t *testing.T) {
+	withAdapters(t, 2, 5<<20, func(t *testing.T, s *simulation) {
+		world, refused := s.worlds[1], 0
+		world.job.table.Unregistered = func(bytes int, _ error) { refused = bytes }
+		wantRDMA := func(want bool, when string) {
+			t.Helper()
+			before, _ := s.moved()
+			s.measure(t, func(ctx context.Context, world *Team) error {
+				return longCalls[5].run(ctx, world, make([]uint32, 1<<16), false)
+			})
+			if after, _ := s.moved(); (after > before) != want {
+				t.Errorf("%s, a broadcast moved %d bytes by RDMA", when, after-before)
+			}
+		}
+		wantRDMA(true, "at first")
+		if buffer(world, 6<<20/4, true); refused != 6<<20 {
+			t.Errorf("the refusal of 6 MiB was reported as of %d bytes", refused)
+		}
+		wantRDMA(true, "after a segment that can never fit")
+		refused = 0
+		_, id := buffer(world, 4<<20/4, true)
+		if refused != 0 {
+			t.Error("a segment was refused for the sake of idle scratch")
+		}
+		wantRDMA(false, "with no room for scratch")
+		if err := world.job.table.CloseSegment(id); err != nil {
+			t.Error(err)
+		}
+		wantRDMA(true, "once the segment was closed")
+	})
+}
+
+// The child of a fork may lack every page that is registered, so those must hold nothing of Go's.
+func TestScratchIsWholePagesOutsideTheHeap(t *testing.T) {
+	withAdapters(t, 2, unlimited, func(t *testing.T, s *simulation) {
+		before := liveBytes()
+		wantScratchFree(t, s.worlds[0])
+		grown, memory := liveBytes()-before, s.network[0].regions[0].memory
+		if grown > len(memory)/2 || (int(uintptr(raw.Data(memory)))|len(memory))%os.Getpagesize() != 0 {
+			t.Errorf("the scratch is %d bytes at %p, and the heap has grown by %d", len(memory), memory, grown)
+		}
 	})
 }

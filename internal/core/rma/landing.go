@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"errors"
 	"fmt"
 	"math/bits"
 	"sync"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/sys/raw"
+	"github.com/gogex/gogex/internal/sys/shm"
 	"github.com/gogex/gogex/mk"
 )
 
@@ -24,7 +26,8 @@ func landingIn(r conduit.Registration, offset int64) Landing {
 }
 
 // A rank's scratch is registered memory for data whose own place is not. It has a block for each bit of a word, and is
-// small enough to leave room for segments under the common memlock limit of 8 MiB.
+// small enough to leave room for segments under the common memlock limit of 8 MiB. It lies outside Go's heap, since the
+// child of a fork may lack every page of which a part is registered.
 const (
 	scratchBlocks = 64
 	scratchBlock  = 32 << 10
@@ -32,10 +35,10 @@ const (
 )
 
 type scratch struct {
-	opening sync.Mutex // is not mu, which the engine may take under its own locks
+	opening sync.Mutex // is taken after adopting. It is not mu, which the engine may take under its own locks
 	tried   bool
 	retry   atomic.Bool // a segment has left room since
-	memory  []byte
+	pages   *shm.Region // kept once closed, so that the stage of a call that outlasts the table stays mapped
 	region  conduit.Registration
 
 	mu    sync.Mutex
@@ -51,29 +54,65 @@ type Stage struct {
 	blocks uint64
 }
 
-// openScratch registers the scratch at first use, and reports whether there is any.
+// openScratch registers the scratch at first use, and reports whether there is any. The caller shares st.adopting and
+// holds opening.
 func (st *SegmentTable) openScratch() bool {
 	s := &st.scratch
-	s.opening.Lock()
-	defer s.opening.Unlock()
-	if s.region != nil || s.tried && !s.retry.Load() {
-		return s.region != nil
-	}
-	s.tried = true
-	s.retry.Store(false)
-	st.adopting.RLock()
-	defer st.adopting.RUnlock()
 	if st.RDMA == nil {
 		return false
 	}
-	memory := raw.Aligned(scratchBytes)
-	region, err := st.RDMA.Register(conduit.Memory{Kind: mk.Host, Bytes: len(memory), Host: memory})
-	if err == nil {
-		s.memory, s.region = memory, region
-	} else if st.Unregistered != nil {
-		st.Unregistered(len(memory), fmt.Errorf("it is the scratch of long collectives: %w", err))
+	if s.region == nil && (!s.tried || s.retry.Load()) {
+		s.tried = true
+		s.retry.Store(false)
+		if err := s.open(st.RDMA); err != nil && st.Unregistered != nil {
+			st.Unregistered(scratchBytes, fmt.Errorf("it is the scratch of long collectives: %w", err))
+		}
 	}
-	return err == nil
+	return s.region != nil
+}
+
+func (s *scratch) open(rdma conduit.RDMA) error {
+	pages, err := shm.Create("gogex-scratch", scratchBytes)
+	if err != nil {
+		return err
+	}
+	pages.CloseFD()
+	region, err := rdma.Register(conduit.Memory{Kind: mk.Host, Bytes: scratchBytes, Host: raw.At(pages.Base(), scratchBytes)})
+	if err != nil {
+		pages.Close()
+		return err
+	}
+	s.pages, s.region = pages, region
+	return nil
+}
+
+// close is called with opening held, when no peer can write to the scratch.
+func (s *scratch) close() error {
+	if s.region == nil {
+		return nil
+	}
+	err := s.region.Close()
+	s.pages.Close()
+	s.region, s.tried = nil, false
+	return err
+}
+
+// displaceScratch gives up the scratch if that is idle, and tries again to register memory that was refused. The next
+// stage to be taken brings the scratch back, if there is room. The caller shares st.adopting.
+func (st *SegmentTable) displaceScratch(memory conduit.Memory, refusal error) (conduit.Registration, error) {
+	s := &st.scratch
+	s.opening.Lock()
+	defer s.opening.Unlock()
+	s.mu.Lock()
+	idle := s.region != nil && s.taken == 0
+	s.mu.Unlock()
+	if !idle {
+		return nil, refusal
+	}
+	if err := s.close(); err != nil {
+		return nil, errors.Join(refusal, err)
+	}
+	return st.RDMA.Register(memory)
 }
 
 // TakeStage returns a stage for data to pass through, or an empty one. It never waits, as the peer for which another
@@ -88,10 +127,14 @@ func (st *SegmentTable) TakeWholeStage(bytes int) Stage {
 }
 
 func (st *SegmentTable) takeScratch(bytes int, allowed func(blocks, free int) (least, most int)) Stage {
+	s := &st.scratch
+	st.adopting.RLock()
+	defer st.adopting.RUnlock()
+	s.opening.Lock()
+	defer s.opening.Unlock()
 	if !st.openScratch() {
 		return Stage{}
 	}
-	s := &st.scratch
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	least, most := allowed((bytes+scratchBlock-1)/scratchBlock, bits.OnesCount64(^s.taken))
@@ -100,7 +143,7 @@ func (st *SegmentTable) takeScratch(bytes int, allowed func(blocks, free int) (l
 			if run := (uint64(1)<<n - 1) << first; s.taken&run == 0 {
 				s.taken |= run
 				at := first * scratchBlock
-				return Stage{s.memory[at:][:n*scratchBlock], landingIn(s.region, int64(at)), s, run}
+				return Stage{raw.At(s.pages.Base(), scratchBytes)[at:][:n*scratchBlock], landingIn(s.region, int64(at)), s, run}
 			}
 		}
 	}
@@ -130,7 +173,5 @@ func (st *SegmentTable) closeScratch() error {
 	s := &st.scratch
 	s.opening.Lock()
 	defer s.opening.Unlock()
-	region := s.region
-	s.region, s.memory = nil, nil
-	return deregister(region)
+	return s.close()
 }

@@ -19,6 +19,9 @@ func (st *SegmentTable) register(memory *memkind.Segment) conduit.Registration {
 		return nil
 	}
 	r, err := st.RDMA.Register(ConduitMemory(memory))
+	if err != nil {
+		r, err = st.displaceScratch(ConduitMemory(memory), err)
+	}
 	if err != nil && st.Unregistered != nil {
 		st.Unregistered(memory.Buf.Len(), err)
 	}
