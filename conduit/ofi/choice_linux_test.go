@@ -73,6 +73,7 @@ func TestAddress(t *testing.T) {
 		return string(out)
 	}
 	for _, host := range []string{"a", "b"} { // the same on both, so it leads to no peer
+		run(t, append(network.Prefix(host), "ip", "-6", "address", "flush", "dev", "eth0", "scope", "link")...)
 		run(t, append(network.Prefix(host), "ip", "address", "add", "fe80::1/64", "dev", "eth0", "nodad")...)
 	}
 	for _, library := range []string{"1.17", "2.x"} {
