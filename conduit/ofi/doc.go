@@ -10,5 +10,5 @@
 // Ranks transfer only within one epoch. One that hears of a later epoch enters it too, and starts its transfers again. No
 // write from an earlier epoch can land after that, since its target has been closed.
 //
-// One lock guards all of an endpoint, and is not held while the sink runs.
+// One lock guards all of an endpoint, and is not held while the sink runs, a segment is pinned, or the second is closed.
 package ofi

@@ -25,23 +25,19 @@ type rma struct {
 	posted  []*transfer // by slot
 	free    []int
 
-	// Pinning a segment may take seconds, so Register borrows the port and lets go of the endpoint's lock.
+	// Pinning a segment may take seconds, so pin borrows the port and lets go of the endpoint's lock.
 	lent     bool
 	borrower sync.Mutex // held while it uses the port
+
+	// So may closing the port. No other is opened meanwhile, so nothing of the next epoch can overtake what it still does.
+	closing  chan struct{} // nil unless that is under way
+	unclosed error
 }
 
-// reclaim waits until the port may be called.
-func (m *rma) reclaim() {
-	if m.lent {
-		m.borrower.Lock()
-		m.lent = false
-		m.borrower.Unlock()
-	}
-}
-
+// openRMA is not called while the port is closing.
 func (c *endpoint) openRMA() (err error) {
 	m := &c.rma
-	if m.reclaim(); m.port != nil {
+	if m.port != nil {
 		return nil
 	}
 	if m.port, err = c.offer.Open(c.job.Size, maxSlots); err != nil {
@@ -55,22 +51,45 @@ func (c *endpoint) openRMA() (err error) {
 	return nil
 }
 
-func (c *endpoint) closeRMA() error {
+// closeRMA begins to close the port.
+func (c *endpoint) closeRMA() {
 	m := &c.rma
-	if m.reclaim(); m.port == nil {
-		return nil
+	if m.port == nil {
+		return
 	}
 	c.disturb()
-	err := m.port.Close()
-	m.port, m.active = nil, false
+	port, buffers := m.port, m.buffers
+	m.port, m.active, m.buffers, m.closing = nil, false, pool{}, make(chan struct{})
 	for _, r := range m.segments {
-		r.region = nil
+		r.region, r.refusal = nil, nil
 	}
-	if err != nil { // the provider may still use the buffers
-		m.buffers = pool{}
-		return err
+	go func() {
+		m.borrower.Lock()
+		err := port.Close()
+		m.borrower.Unlock()
+		if err == nil { // or the provider may still use the buffers
+			err = buffers.unmap()
+		}
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if err != nil {
+			m.unclosed = err
+			c.failAll(err)
+		}
+		close(m.closing)
+		m.closing = nil
+		c.Wake() // for the transfers that have waited
+	}()
+}
+
+// awaitClosed lets go of the lock until nothing of an earlier epoch touches memory.
+func (c *endpoint) awaitClosed() {
+	for c.rma.closing != nil {
+		closing := c.rma.closing
+		c.mu.Unlock()
+		<-closing
+		c.mu.Lock()
 	}
-	return m.buffers.unmap()
 }
 
 // dropRemote stops a peer's transfers, in both directions.
@@ -86,16 +105,14 @@ func (c *endpoint) dropRemote(p *peer) {
 
 // enter begins an epoch. What it leaves to say waits for a poll, since a client that is closing drops every peer.
 func (c *endpoint) enter(epoch uint64) {
-	if err := c.closeRMA(); err != nil {
-		c.failAll(err)
-	}
+	c.closeRMA()
 	c.rma.epoch = epoch
 	for _, p := range c.peers {
 		if p == nil || p.dropped {
 			continue
 		}
 		r := &p.remote
-		if r.granted {
+		if r.granted || len(r.asks) > 0 {
 			c.tellLater(p, kindEpoch, note{}, nil)
 		}
 		for _, x := range r.transfers {
@@ -149,7 +166,10 @@ func (c *endpoint) noted(p *peer, k kind, n note, rest []byte) {
 		c.tell(p, kindEpoch, note{}, nil)
 	case !current:
 	case k == kindAsk:
-		c.grant(p, n.segment)
+		if !c.grant(p, n.segment) {
+			p.remote.asks = append(p.remote.asks, n.segment)
+			c.enlist(p)
+		}
 	case k == kindGrant:
 		c.granted(p, n, rest)
 	case k == kindDoubt:
@@ -161,19 +181,28 @@ func (c *endpoint) noted(p *peer, k kind, n note, rest []byte) {
 
 var errNoSegment = errors.New("it asked for a segment that is closed")
 
-func (c *endpoint) grant(p *peer, segment uint64) {
+// grant answers a peer that asks for a key, or reports that the segment is still being pinned.
+func (c *endpoint) grant(p *peer, segment uint64) (answered bool) {
 	r := c.rma.segments[segment]
 	if r == nil {
 		c.fail(p, errNoSegment)
-		return
+		return true
 	}
 	region, err := c.regionOf(r)
 	if err != nil {
 		c.fail(p, err)
-		return
+	} else if region != nil {
+		p.remote.granted, c.rma.active = true, true
+		c.tell(p, kindGrant, note{segment: segment, base: region.Base, key: region.Key}, c.rma.port.Name)
 	}
-	p.remote.granted, c.rma.active = true, true
-	c.tell(p, kindGrant, note{segment: segment, base: region.Base, key: region.Key}, c.rma.port.Name)
+	return region != nil || err != nil
+}
+
+func (c *endpoint) postGrants(p *peer) bool {
+	r := &p.remote
+	before := len(r.asks)
+	r.asks = slices.DeleteFunc(r.asks, func(segment uint64) bool { return c.grant(p, segment) })
+	return len(r.asks) < before
 }
 
 func (c *endpoint) granted(p *peer, n note, name []byte) {

@@ -170,6 +170,7 @@ func (c *endpoint) failAll(cause error) {
 func (c *endpoint) Drop(rank int) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	defer c.awaitClosed()
 	p := c.peer(rank)
 	if p.dropped {
 		return
@@ -191,9 +192,12 @@ func (c *endpoint) Piece() int { return conduit.MaxPayload }
 // Close frees everything. Every registration has been closed.
 func (c *endpoint) Close() error {
 	c.Start()
+	c.rma.pinning.Wait()
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	err := c.closeRMA()
+	c.closeRMA()
+	c.awaitClosed()
+	err := c.rma.unclosed
 	if c.port != nil {
 		err = errors.Join(err, c.port.Close())
 	}

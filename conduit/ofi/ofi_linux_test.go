@@ -42,6 +42,7 @@ func TestEndpoint(t *testing.T) {
 		"numbers wrap":                       numbersWrap,
 		"a registration waits for transfers": registrationWaitsForTransfers,
 		"messages pass a slow registration":  messagesPassSlowRegistration,
+		"messages pass a slow epoch":         messagesPassSlowEpoch,
 		"receives outlast dropped peers":     receivesOutlastDroppedPeers,
 		"device memory":                      deviceMemory,
 		"sleep uses no CPU":                  sleepUsesNoCPU,
@@ -228,6 +229,55 @@ func messagesPassSlowRegistration(j *rig) {
 	registering.Wait()
 	if j.until("the write", func() bool { return a.tokens != nil }); !bytes.Equal(there, filled(1)) {
 		j.Error("the write was lost")
+	}
+}
+
+func messagesPassSlowEpoch(j *rig) {
+	a, b, c := j.ranks[0], j.ranks[1], j.ranks[2]
+	if inSoftware(a.offer.Provider) {
+		return // only the shim can be slow
+	}
+	word, window := new(atomic.Int32), new(conduit.Window)
+	window.Addr, window.Key = must(a.Register(conduit.Memory{Kind: mk.Host, Bytes: 4, Host: raw.BytesOf(word)})).Remote()
+	_, toB := j.segment(b, block)
+	j.complete(b, 0, conduit.Transfer{Window: window, Host: make([]byte, 4)})
+	j.complete(c, 0, conduit.Transfer{Window: window, Host: make([]byte, 4)})
+	j.complete(a, 1, conduit.Transfer{Window: toB, Host: filled(0)})
+	passes := func(what string, premature func() bool) {
+		rescue := time.AfterFunc(20*time.Second, func() { word.Store(0) })
+		j.until(what, func() bool { return word.Load() == -2 || word.Load() == 0 })
+		a.got = nil
+		b.Send(0, conduit.Reply, []uint64{1}, nil) // a request would wait for the transfer
+		j.until("a message", func() bool { return a.got != nil })
+		if j.settle(); !rescue.Stop() {
+			j.Fatalf("messages have waited for %s", what)
+		} else if premature() {
+			j.Errorf("%s was not waited for", what)
+		}
+	}
+	var dropped atomic.Bool
+	word.Store(-3)
+	go func() { a.Drop(2); dropped.Store(true) }()
+	passes("closing in Drop", dropped.Load)
+	word.Store(-1)
+	j.until("Drop", dropped.Load)
+	read := make([]byte, 4)
+	j.start(b, 0, conduit.Transfer{Window: window, Host: read}, 1)
+	passes("pinning again", func() bool { return b.tokens != nil })
+	word.Store(7)
+	if j.until("the read", func() bool { return b.tokens != nil }); binary.NativeEndian.Uint32(read) != 7 {
+		j.Errorf("read %v", read)
+	}
+	word.Store(-3)
+	b.tokens = nil
+	b.mu.Lock()
+	b.enter(b.rma.epoch + 1)
+	b.mu.Unlock()
+	j.start(b, 0, conduit.Transfer{Window: window, Host: read}, 1)
+	passes("closing for a peer's epoch", func() bool { return b.tokens != nil })
+	word.Store(8)
+	if j.until("the read", func() bool { return b.tokens != nil }); binary.NativeEndian.Uint32(read) != 8 {
+		j.Errorf("read %v", read)
 	}
 }
 

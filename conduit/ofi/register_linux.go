@@ -18,7 +18,8 @@ type registry struct {
 	segments map[uint64]*registration // by number
 	onHost   []*registration          // by address
 	numbers  uint64
-	adding   sync.Mutex // taken before the endpoint's lock
+	adding   sync.Mutex     // taken before the endpoint's lock
+	pinning  sync.WaitGroup // the goroutines of regionOf
 }
 
 // registration implements conduit.Registration.
@@ -27,7 +28,9 @@ type registration struct {
 	number   uint64
 	memory   libfabric.Memory
 	region   *libfabric.Region // nil until an epoch needs it
-	users    int               // this rank's transfers
+	pinning  bool
+	refusal  error // of the latest pinning, until it is reported
+	users    int   // this rank's transfers
 	closed   bool
 	unused   chan struct{} // closed by the last user, once closed is set
 }
@@ -58,9 +61,10 @@ func (c *endpoint) Register(memory conduit.Memory) (_ conduit.Registration, err 
 	return r, nil
 }
 
-// pin makes a new segment's region, while messages go on.
+// pin makes a segment's region, while messages go on. The caller also holds adding.
 func (c *endpoint) pin(r *registration) error {
 	m := &c.rma
+	c.awaitClosed()
 	if err := c.openRMA(); err != nil {
 		return err
 	}
@@ -115,16 +119,28 @@ func (c *endpoint) expose(memory conduit.Memory) (m libfabric.Memory, err error)
 	return m, err
 }
 
-// regionOf returns a segment's region in this epoch.
+// regionOf returns a segment's region in this epoch, or nil while that is being made.
 func (c *endpoint) regionOf(r *registration) (_ *libfabric.Region, err error) {
-	if r.region != nil {
+	if r.region != nil || r.pinning {
 		return r.region, nil
 	}
-	if err := c.openRMA(); err != nil {
+	if err, r.refusal = r.refusal, nil; err != nil {
 		return nil, err
 	}
-	r.region, err = c.register(c.rma.port, r)
-	return r.region, err
+	all := &c.rma.registry
+	r.pinning = true
+	all.pinning.Go(func() {
+		all.adding.Lock()
+		defer all.adding.Unlock()
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		if all.segments[r.number] == r { // or it has been closed
+			r.refusal = c.pin(r)
+		}
+		r.pinning = false
+		c.Wake()
+	})
+	return nil, nil
 }
 
 // after returns the place of the first segment on the host that begins beyond an address.
@@ -155,12 +171,14 @@ func (r *registration) Close() error {
 	}
 	r.closed = true
 	c.rma.onHost = slices.DeleteFunc(c.rma.onHost, func(other *registration) bool { return other == r })
-	if r.users > 0 {
-		c.mu.Unlock()
+	used := r.users > 0
+	if c.mu.Unlock(); used {
 		<-r.unused
-		c.mu.Lock()
 	}
+	c.rma.adding.Lock() // so the port is not lent
+	defer c.rma.adding.Unlock()
+	c.mu.Lock()
+	c.awaitClosed()
 	delete(c.rma.segments, r.number)
-	c.rma.reclaim()
 	return r.region.Close()
 }

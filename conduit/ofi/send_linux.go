@@ -180,6 +180,7 @@ func (c *endpoint) postWaiting() (worked bool) {
 	kept := 0
 	for i := 0; i < len(c.waiting); i++ { // it may grow meanwhile
 		p := c.waiting[i]
+		worked = len(p.remote.asks) > 0 && c.postGrants(p) || worked
 		worked = c.postNotes(p) || worked
 		worked = c.postTransfers(p) || worked
 		worked = c.postHeld(p, conduit.Reply) || worked
@@ -187,7 +188,7 @@ func (c *endpoint) postWaiting() (worked bool) {
 		if p.owed() && c.post(p, kindCredit, 0, nil, nil) {
 			worked = true
 		}
-		if p.listed = len(p.notes)+len(p.out[0].held)+len(p.out[1].held)+p.remote.unposted() > 0 || p.owed(); p.listed {
+		if p.listed = len(p.notes)+len(p.out[0].held)+len(p.out[1].held)+len(p.remote.asks)+p.remote.unposted() > 0 || p.owed(); p.listed {
 			c.waiting[kept] = p
 			kept++
 		}

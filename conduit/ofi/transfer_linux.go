@@ -37,6 +37,7 @@ type session struct {
 	address   libfabric.Address
 	addressed bool
 	keys      map[uint64]*grant // by segment
+	asks      []uint64          // the segments whose keys it waits for
 	granted   bool              // it has a key of this rank's
 	trouble   error             // of a transfer, which a new epoch would explain
 }
@@ -141,7 +142,7 @@ func (c *endpoint) postTransfers(p *peer) (worked bool) {
 func (c *endpoint) postTransfer(p *peer, x *transfer) bool {
 	m, r := &c.rma, &p.remote
 	g := c.grantFor(p, x.Window)
-	if !g.given || p.failure != nil || r.trouble != nil || m.lent {
+	if !g.given || p.failure != nil || r.trouble != nil || m.lent || m.closing != nil {
 		return false
 	}
 	if err := c.address(p); err != nil {
@@ -179,7 +180,9 @@ func (c *endpoint) localOf(x *transfer) (l libfabric.Local, ready bool) {
 	var err error
 	switch {
 	case x.segment != nil:
-		if l.Region, err = c.regionOf(x.segment); x.Device != nil {
+		if l.Region, err = c.regionOf(x.segment); l.Region == nil && err == nil {
+			return l, false
+		} else if x.Device != nil {
 			l.Address = x.segment.memory.Address + uintptr(x.At)
 		}
 	case m.anyMemory:

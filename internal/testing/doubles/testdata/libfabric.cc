@@ -8,6 +8,7 @@
 //   GOGEX_OFI_DEAF       if set, all that is sent is lost, as behind a firewall
 //
 // A region of one int that holds -1 stands for one that is slow to pin: it becomes -2, and is registered once that changes.
+// One that holds -3 is slow to close in the same way.
 #include <dlfcn.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
@@ -162,6 +163,12 @@ int closeChild(fid* f) {
 
 // Regions.
 
+void dawdle(void* start, size_t bytes, int sign) {
+  if (bytes != sizeof(std::atomic<int>)) return;
+  auto word = static_cast<std::atomic<int>*>(start);
+  for (int seen = sign; word->compare_exchange_strong(seen, -2) || seen == -2; seen = sign) usleep(1000);
+}
+
 void enableRegion(Region* r, uint64_t key) {
   r->enabled = true;
   r->shown.key = key;
@@ -171,6 +178,7 @@ fi_ops regionOps = {
     sizeof(fi_ops),
     [](fid* f) {
       Region* r = as<Region>(f);
+      dawdle(r->start, r->bytes, -3);
       if (Endpoint* e = r->endpoint) {
         for (Operation& op : e->operations) e->doomed |= op.region == r;
       }
@@ -202,10 +210,7 @@ int registerRegion(fid* f, const fi_mr_attr* attr, uint64_t flags, fid_mr** made
   require(monitor != "memhooks", "a program that unmaps without libc does not rely on memhooks");
   auto start = reinterpret_cast<uintptr_t>(attr->mr_iov->iov_base), page = start & -uintptr_t(getpagesize());
   require(msync(reinterpret_cast<void*>(page), start - page + attr->mr_iov->iov_len, MS_ASYNC) == 0, "FI_MR_ALLOCATED: a region is mapped");
-  if (attr->mr_iov->iov_len == sizeof(std::atomic<int>)) {
-    auto word = static_cast<std::atomic<int>*>(attr->mr_iov->iov_base);
-    for (int slow = -1; word->compare_exchange_strong(slow, -2) || slow == -2; slow = -1) usleep(1000);
-  }
+  dawdle(attr->mr_iov->iov_base, attr->mr_iov->iov_len, -1);
   uint64_t key = attr->requested_key;
   if (d->mode & FI_MR_PROV_KEY) {
     static std::atomic<uint64_t> serial;
