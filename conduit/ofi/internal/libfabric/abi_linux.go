@@ -145,6 +145,7 @@ const (
 	slotOpenVector, slotOpenQueue, slotOpen  = 1, 2, 3
 	slotRegister, slotInsert, slotName       = 3, 1, 2
 	slotReceive, slotSend, slotInject        = 1, 6, 7
+	slotCancel                               = 1
 	slotRead, slotWrite                      = 3, 6
 	slotPoll, slotPollError, slotDescribeOwn = 1, 3, 7
 )

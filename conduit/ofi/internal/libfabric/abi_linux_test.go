@@ -36,7 +36,7 @@ var values = map[string]uint64{
 	slot("ops_domain", "av_open"): slotOpenVector, slot("ops_domain", "cq_open"): slotOpenQueue, slot("ops_domain", "endpoint"): slotOpen,
 	slot("ops_mr", "regattr"): slotRegister, slot("ops_av", "insert"): slotInsert, slot("ops_cm", "getname"): slotName,
 	slot("ops_msg", "recv"): slotReceive, slot("ops_msg", "sendmsg"): slotSend, slot("ops_msg", "inject"): slotInject,
-	slot("ops_rma", "readmsg"): slotRead, slot("ops_rma", "writemsg"): slotWrite,
+	slot("ops_rma", "readmsg"): slotRead, slot("ops_rma", "writemsg"): slotWrite, slot("ops_ep", "cancel"): slotCancel,
 	slot("ops_cq", "read"): slotPoll, slot("ops_cq", "readerr"): slotPollError, slot("ops_cq", "strerror"): slotDescribeOwn,
 }
 

@@ -2,6 +2,7 @@ package libfabric
 
 import (
 	"fmt"
+	"time"
 	"unsafe"
 
 	"github.com/gogex/gogex/internal/sys/dl"
@@ -16,6 +17,7 @@ type operation struct {
 	remote     remoteSpan
 	message    message
 	transfer   transfer
+	receiving  bool
 }
 
 // Local is the memory here of an operation. The caller keeps it alive and in place until that completes.
@@ -40,7 +42,28 @@ func (p *Port) invoke(f dl.Func, args ...uintptr) uintptr {
 // Receive posts a buffer for a message from any peer.
 func (p *Port) Receive(slot int, l Local) error {
 	op := p.prepare(slot, l)
-	return status(p.receive, p.invoke(p.receive, uintptr(p.endpoint), l.Address, uintptr(l.Bytes), op.descriptor, anyAddress, pinned(op)))
+	err := status(p.receive, p.invoke(p.receive, uintptr(p.endpoint), l.Address, uintptr(l.Bytes), op.descriptor, anyAddress, pinned(op)))
+	op.receiving = err == nil
+	return err
+}
+
+// cancelPatience is for a receive that a stopped sender has begun to fill, which never ends.
+const cancelPatience = 250 * time.Millisecond
+
+func (p *Port) cancelReceives() {
+	for i := range p.operations {
+		if op := &p.operations[i]; op.receiving { // a refusal means that it has begun or ended
+			method("fi_cancel", p.endpoint.tables().own, slotCancel).Call(uintptr(p.endpoint), pinned(op))
+		}
+	}
+	start := time.Now()
+	for i := range p.operations {
+		for p.operations[i].receiving {
+			if some, err := p.Poll(); err != nil || len(some) == 0 && time.Since(start) > cancelPatience {
+				return
+			}
+		}
+	}
 }
 
 // Send completes when its memory may be used again.
@@ -91,14 +114,16 @@ func (p *Port) Poll() ([]Completion, error) {
 		return nil, status(p.poll, result)
 	default:
 		for i := range n {
-			p.completed[i] = Completion{Slot: p.slotOf(p.entries[i].context), Bytes: int(p.entries[i].bytes)}
+			p.completed[i] = Completion{Slot: p.finish(p.entries[i].context), Bytes: int(p.entries[i].bytes)}
 		}
 		return p.completed[:n], nil
 	}
 }
 
-func (p *Port) slotOf(context uintptr) int {
+// finish returns the slot of an operation that has completed.
+func (p *Port) finish(context uintptr) int {
 	if slot := (context - pinned(&p.operations[0])) / unsafe.Sizeof(operation{}); slot < uintptr(len(p.operations)) {
+		p.operations[slot].receiving = false
 		return int(slot)
 	}
 	return -1
@@ -117,7 +142,7 @@ func (p *Port) pollError() ([]Completion, error) {
 	detail := method("fi_cq_strerror", table, slotDescribeOwn).Call(
 		uintptr(p.queue), uintptr(e.own), e.data, uintptr(unsafe.Pointer(&text[0])), uintptr(len(text)))
 	p.completed[0] = Completion{
-		Slot: p.slotOf(e.context), Err: fmt.Errorf("%s (the provider's code %d: %s)", describe(max(e.code, -e.code)), e.own, dl.StringAt(detail)),
+		Slot: p.finish(e.context), Err: fmt.Errorf("%s (the provider's code %d: %s)", describe(max(e.code, -e.code)), e.own, dl.StringAt(detail)),
 	}
 	return p.completed[:1], nil
 }

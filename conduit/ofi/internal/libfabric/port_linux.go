@@ -122,6 +122,8 @@ func (p *Port) Insert(name []byte) (a Address, err error) {
 func (p *Port) Close() (err error) {
 	if p.offer.domain().mrMode&mrEndpoint == 0 { // otherwise the regions are bound to it, and must go first
 		err = p.endpoint.close()
+	} else {
+		p.cancelReceives()
 	}
 	for r := range p.regions {
 		err = errors.Join(err, r.Close())

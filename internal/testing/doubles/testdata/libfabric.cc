@@ -118,7 +118,7 @@ struct Operation {
   fi_rma_iov remote;
   std::vector<char> copy;
   int delay;  // in polls
-  bool issued, done;
+  bool issued, done, cancelled;
   fi_cq_err_entry outcome;
 };
 
@@ -180,8 +180,12 @@ fi_ops regionOps = {
       Region* r = as<Region>(f);
       dawdle(r->start, r->bytes, -3);
       if (Endpoint* e = r->endpoint) {
-        for (Operation& op : e->operations) e->doomed |= op.region == r;
+        for (Operation& op : e->operations) {
+          require(op.region != r || op.kind != Operation::receive || op.cancelled, "a receive is cancelled before its region is closed");
+          e->doomed |= op.region == r;
+        }
       }
+      // Under FI_MR_ENDPOINT the manual leaves no way to end an operation that has begun, so that is excused.
       require(!r->endpoint || !r->endpoint->doomed || r->domain->mode & FI_MR_ENDPOINT, "a region outlives the operations on it");
       r->domain->regions.erase(r);
       return closeChild<Region>(f);
@@ -468,6 +472,21 @@ fi_ops endpointCommon = {
     },
 };
 
+fi_ops_ep endpointOps = {
+    sizeof(fi_ops_ep),
+    [](fid* f, void* context) -> ssize_t {
+      Endpoint* e = as<Endpoint>(f);
+      Call call(e->domain);
+      for (Operation& op : e->operations) {
+        if (op.context != context) continue;
+        op.cancelled = true;
+        if (op.issued) return op.done ? 0 : fi_cancel(&e->real->fid, &op);
+        op.issued = op.done = true, op.outcome.err = FI_ECANCELED;
+      }
+      return 0;
+    },
+};
+
 fi_ops_cm nameOps = {
     sizeof(fi_ops_cm),
     nullptr,
@@ -483,7 +502,7 @@ int openEndpoint(fid_domain* shown, fi_info*, fid_ep** made, void*) {
   fid_ep* under;
   if (int result = fi_endpoint(d->real, underneath(), &under, nullptr)) return result;
   d->children++;
-  *made = &(new Endpoint{{{FI_CLASS_EP, nullptr, &endpointCommon}, nullptr, &nameOps, &messageOps, &transferOps}, under, d})->shown;
+  *made = &(new Endpoint{{{FI_CLASS_EP, nullptr, &endpointCommon}, &endpointOps, &nameOps, &messageOps, &transferOps}, under, d})->shown;
   return 0;
 }
 
