@@ -82,12 +82,9 @@ func findPorts(config *options) (ports []port, err error) {
 	if config.Device != "" && !slices.Contains(names, config.Device) {
 		return nil, errors.Join(fmt.Errorf("GEX_IBV_DEVICE is %s, and this host has %s", config.Device, cmp.Or(strings.Join(names, ", "), "no adapter")), err)
 	}
-	lacking := 0
 	for _, d := range devices {
 		found, why := usablePorts(d, config)
-		if ports, err = append(ports, found...), errors.Join(err, why); errors.As(why, new(missing)) {
-			lacking++
-		}
+		ports, err = append(ports, found...), errors.Join(err, why)
 	}
 	slices.SortStableFunc(ports, func(a, b port) int {
 		return cmp.Or(cmp.Compare(b.Speed, a.Speed), cmp.Compare(a.preference(), b.preference()), cmp.Compare(a.partition.Index, b.partition.Index))
@@ -101,7 +98,7 @@ func findPorts(config *options) (ports []port, err error) {
 	switch {
 	case len(ports) > 0:
 		return ports, nil
-	case len(names) == 0 || lacking > 0 && lacking == len(devices):
+	case len(names) == 0 || errors.As(err, new(missing)):
 		return nil, err
 	}
 	return nil, conduit.Unusable(err)
