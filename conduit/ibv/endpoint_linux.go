@@ -140,8 +140,6 @@ func (e *endpoint) Connect(_ context.Context, encoded [][]byte) error {
 	return nil
 }
 
-var errApart = errors.New("they have no adapters on one network")
-
 // Reaches implements conduit.Endpoint.
 func (e *endpoint) Reaches(peer int) error {
 	if e.routes[peer] != nil {
@@ -152,7 +150,7 @@ func (e *endpoint) Reaches(peer int) error {
 		theirs = append(theirs, fmt.Sprintf("%s port %d (%s)", a.Adapter, a.Port, a.Kind))
 	}
 	if theirs == nil {
-		return errApart
+		return fmt.Errorf("ibv: rank %d has no adapter that it can use; if it is in a container, give that /dev/infiniband", peer)
 	}
 	err := fmt.Errorf("ibv: no way was found from rank %d, on %v, to rank %d, which has %s", e.config.Rank, e.rails[0].port, peer, strings.Join(theirs, ", "))
 	if e.refusal != nil {

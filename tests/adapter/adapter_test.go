@@ -37,6 +37,10 @@ const otherHost = `exec unshare --user --map-root-user --mount sh -c 'mount --bi
 
 const namedHost = `echo $host >/run/host$$; exec unshare --mount sh -c 'mount --bind /run/host$$ /proc/sys/kernel/random/boot_id && exec "$@"' sh "$@"`
 
+// noAdapter hides the devices, and their names in sysfs, from the command that follows.
+const noAdapter = `set -- sh -c 'mount -t tmpfs none /dev/infiniband && mount -t tmpfs none /sys/class/infiniband && ` +
+	`mount -t tmpfs none /sys/class/infiniband_verbs && exec "$@"' sh "$@"`
+
 var warning = regexp.MustCompile(`.*cannot use the RDMA hardware.*`)
 
 func (j job) run(t *testing.T, prefix []string) {
@@ -164,6 +168,10 @@ func TestOnAdapter(t *testing.T) {
 	if out := shell(gexinfo); !regexp.MustCompile(`ibv +works, on rxe0 port 1, GID \d \(RoCE v2 over IPv4, 192.0.2.1\)`).MatchString(out) {
 		t.Errorf("gexinfo printed:\n%s", out)
 	}
+	check(job{
+		name: "other host without", conduit: "auto", scenario: "small", hosts: []string{"host=x", "host=y; " + noAdapter},
+		want: []string{`rank 0 reaches rank 1 by udp`}, warning: `rank 0 cannot .* rank 1 has no adapter.*/dev/infiniband`,
+	})
 	shell(twoNodes)
 	check(behindTheShim(with(shim...))...)
 	shell("ip link add d1 type dummy; ip addr add 198.51.100.1/24 dev d1; ip link set d1 up; rdma link add rxe1 type rxe netdev d1")
@@ -179,5 +187,11 @@ func TestOnAdapter(t *testing.T) {
 	check(job{
 		name: "port down", as: with("GEX_IBV_DEVICE=rxe0"), conduit: "ibv", scenario: "small", fails: true,
 		want: []string{`rxe0 port 1 is down: check`},
-	}, job{name: "next port", conduit: "ibv", scenario: "small", want: []string{`by ibv on rxe1`}})
+	}, job{name: "next port", conduit: "ibv", scenario: "small", want: []string{`by ibv on rxe1`}}, job{
+		name: "missing partition, and a port down", as: with("GEX_IBV_PKEY=0x8003"), conduit: "auto", scenario: "small", fails: true,
+		want: []string{`is 0x8003, and rxe1 port 1 has \[0xffff\]`},
+	}, job{
+		name: "missing gid, and a port down", as: with("GEX_IBV_GID_INDEX=99"), conduit: "auto", scenario: "small", fails: true,
+		want: []string{`is 99, and rxe1 port 1 has \[\d`},
+	})
 }

@@ -1,7 +1,6 @@
 package fabric
 
 import (
-	"errors"
 	"slices"
 
 	"github.com/gogex/gogex/conduit"
@@ -17,32 +16,38 @@ type standing struct {
 }
 
 // warnOfUnusable gives the job's one warning about hardware that would have spared it a conduit without RDMA. Every
-// rank can tell which is the lowest that has such hardware, and that one speaks.
+// rank can tell which is the lowest that has such hardware, and that one speaks. Hardware that is out of order comes
+// before hardware that only lacks its like at the other end, as its rank knows the cause.
 func (f *Fabric) warnOfUnusable(cards []card) {
-	unusable := func(rank int) bool {
-		return slices.ContainsFunc(f.candidates, func(c *candidate) bool { return c.standings != nil && c.standings[rank].Unusable })
-	}
-	if !unusable(f.rank) {
+	slow := f.slowPeer(f.rank, cards)
+	if slow < 0 {
 		return
 	}
-	var ranks []int
-	for rank := range cards {
-		if unusable(rank) && f.slowPeer(rank, cards) >= 0 {
-			if ranks = append(ranks, rank); ranks[0] != f.rank {
-				return
-			}
-		}
-	}
-	if ranks == nil {
-		return
-	}
-	route := f.routes[f.slowPeer(f.rank, cards)]
+	route := f.routes[slow]
 	if _, rdma := route.end.(conduit.RDMA); rdma { // the last candidate, of which there are no standings
 		return
 	}
-	faulty := slices.DeleteFunc(slices.Clone(f.candidates), func(c *candidate) bool { return !errors.Is(c.whyNot, conduit.ErrUnusable) })
-	warn.Once("%s cannot use the RDMA hardware that is there, and will use %s, which is slower. On rank %d: %s",
-		errs.Ranks(ranks), route.Name, f.rank, passedOver(faulty))
+	for _, has := range []func(standing) bool{
+		func(s standing) bool { return s.Unusable },
+		func(s standing) bool { return s.Direct },
+	} {
+		hardware := func(rank int) []*candidate {
+			return slices.DeleteFunc(slices.Clone(f.candidates[1:]), func(c *candidate) bool { return c.standings == nil || !has(c.standings[rank]) })
+		}
+		var ranks []int
+		for rank := range cards {
+			if len(hardware(rank)) > 0 && f.slowPeer(rank, cards) >= 0 {
+				if ranks = append(ranks, rank); ranks[0] != f.rank {
+					return
+				}
+			}
+		}
+		if ranks != nil {
+			warn.Once("%s cannot use the RDMA hardware that is there, and will use %s, which is slower. On rank %d: %s",
+				errs.Ranks(ranks), route.Name, f.rank, passedOver(hardware(f.rank)))
+			return
+		}
+	}
 }
 
 // slowPeer returns a rank on another host that the given one reaches without RDMA, or -1.

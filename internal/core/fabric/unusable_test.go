@@ -19,7 +19,8 @@ func TestOneRankWarnsOfUnusableHardware(t *testing.T) {
 		{"anaa", "xxxx", "0123", "rank 1" + rest + "1: no way out"},
 		{"uuuu", "aaaa", "0123", ""}, // another conduit has RDMA
 		{"uuuu", "xxxx", "0000", ""},
-		{"aaxa", "xxxx", "0123", ""}, // there is no hardware
+		{"aaxa", "xxxx", "0123", "ranks 0-1, 3" + rest + "0: another network"}, // rank 2 has no hardware
+		{"xxxx", "xxxx", "0123", ""},
 	} {
 		t.Run(fmt.Sprint(c.first, "_", c.second, "_", c.hosts), func(t *testing.T) {
 			t.Setenv("GEX_FIRST", c.first)
