@@ -14,7 +14,16 @@ type health struct {
 	news      atomic.Bool  // there may be some to read
 	downSince atomic.Int64 // by clock; 0 while the port is up
 	fatal     atomic.Pointer[error]
-	change    string // the latest to the port's addresses or keys; only Poll uses it
+	change    string        // the latest to the port's addresses or keys; only Poll uses it, and upAt
+	upAt      time.Duration // by clock, when the port last came back
+}
+
+// settling is how long a port that has come back may still lack its routes.
+const settling = 5 * time.Second
+
+// flapping reports whether the port is down or has just been.
+func (h *health) flapping() bool {
+	return h.downSince.Load() != 0 || h.upAt != 0 && clock()-h.upAt < settling
 }
 
 // readEvents is called within Poll.
@@ -34,6 +43,8 @@ func (c *rail) readEvents(sink conduit.Sink) (worked bool) {
 			c.health.downSince.CompareAndSwap(0, int64(clock()))
 		case verbs.PortUp:
 			c.health.downSince.Store(0)
+			c.health.upAt = clock()
+			c.renewBusy()
 		case verbs.LIDChanged, verbs.GIDsChanged, verbs.KeysChanged:
 			c.health.change = event.String()
 		case verbs.DeviceFatal, verbs.CompletionsError, verbs.ReceivesError:
@@ -75,6 +86,8 @@ func (c *rail) silence(p *peer) error {
 		return fmt.Errorf("no answer to rank %d on %v for %v (GEX_PEER_TIMEOUT), after the event %q there", rank, c.port, timeout, c.health.change)
 	case p.epoch > 0:
 		return fmt.Errorf("its adapter does not answer rank %d on %v within %v (GEX_PEER_TIMEOUT), so it has ended or is cut off", rank, c.port, timeout)
+	case p.hello.refusal != nil:
+		return fmt.Errorf("rank %d has had no path to it from %v for %v (GEX_PEER_TIMEOUT): %w", rank, c.port, timeout, p.hello.refusal)
 	}
 	return fmt.Errorf("no answer to rank %d on %v for %v (GEX_PEER_TIMEOUT)", rank, c.port, timeout)
 }

@@ -1,10 +1,12 @@
 package ibv
 
 import (
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/gogex/gogex/conduit"
@@ -24,9 +26,10 @@ type greeter struct {
 }
 
 // greeted handles a hello that has been sent or has arrived.
-func (c *rail) greeted(done *verbs.Completion) error {
+func (c *rail) greeted(sink conduit.Sink, done *verbs.Completion) error {
 	h, arrived, err := c.greeter.take(done)
 	if arrived && h.Flags&probing == 0 {
+		c.readEvents(sink) // or old news of the port would end the connection that this opens
 		c.accept(h)
 	}
 	return err
@@ -70,8 +73,10 @@ func (c *rail) accept(h hello) {
 }
 
 // mayPass reports whether the next hello is to try again after an error, as a port that is down may have lost its address.
+// It loses its routes before the event says so.
 func (c *rail) mayPass(p *peer, err error) bool {
-	return unresolved(err) || p.epoch > 0 || c.health.downSince.Load() != 0
+	p.hello.refusal = err
+	return unresolved(err) || errors.Is(err, syscall.ENETUNREACH) || p.epoch > 0 || c.health.downSince.Load() != 0
 }
 
 // makeQueue reports whether p has a queue. Like the next four, it is called with p.mu held.

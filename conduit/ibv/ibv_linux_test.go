@@ -38,16 +38,70 @@ func TestOnAdapter(t *testing.T) {
 	part("user", testguest.Options{User: true}, onAnyAdapter)
 	if !testguest.Hardware() {
 		part("carrier", testguest.Options{}, portEventsAreRead)
+		part("interface", testguest.Options{}, interfaceFlapLosesNothing)
 		part("shim", testguest.Options{Env: append(shim, "SHIM_OLD_KERNEL=1")}, behindTheShim)
+	}
+}
+
+func setLink(t *testing.T, words ...string) {
+	t.Helper()
+	if out, err := exec.CommandContext(t.Context(), "ip", append([]string{"link", "set", "d0"}, words...)...).CombinedOutput(); err != nil {
+		t.Fatalf("%v: %s", err, out)
+	}
+}
+
+// Soft-RoCE has no route while its interface is down, and so fails requests and hellos instead of losing them.
+func interfaceFlapLosesNothing(t *testing.T) {
+	for _, when := range []string{"first contact", "connected", "before the event", "behind a lost packet"} {
+		t.Run(when, func(t *testing.T) {
+			ends := connect(t, 2, time.Minute)
+			a, b := ends[0], ends[1]
+			far, window := share(t, b, 1000)
+			data, sent := noise(len(far)), [][]byte{noise(1000), noise(8)}
+			if when != "first contact" {
+				transfer(t, ends, window, 0, noise(8), true)
+			}
+			if when == "behind a lost packet" {
+				if err := b.peer(0).queue.Break(); err != nil {
+					t.Fatal(err)
+				}
+				send(t, ends, a, 1, sent[0])
+			}
+			setLink(t, "down")
+			defer setLink(t, "up")
+			if when == "before the event" {
+				for found := true; found; {
+					_, found = a.port.device.Event()
+				}
+			}
+			went := a.Send(1, conduit.Request, nil, sent[1])
+			if when != "behind a lost packet" {
+				sent = sent[1:]
+			}
+			if hellos := a.greeter.sent; when == "connected" {
+				until(t, ends, "two hellos to fail", func() bool { return a.greeter.sent >= hellos+2 || len(a.failures) > 0 })
+			}
+			settle(t, ends)
+			setLink(t, "up")
+			until(t, ends, "the messages", func() bool {
+				went = went || a.Send(1, conduit.Request, nil, sent[0])
+				return b.delivered >= len(sent) || len(a.failures)+len(b.failures) > 0
+			})
+			if len(a.failures)+len(b.failures) > 0 {
+				t.Fatal(a.failures, b.failures)
+			}
+			transfer(t, ends, window, 0, data, true)
+			if settle(t, ends); !bytes.Equal(far, data) || !slices.EqualFunc(b.got[conduit.Request], sent, bytes.Equal) {
+				t.Errorf("wrong data, with %d of %d messages: %v", b.delivered, len(sent), a.failures)
+			}
+		})
 	}
 }
 
 func portEventsAreRead(t *testing.T) {
 	ends := connect(t, 2, time.Minute)
 	for _, carrier := range []string{"off", "on"} {
-		if out, err := exec.CommandContext(t.Context(), "ip", "link", "set", "d0", "carrier", carrier).CombinedOutput(); err != nil {
-			t.Fatalf("%v: %s", err, out)
-		}
+		setLink(t, "carrier", carrier)
 		until(t, ends, "news that the carrier is "+carrier, func() bool { return (ends[0].health.downSince.Load() == 0) == (carrier == "on") })
 	}
 }

@@ -41,8 +41,11 @@ type mailbox struct {
 	memory    []byte // for those that arrive, and then for those to send
 	memoryKey uint32
 
+	expected int // buffers that the queue holds; only take changes it, and broken
+
 	sending         sync.Mutex
 	sent, completed int
+	broken          bool // a send has failed, and the queue has yet to give everything back
 }
 
 func sign(key, data []byte) []byte {
@@ -59,6 +62,13 @@ func (m *mailbox) public(label string) uint32 {
 func (m *mailbox) open(config *options, p port, memory []byte, memoryKey uint32, completions *verbs.Completions) (err error) {
 	m.config, m.port, m.memory, m.memoryKey, m.key = config, p, memory, memoryKey, sign(config.Secret[:], []byte("gogex ibv hello"))
 	m.datagrams, err = p.device.NewDatagrams(p.Number, p.partition.Index, helloDepth, m.public("queue key"), completions)
+	if err != nil {
+		return err
+	}
+	return m.expectAll()
+}
+
+func (m *mailbox) expectAll() (err error) {
 	for i := 0; i < helloDepth && err == nil; i++ {
 		err = m.expect(i)
 	}
@@ -82,6 +92,7 @@ func (m *mailbox) expect(i int) error {
 	if err := m.datagrams.Receives.Add(helloInID|uint64(i), m.span(m.slot(i))); err != nil {
 		return err
 	}
+	m.expected++
 	return m.datagrams.Receives.Post()
 }
 
@@ -108,7 +119,7 @@ func (m *mailbox) send(h hello, to address) error {
 	}
 	m.sending.Lock()
 	defer m.sending.Unlock()
-	if m.sent-m.completed == helloDepth {
+	if m.broken || m.sent-m.completed == helloDepth {
 		return nil
 	}
 	data := m.slot(helloDepth + m.sent%helloDepth)[:helloBytes]
@@ -127,7 +138,12 @@ func unresolved(err error) bool { return errors.Is(err, syscall.ETIMEDOUT) }
 // take handles the completion of a datagram, and reports whether it brought a hello from a rank of the job.
 func (m *mailbox) take(done *verbs.Completion) (h hello, arrived bool, err error) {
 	i, incoming := int(uint32(done.ID)), done.ID&kindOfID == helloInID
+	if incoming {
+		m.expected--
+	}
 	switch {
+	case m.broken || !incoming && done.Status == verbs.QueueError:
+		return h, false, m.mend(incoming)
 	case done.Status != verbs.Success && incoming && done.Status != verbs.Flushed:
 		return h, false, m.expect(i) // a stranger's, and too long
 	case done.Status != verbs.Success:
@@ -143,4 +159,28 @@ func (m *mailbox) take(done *verbs.Completion) (h hello, arrived bool, err error
 	arrived = done.Length == verbs.RouteHeader+helloBytes && int(h.To) == m.config.Rank && int(h.From) < m.config.Size &&
 		hmac.Equal(data[signedBytes:], sign(m.key, data[:signedBytes])[:helloBytes-signedBytes])
 	return h, arrived, m.expect(i)
+}
+
+// mend takes the completions of a queue that a send has broken, as one without a route does on soft-RoCE, and restarts
+// it after the last. The hellos among them are lost, and so repeated.
+func (m *mailbox) mend(incoming bool) error {
+	m.sending.Lock()
+	defer m.sending.Unlock()
+	if !incoming {
+		m.completed++
+	}
+	if !m.broken {
+		m.broken = true
+		if err := m.datagrams.Break(); err != nil { // an adapter may have stopped only its sends
+			return err
+		}
+	}
+	if m.expected > 0 || m.completed != m.sent {
+		return nil
+	}
+	if err := m.datagrams.Restart(); err != nil {
+		return err
+	}
+	m.broken = false
+	return m.expectAll()
 }

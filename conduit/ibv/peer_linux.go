@@ -28,6 +28,7 @@ type peer struct {
 		listed        bool
 		due           time.Duration
 		pause, waited time.Duration
+		refusal       error // the latest that mayPass was asked about
 	}
 
 	work            [depth]work

@@ -42,7 +42,7 @@ func (c *rail) Poll(sink conduit.Sink) (worked bool) {
 			c.received(sink, done)
 			err = errors.Join(err, c.giveBuffer(int(uint32(done.ID))))
 		default:
-			err = errors.Join(err, c.greeted(done))
+			err = errors.Join(err, c.greeted(sink, done))
 		}
 	}
 	worked = len(c.batch) > 0
@@ -107,7 +107,7 @@ func (c *rail) sent(sink conduit.Sink, done *verbs.Completion) {
 	var token uint32
 	p.mu.Lock()
 	if !p.dropped {
-		token, p.hello.waited = c.retire(p, uint32(done.ID)+1), 0
+		token, p.hello.waited, p.refused = c.retire(p, uint32(done.ID)+1), 0, false
 	}
 	p.mu.Unlock()
 	if token != 0 {

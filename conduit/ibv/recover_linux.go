@@ -18,6 +18,7 @@ import (
 type recovery struct {
 	epoch    uint32
 	draining bool // the queue is broken, and its completions are still coming
+	refused  bool // a request has had QueueError, and none has succeeded since
 	saved    *[depth]verbs.Saved
 
 	// These count sends, in all epochs.
@@ -31,17 +32,40 @@ type recovery struct {
 func (c *rail) retryPatience() time.Duration { return c.config.Timeout / 2 }
 
 // broke handles a completion that has failed.
+//
+// Soft-RoCE reports QueueError for want of a route, which an interface loses just before its port goes down and regains
+// just after it is up. So the first is always taken for a flap, and the next only if the port's events bear that out.
 func (c *rail) broke(sink conduit.Sink, p *peer, done *verbs.Completion) {
+	if done.Status != verbs.Flushed {
+		c.readEvents(sink) // which say more
+	}
 	p.mu.Lock()
-	if done.Status == verbs.RetryExceeded && !p.draining && !p.dropped {
+	switch {
+	case p.draining || p.dropped:
+	case done.Status == verbs.RetryExceeded:
 		p.hello.waited += verbs.RetrySpan(c.retryPatience())
 		c.suspend(p)
+	case done.Status == verbs.QueueError && (!p.refused || c.health.flapping()):
+		p.refused = true
+		c.suspend(p)
 	}
-	expected := p.dropped || p.draining && (done.Status == verbs.RetryExceeded || done.Status == verbs.Flushed)
+	expected := p.dropped || p.draining && (done.Status == verbs.RetryExceeded || done.Status == verbs.QueueError || done.Status == verbs.Flushed)
 	p.mu.Unlock()
 	if !expected {
-		c.readEvents(sink) // which say more
+		c.readEvents(sink)
 		c.fail(sink, p, fmt.Errorf("its connection to rank %d on %v has broken: %w", c.config.Rank, c.port, done.Err()))
+	}
+}
+
+// renewBusy is for a port that has come back. Soft-RoCE never reports a request that failed behind one that was lost,
+// and sends nothing more on that queue.
+func (c *rail) renewBusy() {
+	for _, p := range c.byQueue {
+		p.mu.Lock()
+		if p.open && p.posted != p.retired {
+			c.suspend(p)
+		}
+		p.mu.Unlock()
 	}
 }
 
@@ -87,7 +111,7 @@ func (c *rail) resume(p *peer) {
 	if p.open || !p.connected || p.dropped || p.failure != nil {
 		return
 	}
-	if p.open = true; p.posted == p.retired {
+	if p.open, p.hello.refusal = true, nil; p.posted == p.retired {
 		p.hello.waited = 0
 	} else if last := &p.work[(p.posted-1)%depth]; !last.signaled { // its completion is what ends the wait
 		last.signaled, p.lastSignaled = true, p.posted

@@ -28,6 +28,7 @@ const (
 // The statuses of a [Completion] that are told apart.
 const (
 	Success       = 0
+	QueueError    = 2
 	Flushed       = 5
 	RetryExceeded = 12
 )
@@ -59,6 +60,7 @@ const (
 	typeDatagram = 4
 	forkUnneeded = 2
 
+	stateReset          = 0
 	stateInit           = 1
 	stateReadyToReceive = 2
 	stateReadyToSend    = 3

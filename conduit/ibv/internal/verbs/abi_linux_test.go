@@ -20,6 +20,7 @@ var constants = map[string]int{
 	"IBV_SEND_FENCE": Fence, "IBV_SEND_SIGNALED": Signaled, "IBV_SEND_INLINE": Inline,
 	"IBV_ACCESS_LOCAL_WRITE": LocalWrite, "IBV_ACCESS_REMOTE_WRITE": RemoteWrite, "IBV_ACCESS_REMOTE_READ": RemoteRead,
 	"IBV_WC_SUCCESS": Success, "IBV_WC_WR_FLUSH_ERR": Flushed, "IBV_WC_RETRY_EXC_ERR": RetryExceeded,
+	"IBV_WC_LOC_QP_OP_ERR": QueueError, "IBV_QPS_RESET": stateReset,
 	"sizeof(ibv_grh)": RouteHeader, "IBV_TRANSPORT_IB": transportIB, "IBV_PORT_ACTIVE": portActive,
 	"IBV_LINK_LAYER_ETHERNET": linkEthernet, "IBV_QPF_GRH_REQUIRED": portNeedsGID,
 	"IBV_QPT_RC": typeReliable, "IBV_QPT_UD": typeDatagram,

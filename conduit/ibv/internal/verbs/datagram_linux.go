@@ -13,9 +13,10 @@ type Datagrams struct {
 	*Queue
 	Receives Receives
 
-	device    *Device
-	key       uint32
-	addresses sync.Map // of Address, by Path
+	device          *Device
+	key             uint32
+	port, partition int
+	addresses       sync.Map // of Address, by Path
 }
 
 // NewDatagrams makes an endpoint for depth datagrams each way. It receives only those sent with the same key.
@@ -28,20 +29,32 @@ func (d *Device) NewDatagrams(port, partition, depth int, key uint32, c *Complet
 		return nil, err
 	}
 	// Keys with the top bit set are for privileged users.
-	g := &Datagrams{Queue: q, device: d, key: key &^ (1 << 31)}
+	g := &Datagrams{Queue: q, device: d, port: port, partition: partition, key: key &^ (1 << 31)}
 	g.Receives.init(dl.FuncAt("ibv_post_recv", at[contextHead](d.context).postOwn), q.handle)
-	err = q.modify(queueAttributes{state: stateInit, port: uint8(port), partition: uint16(partition), queueKey: g.key},
-		withPartition|withPort|withQueueKey)
-	if err == nil {
-		err = q.modify(queueAttributes{state: stateReadyToReceive}, 0)
-	}
-	if err == nil {
-		err = q.modify(queueAttributes{state: stateReadyToSend}, withSendPSN)
-	}
-	if err != nil {
+	if err := g.start(); err != nil {
 		return nil, errors.Join(err, q.Close())
 	}
 	return g, nil
+}
+
+func (g *Datagrams) start() error {
+	err := g.modify(queueAttributes{state: stateInit, port: uint8(g.port), partition: uint16(g.partition), queueKey: g.key},
+		withPartition|withPort|withQueueKey)
+	if err == nil {
+		err = g.modify(queueAttributes{state: stateReadyToReceive}, 0)
+	}
+	if err == nil {
+		err = g.modify(queueAttributes{state: stateReadyToSend}, withSendPSN)
+	}
+	return err
+}
+
+// Restart makes a broken endpoint as new, under the same number.
+func (g *Datagrams) Restart() error {
+	if err := g.modify(queueAttributes{state: stateReset}, 0); err != nil {
+		return err
+	}
+	return g.start()
 }
 
 // An Address is a path that is ready to be sent on.
