@@ -27,6 +27,7 @@ func TestLostBatchesAreSentAgainFromThemselves(t *testing.T) {
 
 		losing.Store(true)
 		p, source := a.peer(1), bytes.Clone(a.payload(conduit.Request, 10))
+		p.conn.Move(time.Microsecond) // so that the window takes it whole, however slow the relay has been
 		if !a.Send(1, conduit.Request, []uint64{10}, source) || p.kept.first == nil {
 			t.Fatal("the message has not gone straight from its source")
 		}
