@@ -45,7 +45,7 @@ var (
 	netLongPut = row{name: "net-put-1m", title: "Flood of 1 MiB puts", net: clean, bench: "put-flood", bytes: 1 << 20,
 		iterations: 400, warmups: 40, figures: inRate, baseline: bareUDP, target: target{2, mpiSide}}
 	netAllReduce = row{name: "net-allreduce-16m", title: "Allreduce, 16 MiB of float32", net: clean, bench: "allreduce",
-		bytes: 16 << 20, slices: true, iterations: 10, warmups: 2, target: target{0.6, mpiSide}}
+		bytes: 16 << 20, slices: true, iterations: 10, warmups: 2, target: target{0.8, mpiSide}}
 )
 
 var netRows = []row{

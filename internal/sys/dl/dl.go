@@ -92,3 +92,11 @@ func StringAt(address uintptr) string {
 	}
 	return string(Bytes(address, n))
 }
+
+// WithCure adds one to an error of Open, unless the program can load no library at all.
+func WithCure(err error, cure string) error {
+	if errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
+	return fmt.Errorf("%w; %s", err, cure)
+}

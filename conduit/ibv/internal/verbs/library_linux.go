@@ -37,7 +37,7 @@ var lib struct {
 var load = sync.OnceValue(func() error {
 	l, err := dl.Open("libibverbs.so.1")
 	if err != nil {
-		return fmt.Errorf("%w; install libibverbs and its providers (rdma-core)", err)
+		return dl.WithCure(err, "install libibverbs and its providers (rdma-core)")
 	}
 	lib.registerDMABuf, lib.registerAt = l.Find("ibv_reg_dmabuf_mr"), l.Find("ibv_reg_mr_iova2")
 	lib.hidesFromFork = prepareForFork(l.Find("ibv_is_fork_initialized"), l.Find("ibv_fork_init"))

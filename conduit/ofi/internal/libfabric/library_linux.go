@@ -29,7 +29,7 @@ var lib struct {
 var load = sync.OnceValue(func() error {
 	l, err := dl.Open("libfabric.so.1")
 	if err != nil {
-		return withCure(err)
+		return dl.WithCure(err, "install libfabric, or add its folder to LD_LIBRARY_PATH")
 	}
 	var version, setenv dl.Func
 	if err := l.Require(map[string]*dl.Func{
@@ -47,14 +47,6 @@ var load = sync.OnceValue(func() error {
 	}
 	return nil
 })
-
-// withCure adds one to an error of loading the library, unless the program can load none.
-func withCure(err error) error {
-	if errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return fmt.Errorf("%w; install libfabric, or add its folder to LD_LIBRARY_PATH", err)
-}
 
 const monitorVariable = "FI_MR_CACHE_MONITOR"
 

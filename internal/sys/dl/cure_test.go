@@ -1,4 +1,4 @@
-package libfabric
+package dl
 
 import (
 	"errors"
@@ -10,7 +10,7 @@ import (
 
 func TestInstallingIsAdvisedOnlyWhereItHelps(t *testing.T) {
 	for cause, helps := range map[error]bool{os.ErrNotExist: true, errors.ErrUnsupported: false} {
-		if err := withCure(fmt.Errorf("cannot load: %w", cause)); !errors.Is(err, cause) || strings.Contains(err.Error(), "install") != helps {
+		if err := WithCure(fmt.Errorf("cannot load: %w", cause), "install it"); !errors.Is(err, cause) || strings.Contains(err.Error(), "install") != helps {
 			t.Errorf("got %v", err)
 		}
 	}
