@@ -252,3 +252,21 @@ func TestGapsAreBounded(t *testing.T) {
 		}
 	}
 }
+
+// The two take turns, as in an exchange between ranks, so each acknowledgement can ride on data.
+func TestMessagesOfHalfTheFirstWindowNeedNoAcknowledgementsOfTheirOwn(t *testing.T) {
+	a, b := pair(&link{delay: 5 * us}, &link{delay: 5 * us}, 1416, MaxSpan, 0)
+	var h Header
+	for turn, now := 0, time.Hour; turn < 40; turn, now, a, b = turn+1, now+10*us, b, a {
+		a.Write(contents(a.out.written, 40<<10))
+		count := a.NextData(now, &h, 44)
+		if got := b.Receive(now+5*us, &h, contents(h.Offset, count)); len(got) != 40<<10 {
+			t.Fatalf("turn %d: %d bytes arrived", turn, len(got))
+		}
+		if b.NextAck(now+5*us, now+5*us, &h) {
+			if a.Receive(now+10*us, &h, nil); turn > 10 {
+				t.Fatalf("turn %d still has an acknowledgement of its own", turn)
+			}
+		}
+	}
+}

@@ -163,6 +163,8 @@ func (s *sender) next(now time.Duration, number uint64, most int) (run Range, co
 	}
 	if s.inFlight+Cost(s.mss) > s.limit()/2 && s.limit() < smallWindow {
 		flags = Urgent // the window would run out before an answer was due
+		// It must grow, or each message of this length would cost a datagram in answer for ever.
+		s.congestion.limited = s.congestion.limited || s.congestion.window <= s.window
 	}
 	return run, count, flags
 }
