@@ -93,8 +93,8 @@ func TestGexinfoListsTheConduit(t *testing.T) {
 	var report struct {
 		Conduits []struct{ Name, Missing string }
 	}
-	if err != nil || json.Unmarshal(out, &report) != nil || len(report.Conduits) != 4 ||
-		report.Conduits[3].Name != "tcp" || report.Conduits[3].Missing != "" {
+	if err != nil || json.Unmarshal(out, &report) != nil || len(report.Conduits) != 5 ||
+		report.Conduits[4].Name != "tcp" || report.Conduits[4].Missing != "" {
 		t.Errorf("gexinfo ended with %v and has %+v", err, report)
 	}
 }
