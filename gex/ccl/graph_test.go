@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -207,12 +208,31 @@ func TestFailuresReleaseAReplay(t *testing.T) {
 }
 
 func TestAReplayThatOverlapsACallIsAnError(t *testing.T) {
-	eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+	overlap := func(r *gpuRig) {
 		graphs, other := r.captureSums(), must(r.kinds[0].NewStream())
 		r.ok(errors.Join(r.sum(0), graphs[0].Launch(other)))
 		wantError(r.T, other.Sync(r.ctx), gex.ErrMismatch, "ran at once")
 		wantError(r.T, r.streams[0].Sync(r.ctx), gex.ErrMismatch, "ran at once")
-		wantError(r.T, errors.Join(r.sum(1), r.sum(1), r.streams[1].Sync(r.ctx)), gex.ErrMismatch, "ran at once")
+	}
+	sums := func(r *gpuRig) error { return errors.Join(r.sum(1), r.sum(1), r.streams[1].Sync(r.ctx)) }
+	t.Run("the peer has heard", func(t *testing.T) {
+		eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+			for overlap(r); r.comms[1].Err() == nil && r.ctx.Err() == nil; {
+				time.Sleep(time.Millisecond)
+			}
+			wantError(r.T, sums(r), gex.ErrMismatch, "ran at once")
+		})
+	})
+	// Before word comes, its kernel may find for itself that it has met a replay.
+	t.Run("word is on its way", func(t *testing.T) {
+		eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
+			overlap(r)
+			err, mention := sums(r), "ran at once"
+			if !strings.Contains(fmt.Sprint(err), mention) {
+				mention = "rank 0 called AllReduce(1 of float32, Sum) as captured call 1"
+			}
+			wantError(r.T, err, gex.ErrMismatch, mention)
+		})
 	})
 }
 
