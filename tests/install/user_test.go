@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+
+	"github.com/gogex/gogex/internal/testing/testenv"
 )
 
 // A user has Go, an empty home, and nothing else on PATH.
@@ -23,8 +25,7 @@ type user struct {
 }
 
 func newUser(t *testing.T) *user {
-	// This puts all that the commands depend on in the module cache.
-	succeed(t, exec.CommandContext(t.Context(), "go", "list", "-deps", root+"/cmd/...").Run())
+	testenv.FillModuleCache(t)
 	out, err := exec.CommandContext(t.Context(), "go", "env", "GOROOT", "GOCACHE", "GOMODCACHE").Output()
 	succeed(t, err)
 	paths := strings.Split(string(out), "\n")

@@ -33,10 +33,7 @@ func TestTutorial(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	// The reader has only the module cache, which a run of this package alone may not have filled.
-	if out, err := exec.CommandContext(t.Context(), "go", "list", "-C", checkout, "-deps", "./...").CombinedOutput(); err != nil {
-		t.Fatalf("go list: %v\n%s", err, out)
-	}
+	testenv.FillModuleCache(t) // the reader has nothing else
 	// GOPROXY=off would hide that go get asks a proxy even about a module that is replaced.
 	refusing := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) }))
 	defer refusing.Close()

@@ -214,3 +214,14 @@ func Build(t testing.TB, pkg string) string {
 	}
 	return built
 }
+
+// FillModuleCache fetches all that a user's go get of this module reads. That is more than a build here does, as it takes in
+// the go.mod of each old version that a dependency asks for.
+func FillModuleCache(t testing.TB) {
+	t.Helper()
+	for _, verb := range []string{"download", "graph"} {
+		if out, err := exec.CommandContext(t.Context(), "go", "mod", verb).CombinedOutput(); err != nil {
+			t.Fatalf("go mod %s: %v\n%s", verb, err, out)
+		}
+	}
+}
