@@ -101,28 +101,6 @@ func (s *sockets) send(b *batch, r *route) error {
 	return s.sendBy(s.sender(r.binding), b, r)
 }
 
-// probeShare is the part of a socket's buffer that hellos and welcomes may fill.
-const probeShare = 8
-
-// forProbes returns the socket for hellos or welcomes of some Cost. Those may wait for a slow link, or for seconds of ARP that
-// nobody answers, and count against their socket meanwhile. So unless the usual one is nearly empty, they get a spare one, which the
-// caller closes.
-func (s *sockets) forProbes(binding, cost int) (fd int, spare bool) {
-	usual := s.sender(binding)
-	if queued, _ := unix.IoctlGetInt(usual, unix.SIOCOUTQ); queued+cost <= s.sendBuffer/probeShare {
-		return usual, false
-	}
-	fd, _, err := s.socket(&s.bindings[binding])
-	if err != nil { // the process may have no descriptor left
-		return usual, false
-	}
-	if s.bind(fd, &s.bindings[binding], 0) != nil {
-		_ = unix.Close(fd)
-		return usual, false
-	}
-	return fd, true
-}
-
 // sendBy makes only calls that cannot block, so they bypass Go's scheduler.
 func (s *sockets) sendBy(socket int, b *batch, r *route) error {
 	b.to = r.to

@@ -35,6 +35,8 @@ type candidate struct {
 	local   bool // it is on one of this host's subnets
 
 	beaten    bool          // its link has lost the data in a race, and has not won since
+	hold      time.Duration // the length of its link's last hold-down
+	heldUntil time.Duration // the end of that
 	failure   error         // of the last hello
 	size      int           // of the longest hello answered since the latest search began
 	roundTrip time.Duration // of the last such hello; zero if it has never answered

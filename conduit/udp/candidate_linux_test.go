@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"math/bits"
 	"net/netip"
 	"testing"
 	"time"
@@ -41,12 +42,34 @@ func TestFasterClaimBeatsFirstAnswer(t *testing.T) {
 	}
 }
 
-func TestRaces(t *testing.T) {
-	type report struct {
-		percent int           // of the train arrived
-		spread  time.Duration // 2 ms is 1 Gbit/s
+const ms = time.Millisecond
+
+type report struct {
+	percent int           // of the train arrived
+	spread  time.Duration // 2 ms is 1 Gbit/s
+}
+
+// runRace begins a race, which must have exactly these reports.
+func runRace(t *testing.T, c *endpoint, reports ...report) {
+	t.Helper()
+	p := c.peer(1)
+	c.nextRace.Store(0)
+	c.beginRace(p, clock())
+	for i, r := range reports {
+		if p.path.race == nil {
+			t.Fatalf("the race has ended after %v, of %v", reports[:i], reports)
+		}
+		sent := &p.path.race.trains[0]
+		sent.took = ms / 10
+		g := greeting{clock: uint64(sent.sentAt), address: uint32(sent.index), size: uint32(sent.bytes * r.percent / 100), spread: uint64(r.spread)}
+		c.reported(p, g, clock())
 	}
-	const ms = time.Millisecond
+	if p.path.race != nil {
+		t.Fatalf("the race goes on after %v", reports)
+	}
+}
+
+func TestRaces(t *testing.T) {
 	for name, c := range map[string]struct {
 		reports []report // of the link in use, and then of the one that claims 1 Gbit/s
 		moves   bool
@@ -58,23 +81,107 @@ func TestRaces(t *testing.T) {
 		"the other is only a bit faster":   {[]report{{100, 20 * ms}, {100, 15 * ms}}, false},
 		"the other passes only a burst":    {[]report{{100, 20 * ms}, {25, 0}}, false},
 		"the link in use has a full queue": {[]report{{0, 0}, {100, 2 * ms}}, true},
+		"the link in use loses a fifth":    {[]report{{80, 0}, {100, 2 * ms}}, true},
 	} {
 		e, welcome := claiming(t, 100_000)
 		welcome(2)
 		welcome(3)
-		p := e.peer(1)
-		e.beginRace(p, clock())
-		for i, r := range c.reports {
-			if p.path.race == nil {
-				t.Fatalf("%s: the race has ended before report %d", name, i)
-			}
-			sent := &p.path.race.trains[0]
-			sent.took = ms / 10
-			g := greeting{clock: uint64(sent.sentAt), address: uint32(sent.index), size: uint32(sent.bytes * r.percent / 100), spread: uint64(r.spread)}
-			e.reported(p, g, clock())
+		e.peer(1).conn.Write(make([]byte, 8))
+		if runRace(t, e, c.reports...); (e.Link(1) == "lo to 127.0.0.2") != c.moves {
+			t.Errorf("%s: the link is %s", name, e.Link(1))
 		}
-		if p.path.race != nil || (e.Link(1) == "lo to 127.0.0.2") != c.moves {
-			t.Errorf("%s: the link is %s, and the race %v", name, e.Link(1), p.path.race)
+	}
+}
+
+func TestPauseOfTheProgramIsNotBlamedOnTheLink(t *testing.T) {
+	c, welcome := claiming(t, 100_000)
+	welcome(2)
+	welcome(3)
+	if runRace(t, c, report{40, ms / 10}); c.Link(1) != "lo to 127.0.0.3" {
+		t.Errorf("the link is %s", c.Link(1))
+	}
+}
+
+// passTime ages the hold-downs.
+func passTime(p *peer, d time.Duration) {
+	for i := range p.path.candidates {
+		p.path.candidates[i].heldUntil -= d
+	}
+}
+
+func TestLinkWithAShortQueueWinsTheDataBack(t *testing.T) {
+	c, welcome := claiming(t, 100_000)
+	welcome(2)
+	welcome(3)
+	c.peer(1).conn.Write(make([]byte, 8))
+	runRace(t, c, report{25, 0}, report{100, 20 * ms})
+	welcome(3)
+	if runRace(t, c); c.Link(1) != "lo to 127.0.0.2" {
+		t.Fatalf("the link is %s, though the other has only just failed the data", c.Link(1))
+	}
+	passTime(c.peer(1), firstHold)
+	welcome(3)
+	if runRace(t, c, report{100, 20 * ms}, report{25, 0}); c.Link(1) != "lo to 127.0.0.3" {
+		t.Errorf("the link is %s for good", c.Link(1))
+	}
+}
+
+func TestLinkThatMissesHellosIsHeldDown(t *testing.T) {
+	c, welcome := claiming(t, 100_000)
+	p := c.peer(1)
+	expect := func(when, want string) {
+		t.Helper()
+		if link := c.Link(1); link != "lo to 127.0.0."+want {
+			t.Fatalf("%s, the link is %s", when, link)
+		}
+	}
+	answerFirstRound := func(indexes ...uint32) {
+		for _, index := range indexes {
+			c.welcomed(p, greeting{clock: uint64(p.path.began), address: index, size: 1472}, clock())
+		}
+	}
+	welcome(2)
+	welcome(3)
+
+	p.path.search(clock())
+	answerFirstRound(1, 0)
+	expect("after a busy peer has answered one round by both links", "3")
+
+	for _, hold := range []time.Duration{firstHold, 2 * firstHold, 4 * firstHold} {
+		p.path.search(clock())
+		welcome(2)
+		welcome(3)
+		passTime(p, hold/2)
+		welcome(3)
+		expect("during the hold-down", "2")
+		passTime(p, hold/2)
+		welcome(3)
+		expect("after it", "3")
+	}
+
+	p.path.search(clock())
+	welcome(2)
+	welcome(3)
+	p.path.search(clock())
+	answerFirstRound(0)
+	expect("when no other answers", "3")
+	answerFirstRound(1)
+	expect("when one does", "2")
+}
+
+// A receiver reads its sockets in no fixed order, so a report on another socket could be answered before the train is counted.
+func TestTrainAndItsReportsReachOneSocket(t *testing.T) {
+	j := newJob(t, 9, func(config *options) { config.SocketBuffer = 208 << 10 })
+	j.allToAll(1)
+	p := j[1].peer(0)
+	for range 20 {
+		j.settle()
+		j.until("empty sockets", func() bool { return j[0].sockets.readySockets() == 0 })
+		p.path.race = &raceState{began: clock()}
+		j[1].sendTrain(p, p.path.chosen)
+		j[1].review(p, p.path.race.askAt)
+		if ready := j[0].sockets.wait(patience); bits.OnesCount32(ready) != 1 {
+			t.Fatalf("the sockets with datagrams are %08b", ready)
 		}
 	}
 }

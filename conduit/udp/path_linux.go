@@ -1,6 +1,7 @@
 package udp
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -23,6 +24,8 @@ const (
 	// A search rests from its answer for restTrips round trips, within these bounds. A hello makes the peer search too,
 	// so with less rest overloaded ranks would keep each other overloaded.
 	restTrips, leastRest, mostRest = 16, time.Second, 15 * time.Second
+	// A link that has failed the data is held down: while another answers, it counts as silent. That doubles within these bounds.
+	firstHold, lastHold = time.Second, 32 * time.Second
 )
 
 type path struct {
@@ -39,6 +42,9 @@ type path struct {
 	waited   time.Duration // in that search, not counting time for which this rank did not poll
 	retryAt  time.Duration
 
+	suspect   int           // the candidate that had the data when it began; -1 if none, or once its link has answered
+	firstSent time.Duration // when the first hello to be answered left
+
 	roundTrip time.Duration // of the latest first welcome
 	restUntil time.Duration
 
@@ -47,6 +53,9 @@ type path struct {
 
 func (p *path) search(now time.Duration) {
 	p.began, p.answered, p.rounds, p.waited, p.retryAt, p.race = now, false, 0, 0, now, nil
+	if p.suspect = p.chosen; p.size == 0 {
+		p.suspect = -1
+	}
 	for i := range p.candidates {
 		p.candidates[i].size = 0
 	}
@@ -59,9 +68,22 @@ func (p *path) searchAgain(now time.Duration) {
 	}
 }
 
+// holdDown keeps data off a link that failed it at some time.
+func (p *path) holdDown(l link, at time.Duration) {
+	for i := range p.candidates {
+		if to := &p.candidates[i]; to.link == l {
+			if to.hold = min(max(2*to.hold, firstHold), lastHold); at > to.heldUntil+lastHold {
+				to.hold = firstHold
+			}
+			to.heldUntil = at + to.hold
+		}
+	}
+}
+
 // beatsChosen reports whether data should move to a candidate that answers.
 func (p *path) beatsChosen(index int) bool {
-	return p.candidates[index].compare(p.candidates[p.chosen]) < 0
+	to, chosen, now := p.candidates[index], p.candidates[p.chosen], clock()
+	return cmp.Or(order(now >= to.heldUntil, now >= chosen.heldUntil), to.compare(chosen)) < 0
 }
 
 // wanted reports whether the search has more to learn about a candidate.
@@ -96,16 +118,21 @@ func (c *endpoint) greetOne(p *peer, index int, why purpose, now time.Duration) 
 	for i, mtu := range append([]int{to.mtu}, commonMTUs...) {
 		if size := to.sizeFor(mtu); size >= leastSize && size > to.size && (i == 0 || mtu < to.mtu) {
 			g := greeting{clock: uint64(now), address: uint32(index), size: uint32(size), purpose: why}
-			to.failure = c.sendGreetings(p, c.routeTo(to), kindHello, g, size, 1)
+			to.failure = c.sendGreeting(p, c.routeTo(to), kindHello, g, size)
 		}
 	}
 }
 
+func (c *endpoint) sendGreeting(p *peer, to route, k kind, g greeting, size int) error {
+	from := c.sockets.outletFor(to.binding, reliable.Cost(size))
+	return c.sendGreetings(p, &from, to, k, g, size, 1)
+}
+
 // sendGreetings sends a batch of them.
-func (c *endpoint) sendGreetings(p *peer, to route, k kind, g greeting, size, count int) error {
+func (c *endpoint) sendGreetings(p *peer, from *outlet, to route, k kind, g greeting, size, count int) error {
 	b := newBatch()
 	defer b.release()
-	fd, spare := c.sockets.forProbes(to.binding, count*reliable.Cost(size))
+	fd, spare := c.sockets.socketFor(to.binding, from)
 	if spare {
 		defer func() { _ = unix.Close(fd) }()
 	}
@@ -136,7 +163,7 @@ func (c *endpoint) greeted(p *peer, k kind, g greeting, back route, now time.Dur
 			g.size, g.spread = a.bytes, uint64(a.last-a.first)
 		}
 		if !g.spare || c.redirect(p, &back) {
-			_ = c.sendGreetings(p, back, kindWelcome, g, dataAt+p.out.overhead(), 1) // if this fails the peer asks again
+			_ = c.sendGreeting(p, back, kindWelcome, g, dataAt+p.out.overhead()) // if this fails the peer asks again
 		}
 		if g.purpose == toSearch {
 			p.path.searchAgain(now) // the peer may be searching because this rank's acknowledgements get lost
@@ -163,6 +190,15 @@ func (c *endpoint) welcomed(p *peer, g greeting, now time.Duration) {
 	if size < leastSize || size > candidate.sizeFor(candidate.mtu) || size%8 != 0 || size <= candidate.size {
 		return
 	}
+	if path.suspect >= 0 && candidate.link == path.candidates[path.suspect].link {
+		// If it has missed hellos that another link passed, it was to blame, and not a busy peer.
+		if path.suspect = -1; path.answered && sentAt > path.firstSent {
+			path.holdDown(candidate.link, path.began)
+		}
+	}
+	if path.answered && now < candidate.heldUntil && candidate.link != path.candidates[path.chosen].link {
+		return
+	}
 	if candidate.size == 0 {
 		path.raceSoon(p.conn.Acked())
 	}
@@ -171,7 +207,7 @@ func (c *endpoint) welcomed(p *peer, g greeting, now time.Duration) {
 		c.choose(p, index, int(g.window))
 	}
 	if !path.answered {
-		path.answered, path.rounds, path.roundTrip = true, 0, now-sentAt
+		path.answered, path.rounds, path.roundTrip, path.firstSent = true, 0, now-sentAt, sentAt
 		path.restUntil = now + min(max(restTrips*path.roundTrip, leastRest), mostRest)
 	}
 	for i := range path.candidates {
@@ -190,6 +226,11 @@ func (c *endpoint) choose(p *peer, index, window int) {
 	path.chosen, path.size, path.route = index, to.size, c.routeTo(to)
 	if changed {
 		path.race, path.lastRate = nil, 0
+		for i, other := range path.candidates {
+			if other.link != to.link && clock() < other.heldUntil {
+				path.candidates[i].size = 0
+			}
+		}
 	}
 	if changed && path.answered && path.wanted(index) { // a longer hello may only have been lost
 		path.rounds, path.retryAt = 0, clock()+firstRetry

@@ -3,6 +3,8 @@ package udp
 import (
 	"slices"
 	"time"
+
+	"github.com/gogex/gogex/conduit/udp/internal/reliable"
 )
 
 // What an interface claims says nothing of the switches behind it, and virtual ones claim anything. So while bulk data flows
@@ -40,11 +42,13 @@ type raceState struct {
 	acked        uint64  // of the stream, at the start
 	trains       []train // that have not been reported
 	toBeat       int     // the rate of the link in use, in Mbit/s; zero until it is known
+	lossy        bool    // that link has lost much of its train, so toBeat is the rate of the data
 }
 
 type train struct {
 	index, bytes int           // index is its candidate's
 	sentAt, took time.Duration // sentAt names it
+	from         outlet        // its reports must not overtake it
 }
 
 // An arrival is what has come of a train.
@@ -62,6 +66,9 @@ func (c *contest) raceSoon(acked uint64) {
 	c.races, c.raceAfter, c.raceAt = 0, acked+firstRaceBytes, 0
 }
 
+// busy reports whether the stream has data that is not acknowledged.
+func (p *peer) busy() bool { return p.conn.Unsent() > 0 || p.conn.InFlight() > 0 }
+
 // review looks for a better link. It has no timer, so an idle peer costs nothing. The caller holds p.mu.
 func (c *endpoint) review(p *peer, now time.Duration) {
 	switch path, r := &p.path, p.path.race; {
@@ -71,11 +78,11 @@ func (c *endpoint) review(p *peer, now time.Duration) {
 	case r != nil:
 		if now >= r.askAt { // again and again, since the train may have filled a queue
 			r.askAt = now + max((now-r.began)/4, firstRetry)
-			for _, t := range r.trains {
-				c.sendCars(p, t, toReport, 1)
+			for i := range r.trains {
+				c.sendCars(p, &r.trains[i], toReport, 1)
 			}
 		}
-	case p.conn.Acked() >= path.raceAfter && now >= path.raceAt:
+	case p.conn.Acked() >= path.raceAfter && now >= path.raceAt && p.busy():
 		c.beginRace(p, now)
 	case now >= path.checkAt:
 		path.checkAt = now + checkPause
@@ -122,22 +129,23 @@ func (c *endpoint) beginRace(p *peer, now time.Duration) {
 func (c *endpoint) sendTrain(p *peer, index int) {
 	size, r := p.path.candidates[index].size, p.path.race
 	count := max(min(trainBytes, p.conn.PeerWindow()/2)/size, 1)
-	t := train{index: index, bytes: count * size, sentAt: clock()}
+	from := c.sockets.outletFor(p.path.candidates[index].binding, count*reliable.Cost(size))
+	t := train{index: index, bytes: count * size, sentAt: clock(), from: from}
 	for ; count > 0; count -= perBatch(size) {
-		c.sendCars(p, t, toFill, min(count, perBatch(size)))
+		c.sendCars(p, &t, toFill, min(count, perBatch(size)))
 	}
 	t.took = clock() - t.sentAt
-	c.sendCars(p, t, toReport, 1)
+	c.sendCars(p, &t, toReport, 1)
 	r.trains, r.askAt = append(r.trains, t), t.sentAt+t.took+firstRetry
 }
 
-func (c *endpoint) sendCars(p *peer, t train, why purpose, count int) {
+func (c *endpoint) sendCars(p *peer, t *train, why purpose, count int) {
 	to := &p.path.candidates[t.index]
 	g := greeting{clock: uint64(t.sentAt), address: uint32(t.index), size: uint32(to.size), purpose: why}
 	if why == toReport {
 		g.size = uint32(dataAt + p.out.overhead())
 	}
-	_ = c.sendGreetings(p, c.routeTo(to), kindHello, g, int(g.size), count) // a link that fails loses
+	_ = c.sendGreetings(p, &t.from, c.routeTo(to), kindHello, g, int(g.size), count) // a link that fails loses
 }
 
 // arrivalOf returns the record of the train that a hello belongs to.
@@ -169,15 +177,22 @@ func (c *endpoint) reported(p *peer, g greeting, now time.Duration) {
 	}
 	t, spread := r.trains[i], time.Duration(g.spread)
 	r.trains = slices.Delete(r.trains, i, i+1)
-	rate, mostArrived := megabits(int(g.size), max(spread, t.took)), 2*int(g.size) >= t.bytes
-	switch {
+	rate, percent := megabits(int(g.size), max(spread, t.took)), 100*int(g.size)/t.bytes
+	switch to := path.candidates[t.index]; {
 	case t.index != path.chosen:
-		if mostArrived && rate > 2*r.toBeat {
-			c.crown(p, t.index)
-			c.fastest.Store(int64(path.candidates[t.index].link.near))
+		// A short burst proves little. But a link with a short queue passes no more, so one that has had the data gets another trial.
+		if rate > 2*r.toBeat && (percent >= 50 || to.beaten) {
+			if r.lossy {
+				path.holdDown(path.candidates[path.chosen].link, now)
+			}
+			if c.crown(p, t.index); percent >= 50 {
+				c.fastest.Store(int64(to.link.near))
+			}
 		}
-	case !mostArrived: // its queue is full, so the data shows all that it can carry
-		c.challenge(p, megabits(int(p.conn.Acked()-r.acked), now-r.began))
+	case percent < 90: // its queue is full or it is faulty, so the data shows all that it can carry, unless the program has paused
+		if r.lossy = true; p.busy() {
+			c.challenge(p, megabits(int(p.conn.Acked()-r.acked), now-r.began))
+		}
 	case spread > 2*t.took:
 		c.challenge(p, rate)
 	default: // this rank was the limit. That is the link's doing, as a tunnel's may be, if it is low twice in a row

@@ -148,6 +148,29 @@ func TestLinkThatSlowsDownIsLeft(t *testing.T) {
 	t.Error("the data still takes the link that has become slow")
 }
 
+// The faulty link looks the better one, by its MTU.
+func TestLossyLinkIsLeft(t *testing.T) {
+	for _, percent := range []int{15, 85} {
+		t.Run(fmt.Sprint(percent), func(t *testing.T) {
+			t.Parallel()
+			options := testnet.Options{SecondLink: true, MTU: map[string]int{"a": 1400, "b": 1400}}
+			config, network := across("", cluster{ranks: []int{1, 1}, options: options}).place(t)
+			for _, host := range network.Hosts() {
+				ok(network.Command(t.Context(), host, "nft", fmt.Sprintf(`add table inet n; add chain inet n p { type filter hook input priority 0; }
+					add rule inet n p iifname eth1 meta l4proto udp numgen random mod 100 < %d drop`, percent)).Run())
+			}
+			j := startBulk(t, config, network)
+			defer j.end()
+			for began := time.Now(); time.Since(began) < 20*time.Second; {
+				if sound, lossy := j.put(16); sound > 9*lossy {
+					return
+				}
+			}
+			t.Error("the lossy link has kept the data")
+		})
+	}
+}
+
 func TestFastLinkGoesAndComes(t *testing.T) {
 	for name, set := range map[string]func(t *testing.T, network *testnet.Network, up bool){
 		"far cable": func(t *testing.T, network *testnet.Network, up bool) { ok(network.SetSecondLink(t.Context(), "b", up)) },
