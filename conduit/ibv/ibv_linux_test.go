@@ -16,6 +16,7 @@ import (
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/core/rma"
 	"github.com/gogex/gogex/internal/device/memkind"
+	"github.com/gogex/gogex/internal/sys/dl"
 	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/testing/doubles"
@@ -39,6 +40,11 @@ func TestOnAdapter(t *testing.T) {
 	if !testguest.Hardware() {
 		part("carrier", testguest.Options{}, portEventsAreRead)
 		part("interface", testguest.Options{}, interfaceFlapLosesNothing)
+		part("flushed", testguest.Options{Env: append(shim, "SHIM_ONLY_FLUSH=1")}, func(t *testing.T) {
+			interfaceFlapLosesNothing(t)
+			t.Run("a bad request", requestThatAlwaysFailsIsReported)
+			t.Run("a bad mailbox", mailboxThatAlwaysBreaksIsReported)
+		})
 		part("shim", testguest.Options{Env: append(shim, "SHIM_OLD_KERNEL=1")}, behindTheShim)
 	}
 }
@@ -47,6 +53,39 @@ func setLink(t *testing.T, words ...string) {
 	t.Helper()
 	if out, err := exec.CommandContext(t.Context(), "ip", append([]string{"link", "set", "d0"}, words...)...).CombinedOutput(); err != nil {
 		t.Fatalf("%v: %s", err, out)
+	}
+	if os.Getenv("SHIM_ONLY_FLUSH") != "" { // the shim hides the kernel's events
+		dl.Global("shim_event").Call(map[string]uintptr{"down": verbs.PortDown, "up": verbs.PortUp}[words[0]])
+	}
+}
+
+func requestThatAlwaysFailsIsReported(t *testing.T) {
+	ends := connect(t, 2, time.Hour)
+	a := ends[0]
+	_, window := share(t, ends[1], 4096)
+	near, _ := share(t, a, 4096)
+	a.registry.locate(near).region.LocalKey++
+	if transfer(t, ends, window, 0, near, true); a.failures[1] == nil || a.peer(1).epoch != 1 {
+		t.Errorf("got %v after %d renewals, want an error after one", a.failures, a.peer(1).epoch)
+	}
+}
+
+func mailboxThatAlwaysBreaksIsReported(t *testing.T) {
+	ends := connect(t, 2, time.Hour)
+	a, breaks := ends[0], 0
+	send(t, ends, a, 1, noise(8))
+	settle(t, ends)
+	until(t, ends, "the failure", func() bool {
+		if !a.greeter.broken && a.failures[1] == nil {
+			if breaks++; a.greeter.datagrams.Break() != nil {
+				t.Fatal("the queue does not break")
+			}
+			until(t, ends, "a flush", func() bool { return a.greeter.broken || a.failures[1] != nil })
+		}
+		return a.failures[1] != nil
+	})
+	if breaks <= maxRestarts || !strings.Contains(a.failures[1].Error(), "own adapter") {
+		t.Errorf("got %v after %d breaks, want an error after more than %d", a.failures, breaks, maxRestarts)
 	}
 }
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"sync"
 	"syscall"
+	"time"
 
 	"github.com/gogex/gogex/conduit/ibv/internal/verbs"
 	"github.com/gogex/gogex/internal/sys/raw"
@@ -45,8 +46,14 @@ type mailbox struct {
 
 	sending         sync.Mutex
 	sent, completed int
-	broken          bool // a send has failed, and the queue has yet to give everything back
+	broken          bool // the queue has failed, and has yet to give everything back
+
+	restarts    int // in a row, with neither a hello nor a second between them
+	restartedAt time.Duration
 }
+
+// maxRestarts tells a queue that always breaks from one whose interface flaps.
+const maxRestarts = 16
 
 func sign(key, data []byte) []byte {
 	mac := hmac.New(sha256.New, key)
@@ -127,7 +134,7 @@ func (m *mailbox) send(h hello, to address) error {
 	_, _ = binary.Encode(data, binary.LittleEndian, h) // it fits
 	copy(data[signedBytes:], sign(m.key, data[:signedBytes]))
 	if err = m.datagrams.Send(helloOutID, m.span(data), way, to.Mailbox); err == nil {
-		m.sent++
+		m.sent, m.restarts = m.sent+1, 0
 	}
 	return err
 }
@@ -142,9 +149,9 @@ func (m *mailbox) take(done *verbs.Completion) (h hello, arrived bool, err error
 		m.expected--
 	}
 	switch {
-	case m.broken || !incoming && done.Status == verbs.QueueError:
+	case m.broken || done.Status == verbs.Flushed || !incoming && refused(done):
 		return h, false, m.mend(incoming)
-	case done.Status != verbs.Success && incoming && done.Status != verbs.Flushed:
+	case done.Status != verbs.Success && incoming:
 		return h, false, m.expect(i) // a stranger's, and too long
 	case done.Status != verbs.Success:
 		return h, false, done.Err()
@@ -161,8 +168,8 @@ func (m *mailbox) take(done *verbs.Completion) (h hello, arrived bool, err error
 	return h, arrived, m.expect(i)
 }
 
-// mend takes the completions of a queue that a send has broken, as one without a route does on soft-RoCE, and restarts
-// it after the last. The hellos among them are lost, and so repeated.
+// mend takes the completions of a broken queue, and restarts it after the last. The hellos among them are lost, and so
+// repeated. Soft-RoCE breaks it at a send without a route, and in Linux 6.12 also when the interface goes down.
 func (m *mailbox) mend(incoming bool) error {
 	m.sending.Lock()
 	defer m.sending.Unlock()
@@ -178,9 +185,15 @@ func (m *mailbox) mend(incoming bool) error {
 	if m.expected > 0 || m.completed != m.sent {
 		return nil
 	}
+	if clock()-m.restartedAt > time.Second {
+		m.restarts = 0
+	}
+	if m.restarts++; m.restarts > maxRestarts {
+		return errors.New("its queue for hellos keeps breaking; see the kernel's log")
+	}
 	if err := m.datagrams.Restart(); err != nil {
 		return err
 	}
-	m.broken = false
+	m.broken, m.restartedAt = false, clock()
 	return m.expectAll()
 }

@@ -18,7 +18,7 @@ import (
 type recovery struct {
 	epoch    uint32
 	draining bool // the queue is broken, and its completions are still coming
-	refused  bool // a request has had QueueError, and none has succeeded since
+	refused  bool // a request has been refused, and none has succeeded since
 	saved    *[depth]verbs.Saved
 
 	// These count sends, in all epochs.
@@ -31,28 +31,30 @@ type recovery struct {
 // retryPatience leaves at least half of the timeout to recovery.
 func (c *rail) retryPatience() time.Duration { return c.config.Timeout / 2 }
 
+// refused reports what soft-RoCE says of a request that it cannot send: QueueError in Linux 6.1, and Flushed in 6.12.
+func refused(done *verbs.Completion) bool {
+	return done.Status == verbs.QueueError || done.Status == verbs.Flushed
+}
+
 // broke handles a completion that has failed.
 //
-// Soft-RoCE reports QueueError for want of a route, which an interface loses just before its port goes down and regains
+// Soft-RoCE refuses a request for want of a route, which an interface loses just before its port goes down and regains
 // just after it is up. So the first is always taken for a flap, and the next only if the port's events bear that out.
 func (c *rail) broke(sink conduit.Sink, p *peer, done *verbs.Completion) {
-	if done.Status != verbs.Flushed {
-		c.readEvents(sink) // which say more
-	}
+	c.readEvents(sink) // which say more
 	p.mu.Lock()
 	switch {
 	case p.draining || p.dropped:
 	case done.Status == verbs.RetryExceeded:
 		p.hello.waited += verbs.RetrySpan(c.retryPatience())
 		c.suspend(p)
-	case done.Status == verbs.QueueError && (!p.refused || c.health.flapping()):
+	case refused(done) && (!p.refused || c.health.flapping()):
 		p.refused = true
 		c.suspend(p)
 	}
-	expected := p.dropped || p.draining && (done.Status == verbs.RetryExceeded || done.Status == verbs.QueueError || done.Status == verbs.Flushed)
+	expected := p.dropped || p.draining && (done.Status == verbs.RetryExceeded || refused(done))
 	p.mu.Unlock()
 	if !expected {
-		c.readEvents(sink)
 		c.fail(sink, p, fmt.Errorf("its connection to rank %d on %v has broken: %w", c.config.Rank, c.port, done.Err()))
 	}
 }

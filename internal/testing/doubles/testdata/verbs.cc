@@ -9,6 +9,7 @@
 //                       sysfs  its folder
 //   SHIM_LATE_WRITES  An inline RDMA write is acknowledged, but lands only with its connection's next request.
 //   SHIM_OLD_KERNEL   The kernel does not copy pinned pages at a fork.
+//   SHIM_ONLY_FLUSH   A request that cannot be sent is reported as flushed, as by the soft-RoCE of Linux 6.12.
 //
 // A test calls the functions named shim_* to take the link down, raise events and read counts.
 #include <dlfcn.h>
@@ -166,6 +167,8 @@ int poll(ibv_cq* cq, int room, ibv_wc* done) {
   LOCKED;
   int n = s.contexts.at(cq->context).ops.poll_cq(cq, room, done);
   for (int i = 0; i < n; i++) {
+    bool unsent = done[i].status == IBV_WC_LOC_QP_OP_ERR || done[i].status == IBV_WC_LOC_PROT_ERR;
+    if (unsent && getenv("SHIM_ONLY_FLUSH")) done[i].status = IBV_WC_WR_FLUSH_ERR;
     auto found = s.queues.find(done[i].qp_num);
     if (found == s.queues.end() || done[i].status != IBV_WC_SUCCESS || done[i].opcode & IBV_WC_RECV) continue;
     Queue& q = found->second;
