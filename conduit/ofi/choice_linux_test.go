@@ -32,6 +32,8 @@ func TestChoice(t *testing.T) {
 		{"Slingshot", "cxi", "cxi/cxi0", "LD_DEBUG=libs", false, `(?s)` + loads + `.*rank 1 reaches rank 0 by ofi on cxi cxi1`, "cannot use"},
 		{"only the launcher's adapters", "cxi", "cxi/cxi0", "SLINGSHOT_DEVICES=cxi1", false, `rank 0 reaches rank 1 by ofi on cxi cxi1`, ""},
 		{"a provider by name", "efa", "", "GEX_OFI_PROVIDER=efa GEX_OFI_DOMAIN=efa1", false, `rank 0 reaches rank 1 by ofi on efa efa1`, ""},
+		{"no link-local address", "efa", "", "GEX_OFI_PROVIDER=efa GOGEX_OFI_LINK_LOCAL=efa0", false, `rank 1 reaches rank 0 by ofi on efa efa1`, "efa efa0"},
+		{"unless it is named", "efa", "", "GEX_OFI_PROVIDER=efa GOGEX_OFI_LINK_LOCAL=efa0 GEX_OFI_DOMAIN=efa0", false, `rank 1 reaches rank 0 by ofi on efa efa0`, ""},
 		{"never tcp", "2.x", "", "GEX_OFI_PROVIDER=tcp", false, byUDP, "cannot use"},
 		{"nor beside an adapter", "2.x", "cxi/cxi0", "GEX_OFI_PROVIDER=tcp", false, byUDP, "cannot use"},
 		{"tcp by name", "2.x", "", "GEX_CONDUIT=ofi", false, `rank 0 reaches rank 1 by ofi on tcp eth0`, ""},

@@ -138,17 +138,18 @@ func choose(job *conduit.Job, provider string) (*libfabric.Offer, error) {
 		return nil, fmt.Errorf("GEX_OFI_DOMAIN=%q: provider %s has %s", named, first, strings.Join(list(offers)[0].Links, ", "))
 	}
 	if inSoftware(provider) { // loopback opens no port to other hosts, and reaches none
-		return prefer(offers, func(domain string) bool { return (domain == "lo") == job.OneHost })[0], nil
+		return prefer(offers, func(o *libfabric.Offer) bool { return (o.Domain == "lo") == job.OneHost })[0], nil
 	}
 	if allowed := os.Getenv("SLINGSHOT_DEVICES"); core(provider) == "cxi" {
-		offers = prefer(offers, func(domain string) bool { return slices.Contains(strings.Split(allowed, ","), domain) })
+		offers = prefer(offers, func(o *libfabric.Offer) bool { return slices.Contains(strings.Split(allowed, ","), o.Domain) })
 	}
+	offers = prefer(offers, func(o *libfabric.Offer) bool { return !o.LinkLocal() })
 	return offers[job.Rank%len(offers)], nil
 }
 
-// prefer returns the offers whose domains are good, or all if none is.
-func prefer(offers []*libfabric.Offer, good func(domain string) bool) []*libfabric.Offer {
-	if kept := slices.DeleteFunc(slices.Clone(offers), func(o *libfabric.Offer) bool { return !good(o.Domain) }); len(kept) > 0 {
+// prefer returns the offers that are good, or all if none is.
+func prefer(offers []*libfabric.Offer, good func(*libfabric.Offer) bool) []*libfabric.Offer {
+	if kept := slices.DeleteFunc(slices.Clone(offers), func(o *libfabric.Offer) bool { return !good(o) }); len(kept) > 0 {
 		return kept
 	}
 	return offers

@@ -41,12 +41,12 @@ func Offers(provider string, remote bool) (all []*Offer, err error) {
 			}
 		}
 	}
-	last := slices.DeleteFunc(slices.Clone(all), func(o *Offer) bool { return !o.linkLocal() })
-	return append(slices.DeleteFunc(all, (*Offer).linkLocal), last...), nil
+	last := slices.DeleteFunc(slices.Clone(all), func(o *Offer) bool { return !o.LinkLocal() })
+	return append(slices.DeleteFunc(all, (*Offer).LinkLocal), last...), nil
 }
 
-// linkLocal reports whether its address is one that no router forwards, and whose scope means nothing on another host.
-func (o *Offer) linkLocal() bool {
+// LinkLocal reports whether its address is one that no router forwards, and whose scope means nothing on another host.
+func (o *Offer) LinkLocal() bool {
 	info := view[infoHead](o.info)
 	return info.addressFormat == addressIPv6 && info.sourceBytes >= unix.SizeofSockaddrInet6 &&
 		netip.AddrFrom16(view[unix.RawSockaddrInet6](info.source).Addr).IsLinkLocalUnicast()

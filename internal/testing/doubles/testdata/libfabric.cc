@@ -6,10 +6,12 @@
 //                        efa: FI_MR_VIRT_ADDR, its own keys of 64 bits, no wait object, and no fi_inject; efa-direct is listed first
 //   GOGEX_OFI_INTERFACE  the one that carries the data; lo by default
 //   GOGEX_OFI_DEAF       if set, all that is sent is lost, as behind a firewall
+//   GOGEX_OFI_LINK_LOCAL the adapter that shows a link-local address
 //
 // A region of one int that holds -1 stands for one that is slow to pin: it becomes -2, and is registered once that changes.
 // One that holds -3 is slow to close in the same way.
 #include <dlfcn.h>
+#include <netinet/in.h>
 #include <rdma/fabric.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_domain.h>
@@ -581,6 +583,11 @@ int fi_getinfo(uint32_t version, const char*, const char*, uint64_t, const fi_in
     rename(&info->domain_attr->name, name + std::to_string(adapter));
     rename(&info->fabric_attr->prov_name, name);
     rename(&info->fabric_attr->name, i < 2 ? "efa-direct" : name);
+    if (setting("GOGEX_OFI_LINK_LOCAL", "") == info->domain_attr->name) {
+      sockaddr_in6 address = {AF_INET6, 0, 0, {{{0xfe, 0x80}}}};
+      info->addr_format = FI_SOCKADDR_IN6, info->src_addrlen = sizeof address;
+      info->src_addr = memcpy(realloc(info->src_addr, sizeof address), &address, sizeof address);
+    }
     list = &info->next;
   }
   return 0;
