@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"os"
 	"slices"
 	"sync"
 
@@ -65,7 +66,11 @@ func (c *endpoint) closeRMA() {
 	}
 	go func() {
 		m.borrower.Lock()
-		err := port.Close()
+		err := c.closePort(port)
+		if errors.Is(err, errStuck) { // Drop may neither return while the adapter can write, nor hang
+			fmt.Fprintf(os.Stderr, "gex: %v. The rank ends, since the adapter could still write to its memory\n", err)
+			os.Exit(1)
+		}
 		m.borrower.Unlock()
 		if err == nil { // or the provider may still use the buffers
 			err = buffers.unmap()

@@ -199,7 +199,34 @@ func (c *endpoint) Close() error {
 	c.awaitClosed()
 	err := c.rma.unclosed
 	if c.port != nil {
-		err = errors.Join(err, c.port.Close())
+		err = errors.Join(err, c.closePort(c.port))
 	}
-	return errors.Join(err, c.inbound.unmap(), c.outbound.unmap(), c.sleeper.close())
+	if !errors.Is(err, errStuck) { // or the provider still has the buffers
+		err = errors.Join(err, c.inbound.unmap(), c.outbound.unmap())
+	}
+	return errors.Join(err, c.sleeper.close())
+}
+
+// leastToClose covers cxi, which may wait 3 s for its sends and as long for its receives.
+const leastToClose = 10 * time.Second
+
+var errStuck = errors.New("has not closed an endpoint")
+
+// closePort gives errStuck just before peers would give this rank up, and leaves the provider at it. It needs no lock.
+func (c *endpoint) closePort(port *libfabric.Port) error {
+	closed, limit := make(chan error, 1), max(conduit.ContactTimeout(c.job.Timeout, false), leastToClose)
+	go func() { closed <- port.Close() }()
+	const steps = 16 // so that time for which the process is stopped counts as one at most
+	for range steps {
+		select {
+		case err := <-closed:
+			return err
+		case <-time.After(limit / steps):
+		}
+	}
+	advice := "raise GEX_PEER_TIMEOUT if it is only slow, or else use a later libfabric or another conduit"
+	if core(c.offer.Provider) == "efa" {
+		advice = "use libfabric 2.5 or later, as an earlier one may wait for ever for a peer that has failed"
+	}
+	return fmt.Errorf("rank %d: libfabric's %v %w in %v; %s", c.job.Rank, c.offer, errStuck, limit, advice)
 }

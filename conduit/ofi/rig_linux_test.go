@@ -31,18 +31,38 @@ func onEachLibrary(t *testing.T) string {
 	if library := os.Getenv(libraryVariable); library != "" {
 		return library
 	}
-	pattern := "-test.run=^" + t.Name() + "$"
+	name := t.Name()
 	for _, library := range doubles.Libfabrics {
 		t.Run(library, func(t *testing.T) {
 			t.Parallel()
-			cmd := exec.CommandContext(t.Context(), must(os.Executable()), pattern, "-test.v", "-test.timeout=5m")
-			cmd.Env = slices.Concat(os.Environ(), doubles.Libfabric(t, library), []string{libraryVariable + "=" + library})
-			if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS") {
-				t.Errorf("%v\n%s", err, out)
-			}
+			expectPass(t, name, library)
 		})
 	}
 	return ""
+}
+
+// onLibrary is onEachLibrary for one, and reports whether this is its process.
+func onLibrary(t *testing.T, library string) bool {
+	t.Helper()
+	there := os.Getenv(libraryVariable) != ""
+	if !there {
+		expectPass(t, t.Name(), library)
+	}
+	return there
+}
+
+func expectPass(t *testing.T, test, library string) {
+	t.Helper()
+	if out, err := rerun(t, test, library); err != nil || !strings.Contains(string(out), "--- PASS") {
+		t.Errorf("%v\n%s", err, out)
+	}
+}
+
+func rerun(t *testing.T, test, library string) ([]byte, error) {
+	t.Helper()
+	cmd := exec.CommandContext(t.Context(), must(os.Executable()), "-test.run=^"+test+"$", "-test.v", "-test.timeout=5m")
+	cmd.Env = slices.Concat(os.Environ(), doubles.Libfabric(t, library), []string{libraryVariable + "=" + library})
+	return cmd.CombinedOutput()
 }
 
 func must[T any](value T, err error) T {
