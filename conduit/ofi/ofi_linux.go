@@ -124,8 +124,12 @@ func (c *endpoint) open() (err error) {
 }
 
 func (c *endpoint) addReceives() error {
-	n := min(c.lacking, min(maxReceives, c.offer.Receives())-c.inbound.taken())
-	for c.lacking = 0; n > 0; n-- {
+	limit := min(maxReceives, c.offer.Receives())
+	n := min(c.lacking, limit-c.inbound.taken())
+	if c.lacking = 0; n == 0 {
+		return fmt.Errorf("the limit is %d", limit)
+	}
+	for ; n > 0; n-- {
 		slot, err := c.inbound.take()
 		if err != nil {
 			return err

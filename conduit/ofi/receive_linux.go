@@ -2,6 +2,8 @@ package ofi
 
 import (
 	"errors"
+	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -62,7 +64,7 @@ func (c *endpoint) progress() (worked bool) {
 		return false
 	}
 	if c.lacking > 0 {
-		_ = c.addReceives() // the others may do
+		c.stall.shortage = c.addReceives() // the others may do
 	}
 	completions, err := c.port.Poll()
 	if err != nil {
@@ -85,8 +87,10 @@ func (c *endpoint) progress() (worked bool) {
 
 // stall is for how long no receive has completed.
 type stall struct {
-	checked time.Duration
-	quiet   int // checks since the last one did
+	checked  time.Duration
+	quiet    int   // checks since the last one did
+	shortage error // why the latest attempt added too few
+	warned   bool
 }
 
 // checkReceives adds receives if stopped senders hold them all, well before the silence would count against other peers.
@@ -97,7 +101,12 @@ func (c *endpoint) checkReceives() {
 		return
 	}
 	s.checked = now()
-	if s.quiet++; s.quiet > 2 {
+	if s.quiet++; s.quiet > 3 && s.shortage != nil && !s.warned {
+		s.warned = true
+		fmt.Fprintf(os.Stderr, "gex: rank %d receives nothing on %v, and may be taken for dead. Stopped senders seem to hold "+
+			"all %d of its buffers, and it can add no more: %v\n", c.job.Rank, c.offer, posted, s.shortage)
+	}
+	if s.quiet > 2 {
 		c.lacking += posted
 	} else if self := c.peer(c.job.Rank); s.quiet == 2 && len(self.notes) == 0 {
 		c.tell(self, kindCredit, note{}, nil)

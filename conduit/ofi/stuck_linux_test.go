@@ -1,6 +1,7 @@
 package ofi
 
 import (
+	"errors"
 	"os"
 	"regexp"
 	"sync/atomic"
@@ -48,5 +49,42 @@ func TestEndlessCloseForMessagesIsAnError(t *testing.T) {
 	time.AfterFunc(30*time.Second, func() { word.Store(0) })
 	if err := c.Close(); err == nil || !regexp.MustCompile(stuckWords).MatchString(err.Error()) || c.inbound.slabs == nil {
 		t.Errorf("got %v, with %d slabs still mapped", err, len(c.inbound.slabs))
+	}
+}
+
+func TestDeafRankSaysWhy(t *testing.T) {
+	if !onLibrary(t, "cxi") {
+		return
+	}
+	for name, c := range map[string]struct {
+		variables []string
+		want      string
+	}{
+		"it hears":   {nil, `^$`},
+		"at the cap": {[]string{"GOGEX_OFI_DEAF"}, `^gex: rank 0 receives nothing on cxi cxi0.*limit is \d+\n$`},
+		"no memory":  {[]string{"GOGEX_OFI_DEAF", "GOGEX_OFI_PINNED"}, `^gex: rank 0 receives nothing on cxi cxi0.*ulimit -l.*\n$`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			j := newRig(t, 1)
+			a := j.ranks[0]
+			a.job.Timeout, a.job.Peers = time.Second, make([]int, maxReceives/maxSending)
+			for _, variable := range c.variables {
+				t.Setenv(variable, "1")
+			}
+			log, stderr := must(os.Create(t.TempDir()+"/log")), os.Stderr
+			os.Stderr = log
+			defer func() { os.Stderr = stderr }()
+			checks, last := 0, a.stall.checked
+			j.until("the checks", func() bool {
+				if a.stall.checked != last {
+					checks, last = checks+1, a.stall.checked
+				}
+				return checks > 16
+			})
+			out, err := os.ReadFile(log.Name())
+			if err = errors.Join(err, log.Close()); err != nil || !regexp.MustCompile(c.want).Match(out) {
+				t.Errorf("got %q and %v, want %s", out, err, c.want)
+			}
+		})
 	}
 }

@@ -6,6 +6,7 @@
 //                        efa: FI_MR_VIRT_ADDR, its own keys of 64 bits, no wait object, and no fi_inject; efa-direct is listed first
 //   GOGEX_OFI_INTERFACE  the one that carries the data; lo by default
 //   GOGEX_OFI_DEAF       if set, all that is sent is lost, as behind a firewall
+//   GOGEX_OFI_PINNED     if set, no more memory is registered, as at ulimit -l
 //   GOGEX_OFI_LINK_LOCAL the adapter that shows a link-local address
 //
 // A region of one int that holds -1 stands for one that is slow to pin: it becomes -2, and is registered once that changes.
@@ -212,6 +213,7 @@ int registerRegion(fid* f, const fi_mr_attr* attr, uint64_t flags, fid_mr** made
   require(attr->iov_count == 1 && !attr->offset && !flags && !attr->auth_key_size, "a region is one span, at offset 0");
   require(attr->iface == FI_HMEM_SYSTEM || d->hmem, "device memory needs FI_HMEM");
   if (attr->iface != FI_HMEM_SYSTEM) return -FI_ENOSYS;
+  if (getenv("GOGEX_OFI_PINNED")) return -FI_ENOMEM;
   std::string monitor = setting("FI_MR_CACHE_MONITOR", "memhooks");
   require(monitor != "memhooks", "a program that unmaps without libc does not rely on memhooks");
   auto start = reinterpret_cast<uintptr_t>(attr->mr_iov->iov_base), page = start & -uintptr_t(getpagesize());
