@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/conduit/udp/internal/reliable"
 )
 
@@ -62,7 +63,10 @@ func runRace(t *testing.T, c *endpoint, reports ...report) {
 		sent := &p.path.race.trains[0]
 		sent.took = ms / 10
 		g := greeting{clock: uint64(sent.sentAt), address: uint32(sent.index), size: uint32(sent.bytes * r.percent / 100), spread: uint64(r.spread)}
-		c.reported(p, g, clock())
+		if c.reported(p, g, clock()); p.path.race != nil && p.path.race.lossy {
+			p.path.race.waited = dataTime
+			c.review(p, clock())
+		}
 	}
 	if p.path.race != nil {
 		t.Fatalf("the race goes on after %v", reports)
@@ -79,16 +83,19 @@ func TestRaces(t *testing.T) {
 		"the other is faster":              {[]report{{100, 20 * ms}, {100, 2 * ms}}, true},
 		"the other has a short queue":      {[]report{{100, 20 * ms}, {60, ms}}, true},
 		"the other is only a bit faster":   {[]report{{100, 20 * ms}, {100, 15 * ms}}, false},
-		"the other passes only a burst":    {[]report{{100, 20 * ms}, {25, 0}}, false},
+		"the other passes only a burst":    {[]report{{100, 20 * ms}, {25, 0}}, true},
+		"the other passes next to nothing": {[]report{{100, 20 * ms}, {5, 0}}, false},
 		"the link in use has a full queue": {[]report{{0, 0}, {100, 2 * ms}}, true},
 		"the link in use loses a fifth":    {[]report{{80, 0}, {100, 2 * ms}}, true},
 	} {
 		e, welcome := claiming(t, 100_000)
 		welcome(2)
 		welcome(3)
-		e.peer(1).conn.Write(make([]byte, 8))
 		if runRace(t, e, c.reports...); (e.Link(1) == "lo to 127.0.0.2") != c.moves {
 			t.Errorf("%s: the link is %s", name, e.Link(1))
+		}
+		if proven := c.moves && c.reports[1].percent >= 50; (e.fastest.Load() != 0) != proven {
+			t.Errorf("%s: other peers would follow interface %d", name, e.fastest.Load())
 		}
 	}
 }
@@ -97,8 +104,33 @@ func TestPauseOfTheProgramIsNotBlamedOnTheLink(t *testing.T) {
 	c, welcome := claiming(t, 100_000)
 	welcome(2)
 	welcome(3)
-	if runRace(t, c, report{40, ms / 10}); c.Link(1) != "lo to 127.0.0.3" {
-		t.Errorf("the link is %s", c.Link(1))
+	p, start := c.peer(1), clock()
+	c.beginRace(p, start)
+	r := p.path.race
+	c.reported(p, greeting{clock: uint64(r.trains[0].sentAt), address: uint32(p.path.chosen)}, start)
+	challenged := func(after time.Duration) bool {
+		c.transmit(p, start+after, 0)
+		c.review(p, start+after)
+		return len(r.trains) > 0
+	}
+	if challenged(0) || challenged(2*dataTime) {
+		t.Fatal("a link that had nothing to carry was challenged")
+	}
+	p.conn.Write(make([]byte, 1<<20))
+	if challenged(3*dataTime) || !challenged(4*dataTime) {
+		t.Error("a link must be challenged once data has waited for it, and no sooner")
+	}
+}
+
+func TestMessageThatIsLeftWithItsSenderIsABacklog(t *testing.T) {
+	c, welcome := claiming(t, 100_000)
+	welcome(2)
+	welcome(3)
+	p := c.peer(1)
+	c.beginRace(p, clock())
+	p.conn.Write(make([]byte, requestBacklog))
+	if c.Send(1, conduit.Request, nil, nil) || p.path.race.backlogSince == 0 {
+		t.Errorf("the race is %+v", p.path.race)
 	}
 }
 
@@ -113,7 +145,6 @@ func TestLinkWithAShortQueueWinsTheDataBack(t *testing.T) {
 	c, welcome := claiming(t, 100_000)
 	welcome(2)
 	welcome(3)
-	c.peer(1).conn.Write(make([]byte, 8))
 	runRace(t, c, report{25, 0}, report{100, 20 * ms})
 	welcome(3)
 	if runRace(t, c); c.Link(1) != "lo to 127.0.0.2" {

@@ -19,6 +19,8 @@ const (
 	ampleRate = 4000
 	// raceLimit ends a race whose reports do not come.
 	raceLimit = 2 * time.Second
+	// dataTime is how long data must have waited for a link that loses its train, before its rate counts. It outlasts a recovery from loss.
+	dataTime = 50 * time.Millisecond
 	// Races need this much data and time between them, and more with each.
 	firstRaceBytes, lastRaceBytes = 128 << 10, 8 << 20
 	firstPause, lastPause         = 10 * time.Millisecond, 2 * time.Second
@@ -39,10 +41,23 @@ type contest struct {
 
 type raceState struct {
 	began, askAt time.Duration
-	acked        uint64  // of the stream, at the start
 	trains       []train // that have not been reported
 	toBeat       int     // the rate of the link in use, in Mbit/s; zero until it is known
-	lossy        bool    // that link has lost much of its train, so toBeat is the rate of the data
+
+	// If that link has lost much of its train, the data shows all that it can carry.
+	lossy        bool
+	acked        uint64        // of the stream, at the start
+	waited       time.Duration // for which the stream has had a backlog since, as a pause of the program is no fault of the link
+	backlogSince time.Duration // zero if it has none
+}
+
+func (r *raceState) noteBacklog(has bool, now time.Duration) {
+	if r.backlogSince != 0 {
+		r.waited += now - r.backlogSince
+	}
+	if r.backlogSince = 0; has {
+		r.backlogSince = now
+	}
 }
 
 type train struct {
@@ -66,15 +81,18 @@ func (c *contest) raceSoon(acked uint64) {
 	c.races, c.raceAfter, c.raceAt = 0, acked+firstRaceBytes, 0
 }
 
-// busy reports whether the stream has data that is not acknowledged.
-func (p *peer) busy() bool { return p.conn.Unsent() > 0 || p.conn.InFlight() > 0 }
-
 // review looks for a better link. It has no timer, so an idle peer costs nothing. The caller holds p.mu.
 func (c *endpoint) review(p *peer, now time.Duration) {
 	switch path, r := &p.path, p.path.race; {
 	case !path.answered:
 	case r != nil && now > r.began+raceLimit:
 		path.race = nil
+	case r != nil && r.lossy && r.toBeat == 0:
+		if r.waited >= dataTime {
+			if c.challenge(p, megabits(int(p.conn.Acked()-r.acked), r.waited)); len(r.trains) == 0 {
+				path.race = nil
+			}
+		}
 	case r != nil:
 		if now >= r.askAt { // again and again, since the train may have filled a queue
 			r.askAt = now + max((now-r.began)/4, firstRetry)
@@ -82,7 +100,7 @@ func (c *endpoint) review(p *peer, now time.Duration) {
 				c.sendCars(p, &r.trains[i], toReport, 1)
 			}
 		}
-	case p.conn.Acked() >= path.raceAfter && now >= path.raceAt && p.busy():
+	case p.conn.Acked() >= path.raceAfter && now >= path.raceAt:
 		c.beginRace(p, now)
 	case now >= path.checkAt:
 		path.checkAt = now + checkPause
@@ -180,8 +198,8 @@ func (c *endpoint) reported(p *peer, g greeting, now time.Duration) {
 	rate, percent := megabits(int(g.size), max(spread, t.took)), 100*int(g.size)/t.bytes
 	switch to := path.candidates[t.index]; {
 	case t.index != path.chosen:
-		// A short burst proves little. But a link with a short queue passes no more, so one that has had the data gets another trial.
-		if rate > 2*r.toBeat && (percent >= 50 || to.beaten) {
+		// A short burst proves little, but a link with a short queue passes no more. So it gets a trial, which other peers do not follow.
+		if rate > 2*r.toBeat && percent >= 10 {
 			if r.lossy {
 				path.holdDown(path.candidates[path.chosen].link, now)
 			}
@@ -189,10 +207,9 @@ func (c *endpoint) reported(p *peer, g greeting, now time.Duration) {
 				c.fastest.Store(int64(to.link.near))
 			}
 		}
-	case percent < 90: // its queue is full or it is faulty, so the data shows all that it can carry, unless the program has paused
-		if r.lossy = true; p.busy() {
-			c.challenge(p, megabits(int(p.conn.Acked()-r.acked), now-r.began))
-		}
+	case percent < 90: // its queue is full or it is faulty
+		r.lossy = true
+		return
 	case spread > 2*t.took:
 		c.challenge(p, rate)
 	default: // this rank was the limit. That is the link's doing, as a tunnel's may be, if it is low twice in a row

@@ -42,6 +42,9 @@ func (c *endpoint) Send(rank int, lane conduit.Lane, head []uint64, payload []by
 	word := frameWord(8*len(head)+len(payload)) | frameWord(lane)<<32
 	long := len(payload) >= batchWorth
 	if lane == conduit.Request && (p.conn.Unsent() >= requestBacklog || p.conn.PeerChoked() || long && c.worthWaiting(p, 8+word.padded())) {
+		if p.path.race != nil {
+			p.path.race.noteBacklog(true, clock())
+		}
 		return false
 	}
 	p.frame[0] = uint64(word)
@@ -124,6 +127,9 @@ func (c *endpoint) transmitWith(p *peer, l *loan, now, ackBy time.Duration) {
 			c.retransmitted.Add(again)
 		}
 		c.emit(p, c.pack(p, l, n))
+	}
+	if p.path.race != nil {
+		p.path.race.noteBacklog(p.conn.Unsent() > 0, now)
 	}
 	if p.blocked == nil && p.conn.NextAck(now, ackBy, &p.header) {
 		p.header.Ranges = p.header.Ranges[:min(len(p.header.Ranges), p.mss()/rangeSize)]

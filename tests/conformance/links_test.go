@@ -118,6 +118,7 @@ func TestFasterLinkWinsAmongOthers(t *testing.T) {
 		fast, env string // how host a shapes eth1
 	}{
 		"a short queue": {100, "rate 1gbit burst 128k limit 128k", "GEX_UDP_BUFFER=4M"},
+		"a shorter one": {100, "rate 1gbit burst 32k limit 64k", "GEX_UDP_BUFFER=4M"},
 		"small sockets": {100, "rate 10gbit burst 1m limit 4m", "GEX_UDP_BUFFER=208K"},
 		"a gigabit":     {1000, "rate 100gbit burst 10m limit 10m", "GEX_UDP_BUFFER=4M"},
 	} {
@@ -129,6 +130,19 @@ func TestFasterLinkWinsAmongOthers(t *testing.T) {
 			defer j.end()
 			j.awaitSecondLink()
 		})
+	}
+}
+
+// The slow link passes a burst as fast as the other, so it gets trials.
+func TestSlowLinkWithAShortQueueGetsLittle(t *testing.T) {
+	t.Parallel()
+	config, network := across("", cluster{ranks: []int{1, 1}, options: testnet.Options{SecondLink: true}}).place(t)
+	ok(network.Command(t.Context(), "a", "sh", "-ec", `tc qdisc replace dev eth0 root tbf rate 10mbit burst 64k limit 16k
+		tc qdisc replace dev eth1 root tbf rate 500mbit burst 64k limit 4m`).Run())
+	j := startBulk(t, config, network)
+	defer j.end()
+	if slow, fast := j.put(128); fast < 9*slow {
+		t.Errorf("%d bytes took the slow link, and %d the fast one", slow, fast)
 	}
 }
 
