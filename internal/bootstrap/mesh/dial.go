@@ -202,9 +202,10 @@ func onEveryRoute(err error, match func(error) bool) bool {
 	return ok && !slices.ContainsFunc(routes, func(err error) bool { return !match(err) })
 }
 
+// dialFailed reports that no connection was made. One that is reset before the dial returns was.
 func dialFailed(err error) bool {
 	op, ok := errors.AsType[*net.OpError](err)
-	return ok && op.Op == "dial"
+	return ok && op.Op == "dial" && !errors.Is(err, syscall.ECONNRESET)
 }
 
 func (n *node) askRankZero(ctx context.Context, t target, question any) (*link, any, error) {
