@@ -212,7 +212,23 @@ func Build(t testing.TB, pkg string) string {
 		_ = os.Remove(built) // if the copy was cut short
 		t.Fatalf("building %s: %v\n%s", pkg, err, out)
 	}
+	dependOn(t, pkg)
 	return built
+}
+
+// dependOn reads the folders of a program's source. go test knows only of what a test imports or opens, and would otherwise
+// repeat a cached result after the program had changed.
+func dependOn(t testing.TB, pkg string) {
+	t.Helper()
+	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "-f", "{{if and .Module .Module.Main}}{{.Dir}}{{end}}", Module+"/"+pkg).Output()
+	if err != nil {
+		t.Fatalf("listing the packages of %s: %v", pkg, err)
+	}
+	for dir := range strings.Lines(string(out)) {
+		if _, err := os.ReadDir(strings.TrimSuffix(dir, "\n")); err != nil {
+			t.Fatal(err)
+		}
+	}
 }
 
 // FillModuleCache fetches all that a user's go get of this module reads. That is more than a build here does, as it takes in
