@@ -149,7 +149,7 @@ func (m *mailbox) take(done *verbs.Completion) (h hello, arrived bool, err error
 		m.expected--
 	}
 	switch {
-	case m.broken || done.Status == verbs.Flushed || !incoming && refused(done):
+	case m.broken || done.Status == verbs.Flushed || !incoming && done.Status == verbs.QueueError:
 		return h, false, m.mend(incoming)
 	case done.Status != verbs.Success && incoming:
 		return h, false, m.expect(i) // a stranger's, and too long

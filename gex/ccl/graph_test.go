@@ -217,9 +217,8 @@ func TestAReplayThatOverlapsACallIsAnError(t *testing.T) {
 	sums := func(r *gpuRig) error { return errors.Join(r.sum(1), r.sum(1), r.streams[1].Sync(r.ctx)) }
 	t.Run("the peer has heard", func(t *testing.T) {
 		eachGPUClass(t, []int{0, 1}, func(r *gpuRig) {
-			for overlap(r); r.comms[1].Err() == nil && r.ctx.Err() == nil; {
-				time.Sleep(time.Millisecond)
-			}
+			overlap(r)
+			r.wantBroken(gex.ErrMismatch, "ran at once")
 			wantError(r.T, sums(r), gex.ErrMismatch, "ran at once")
 		})
 	})

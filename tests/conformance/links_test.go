@@ -76,6 +76,17 @@ func (j *bulkJob) put(mebibytes int) (first, second int) {
 	return must(j.network.Sent("a", "eth0")) - first, must(j.network.Sent("a", "eth1")) - second
 }
 
+// awaitFirstLink sends so many MiB at a time, until the data takes eth0.
+func (j *bulkJob) awaitFirstLink(mebibytes int) {
+	j.t.Helper()
+	for began := time.Now(); time.Since(began) < 20*time.Second; {
+		if first, second := j.put(mebibytes); first > 9*second {
+			return
+		}
+	}
+	j.t.Error("the faulty link has kept the data")
+}
+
 // awaitSecondLink sends until the data takes eth1.
 func (j *bulkJob) awaitSecondLink() {
 	j.t.Helper()
@@ -154,12 +165,7 @@ func TestLinkThatSlowsDownIsLeft(t *testing.T) {
 	j.awaitSecondLink()
 	j.put(256)
 	ok(network.Command(t.Context(), "a", "sh", "-c", "tc qdisc replace dev eth1 root tbf rate 10mbit burst 128k latency 20ms").Run())
-	for began := time.Now(); time.Since(began) < 20*time.Second; {
-		if first, second := j.put(2); first > 9*second {
-			return
-		}
-	}
-	t.Error("the data still takes the link that has become slow")
+	j.awaitFirstLink(2)
 }
 
 // The faulty link looks the better one, by its MTU.
@@ -175,12 +181,7 @@ func TestLossyLinkIsLeft(t *testing.T) {
 			}
 			j := startBulk(t, config, network)
 			defer j.end()
-			for began := time.Now(); time.Since(began) < 20*time.Second; {
-				if sound, lossy := j.put(16); sound > 9*lossy {
-					return
-				}
-			}
-			t.Error("the lossy link has kept the data")
+			j.awaitFirstLink(16)
 		})
 	}
 }
