@@ -17,7 +17,7 @@ const (
 	maxTrains = 8
 	// ampleRate, in Mbit/s, is well below what a rank can send by a link that does not hold it back.
 	ampleRate = 4000
-	// raceLimit ends a race whose reports do not come.
+	// raceLimit ends a race whose reports do not come, or whose data never waits for dataTime.
 	raceLimit = 2 * time.Second
 	// dataTime is how long data must have waited for a link that loses its train, before its rate counts. It outlasts a recovery from loss.
 	dataTime = 50 * time.Millisecond
