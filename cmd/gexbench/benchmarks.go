@@ -78,7 +78,7 @@ var benchmarks = slices.Concat([]benchmark{
 	{name: "copy-pages", doc: "CopyIndexedNBI by the first of shuffled pages of up to 32 KiB, and a wait",
 		sizes: anyBytes, open: openPieces(false), onKinds: true},
 	{name: "fetch-add", doc: "blocking FetchAdd of a uint64", sizes: sizeRule{most: 8}, open: openFetchAdd},
-}, collectives, deviceCollectives, []benchmark{
+}, patchBenchmarks, idiomBenchmarks, callBenchmarks, taggedBenchmarks, ghostBenchmarks, collectives, deviceCollectives, []benchmark{
 	{name: "idle", doc: "CPU used by a rank that waits in Barrier while rank 0 sleeps",
 		open: openIdle, measureCPU: true},
 })

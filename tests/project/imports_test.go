@@ -23,7 +23,7 @@ const root = "../.."
 // A name that ends in a slash stands for everything under it.
 var layers = [][]string{
 	{"cmd/", "examples/", "tests/", "bench/", "internal/device/fused/fusedtest", "internal/testing/ptx"},
-	{"gex/clique", "gex/ccl", "gex/coll", "gex/rpc", "gex/gextest", "mk/mktest", "conduit/conduittest", "mk/all"},
+	{"gex/clique", "gex/ccl", "gex/coll", "gex/rpc", "gex/msg", "gex/dist", "gex/dist/", "gex/gextest", "mk/mktest", "conduit/conduittest", "mk/all"},
 	{"gex"},
 	{"internal/device/comm"},
 	{"internal/core/fabric", "internal/core/membership"},
