@@ -83,7 +83,7 @@ func prepareContenders(ctx context.Context, opts *options, dir string, net *netw
 		return nil, err
 	}
 	programs, err := newPrograms(ctx, opts, dir)
-	return slices.Concat([]contender{ours}, programs, peers, newFloors(), newBaselines(ours, net), newLibfabricBaselines(net),
+	return slices.Concat([]contender{ours}, programs, peers, newFloors(), newBaselines(opts.rows, ours, net), newLibfabricBaselines(net),
 		[]contender{newPerftest(rdma)}), err
 }
 

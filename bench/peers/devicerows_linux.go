@@ -2,7 +2,7 @@ package main
 
 import "slices"
 
-var byHand = &baseline{name: "staging by hand", change: func(t *trial) { t.bench = "ccl-allreduce-by-hand" }}
+var byHand = instead("staging by hand", "ccl-allreduce-by-hand")
 
 // A class alone gives each of a host's ranks a device of its own, if it has as many.
 var deviceRows = slices.Concat(
@@ -35,7 +35,7 @@ func allReduceRows(place row, short, long aim) (list []row) {
 	return list
 }
 
-var oneCopy = &baseline{name: "one copy", change: func(t *trial) { t.bench = "copy" }}
+var oneCopy = instead("one copy", "copy")
 
 // A column's baseline is its whole matrix, and that of pages as many contiguous bytes.
 var piecesRows = slices.Concat(

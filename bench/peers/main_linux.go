@@ -2,6 +2,7 @@
 //
 //	go run ./bench/peers -gasnet DIR
 //	go run ./bench/peers -rows net -gasnet-udp DIR
+//	go run ./bench/peers -rows idioms
 //	go run ./bench/peers -rows coll
 //	go run ./bench/peers -rows devices
 //	go run ./bench/peers -rows ibv -rounds 21
@@ -67,7 +68,7 @@ func parseOptions(args []string, help io.Writer) (*options, error) {
 	set := flag.NewFlagSet("peers", flag.ContinueOnError)
 	set.SetOutput(io.Discard)
 	set.Func("rows", "the rows to measure: `names` with commas between; "+
-		"host, net, coll, coll-host, coll-net, coll-segments, devices, devices-emu, devices-opencl, devices-net, "+
+		"host, net, idioms, coll, coll-host, coll-net, coll-segments, devices, devices-emu, devices-opencl, devices-net, "+
 		"pieces, ibv, ofi, programs and all stand for whole tables (default host)", o.choose)
 	set.IntVar(&o.rounds, "rounds", 5, "how many times each contender runs each row")
 	set.Float64Var(&o.scale, "scale", 1, "multiplies the iterations, the warm-ups and the idle time")

@@ -71,7 +71,7 @@ func newMPI(ctx context.Context, spec, program string, net *network) (contender,
 
 // mayUseMPI reports whether a row is of a kind that mpi/bench.c runs.
 func (r row) mayUseMPI() bool {
-	return !r.overRDMA() && !r.overLibfabric() && r.program == nil && r.baseline != pollingTarget && r.device == "" && r.kind == ""
+	return !r.overRDMA() && !r.overLibfabric() && r.program == nil && !r.alone && r.device == "" && r.kind == ""
 }
 
 func (t trial) mpiYield() string {

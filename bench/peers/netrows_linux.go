@@ -86,8 +86,15 @@ func stagedRow(name, bench, title string) row {
 		figures: inRate, baseline: networkStage, target: target{0.7, baselineSide}}
 }
 
-func newBaselines(ours contender, net *network) (all []contender) {
-	for _, b := range []*baseline{pollingTarget, withoutLoss, oneSender, inClear, networkStage, byHand, oneCopy, plainTCP, bareUDP} {
+// newBaselines returns a contender for each baseline of the rows that gexbench or the program bare runs.
+func newBaselines(rows []row, ours contender, net *network) (all []contender) {
+	seen := map[*baseline]bool{nil: true}
+	for _, r := range rows {
+		b := r.baseline
+		if seen[b] || b.change == nil && b.protocol == "" {
+			continue
+		}
+		seen[b] = true
 		measure := func(ctx context.Context, t trial) ([]float64, error) { return net.runBare(ctx, t, b.protocol) }
 		if b.change != nil {
 			measure = func(ctx context.Context, t trial) ([]float64, error) {

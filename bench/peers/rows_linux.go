@@ -18,6 +18,7 @@ type row struct {
 	kind        string // if set, both ends of ours are on it, and no peer runs the row
 	device      string // if set, the row is a collective on this kind, and no peer runs it
 	sync        bool   // each of those is waited for
+	alone       bool   // no peer runs it
 	ranks       int    // 2 if not set
 	// The warm-ups are about as many as GASNet's program runs, since that cannot be told.
 	iterations, warmups int
@@ -51,19 +52,17 @@ type target struct {
 // tables are the sets of rows that -rows can name as a whole.
 var tables = map[string][]row{
 	"host": rows, "net": netRows, "coll": collRows, "coll-host": collRows[:2], "coll-net": collRows[2:4],
-	"coll-segments": collRows[4:], "ibv": ibvRows, "ofi": ofiRows, "programs": programRows,
+	"coll-segments": collRows[4:], "ibv": ibvRows, "ofi": ofiRows, "programs": programRows, "idioms": idiomRows,
 	"devices": slices.Concat(deviceRows, piecesRows), "pieces": piecesRows,
 	"devices-emu": deviceRows[:4], "devices-opencl": deviceRows[4:8], "devices-net": deviceRows[8:],
-	"all": slices.Concat(rows, netRows, collRows, deviceRows, piecesRows, ibvRows, ofiRows, programRows),
+	"all": slices.Concat(rows, netRows, idiomRows, collRows, deviceRows, piecesRows, ibvRows, ofiRows, programRows),
 }
-
-var pollingTarget = &baseline{name: "a polling target", change: func(t *trial) { t.bench = "am-poll" }}
 
 var rows = []row{
 	{name: "am", title: "Round trip to a rank that waits", bench: "am", iterations: 300_000, warmups: 10_000,
 		gasnet: &gasnetAM, floor: floorRoundTrip, target: target{0.9, bestPeer}},
 	{name: "am-poll", title: "The same, beside one to a rank that calls Poll", bench: "am", iterations: 300_000, warmups: 10_000,
-		baseline: pollingTarget, target: target{1.25, baselineSide}},
+		alone: true, baseline: instead("a polling target", "am-poll"), target: target{1.25, baselineSide}},
 	{name: "put", title: "Blocking put, 8 bytes", bench: "put", bytes: 8, iterations: 10_000_000, warmups: 32_767,
 		gasnet: &gasnetSmall, target: target{1.25, gasnetSide}},
 	{name: "fetch-add", title: "Fetch-add", bench: "fetch-add", bytes: 8, iterations: 5_000_000, warmups: 10_000,

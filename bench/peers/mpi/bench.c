@@ -46,6 +46,10 @@ static void fill_floats(void) {
   for (int i = 0; i < bytes / 4; i++) ((float *)src)[i] = pattern(i) + rank;
 }
 
+static void fill_doubles(void) {
+  for (int i = 0; i < bytes / 8; i++) ((double *)src)[i] = pattern(i);
+}
+
 /* A byte that says whose it is, and where. */
 static unsigned char mark(int owner, int i) { return pattern(i + 37 * owner + i / 251); }
 
@@ -89,6 +93,12 @@ static int bytes_arrived(long n) {
 
 static int counted(long n) {
   return (rank != 0 || fetched == (uint64_t)n - 1) && (rank != target || *(uint64_t *)dst == (uint64_t)n);
+}
+
+static int accumulated(long n) {
+  for (int i = 0; rank == target && i < bytes / 8; i++)
+    if (((double *)dst)[i] != (double)n * pattern(i)) return 0;
+  return 1;
 }
 
 static int has_sums(int first, int count) {
@@ -139,6 +149,13 @@ static void fetch_add(long n) {
   }
 }
 
+static void accumulate(long n) {
+  for (long i = 0; rank == 0 && i < n; i++) {
+    MPI_Accumulate(src, bytes / 8, MPI_DOUBLE, target, dst_offset, bytes / 8, MPI_DOUBLE, MPI_SUM, window);
+    MPI_Win_flush(target, window);
+  }
+}
+
 static void barrier(long n) {
   for (long i = 0; i < n; i++) MPI_Barrier(MPI_COMM_WORLD);
 }
@@ -179,9 +196,11 @@ static const struct operation {
   int one_sided;
 } operations[] = {
     {"am", round_trip, fill_bytes, bytes_arrived, 0},
+    {"msg", round_trip, fill_bytes, bytes_arrived, 0},
     {"put", put, fill_bytes, bytes_arrived, 1},
     {"put-flood", put_flood, fill_bytes, bytes_arrived, 1},
     {"fetch-add", fetch_add, NULL, counted, 1},
+    {"accumulate", accumulate, fill_doubles, accumulated, 1},
     {"barrier", barrier, NULL, NULL, 0},
     {"allreduce", allreduce, fill_floats, summed, 0},
     {"broadcast-rotate", broadcast_rotate, fill_marks, heard_last_root, 0},
