@@ -37,6 +37,7 @@ const (
 	RegisterFunc
 	NewComm
 	NewCache
+	Agree
 	Refused // any other, whose arguments were bad
 	CloseArray
 	CloseHandler
@@ -67,6 +68,7 @@ var kindNames = [...]string{
 	RegisterFunc:   "rpc.Register",
 	NewComm:        "NewComm",
 	NewCache:       "clique.NewCache",
+	Agree:          "Agree",
 	Refused:        "a refused call",
 	CloseArray:     "Array.Close",
 	CloseHandler:   "Handler.Close",

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"slices"
 
 	"github.com/gogex/gogex/internal/core/wire"
@@ -42,6 +43,15 @@ func Exchange[Info any](ctx context.Context, t *Team, call Call, info Info, fail
 		infos[member] = e.info
 	}
 	return infos, nil
+}
+
+// Agree is an Exchange of nothing but failures. If it cannot be had, this member's own failure is not lost.
+func (t *Team) Agree(ctx context.Context, failure error) error {
+	_, err := Exchange(ctx, t, Call{Kind: Agree}, struct{}{}, failure, nil)
+	if _, shared := errors.AsType[*sharedFailure](err); err == nil || failure == nil || shared {
+		return err
+	}
+	return errors.Join(err, failure)
 }
 
 // AddHandler is collective. It installs run on this member, unless that brings a failure, and returns each member's id

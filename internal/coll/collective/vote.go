@@ -67,8 +67,13 @@ func (a *agreement) failure(d decision, own error) error {
 	case d.Failed != a.rank || own == nil:
 		own = wire.DecodeError(d.Failure)
 	}
-	return fmt.Errorf("failed on %s: %w", a.members.Name(d.Failed), own)
+	return &sharedFailure{fmt.Errorf("failed on %s: %w", a.members.Name(d.Failed), own)}
 }
+
+// A sharedFailure is one that a member brought to a vote, and all were given.
+type sharedFailure struct{ error }
+
+func (f *sharedFailure) Unwrap() error { return f.error }
 
 var errWithdrawn = errors.New("gave up")
 
