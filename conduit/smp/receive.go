@@ -1,8 +1,6 @@
 package smp
 
 import (
-	"math/bits"
-
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/sys/reassembly"
@@ -24,17 +22,25 @@ type receiver struct {
 	streaming    bool // the last poll found a record
 
 	parts reassembly.Buffer // of a message that spans records
+
+	bit   int    // in the mailbox's bitmap
+	swept uint64 // head at the last sweep
 }
 
 // Poll delivers what has arrived, and moves on what was waiting for room.
 func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
-	if c.box.contacts.Load() != uint64(len(c.receivers)) {
+	if c.box.contacts.Load() != c.contacts {
 		c.adopt()
+	}
+	if len(c.watched) > fewRings {
+		if c.polls++; c.polls == sweepEvery {
+			c.sweep()
+		}
 	}
 	if c.backlogs.Load() != 0 {
 		worked = c.pumpBacklogs()
 	}
-	for _, r := range c.receivers {
+	for _, r := range c.watched {
 		if _, ok := r.peek(); !ok {
 			r.streaming = false
 		} else if r.drain(sink) {
@@ -42,27 +48,6 @@ func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
 		}
 	}
 	return worked
-}
-
-// adopt starts polling the rings that peers have begun to use.
-func (c *endpoint) adopt() {
-	bitmap := c.layout.bitmap(c.slot)
-	for i := range bitmap {
-		fresh := bitmap[i].Load() &^ c.adopted[i]
-		c.adopted[i] |= fresh
-		for ; fresh != 0; fresh &= fresh - 1 {
-			bit := 64*i + bits.TrailingZeros64(fresh)
-			slot, lane := bit/2, conduit.Lane(bit%2)
-			c.receivers = append(c.receivers, &receiver{
-				reader:   reader{ring: c.layout.ring(slot, c.slot, lane)},
-				peer:     c.ranks[slot],
-				lane:     lane,
-				replies:  &c.senders[slot][conduit.Reply],
-				opposite: &c.senders[slot][lane^1],
-				box:      c.layout.mailbox(slot),
-			})
-		}
-	}
 }
 
 func (r *receiver) drain(sink conduit.Sink) (worked bool) {

@@ -138,13 +138,13 @@ type layout struct {
 	ringSize int
 }
 
-// mailbox is how a rank is woken and told of new senders. A bitmap of the rings in use follows it, with a bit for
+// mailbox is how a rank is woken and told of new senders. A bitmap of the rings to watch follows it, with a bit for
 // each sender and lane.
 type mailbox struct {
 	asleep   atomic.Uint32 // a futex; 1 while the rank wants to be woken
 	refusal  atomic.Uint32 // the errno with which the rank fails to accept hand-overs, or 0
 	_        [120]byte
-	contacts atomic.Uint64 // counts the bitmap's bits, and publishes them
+	contacts atomic.Uint64 // counts the times that a sender has set its bit, and publishes the bits
 }
 
 // defaultRingSize keeps a rank's rings to 4 MiB until each is down to 16 KiB.

@@ -12,6 +12,7 @@ import (
 type sender struct {
 	writer
 	box   *mailbox // the receiver's; nil before first contact
+	watch watchBit
 	fence atomic.Uint32
 	next  atomic.Uint64 // the address of the next record, as a hint for Poll
 
@@ -44,6 +45,9 @@ func (c *endpoint) Send(peer int, lane conduit.Lane, head []uint64, payload []by
 			s.commit(length, 0)
 			raw.StoreRelease(&s.next, uint64(uintptr(s.at(s.tail))))
 			raw.Fence(&s.fence)
+			if !s.watch.isSet() {
+				s.askForWatch()
+			}
 			s.box.wake()
 			return true
 		}
@@ -60,13 +64,10 @@ func (c *endpoint) CanReply(peer int) bool {
 	return !c.senders[c.slots[peer]][conduit.Reply].backlogged.Load()
 }
 
-// contact asks the receiver to start polling a ring.
 func (c *endpoint) contact(s *sender, slot int, lane conduit.Lane) {
 	s.ring = c.layout.ring(c.slot, slot, lane)
 	s.box = c.layout.mailbox(slot)
-	bit := 2*c.slot + int(lane)
-	c.layout.bitmap(slot)[bit/64].Or(1 << (bit % 64))
-	s.box.contacts.Add(1)
+	s.watch = c.layout.watchBit(c.slot, slot, lane)
 }
 
 func (c *endpoint) sendInParts(s *sender, head []uint64, payload []byte) {
@@ -101,6 +102,9 @@ func (s *sender) writeParts() (wrote bool) {
 	}
 	if wrote {
 		raw.Fence(&s.fence)
+		if !s.watch.isSet() {
+			s.askForWatch()
+		}
 		s.box.wake()
 	}
 	return wrote

@@ -50,8 +50,11 @@ type endpoint struct {
 	backlogs atomic.Int32
 
 	// Only Poll uses these.
-	receivers []*receiver
-	adopted   []uint64 // the bits of the mailbox's bitmap that have a receiver
+	receivers []*receiver // by bit of the mailbox's bitmap; nil before first contact
+	watched   []*receiver
+	adopted   []uint64 // the bits of those that are watched
+	contacts  uint64   // the mailbox's count when it was last read
+	polls     int      // with many rings watched, since the last sweep
 }
 
 // regionKey is what Fetch calls the host's shared memory.
@@ -131,6 +134,7 @@ func (c *endpoint) attach(ranks []int) (err error) {
 	c.box = c.layout.mailbox(c.slot)
 	c.server.box.Store(c.box)
 	c.senders = make([][2]sender, len(ranks))
+	c.receivers = make([]*receiver, 2*len(ranks))
 	c.adopted = make([]uint64, c.layout.bitmapWords())
 	return nil
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -18,8 +19,11 @@ import (
 
 type fataler interface{ Fatal(args ...any) }
 
-func pair(t fataler, ringSize int) (ends [2]*endpoint) {
-	job := conduit.Job{Size: 2, Timeout: 10 * time.Second, Settings: func(string) string { return strconv.Itoa(ringSize) }}
+func pair(t fataler, ringSize int) [2]*endpoint { return [2]*endpoint(neighbours(t, 2, ringSize)) }
+
+func neighbours(t fataler, n, ringSize int) []*endpoint {
+	ends := make([]*endpoint, n)
+	job := conduit.Job{Size: n, Timeout: 10 * time.Second, Settings: func(string) string { return strconv.Itoa(ringSize) }}
 	host := conduit.Host{CommonsSize: func(int) int { return 0 }, Offer: func(peer int, key uint64, _ func(int)) (uint64, []byte) {
 		return uint64(peer)<<32 | key, []byte("note")
 	}}
@@ -27,7 +31,7 @@ func pair(t fataler, ringSize int) (ends [2]*endpoint) {
 	for job.Rank = range ends {
 		c, err := open(new(job), host)
 		if err == nil {
-			err = c.Connect(context.Background(), [][]byte{c.Card(), c.Card()})
+			err = c.Connect(context.Background(), slices.Repeat([][]byte{c.Card()}, n))
 		}
 		if err != nil {
 			t.Fatal(err)
