@@ -7,7 +7,7 @@ package wire
 
 // Version changes whenever the format of a message, of shared memory or of what gexrun exchanges does. A job's ranks
 // and its gexrun have one version.
-const Version = 7
+const Version = 8
 
 // Limits on a message.
 const (
