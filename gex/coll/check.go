@@ -25,10 +25,39 @@ func reduction(kind collective.Kind, info *elem.Info, count int, op gex.Op, root
 
 func allGatherV(t *gex.Team, info *elem.Info, dst, src int, counts []int) *collective.Call {
 	x := new(collective.Extra)
-	if x.DstOffsets, x.Err = offsets(t, info, "counts", counts, "dst", dst); x.Err == nil && src != counts[t.Rank()] {
-		x.Err = fmt.Errorf("%w: src has %d elements, and counts[%d] is %d", gex.ErrBounds, src, t.Rank(), counts[t.Rank()])
-	}
+	x.DstOffsets, x.Err = divide(t, info, counts, "dst", dst, "src", src)
 	return &collective.Call{Kind: collective.AllGatherV, Elem: info, Count: dst, Extra: x}
+}
+
+func reduceScatterV(t *gex.Team, info *elem.Info, dst, src int, counts []int, op gex.Op) *collective.Call {
+	x := &collective.Extra{Scatters: true}
+	x.SrcOffsets, x.Err = divide(t, info, counts, "src", src, "dst", dst)
+	return &collective.Call{Kind: collective.ReduceScatterV, Elem: info, Count: src, Op: simd.Op(op), Extra: x}
+}
+
+func gatherV(t *gex.Team, info *elem.Info, dst, src int, counts []int, root int) *collective.Call {
+	x := new(collective.Extra)
+	if t != nil && t.Rank() == root {
+		x.DstOffsets, x.Err = divide(t, info, counts, "dst", dst, "src", src)
+	}
+	return &collective.Call{Kind: collective.GatherV, Elem: info, Root: root, Extra: x}
+}
+
+func scatterV(t *gex.Team, info *elem.Info, dst, src int, counts []int, root int) *collective.Call {
+	x := new(collective.Extra)
+	if t != nil && t.Rank() == root {
+		x.SrcOffsets, x.Err = divide(t, info, counts, "src", src, "dst", dst)
+	}
+	return &collective.Call{Kind: collective.ScatterV, Elem: info, Root: root, Extra: x}
+}
+
+// divide returns the offsets at which counts divide one buffer, of which the other is as long as this member's part.
+func divide(t *gex.Team, info *elem.Info, counts []int, wholeName string, whole int, partName string, part int) ([]int, error) {
+	starts, err := offsets(t, info, "counts", counts, wholeName, whole)
+	if err == nil && part != counts[t.Rank()] {
+		err = fmt.Errorf("%w: %s has %d elements, and counts[%d] is %d", gex.ErrBounds, partName, part, t.Rank(), counts[t.Rank()])
+	}
+	return starts, err
 }
 
 func allToAllV(t *gex.Team, info *elem.Info, dst int, dstCounts []int, src int, srcCounts []int) *collective.Call {
@@ -84,35 +113,71 @@ func check(t *gex.Team, call *collective.Call, dst, src []byte) (_, _ []byte, er
 		return nil, nil, call.Elem.Err
 	case uint(call.Root) >= uint(t.Size()):
 		return nil, nil, fmt.Errorf("root %d is %w (the team has %d ranks)", call.Root, gex.ErrBounds, t.Size())
-	case call.Kind.Reduces() && !simd.Supports(call.Elem.Number, call.Op):
-		return nil, nil, fmt.Errorf("%v on %s: %w", call.Op, call.Elem.Name, errors.ErrUnsupported)
+	case call.Kind.Reduces() && !call.Elem.Supports(call.Op):
+		return nil, nil, unsupported(call)
 	}
-	me, n, info := t.Rank(), t.Size(), call.Elem
-	switch kind := call.Kind; {
-	case kind == collective.AllReduce, kind == collective.Scan:
-	case kind == collective.Broadcast:
-		return dst, nil, nil
-	case (kind == collective.Reduce || kind == collective.Gather) && me != call.Root, kind == collective.ExScan && me == 0:
-		return nil, src, nil
-	case kind == collective.Scatter && me != call.Root:
-		return dst, nil, nil
-	case kind == collective.AllGather, kind == collective.Gather:
-		return dst, src, checkBlocks(info, "dst", dst, "src", src, n, me)
-	case kind == collective.ReduceScatter, kind == collective.Scatter:
-		return dst, src, checkBlocks(info, "src", src, "dst", dst, n, me)
-	case kind == collective.AllGatherV:
-		return dst, src, checkOverlap(info, "dst", dst, "src", src, call.Extra.DstOffsets[me])
-	case kind == collective.AllToAllV:
-		if raw.Overlap(dst, src) && (raw.Data(dst) != raw.Data(src) || len(dst) != len(src)) {
-			err = errors.New("dst and src overlap: in place they must be the same slice")
+	if call.Kind == collective.AllReduce { // the commonest, in which every nanosecond shows
+		return dst, src, checkBlocks(call.Elem, "dst", dst, "src", src, 1, 0)
+	}
+	dst, src, all := needed(call, t.Rank(), dst, src)
+	if all {
+		err = checkBuffers(call, t.Rank(), t.Size(), dst, src)
+	}
+	return dst, src, err
+}
+
+func unsupported(call *collective.Call) error {
+	err := fmt.Errorf("%v on %s: %w", call.Op, call.Elem.Name, errors.ErrUnsupported)
+	if call.Elem.Part != simd.Invalid {
+		return fmt.Errorf("%w: complex numbers have only Sum, Prod and Avg, so use AllReduceFunc or ReduceFunc", err)
+	}
+	return err
+}
+
+// needed returns the buffers that a member needs, and whether that is both.
+func needed(call *collective.Call, me int, dst, src []byte) (_, _ []byte, both bool) {
+	switch call.Kind {
+	case collective.Broadcast:
+		return dst, nil, false
+	case collective.Reduce, collective.ReduceFunc, collective.Gather, collective.GatherV:
+		if me != call.Root {
+			return nil, src, false
 		}
-		return dst, src, err
-	case kind == collective.AllToAll && call.Count%n != 0:
-		return nil, nil, fmt.Errorf("%w: src has %d elements, which is no multiple of the team's %d ranks", gex.ErrBounds, call.Count, n)
-	case kind == collective.AllReduceFunc && call.Extra.Combine == nil:
-		return nil, nil, errors.New("the function is nil")
+	case collective.Scatter, collective.ScatterV:
+		if me != call.Root {
+			return dst, nil, false
+		}
+	case collective.ExScan:
+		if me == 0 {
+			return nil, src, false
+		}
 	}
-	return dst, src, checkBlocks(info, "dst", dst, "src", src, 1, 0)
+	return dst, src, true
+}
+
+// checkBuffers checks their lengths and places.
+func checkBuffers(call *collective.Call, me, n int, dst, src []byte) error {
+	info := call.Elem
+	switch call.Kind {
+	case collective.AllGather, collective.Gather:
+		return checkBlocks(info, "dst", dst, "src", src, n, me)
+	case collective.ReduceScatter, collective.Scatter:
+		return checkBlocks(info, "src", src, "dst", dst, n, me)
+	case collective.AllGatherV, collective.GatherV:
+		return checkOverlap(info, "dst", dst, "src", src, call.Extra.DstOffsets[me])
+	case collective.ReduceScatterV, collective.ScatterV:
+		return checkOverlap(info, "src", src, "dst", dst, call.Extra.SrcOffsets[me])
+	case collective.AllToAllV:
+		if raw.Overlap(dst, src) && (raw.Data(dst) != raw.Data(src) || len(dst) != len(src)) {
+			return errors.New("dst and src overlap: in place they must be the same slice")
+		}
+		return nil
+	case collective.AllToAll:
+		if call.Count%n != 0 {
+			return fmt.Errorf("%w: src has %d elements, which is no multiple of the team's %d ranks", gex.ErrBounds, call.Count, n)
+		}
+	}
+	return checkBlocks(info, "dst", dst, "src", src, 1, 0)
 }
 
 // checkBlocks checks that whole is some blocks as long as part, and that part is the one named or lies apart.

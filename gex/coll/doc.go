@@ -1,4 +1,4 @@
-// Package coll has collectives on slices. Each has an NB form, which advances in the background.
+// Package coll has collectives on slices and single values. Each on slices has an NB form, which advances in the background.
 //
 // Buffers. dst may be src, or where their lengths differ the shorter may be this rank's block of the longer; any
 // other overlap is an error. A buffer that a rank does not need is untouched and may be nil. Length 0 is allowed.
@@ -13,6 +13,7 @@
 // and for every length, algorithm and conduit. 16-bit floats are combined as float32 and rounded once, to nearest
 // even. Avg divides the sum once, as Go's / does, and the mean of integers is exact even if their sum would not fit
 // the type. Min and Max treat NaN and signed zero as Go's min and max do. Sum and Prod of integers wrap.
+// A complex product rounds each of its four terms to float64, so no processor fuses them, and Avg divides each part.
 //
 // No silent mismatch. No member accepts data from a call that differs in collective, type, length, operation, root
 // or counts. It gets gex.ErrMismatch, which shows both calls, and the team is broken. A member that had already

@@ -70,6 +70,28 @@ func AllGatherVNB[T any](t *gex.Team, dst, src []T, counts []int) gex.Event {
 	return start(t, allGatherV(t, elem.Of[T](), len(dst), len(src), counts), raw.Bytes(dst), raw.Bytes(src))
 }
 
+// GatherV is Gather in which rank i gives counts[i] elements, and dst is as long as their sum. Only the root needs counts,
+// which the call does not keep. A src of another length is a mismatch.
+func GatherV[T any](ctx context.Context, t *gex.Team, dst, src []T, counts []int, root int) error {
+	return run(ctx, t, gatherV(t, elem.Of[T](), len(dst), len(src), counts, root), raw.Bytes(dst), raw.Bytes(src))
+}
+
+// GatherVNB starts a GatherV.
+func GatherVNB[T any](t *gex.Team, dst, src []T, counts []int, root int) gex.Event {
+	return start(t, gatherV(t, elem.Of[T](), len(dst), len(src), counts, root), raw.Bytes(dst), raw.Bytes(src))
+}
+
+// ScatterV is Scatter in which rank i gets counts[i] elements, and src is as long as their sum. Only the root needs counts,
+// which the call does not keep. A dst of another length is a mismatch.
+func ScatterV[T any](ctx context.Context, t *gex.Team, dst, src []T, counts []int, root int) error {
+	return run(ctx, t, scatterV(t, elem.Of[T](), len(dst), len(src), counts, root), raw.Bytes(dst), raw.Bytes(src))
+}
+
+// ScatterVNB starts a ScatterV.
+func ScatterVNB[T any](t *gex.Team, dst, src []T, counts []int, root int) gex.Event {
+	return start(t, scatterV(t, elem.Of[T](), len(dst), len(src), counts, root), raw.Bytes(dst), raw.Bytes(src))
+}
+
 // AllToAllV is AllToAll with srcCounts[i] elements for rank i, and dstCounts[i] from it. Each buffer is as long as the
 // sum of its counts, which the call does not keep. If dst is src and the counts differ, src is first copied whole.
 func AllToAllV[T any](ctx context.Context, t *gex.Team, dst []T, dstCounts []int, src []T, srcCounts []int) error {

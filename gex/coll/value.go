@@ -7,11 +7,10 @@ import (
 	"github.com/gogex/gogex/internal/coll/collective"
 	"github.com/gogex/gogex/internal/numeric/elem"
 	"github.com/gogex/gogex/internal/sys/raw"
-	"github.com/gogex/gogex/mk"
 )
 
 // AllReduceVal returns the reduction of every member's v. It is an AllReduce of one element, and does not allocate.
-func AllReduceVal[T mk.Number](ctx context.Context, t *gex.Team, v T, op gex.Op) (T, error) {
+func AllReduceVal[T Number](ctx context.Context, t *gex.Team, v T, op gex.Op) (T, error) {
 	buf := raw.BytesOf(&v)
 	if err := run(ctx, t, reduction(collective.AllReduce, elem.Of[T](), 1, op, 0), buf, buf); err != nil {
 		return *new(T), err

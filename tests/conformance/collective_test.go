@@ -16,6 +16,16 @@ var collectiveCases = []testCase{
 	{"coll-back-to-back", backToBack, anyJob},
 	{"coll-many-outstanding", manyOutstanding, anyJob},
 	{"coll-advance-in-the-background", advanceInBackground, peers},
+	{"coll-values", singleValues, anyJob},
+	{"coll-values-allocate-nothing", valuesAllocateNothing, withoutRace},
+	{"coll-agree", agreeOnFailures, anyJob},
+	{"coll-agree-keeps-an-error-that-it-cannot-share", agreeWithoutATeam, peers},
+	{"coll-complex", complexReductions, anyJob},
+	{"coll-uneven", unevenCollectives, anyJob},
+	{"coll-uneven-refused", unevenRefusals, anyJob},
+	{"coll-uneven-mismatches", unevenMismatches, peers},
+	{"coll-exchange", exchanges, anyJob},
+	{"coll-exchange-past-the-limit", exchangePastTheLimit, anyJob},
 }
 
 const guardByte = 0xa5

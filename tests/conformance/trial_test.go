@@ -147,6 +147,7 @@ var (
 	floatTypes = []func(*rank, *arena, subject, length){
 		reducing(floats[float32]()), reducing(floats[float64]()), reducing(floats[celsius]()),
 		reducing(halves(mk.NewFloat16)), reducing(halves(mk.NewBFloat16)),
+		reducing(complexes[complex64, float32]()), reducing(complexes[complex128, float64]()),
 	}
 
 	subjects = []subject{
@@ -269,7 +270,7 @@ func cycled[T any](n int, at func(i int) T) []T {
 	return all
 }
 
-func reducing[T mk.Number](num number[T]) func(*rank, *arena, subject, length) {
+func reducing[T coll.Number](num number[T]) func(*rank, *arena, subject, length) {
 	return func(r *rank, a *arena, s subject, l length) {
 		t, root, op := r.world, r.common.IntN(r.n), num.ops[r.common.IntN(len(num.ops))]
 		blocks := either(s.blocks, r.n, 1)

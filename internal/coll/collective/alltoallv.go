@@ -13,8 +13,9 @@ type allToAllV struct {
 
 	// fold makes in.buf the reduction of the parts that come, which then have one length.
 	fold bool
-	// starts is where each member's part for this one lies in its out.buf, if out has offsets.
+	// starts is where each member's part for this one lies in its out.buf, if out has offsets. start does where all have the same.
 	starts []int
+	start  int
 	// done is the size of the runs of members, such as subtrees, that have already exchanged their parts; or 0.
 	// It is a power of two.
 	done int
@@ -23,11 +24,12 @@ type allToAllV struct {
 // parts divides a buffer among the members. The zero value has nothing for anybody.
 type parts struct {
 	buf     []byte
-	size    int   // of each, unless there are offsets or it is common
-	stride  int   // from one of those to the next, or else 0
-	offsets []int // of each member's, and of the end
-	common  bool  // all of buf is for every member
-	only    int   // if not 0, one more than the only member that has a part
+	size    int      // of each, unless there are offsets or it is common
+	stride  int      // from one of those to the next, or else 0
+	offsets []int    // of each member's, and of the end
+	common  bool     // all of buf is for every member
+	apart   [][]byte // in place of buf, each member's own slice
+	only    int      // if not 0, one more than the only member that has a part
 }
 
 func evenParts(buf []byte, size int) parts { return parts{buf: buf, size: size, stride: size} }
@@ -43,7 +45,9 @@ func wholeFor(member int, buf []byte) parts {
 // among returns the parts of a run of members, numbered from its first. They are not for only one member.
 func (p *parts) among(first, count int) parts {
 	run := *p
-	if p.offsets != nil {
+	if p.apart != nil {
+		run.apart = p.apart[first:][:count]
+	} else if p.offsets != nil {
 		run.offsets = p.offsets[first:][:count+1]
 	} else if !p.common && len(p.buf) > 0 {
 		run.buf = p.buf[first*p.stride:][:count*p.stride]
@@ -53,6 +57,8 @@ func (p *parts) among(first, count int) parts {
 
 func (p *parts) of(member int) []byte {
 	switch {
+	case p.apart != nil:
+		return p.apart[member]
 	case len(p.buf) == 0 || p.only != 0 && p.only != member+1:
 		return nil
 	case p.common:

@@ -22,7 +22,7 @@ const (
 	Reduce
 	AllReduce
 	ReduceScatter
-	ReduceScatterV // only a layer has it, and to the team it is an AllReduce
+	ReduceScatterV // a layer's is an AllReduce to the team
 	Scan
 	ExScan
 	AllReduceFunc
@@ -31,6 +31,10 @@ const (
 	Scatter
 	AllGatherV
 	AllToAllV
+	GatherV
+	ScatterV
+	ReduceFunc
+	ExchangeParts
 	Split
 	Alloc
 	Register
@@ -62,6 +66,10 @@ var kindNames = [...]string{
 	Scatter:        "Scatter",
 	AllGatherV:     "AllGatherV",
 	AllToAllV:      "AllToAllV",
+	GatherV:        "GatherV",
+	ScatterV:       "ScatterV",
+	ReduceFunc:     "ReduceFunc",
+	ExchangeParts:  "Exchange",
 	Split:          "Split",
 	Alloc:          "Alloc",
 	Register:       "Register",
@@ -99,8 +107,6 @@ func (k Kind) primitive() Kind {
 		return Barrier
 	case k >= Split:
 		return AllGather
-	case k == ReduceScatterV:
-		return AllReduce
 	}
 	return k
 }
@@ -109,6 +115,9 @@ func (k Kind) primitive() Kind {
 func (c *Call) primitive() Kind {
 	switch c.Step {
 	case Whole:
+		if c.Kind == ReduceScatterV && !c.Extra.Scatters {
+			return AllReduce
+		}
 		return c.Kind.primitive()
 	case Compare:
 		return Broadcast
@@ -129,6 +138,26 @@ type Call struct {
 	Extra *Extra
 	// Step makes it one step of a layer's call, whose data does not all pass through the team. It is not compared.
 	Step Step
+}
+
+// setReducer readies a reducer for the call's type and operation.
+func (c *Call) setReducer(r *simd.Reducer, members int) {
+	if c.Elem.Part == simd.Invalid {
+		r.Set(c.Elem.Number, c.Op, members)
+	} else {
+		r.SetComplex(c.Elem.Part, c.Op, members)
+	}
+}
+
+// bytes returns how much a call moves on this member, as far as that is known when it starts.
+func (c *Call) bytes(dst, src []byte) int {
+	bytes := max(len(dst), len(src))
+	if c.Extra != nil {
+		for _, part := range c.Extra.Parts {
+			bytes += len(part)
+		}
+	}
+	return bytes
 }
 
 // A Step says what a team does for a call: all of it, or only meet or compare counts, or else reduce along a rail of that stride.
@@ -152,6 +181,12 @@ type Extra struct {
 	DstOffsets, SrcOffsets []int // of each member's bytes, and of the end
 	Combine                func(left, right []byte)
 	Err                    error // why these are bad, in which case the call is refused
+	Scatters               bool  // dst is only this member's part of a ReduceScatterV
+
+	// An ExchangeParts has these in place of buffers. Room returns its dst, given the offsets there.
+	Parts    [][]byte
+	Room     func(offsets []int) []byte
+	declined error // why all members have ended the call before any data moved, which leaves the team whole
 
 	// A layer may move the parts in pieces. If Piece is not 0, a buffer that has offsets holds only the PieceOffsets.
 	At, Piece int
@@ -212,7 +247,9 @@ func (s Signature) Describe(withHash bool) string {
 			return fmt.Sprintf("%v(%s)", kind, name)
 		}
 		return fmt.Sprintf("%v(%d of %s, counts hashed to %08x)", kind, s.count, name, root)
-	case Broadcast, Gather, Scatter:
+	case GatherV, ScatterV:
+		return fmt.Sprintf("%v(%s, root %d)", kind, name, root)
+	case Broadcast, Gather, Scatter, ReduceFunc:
 		return fmt.Sprintf("%v(%d of %s, root %d)", kind, s.count, name, root)
 	case AllGather, AllToAll, AllReduceFunc:
 		return fmt.Sprintf("%v(%d of %s)", kind, s.count, name)
@@ -220,7 +257,7 @@ func (s Signature) Describe(withHash bool) string {
 		return fmt.Sprintf("%v(%d of %s, %v, root %d)", kind, s.count, name, op, root)
 	case AllReduce, ReduceScatter, Scan, ExScan:
 		return fmt.Sprintf("%v(%d of %s, %v)", kind, s.count, name, op)
-	case Alloc, AllToAllV:
+	case Alloc, AllToAllV, ExchangeParts:
 		return fmt.Sprintf("%v(%s)", kind, name)
 	case Refused:
 		return DescribeRefused(Kind(s.count).String())

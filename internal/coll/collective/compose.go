@@ -1,8 +1,6 @@
 package collective
 
 import (
-	"slices"
-
 	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
@@ -23,10 +21,14 @@ func (t *Team) perform(dst, src []byte) error {
 	switch c.Kind {
 	case ReduceScatter:
 		return t.reduceScatter(dst, src)
+	case ReduceScatterV:
+		if c.Extra.Scatters {
+			return t.reduceScatterV(dst, src)
+		}
 	case Scan, ExScan:
 		return t.scan(dst, src)
-	case AllReduceFunc:
-		return t.allReduceFunc(dst, src)
+	case AllReduceFunc, ReduceFunc:
+		return t.reduceFunc(dst, src)
 	case AllToAll:
 		return t.allToAll(dst, src)
 	case Gather:
@@ -37,6 +39,12 @@ func (t *Team) perform(dst, src []byte) error {
 		return t.allGatherV(dst, src)
 	case AllToAllV:
 		return t.checkedAllToAllV(dst, src)
+	case GatherV:
+		return t.gatherV(dst, src)
+	case ScatterV:
+		return t.scatterV(dst, src)
+	case ExchangeParts:
+		return t.exchangeParts()
 	}
 	return t.runWhole(dst, src)
 }
@@ -51,11 +59,13 @@ func (t *Team) runWhole(dst, src []byte) error {
 }
 
 // runPrimitive runs a primitive as a part of a call, with member 0 as any root.
-func (t *Team) runPrimitive(kind Kind, dst, src []byte) error {
+func (t *Team) runPrimitive(kind Kind, dst, src []byte) error { return t.runRooted(kind, 0, dst, src) }
+
+func (t *Team) runRooted(kind Kind, root int, dst, src []byte) error {
 	if t.shm != nil {
-		return t.shm.runPart(kind, 0, dst, src)
+		return t.shm.runPart(kind, root, dst, src)
 	}
-	return t.msg.runPrimitive(kind, 0, dst, src)
+	return t.msg.runPrimitive(kind, root, dst, src)
 }
 
 // fewerMessages reports whether it pays to move this much more data than need be, in log N messages in place of N.
@@ -68,12 +78,26 @@ func (t *Team) reduceScatter(dst, src []byte) error {
 	if r := &t.reducer; t.hierarchy.isGrid() && len(dst) > shortBytes && r.Size == r.Wide && t.call.Op != simd.Avg {
 		return t.hierarchy.reduceScatter(dst, src)
 	}
+	return t.reduceParts(dst, evenParts(src, len(dst)), len(dst))
+}
+
+func (t *Team) reduceScatterV(dst, src []byte) error {
+	offsets := t.call.Extra.SrcOffsets
+	return t.reduceParts(dst, parts{buf: src, offsets: offsets}, LongestOf(offsets))
+}
+
+// reduceParts sets dst to the reduction of every member's part for this one. All divide their buffers alike.
+func (t *Team) reduceParts(dst []byte, out parts, longest int) error {
+	src, start := out.buf, 0
+	if out.offsets != nil {
+		start = out.offsets[t.rank]
+	}
 	// Combining within a host first spares the network more than sending all of the result costs it.
 	hierarchical := t.hierarchy != nil && t.hierarchy.suits(AllReduce) && 2*len(t.hierarchy.leaders) <= t.members.Size()
 	if !hierarchical && !t.fewerMessages(len(src)) {
-		return t.allToAllV(&allToAllV{out: evenParts(src, len(dst)), in: parts{buf: dst, common: true}, longest: len(dst), fold: true})
+		return t.allToAllV(&allToAllV{out: out, in: parts{buf: dst, common: true}, longest: longest, fold: true, start: start})
 	}
-	own := t.rank * len(dst)
+	own := start + t.rank*out.stride
 	for done := 0; done < len(src); done += hierarchyChunk {
 		in := piece(src, done, hierarchyChunk)
 		sum := grow(&t.scratch, len(in))
@@ -122,32 +146,6 @@ func (t *Team) allGatherV(dst, src []byte) error {
 	return nil
 }
 
-// checkedAllToAllV first tells each member what is coming, since only the two ends of a part know its length.
-func (t *Team) checkedAllToAllV(dst, src []byte) error {
-	n, extra := t.members.Size(), t.call.Extra
-	out, in := extra.PieceOffsets(extra.SrcOffsets), extra.PieceOffsets(extra.DstOffsets)
-	s := allToAllV{out: parts{buf: src, offsets: out}, in: parts{buf: dst, offsets: in}, starts: make([]int, n)}
-	if s.inPlace() && !slices.Equal(out, in) {
-		s.out.buf = slices.Clone(src) // no order of pieces is safe
-	}
-	notices, longest := make([]struct{ start, bytes, longest int }, n), LongestOf(extra.SrcOffsets)
-	for member := range notices {
-		notice := &notices[member]
-		notice.start, notice.bytes, notice.longest = out[member], extra.SrcOffsets[member+1]-extra.SrcOffsets[member], longest
-	}
-	if err := t.allToAll(raw.Bytes(notices), raw.Bytes(notices)); err != nil {
-		return err
-	}
-	for member, notice := range notices {
-		if size, expected := t.call.Elem.Size, extra.DstOffsets[member+1]-extra.DstOffsets[member]; notice.bytes != expected {
-			return t.WrongPart(member, notice.bytes/size, t.rank, expected/size)
-		}
-		s.starts[member], extra.Longest = notice.start, max(extra.Longest, notice.longest)
-	}
-	s.longest = extra.pieceOf(extra.Longest)
-	return t.allToAllV(&s)
-}
-
 // scan is by recursive doubling. At each step a member exchanges its subtree's total with the sibling's, and
 // puts a left sibling's before its own result. That is the fixed order, in which a prefix is its largest subtree followed
 // by the rest.
@@ -191,30 +189,51 @@ func (t *Team) scan(dst, src []byte) error {
 	return nil
 }
 
-// allReduceFunc is a binomial-tree reduce of each chunk in the fixed order, followed by a broadcast.
-func (t *Team) allReduceFunc(dst, src []byte) error {
-	me, n, size := t.rank, t.members.Size(), max(t.call.Elem.Size, 1)
+// reduceFunc passes each chunk up the tree of the fixed order. An AllReduceFunc then broadcasts it from member 0.
+func (t *Team) reduceFunc(dst, src []byte) error {
+	size := max(t.call.Elem.Size, 1)
 	chunk := max(msgChunk/size, 1) * size
 	for done := 0; done == 0 || done < len(src); done += chunk {
-		own := piece(dst, done, chunk)
-		copy(own, piece(src, done, chunk))
-		other := grow(&t.scratch, len(own))
-		for d := 1; d < n; d *= 2 {
-			to, from := -1, -1
-			if me%(2*d) == d {
-				to = me - d
-			} else if me%(2*d) == 0 && me+d < n {
-				from = me + d
-			}
-			if err := t.allToAllV(&allToAllV{out: wholeFor(to, own), in: wholeFor(from, other), longest: len(own)}); err != nil {
-				return err
-			}
-			if from >= 0 && len(own) > 0 {
-				t.call.Extra.Combine(own, other)
-			}
+		in := piece(src, done, chunk)
+		space := grow(&t.scratch, 2*len(in))
+		own, other := piece(dst, done, chunk), space[:len(in)]
+		if len(own) == 0 {
+			own = space[len(in):]
 		}
-		if err := t.runPrimitive(Broadcast, own, nil); err != nil {
+		copy(own, in)
+		err := t.combineTowardsRoot(own, other)
+		if err == nil && t.call.Kind == AllReduceFunc {
+			err = t.runPrimitive(Broadcast, own, nil)
+		}
+		if err != nil {
 			return err
+		}
+	}
+	return nil
+}
+
+// combineTowardsRoot leaves the reduction of every member's own in the root's. other is scratch of the same length.
+func (t *Team) combineTowardsRoot(own, other []byte) error {
+	me, n, root := t.rank, t.members.Size(), t.call.Root
+	for d := 1; d < n; d *= 2 {
+		to, from := -1, -1
+		switch sibling := holder(me^d, d, root); {
+		case holder(me, d, root) != me || sibling >= n:
+		case holder(me, 2*d, root) == me:
+			from = sibling
+		default:
+			to = sibling
+		}
+		if err := t.allToAllV(&allToAllV{out: wholeFor(to, own), in: wholeFor(from, other), longest: len(own)}); err != nil {
+			return err
+		}
+		switch {
+		case from < 0 || len(own) == 0:
+		case from > me:
+			t.call.Extra.Combine(own, other)
+		default:
+			t.call.Extra.Combine(other, own)
+			copy(own, other)
 		}
 	}
 	return nil

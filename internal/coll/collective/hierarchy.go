@@ -119,8 +119,7 @@ func (x *hierarchy) byHost(kind Kind) bool {
 		return kind != AllGather
 	}
 	call := &x.team.call
-	rounds := call.Elem.Number.Half() || call.Elem.Number == simd.Float32 || call.Elem.Number == simd.Float64
-	return !rounds || call.Op == simd.Min || call.Op == simd.Max
+	return call.Elem.Number.Integer() || call.Op == simd.Min || call.Op == simd.Max
 }
 
 // inGroup runs a primitive in this member's group, which may be only itself. root is a rank in the team.
@@ -186,11 +185,18 @@ func (x *hierarchy) phases(kind Kind, dst, src []byte) (err error) {
 // hierarchyChunk is how much data passes through the phases at a time.
 const hierarchyChunk = 2 << 20
 
+// setReducers sets the team's reducer to combine partial results, and returns the one that finishes them.
+func (x *hierarchy) setReducers() (final *simd.Reducer) {
+	t, final := x.team, &x.final
+	if t.call.setReducer(final, t.members.Size()); final.Size != final.Wide || t.call.Op == simd.Avg {
+		t.reducer.Set(final.Partial, t.call.Op.Partial(), t.members.Size())
+	}
+	return final
+}
+
 // reduce runs the phases on partial results, so that rounding and division come once, at the end.
 func (x *hierarchy) reduce(kind Kind, dst, src []byte) error {
-	t, final := x.team, &x.final
-	final.Set(t.call.Elem.Number, t.call.Op, t.members.Size())
-	t.reducer.Set(final.Partial, t.call.Op.Partial(), t.members.Size())
+	t, final := x.team, x.setReducers()
 	step := hierarchyChunk / final.Wide * final.Size
 	for done := 0; done == 0 || done < len(src); done += step {
 		in, out := piece(src, done, step), piece(dst, done, step)

@@ -24,9 +24,7 @@ func (t *Team) Group() int {
 
 // alongRail is a Step. Groups are subtrees, so the fixed order holds. It is not for Avg of integers.
 func (x *hierarchy) alongRail(stride int, dst, src []byte) error {
-	t, final := x.team, &x.final
-	final.Set(t.call.Elem.Number, t.call.Op, t.members.Size())
-	t.reducer.Set(final.Partial, t.call.Op.Partial(), t.members.Size())
+	t, final := x.team, x.setReducers()
 	t.msg.subgroup = t.rail(stride)
 	err := t.msg.allReduce(src, src)
 	if err == nil && len(dst) > 0 {
@@ -43,7 +41,7 @@ func (x *hierarchy) withinSubtree(s *allToAllV) error {
 // splits reports whether an exchange is long, and of all with all. Neighbours' messages would then fill their rings.
 func (x *hierarchy) splits(s *allToAllV) bool {
 	kind := x.team.call.Kind
-	return x.subtreeSize > 1 && s.longest > 2*shortBytes && (kind == AllToAll || kind == AllToAllV || kind == AllGatherV)
+	return x.subtreeSize > 1 && s.longest > 2*shortBytes && (kind == AllToAll || kind == AllToAllV || kind == AllGatherV || kind == ExchangeParts)
 }
 
 // exchangeInSubtree does the part of an exchange that lies within this member's subtree, through shared memory.

@@ -158,25 +158,26 @@ func (m *msgTeam) finish(dst, partials []byte) {
 	}
 }
 
-// reduce passes each chunk up the binomial tree of the fixed order. A subtree's result is held by the root if that is in
-// it, and else by its first member.
+// holder returns who holds the result of a member's subtree of some span: the root if that is in it, and else its first member.
+func holder(member, span, root int) int {
+	if member&^(span-1) == root&^(span-1) {
+		return root
+	}
+	return member &^ (span - 1)
+}
+
+// reduce passes each chunk up the binomial tree of the fixed order.
 func (m *msgTeam) reduce(dst, src []byte, root int) error {
 	me, n := m.subgroup.place, m.subgroup.size
-	holder := func(rank, span int) int {
-		if rank&^(span-1) == root&^(span-1) {
-			return root
-		}
-		return rank &^ (span - 1)
-	}
 	for done := 0; done == 0 || done < len(src); done += msgChunk {
 		end := min(done+msgChunk, len(src))
 		own, other := m.partials(src[done:end])
-		for d := 1; d < n && holder(me, d) == me; d *= 2 {
-			sibling := holder(me^d, d)
+		for d := 1; d < n && holder(me, d, root) == me; d *= 2 {
+			sibling := holder(me^d, d, root)
 			if sibling >= n {
 				continue
 			}
-			keeps := holder(me, 2*d) == me
+			keeps := holder(me, 2*d, root) == me
 			if keeps {
 				m.expect(sibling, other)
 			} else {

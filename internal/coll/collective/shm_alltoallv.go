@@ -19,7 +19,7 @@ func (b *shmTeam) allToAllV(s *allToAllV) error {
 		b.accept(s, false, 0, s.longest)
 		return nil
 	}
-	if blocks*s.longest >= directFrom {
+	if blocks*s.longest >= directFrom && s.out.apart == nil {
 		if done, err := b.allToAllVDirect(s); done || err != nil {
 			return err
 		}
@@ -88,7 +88,7 @@ func (b *shmTeam) allToAllVDirect(s *allToAllV) (done bool, err error) {
 
 func (b *shmTeam) readParts(s *allToAllV) (err error) {
 	for member := range b.slots {
-		start := b.rank * s.out.stride
+		start := s.start + b.rank*s.out.stride
 		if s.starts != nil {
 			start = s.starts[member]
 		}

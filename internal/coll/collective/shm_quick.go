@@ -44,7 +44,7 @@ func (b *shmTeam) runAlone(ctx context.Context, call *Call, dst, src []byte) err
 	stamp := b.publishQuick(signature, wordOf(src))
 	t.signature.what, t.signature.elem, t.signature.count = signature.what, signature.elem, signature.count
 	if len(src) > 0 {
-		t.reducer.Set(call.Elem.Number, call.Op, len(b.words))
+		call.setReducer(&t.reducer, len(b.words))
 	}
 	if !b.spinQuick() {
 		return b.finishAlone(ctx, *call, stamp, dst)

@@ -224,8 +224,9 @@ func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 		return call.Kind.Wrap(errTeamClosed)
 	}
 	if m := t.job.engine.Meter; m != nil {
-		m.Count(engine.Collectives, max(len(dst), len(src)))
-		defer m.End(m.Begin(trace.Collective, t.label(call.Kind.String()), trace.NoPeer, max(len(dst), len(src))))
+		bytes := call.bytes(dst, src)
+		m.Count(engine.Collectives, bytes)
+		defer m.End(m.Begin(trace.Collective, t.label(call.Kind.String()), trace.NoPeer, bytes))
 	}
 	raw.StoreRelease(&t.number, t.number.Load()+1)
 	err := t.Err()
@@ -237,7 +238,7 @@ func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 	if err == nil {
 		t.ctx, t.call, t.signature = ctx, call, call.Signature()
 		if call.Op != 0 {
-			t.reducer.Set(call.Elem.Number, call.Op, t.members.Size())
+			t.call.setReducer(&t.reducer, t.members.Size())
 		}
 		if t.shm != nil {
 			err = t.perform(dst, src)
@@ -247,6 +248,9 @@ func (t *Team) execute(ctx context.Context, call Call, dst, src []byte) error {
 	}
 	if err != nil {
 		return t.fail(call, err)
+	}
+	if call.Extra != nil {
+		return call.Kind.Wrap(call.Extra.declined)
 	}
 	return nil
 }

@@ -13,6 +13,10 @@ func describe(t reflect.Type) *Info {
 	hash := fnv.New32a()
 	fmt.Fprintf(hash, "%s %d", fullName(t), t.Size())
 	info := &Info{Name: t.String(), Size: int(t.Size()), Align: t.Align(), Number: number(t), Hash: hash.Sum32(), typ: t}
+	info.word = uint64(info.Number) | uint64(min(info.Size, 1<<24-1))<<8 | uint64(info.Hash)<<32
+	if info.Part = complexParts[t.Kind()]; info.Part != simd.Invalid {
+		info.word |= complexBit
+	}
 	const remedy = "which mean nothing in another process: use numbers, arrays, structs of them and gex.Ptr"
 	switch path, holder := findPointer(t); {
 	case info.Size == 0:
@@ -71,6 +75,8 @@ var numbers = map[reflect.Kind]simd.Type{
 	reflect.Uint8: simd.Uint8, reflect.Uint16: simd.Uint16, reflect.Uint32: simd.Uint32, reflect.Uint64: simd.Uint64,
 	reflect.Int: simd.Int64, reflect.Float32: simd.Float32, reflect.Float64: simd.Float64,
 }
+
+var complexParts = map[reflect.Kind]simd.Type{reflect.Complex64: simd.Float32, reflect.Complex128: simd.Float64}
 
 func number(t reflect.Type) simd.Type {
 	if t.Kind() == reflect.Struct && t.NumField() == 1 {

@@ -26,9 +26,11 @@ type Info struct {
 	Name        string    // as Go prints it
 	Size, Align int       // in bytes
 	Number      simd.Type // by underlying type; Invalid if that is not an mk.Number
+	Part        simd.Type // of each half of a complex number; Invalid for any other type
 	Hash        uint32    // of the name with whole import paths, and the size; the same in every process
 	Err         error     // why this cannot be an element type, or nil
 
+	word       uint64
 	key        unsafe.Pointer // the runtime's descriptor of *T
 	typ        reflect.Type
 	sampleOnce sync.Once
@@ -82,12 +84,17 @@ func (i *Info) Bytes(n int) (int, error) {
 	return int(bytes), nil
 }
 
+// Supports reports whether the type has a reduction on the host.
+func (i *Info) Supports(op simd.Op) bool {
+	return simd.Supports(i.Number, op) || i.Part != simd.Invalid && simd.SupportsComplex(op)
+}
+
 // Word returns what ranks compare to agree on the type.
 //
-//	| name's hash (32) | size (24) | number type (8) |
-func (i *Info) Word() uint64 {
-	return uint64(i.Number) | uint64(min(i.Size, 1<<24-1))<<8 | uint64(i.Hash)<<32
-}
+//	| name's hash (32) | size (24) | 1 if complex (1) | number type (7) |
+func (i *Info) Word() uint64 { return i.word }
+
+const complexBit = 1 << 7
 
 // SizeOf returns the size in a Word.
 func SizeOf(word uint64) int { return int(uint32(word) >> 8) }
@@ -95,7 +102,9 @@ func SizeOf(word uint64) int { return int(uint32(word) >> 8) }
 // NameOf names a type from its Word. The hash tells apart those that would read alike.
 func NameOf(word uint64, withHash bool) string {
 	name := simd.Type(word).String()
-	if simd.Type(word) == simd.Invalid {
+	if word&complexBit != 0 {
+		name = fmt.Sprint("complex", 8*SizeOf(word))
+	} else if simd.Type(word) == simd.Invalid {
 		name = fmt.Sprintf("a type of %d bytes", SizeOf(word))
 	}
 	if withHash {
