@@ -41,11 +41,16 @@ const (
 	RegisterFunc
 	NewComm
 	NewCache
+	OpenMailbox
+	NewLocks
+	Quiesce
 	Agree
 	Refused // any other, whose arguments were bad
 	CloseArray
 	CloseHandler
 	CloseFunc
+	CloseMailbox
+	CloseLocks
 	CloseTeam
 	CloseClient
 )
@@ -76,11 +81,16 @@ var kindNames = [...]string{
 	RegisterFunc:   "rpc.Register",
 	NewComm:        "NewComm",
 	NewCache:       "clique.NewCache",
+	OpenMailbox:    "msg.Open",
+	NewLocks:       "NewLocks",
+	Quiesce:        "Func.Quiesce",
 	Agree:          "Agree",
 	Refused:        "a refused call",
 	CloseArray:     "Array.Close",
 	CloseHandler:   "Handler.Close",
 	CloseFunc:      "Func.Close",
+	CloseMailbox:   "Mailbox.Close",
+	CloseLocks:     "Locks.Close",
 	CloseTeam:      "Team.Close",
 	CloseClient:    "Client.Close",
 }
@@ -261,7 +271,7 @@ func (s Signature) Describe(withHash bool) string {
 		return fmt.Sprintf("%v(%s)", kind, name)
 	case Refused:
 		return DescribeRefused(Kind(s.count).String())
-	case CloseArray, CloseHandler, CloseFunc:
+	case CloseArray, CloseHandler, CloseFunc, CloseMailbox, CloseLocks:
 		return fmt.Sprintf("%v(the team's number %d)", kind, s.count)
 	}
 	return kind.String()
