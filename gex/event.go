@@ -57,7 +57,7 @@ func WaitAny(ctx context.Context, events ...Event) (int, error) {
 // flushed, or has an error that neither Wait nor Event has passed on. It overlooks a batch that was left unflushed
 // before a Shrink that dropped a member.
 type Batch struct {
-	batch rma.Batch
+	batch rma.Batch     // first, for rma.BatchOf
 	meter *engine.Meter // may be nil
 }
 

@@ -15,6 +15,7 @@ type Op struct {
 	waiters WaitQueue
 	then    func(error)
 	seen    *atomic.Bool
+	about   atomic.Pointer[func() About]
 }
 
 var ops = sync.Pool{New: func() any { return new(Op) }}
@@ -42,6 +43,9 @@ func (op *Op) Fail(err error) {
 // NoteSeen has seen set once an Event has given the failure with which the caller is about to end the operation.
 func (op *Op) NoteSeen(seen *atomic.Bool) { op.seen = seen }
 
+// Describe says what a long wait for the operation is for. The caller holds a part.
+func (op *Op) Describe(about func() About) { op.about.Store(&about) }
+
 // Failing reports whether an error has been recorded. The caller holds a part.
 func (op *Op) Failing() bool { return op.err.Load() != nil }
 
@@ -59,6 +63,9 @@ func (op *Op) Done(err error) {
 	if then := op.then; then != nil {
 		op.then = nil
 		then(err)
+	}
+	if op.about.Load() != nil {
+		op.about.Store(nil)
 	}
 	if err != nil {
 		op.state.Add(1)
@@ -153,12 +160,20 @@ func (v Event) WaitFor(ctx context.Context, rank int) error {
 			if err := w.Pause(); err != nil {
 				return err
 			}
-			if rank != Everyone && w.Listed() != nil {
-				w.Listed().Describe(About{Late: []int{rank}})
+			if w.Listed() != nil {
+				v.describe(w.Listed(), rank)
 			}
 		}
 	}
 	return v.outcome()
+}
+
+func (v Event) describe(wait *Wait, rank int) {
+	if about := v.op.about.Load(); about != nil {
+		wait.Describe((*about)())
+	} else if rank != Everyone {
+		wait.Describe(About{Late: []int{rank}})
+	}
 }
 
 var closedChannel = func() chan struct{} {
@@ -201,6 +216,9 @@ func WaitAny(ctx context.Context, n int, event func(int) Event) (int, error) {
 		}
 		if err := w.Pause(); err != nil {
 			return -1, err
+		}
+		if w.Listed() != nil {
+			first.describe(w.Listed(), Everyone)
 		}
 		if w.Parking() {
 			for i := 1; i < n; i++ {

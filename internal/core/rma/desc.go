@@ -27,6 +27,7 @@ type SegmentDesc struct {
 	base     unsafe.Pointer     // nil if this process cannot reach the memory
 	doorbell *doorbell.Doorbell // the owner's, where base is not nil or a neighbour's device is
 	handling *atomic.Uint64     // the engine's Mark
+	zones    zones              // zero unless the memory is shared
 	closed   atomic.Bool        // set before pins is read or the memory goes, and read after pins is raised
 
 	meter        *engine.Meter // may be nil

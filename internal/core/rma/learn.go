@@ -136,10 +136,11 @@ func (st *SegmentTable) ask(id SegmentID) (*SegmentDesc, error) {
 			return nil, err
 		}
 	} else if fd >= 0 {
-		if desc.region, err = shm.Map(fd, int(desc.size)); err != nil {
+		if desc.region, err = shm.MapSegment(fd, int(desc.size)); err != nil {
 			return nil, err
 		}
 		desc.mappedID, desc.base, desc.doorbell = id, desc.region.Base(), ownersDoorbell
+		desc.zones = zonesOf(desc.region)
 	}
 	return desc, nil
 }
