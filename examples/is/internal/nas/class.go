@@ -1,7 +1,11 @@
 // Package nas is the part of NAS IS that needs no communication: the problem, its published answers and the loops.
 package nas
 
-import "fmt"
+import (
+	"fmt"
+
+	"github.com/gogex/gogex/examples/internal/npb"
+)
 
 const (
 	Rounds = 10 // that are timed
@@ -32,20 +36,13 @@ func Find(name string) (Class, error) {
 
 // Generate fills keys with those from index first on.
 func (c Class) Generate(keys []int32, first int) {
-	const multiplier, bits = 1220703125, 46
-	x := uint64(314159265) // products wrap at 2^64, which leaves their low bits right
-	for skip, power := 4*first, uint64(multiplier); skip > 0; skip, power = skip/2, power*power {
-		if skip%2 == 1 {
-			x *= power
-		}
-	}
+	random := npb.After(4 * first)
 	for i := range keys {
 		var sum uint64
 		for range 4 {
-			x = x * multiplier % (1 << bits)
-			sum += x
+			sum += random.Next()
 		}
-		keys[i] = int32(sum / (4 << bits / uint64(c.Max)))
+		keys[i] = int32(sum / (4 << npb.Bits / uint64(c.Max)))
 	}
 }
 
