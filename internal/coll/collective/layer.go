@@ -17,8 +17,10 @@ import (
 // A Layer is code above this package, such as a communicator, that has a team to itself. It runs a protocol of its own
 // between the team's calls.
 type Layer struct {
-	// Messages is the layer's own, from NewEndpoint.
-	Messages *match.Endpoint
+	// Messages is the layer's own, from NewEndpoint or NewTagged.
+	Messages interface {
+		Serve(c *engine.Call, from int)
+	}
 	// Doing names the program's call, of which the team's is a step.
 	Doing func() string
 	// The client is closing. Leave ends the program's calls and never waits. Once every member has done that, Settle waits
@@ -60,8 +62,8 @@ func (t *Team) label(call string) string {
 	return call
 }
 
-// labelAmongSeveral is label once the rank has made more than one layer.
-func (t *Team) labelAmongSeveral(call string) string {
+// Label is label once the rank has made more than one layer.
+func (t *Team) Label(call string) string {
 	if t.job.layers.Load() > 1 {
 		return t.label(call)
 	}
@@ -71,7 +73,7 @@ func (t *Team) labelAmongSeveral(call string) string {
 // doing names the running call for a stall report.
 func (t *Team) doing() string {
 	if l := t.layer.Load(); l != nil {
-		return t.labelAmongSeveral(l.Doing())
+		return t.Label(l.Doing())
 	}
 	return t.signature.Describe(false)
 }
@@ -98,8 +100,15 @@ func (t *Team) NewEndpoint(window uint64) *match.Endpoint {
 	return t.newEndpoint(wire.TeamNote, window)
 }
 
+// NewTagged is NewEndpoint for messages that match by source and tag. The handle carries the news of closing.
+func (t *Team) NewTagged(window uint64, h *Handle) *match.Tagged {
+	tagged := match.NewTagged(t.NewEndpoint(window), h.Tell)
+	h.OnCounts(tagged.Hear)
+	return tagged
+}
+
 func (j *Job) serveLayer(c *engine.Call) {
-	if t, from := j.addressee(c, match.MessageKey); t != nil {
+	if t, from := j.addressee(c, match.KeyIndex(c)); t != nil {
 		if l := t.layer.Load(); l != nil {
 			l.Messages.Serve(c, from)
 		} else {
@@ -143,7 +152,7 @@ func (t *Team) Await(ctx context.Context, what func() string, member int, done f
 
 // About describes a layer's wait for a member. number is that of a collective, and otherwise 0.
 func (t *Team) About(call string, number uint64, member int) engine.About {
-	about := engine.About{Call: t.labelAmongSeveral(call), Late: []int{t.members.JobRank(member)}, Number: number}
+	about := engine.About{Call: t.Label(call), Late: []int{t.members.JobRank(member)}, Number: number}
 	if number != 0 {
 		about.Team = t.key
 	}

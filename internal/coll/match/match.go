@@ -8,8 +8,10 @@
 //   - A sender sends a request-to-send, whose header says where the data lies. The receiver takes that, gets the data and
 //     finishes with the message, which the sender then hears of.
 //
-// Messages from one member are taken in the order in which they were sent. Their headers mean nothing to this package, so
+// Messages from one member are taken in the order in which they were sent. Their headers mean nothing to an Endpoint, so
 // each user brings its own checks. With a window, credits bound what a member has to keep for another.
+//
+// A Tagged (tagged.go) is an Endpoint that matches by source and tag as messages arrive, for any number of goroutines.
 //
 // Nothing here waits for a match. Every arrival rings the engine, and a user's own wait decides when a death, a close or
 // a context ends it.
@@ -40,6 +42,19 @@ const (
 	RequestToSend      // its sender waits until the receiver has finished with it
 	clearToSend        // the operand is the posted receive
 	credit             // the operand is the cost of the messages that its sender has finished with since its last
+
+	// News of a Put by RDMA, whose header is the receive.
+	written   // the next piece is there
+	emptied   // a half of the stage is free
+	withdrawn // nothing more is to be written, for any receive. The answer follows what has been
+
+	// Those of a Tagged alone. The operand of the first four is the send.
+	offered   // a request-to-send from behind a full window
+	declined  // no receive has taken the offer
+	discarded // a receive has taken the message, and cannot hold its data
+	retracted // the send has been cancelled
+	wanted    // the header is a tag, whose messages are to be offered
+	unwanted  // no tag is wanted any more
 )
 
 // Where the team's key lies in a message, and in the data of a Put. The word with the operand follows it.
@@ -50,9 +65,19 @@ const (
 
 const (
 	maxHeader = 6 // words
+	// fragmentArgs is more than any message has, which tells the data of a Put from one where both have one handler.
+	fragmentArgs = 2 + maxHeader + 1
 	// overhead is what a message costs of a window beside its payload.
 	overhead = 256
 )
+
+// KeyIndex returns where the team's key lies in a call for a layer's endpoint.
+func KeyIndex(c *engine.Call) int {
+	if len(c.Args) == fragmentArgs {
+		return DataKey
+	}
+	return MessageKey
+}
 
 // A Message is one that has arrived.
 type Message struct {
@@ -83,6 +108,7 @@ type Endpoint struct {
 	Window  uint64 // bounds the cost of what one member has sent another and that one has not finished with; or 0
 
 	arrivals atomic.Uint64
+	tagged   *Tagged // of which this is a part, if any. All its traffic goes to Handler
 
 	borrowed rma.Stage // belongs to the goroutine that posts
 
@@ -91,7 +117,7 @@ type Endpoint struct {
 	peers   map[int]*peer
 	posted  pending.Table[receive]
 	writes  []*write // kept for reuse
-	writing int      // how many of those are in use. Only the goroutine that puts changes it
+	writing int      // how many of those are in use. Only the goroutine that puts changes it, or else a Tagged
 }
 
 // A receive is a posted buffer.
@@ -100,6 +126,8 @@ type receive struct {
 	from  int
 	piece int       // the bytes for each signal, or 0 if it has no grant
 	stage rma.Stage // empty if the grant is of the buffer itself
+
+	letter *letter // for a Tagged
 }
 
 type peer struct {
@@ -107,6 +135,19 @@ type peer struct {
 	sent, credited      uint64 // the costs so far of messages to the peer
 	held, owed          uint64 // the costs of those from it: not yet finished with, and finished with but not yet credited
 	withdrawn           bool   // it has taken back its grants, and makes no more
+}
+
+func cost(payload int) uint64 { return overhead + uint64(payload) }
+
+func (x *peer) hasRoom(cost, window uint64) bool { return x.sent+cost-x.credited <= window }
+
+// finish frees a cost, and returns the credit to send for it now, if any.
+func (x *peer) finish(cost, window uint64, awaited bool) (freed uint64) {
+	x.held -= cost
+	if x.owed += cost; awaited || x.owed >= window/4 {
+		freed, x.owed = x.owed, 0
+	}
+	return freed
 }
 
 // queue is first in, first out, and allocates only to grow.
@@ -129,6 +170,11 @@ func (q *queue) pop(m *Message) bool {
 // lock takes p.mu, and returns what is kept about a member.
 func (p *Endpoint) lock(member int) *peer {
 	p.mu.Lock()
+	return p.peer(member)
+}
+
+// peer is called with p.mu held.
+func (p *Endpoint) peer(member int) *peer {
 	x := p.peers[member]
 	if x == nil {
 		if x = new(peer); p.peers == nil {
@@ -148,7 +194,7 @@ func (p *Endpoint) send(to int, sort Sort, operand uint64, payload []byte, heade
 func (p *Endpoint) Send(to int, sort Sort, payload []byte, header ...uint64) (mark uint64, err error) {
 	if p.Window != 0 {
 		x := p.lock(to)
-		x.sent += overhead + uint64(len(payload))
+		x.sent += cost(len(payload))
 		mark = x.sent
 		p.mu.Unlock()
 	}
@@ -159,7 +205,7 @@ func (p *Endpoint) Send(to int, sort Sort, payload []byte, header ...uint64) (ma
 func (p *Endpoint) HasRoom(to, bytes int) bool {
 	x := p.lock(to)
 	defer p.mu.Unlock()
-	return x.sent+overhead+uint64(bytes)-x.credited <= p.Window
+	return x.hasRoom(cost(bytes), p.Window)
 }
 
 // Finished reports whether a member has finished with the request-to-send that has a mark, and with all before it.
@@ -178,16 +224,10 @@ func (p *Endpoint) Take(from int, m *Message) bool {
 
 // Finish frees a message's share of the window. It tells the sender if that waits to hear, or is running out of room.
 func (p *Endpoint) Finish(m *Message) error {
-	x := p.lock(m.source)
-	freed := x.owed + m.cost
-	x.held -= m.cost
-	if m.sort == Eager && freed < p.Window/4 {
-		x.owed = freed
-		p.mu.Unlock()
+	freed := p.lock(m.source).finish(m.cost, p.Window, m.sort != Eager)
+	if p.mu.Unlock(); freed == 0 {
 		return nil
 	}
-	x.owed = 0
-	p.mu.Unlock()
 	return p.send(m.source, credit, freed, nil, nil)
 }
 
@@ -207,7 +247,9 @@ func (p *Endpoint) Post(from int, buf []byte, header ...uint64) (pending.ID, err
 // fulfil ends a receive that is full. The caller holds p.mu.
 func (p *Endpoint) fulfil(from int, id pending.ID) {
 	r := p.posted.Take(from, id)
-	r.stage.Release()
+	if r.stage.Release(); r.letter != nil {
+		p.tagged.landed(r.letter)
+	}
 }
 
 // Received reports whether a posted buffer is full.
@@ -235,12 +277,28 @@ func (p *Endpoint) TakeClearToSend(from int, m *Message) bool {
 
 // Put answers a clear-to-send with the data, which must not change until FinishPuts has returned.
 func (p *Endpoint) Put(cleared *Message, data []byte, op *engine.Op) {
-	if p.startWrite(cleared, data, op) {
-		return
+	g, granted := p.grantIn(cleared.Payload(), cleared.source)
+	switch cleared.Data.Return(nil); {
+	case !granted:
+		p.putInMessages(cleared.source, cleared.receive, data, op)
+	case !g.fits(data):
+		p.Engine.Fail(p.Members.JobRank(cleared.source), wire.ErrMalformed)
+		p.putInMessages(cleared.source, cleared.receive, data, op) // which gives op the failure
+	default:
+		x := p.lock(cleared.source)
+		defer p.mu.Unlock()
+		if w := p.newWrite(g, cleared.source, cleared.receive, data); !x.withdrawn {
+			p.startWrite(w, op)
+		}
 	}
+}
+
+func (p *Endpoint) putInMessages(to int, receive pending.ID, data []byte, op *engine.Op) {
 	r := engine.Request{Handler: wire.TeamData, Payload: data, Bulk: true, Op: op, Unanswered: true}
-	r.SetArgs(DataKey, p.Key, uint64(cleared.receive))
-	p.Engine.Post(p.Members.JobRank(cleared.source), &r)
+	if r.SetArgs(DataKey, p.Key, uint64(receive)); p.tagged != nil {
+		r.Handler, r.NArgs = p.Handler, fragmentArgs
+	}
+	p.Engine.Post(p.Members.JobRank(to), &r)
 }
 
 // Close drops the messages that have not been taken, and any that still come.
@@ -264,7 +322,7 @@ func (p *Endpoint) Serve(c *engine.Call, from int) {
 		return
 	}
 	operand := c.Args[1] >> 8
-	m := Message{sort: Sort(c.Args[1]), source: from, cost: overhead + uint64(len(c.Payload)), receive: pending.ID(operand)}
+	m := Message{sort: Sort(c.Args[1]), source: from, cost: cost(len(c.Payload)), receive: pending.ID(operand)}
 	if copy(m.Header[:], c.Args[2:]); len(c.Payload) > 0 {
 		m.Data = raw.Borrow(len(c.Payload))
 		copy(m.Data.Bytes(), c.Payload)

@@ -2,6 +2,7 @@ package match
 
 import (
 	"context"
+	"sync/atomic"
 
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/core/engine"
@@ -25,13 +26,6 @@ type grant struct {
 	bytes, piece int64
 }
 
-// What wire.TeamWrite says. Its arguments are the team's key, one of these and the receive.
-const (
-	written   = iota // the next piece is there
-	emptied          // a half of the stage is free
-	withdrawn        // nothing more is to be written, for any receive. The answer follows what has been
-)
-
 // A write is a Put by RDMA.
 type write struct {
 	grant
@@ -41,11 +35,15 @@ type write struct {
 	data    []byte
 	sent    int
 	op      *engine.Op // nil once nothing more is to be sent
+
+	// A Tagged's write has an op to itself, of which it holds a part.
+	send pending.ID
+	over atomic.Bool // that op has ended
 }
 
 // offer finds registered memory for a receive, or leaves it to messages.
 func (p *Endpoint) offer(r *receive, buf []byte) (g grant, ok bool) {
-	if !p.Engine.Transfers(p.Members.JobRank(r.from)) {
+	if len(buf) == 0 || !p.Engine.Transfers(p.Members.JobRank(r.from)) {
 		return g, false
 	}
 	if g.Landing, ok = p.borrowed.Locate(buf); ok {
@@ -74,31 +72,40 @@ func (p *Endpoint) Borrow(bytes int) []byte {
 // GiveBack ends any Borrow.
 func (p *Endpoint) GiveBack() { p.borrowed.Release() }
 
-// startWrite reports false if the clear-to-send is to be answered with messages.
-func (p *Endpoint) startWrite(cleared *Message, data []byte, op *engine.Op) bool {
-	var g grant
-	granted, rank := len(cleared.Payload()) == len(raw.BytesOf(&g)), p.Members.JobRank(cleared.source)
-	if cleared.Data.Return(raw.BytesOf(&g)); !granted || !p.Engine.Transfers(rank) {
-		return false
-	}
-	if g.bytes != int64(len(data)) || g.piece <= 0 || g.piece > g.bytes {
-		p.Engine.Fail(rank, wire.ErrMalformed)
-		return false
-	}
-	x := p.lock(cleared.source)
-	defer p.mu.Unlock()
+// grantIn returns the grant in a member's clear-to-send. It reports false if that is to be answered with messages.
+func (p *Endpoint) grantIn(payload []byte, member int) (g grant, granted bool) {
+	copy(raw.BytesOf(&g), payload)
+	return g, len(payload) == len(raw.BytesOf(&g)) && p.Engine.Transfers(p.Members.JobRank(member))
+}
+
+func (g *grant) fits(data []byte) bool {
+	return g.bytes == int64(len(data)) && g.piece > 0 && g.piece <= g.bytes
+}
+
+// newWrite is called with p.mu held, as startWrite is.
+func (p *Endpoint) newWrite(g grant, to int, receive pending.ID, data []byte) *write {
 	if p.writing == len(p.writes) {
 		p.writes = append(p.writes, new(write))
 	}
 	w := p.writes[p.writing]
 	p.writing++
-	*w = write{grant: g, window: conduit.Window{Addr: g.Addr, Key: g.Key}, to: cleared.source, receive: cleared.receive, data: data}
-	if !x.withdrawn {
-		w.op = op
-		p.writePiece(w)
-		p.writePiece(w)
+	*w = write{grant: g, window: conduit.Window{Addr: g.Addr, Key: g.Key}, to: to, receive: receive, data: data}
+	return w
+}
+
+func (p *Endpoint) startWrite(w *write, op *engine.Op) {
+	w.op = op
+	p.writePiece(w)
+	p.writePiece(w)
+}
+
+// stop sends no more of a write.
+func (w *write) stop(err error) {
+	op := w.op
+	if w.op = nil; op != nil && w.send != 0 {
+		w.data = nil
+		op.Done(err)
 	}
-	return true
 }
 
 // writePiece sends the next piece, if there is one. The caller holds p.mu.
@@ -113,13 +120,15 @@ func (p *Endpoint) writePiece(w *write) {
 	}})
 	p.tell(w.to, written, w.receive, engine.Request{Op: w.op, Unanswered: true, Dependent: true})
 	if w.sent += len(data); w.sent == len(w.data) {
-		w.op = nil
+		w.stop(nil)
 	}
 }
 
-func (p *Endpoint) tell(member int, news uint64, receive pending.ID, r engine.Request) {
-	r.Handler = wire.TeamWrite
-	r.SetArgs(0, p.Key, news, uint64(receive))
+func (p *Endpoint) tell(member int, news Sort, receive pending.ID, r engine.Request) {
+	if r.Handler = wire.TeamWrite; p.tagged != nil {
+		r.Handler = p.Handler
+	}
+	r.SetArgs(0, p.Key, uint64(news), uint64(receive))
 	p.Engine.Post(p.Members.JobRank(member), &r)
 }
 
@@ -183,7 +192,7 @@ func (p *Endpoint) ServeWrite(c *engine.Call, from int) {
 		return
 	}
 	id, x, wellFormed := pending.ID(c.Args[2]), p.lock(from), true
-	switch c.Args[1] {
+	switch Sort(c.Args[1]) {
 	case written:
 		wellFormed = p.takePiece(from, id)
 	case emptied:
@@ -196,8 +205,8 @@ func (p *Endpoint) ServeWrite(c *engine.Call, from int) {
 		x.withdrawn = true
 		for _, w := range p.writes[:p.writing] {
 			if w.to == from {
-				w.op = nil
 				w.window.Revoked.Store(true)
+				w.stop(conduit.ErrRevoked)
 			}
 		}
 	default:
