@@ -78,9 +78,16 @@ type shmTeam struct {
 	words           []uint64
 }
 
+const (
+	// commonPiece is the most of a stage that is filled with data for every member, all of which each then reads.
+	commonPiece = 128 << 10
+	// memberPiece is each member's share of a stage that is divided among them, where there is room. Less takes more steps.
+	memberPiece = 32 << 10
+)
+
 // stageSize keeps all the stages of a shared-memory team to 4 MiB, until a member's share of one is down to four lines.
 func stageSize(members int) int {
-	return raw.RoundUp(max(min(2<<20/members, 128<<10), 4*raw.CacheLine*members), 4096)
+	return raw.RoundUp(max(min(2<<20/members, max(commonPiece, members*memberPiece)), 4*raw.CacheLine*members), 4096)
 }
 
 func slotsOffset(members int) int {

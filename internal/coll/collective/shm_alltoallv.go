@@ -25,6 +25,9 @@ func (b *shmTeam) allToAllV(s *allToAllV) error {
 		}
 	}
 	share := b.stageSize / blocks &^ (raw.CacheLine - 1)
+	if s.out.common {
+		share = min(share, commonPiece)
+	}
 	for done := 0; done < s.longest; done += share {
 		bytes := min(share, raw.RoundUp(s.longest-done, raw.CacheLine))
 		b.offer(s, b.outStage(), done, bytes)

@@ -97,8 +97,9 @@ func (b *shmTeam) runInline(kind Kind, dst, src []byte) error {
 
 // broadcastStaged has the root fill one stage while the others empty the other.
 func (b *shmTeam) broadcastStaged(buf []byte, root int) error {
-	for done := 0; done < len(buf); done += b.stageSize {
-		chunk := buf[done:min(done+b.stageSize, len(buf))]
+	size := min(b.stageSize, commonPiece)
+	for done := 0; done < len(buf); done += size {
+		chunk := piece(buf, done, size)
 		if b.rank == root {
 			rma.Move(b.outStage()[:len(chunk)], chunk)
 		}
