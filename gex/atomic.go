@@ -94,7 +94,8 @@ func Store[T Word](c *Client, p Ptr[T], v T) error {
 
 // FetchAdd adds v to the word at p, and returns what it held.
 func FetchAdd[T Word](c *Client, p Ptr[T], v T) (old T, err error) {
-	if desc := c.table.Mapped(p.addr, 8); desc != nil && fast(p.addr, unsafe.Sizeof(v)) && !isFloat[T]() {
+	if desc := c.table.Mapped(p.addr, 8); desc != nil && fast(p.addr, unsafe.Sizeof(v)) && !isFloat[T]() &&
+		desc.Claimed(p.addr.Offset, wordType[T]()) {
 		old = T((*atomic.Uint64)(desc.At(p.addr.Offset)).Add(uint64(v))) - v
 		if !desc.Closed() {
 			desc.Changed(p.addr.Offset)

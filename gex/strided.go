@@ -11,15 +11,18 @@ import (
 // have one destination, its bytes are unspecified.
 type Dim struct{ Count, DstStride, SrcStride int }
 
-// shape checks dims into s, or fails the batch.
-func (b *Batch) shape(s *rma.Shape, dims []Dim, size uintptr, what engine.Measure) bool {
-	var room [4]rma.Dim
-	converted := room[:0]
+func appendDims(converted []rma.Dim, dims []Dim) []rma.Dim {
 	for _, d := range dims {
 		converted = append(converted, rma.Dim(d))
 	}
+	return converted
+}
+
+// shape checks dims into s, or fails the batch.
+func (b *Batch) shape(s *rma.Shape, dims []Dim, size uintptr, what engine.Measure) bool {
+	var room [4]rma.Dim
 	b.batch.Elem = size
-	err := s.Init(converted, max(int(size), 1))
+	err := s.Init(appendDims(room[:0], dims), max(int(size), 1))
 	b.batch.Fail(err)
 	if err == nil && b.meter != nil {
 		b.meter.Count(what, s.Bytes())

@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"errors"
 	"fmt"
 	"math"
 
@@ -84,5 +85,6 @@ func (a Addr) String() string {
 
 var (
 	errSegmentClosed = fmt.Errorf("the segment is %w", errs.ErrClosed)
+	errTrailer       = errors.New("the memory behind the segment has been overwritten")
 	errOtherJob      = fmt.Errorf("the pointer is from another job, and to this one its segment is %w", errs.ErrClosed)
 )

@@ -163,6 +163,10 @@ func (st *SegmentTable) applyHere(desc *SegmentDesc, a Addr, x Atomic) (old uint
 	if !desc.enter() {
 		return 0, false
 	}
+	if x.Op != Load && st.claim(desc, a.Offset, x.Type) != nil {
+		desc.leave()
+		return 0, false // the segment has closed or this rank has failed, as the caller's message then finds
+	}
 	old = x.apply(desc.At(a.Offset))
 	if x.Op != Load {
 		desc.Changed(a.Offset)

@@ -18,6 +18,7 @@ type Batch struct {
 
 	account   *account // made once there is something to send or to report
 	unflushed bool
+	named     bool       // Name has kept something
 	failed    bool       // Fail has been called
 	op        *engine.Op // made by the first message after a Flush
 
@@ -30,6 +31,7 @@ type Batch struct {
 
 type target struct {
 	open    *packet
+	name    *name // may be nil
 	touched bool
 }
 

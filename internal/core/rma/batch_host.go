@@ -21,6 +21,14 @@ func (desc *SegmentDesc) packs(bytes int) bool {
 	return bytes <= maxPacked || desc.base != nil || bytes <= maxPacket/4 && desc.window == nil
 }
 
+// leastDescribed is the number of pieces from which one record for all is quicker than one for each.
+const leastDescribed = 8
+
+// describes reports whether pieces go in records that stand for many.
+func (desc *SegmentDesc) describes(set pieces.Set) bool {
+	return desc.packs(set.Run) && (set.Count() >= leastDescribed || set.Run > maxPacked)
+}
+
 func (b *Batch) putHostPieces(dst *SegmentDesc, src []byte, set pieces.Set) {
 	if dst.pin() {
 		pieces.Copy(dst.all(), src, set)
@@ -28,13 +36,12 @@ func (b *Batch) putHostPieces(dst *SegmentDesc, src []byte, set pieces.Set) {
 		dst.Unpin()
 		return
 	}
-	packs := dst.packs(set.Run)
+	if dst.describes(set) {
+		b.packWrite(dst, recordHead(scatterRecord, 0, dst.id.Number()), src, set)
+		return
+	}
 	for to, from := range set.All {
-		if packs {
-			b.PutCopy(dst.at(to), src[from:from+set.Run])
-		} else {
-			b.Put(dst.at(to), src[from:from+set.Run])
-		}
+		b.Put(dst.at(to), src[from:from+set.Run])
 	}
 }
 
@@ -45,15 +52,13 @@ func (b *Batch) getHostPieces(dst []byte, src *SegmentDesc, set pieces.Set) {
 		src.Unpin()
 		return
 	}
-	record := set.Run
-	if src.packs(set.Run) {
-		record = maxPacked
-		b.Table.lend(dst)
+	b.Table.lend(dst)
+	if src.describes(set) {
+		b.packRead(dst, src, set)
+		return
 	}
 	for to, from := range set.All {
-		for at := 0; at < set.Run; at += record {
-			b.Get(dst[to+at:to+min(at+record, set.Run)], src.at(from+at))
-		}
+		b.Get(dst[to:to+set.Run], src.at(from))
 	}
 }
 
@@ -62,6 +67,11 @@ func (b *Batch) copyHostPieces(dst, src *SegmentDesc, set pieces.Set) {
 	case dst.packs(set.Run) && src.pin():
 		b.putHostPieces(dst, src.all(), set) // which keeps nothing of such pieces
 		src.Unpin()
+	case src.base == nil && src.packs(set.Run) && dst.pin():
+		gets := Batch{Table: b.Table, MadeAt: b.MadeAt} // of their own, since a signal must wait for them
+		gets.operation().Then(func(error) { dst.Unpin() })
+		gets.getHostPieces(dst.all(), src, set)
+		b.track(gets.Event())
 	case set.Run <= maxPacked:
 		b.getThenPut(dst, src, set)
 	default:

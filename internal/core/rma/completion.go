@@ -102,7 +102,7 @@ func (b *Batch) Wait(ctx context.Context) (first error) {
 	}
 	b.flush()
 	for _, event := range b.events() {
-		if err := event.Wait(ctx); err != nil {
+		if err := b.await(ctx, event); err != nil {
 			done, outcome := event.Peek()
 			if !done {
 				return err
@@ -112,6 +112,13 @@ func (b *Batch) Wait(ctx context.Context) (first error) {
 	}
 	b.reset()
 	return first
+}
+
+func (b *Batch) await(ctx context.Context, event engine.Event) error {
+	if b.named {
+		return event.WaitAbout(ctx, b.about)
+	}
+	return event.Wait(ctx)
 }
 
 // Event flushes, returns an Event for all so far, and leaves b as new.
@@ -153,9 +160,12 @@ func (st *SegmentTable) join(events []engine.Event) engine.Event {
 // reset is for a batch that has been flushed.
 func (b *Batch) reset() {
 	for _, rank := range b.touched {
-		b.targets[rank].touched = false
+		t := &b.targets[rank]
+		if t.touched = false; t.name != nil {
+			t.name.what = nil
+		}
 	}
-	b.touched, b.copies, b.failed = b.touched[:0], b.copies[:0], false
+	b.touched, b.copies, b.failed, b.named = b.touched[:0], b.copies[:0], false, false
 	if b.devices.following {
 		b.devices.stopFollowing()
 	}

@@ -2,7 +2,9 @@ package rma
 
 import (
 	"fmt"
+	"unsafe"
 
+	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/device/pieces"
 )
@@ -41,19 +43,35 @@ func (st *SegmentTable) checkList(operation, name string, list []Addr, n, size i
 		return false, fmt.Errorf("gex: %s of %d elements for each entry of %s: %w (the length is negative or overflows)",
 			operation, n, name, errs.ErrBounds)
 	}
-	var desc *SegmentDesc
-	for i, a := range list {
-		if desc == nil || desc.id != a.Segment {
-			desc, err = st.resolve(a, n*size)
-		} else {
-			err = desc.check(a.Offset, n*size)
-		}
-		if err != nil {
-			return false, fmt.Errorf("gex: %s: entry %d of %s, %s at %w", operation, i, name, elements(n), wordError(a, max(size, 1), err))
+	for i := 0; i < len(list); {
+		a := list[i]
+		desc := st.Mapped(a, uintptr(n*size))
+		if desc == nil {
+			if desc, err = st.resolve(a, n*size); err != nil {
+				return false, fmt.Errorf("gex: %s: entry %d of %s, %s at %w", operation, i, name, elements(n), wordError(a, max(size, 1), err))
+			}
 		}
 		onDevice = onDevice || desc.device != nil
+		for last := desc.size - uint64(n*size); i < len(list) && list[i].Segment == a.Segment && uint64(list[i].Offset) <= last; {
+			i++
+		}
 	}
 	return onDevice, nil
+}
+
+// leading returns how many entries, from the first on, lie in the same 4 GiB of one segment.
+func leading(list []Addr) int {
+	first := list[0]
+	for i, a := range list {
+		if a.Segment != first.Segment || (a.Offset^first.Offset)>>32 != 0 {
+			return i
+		}
+	}
+	return len(list)
+}
+
+func offsetsOf(list []Addr) pieces.Offsets[int64] {
+	return pieces.Offsets[int64]{First: &list[0].Offset, Step: int(unsafe.Sizeof(list[0]))}
 }
 
 // group is for lists that have been checked. An empty list beside the other stands for a slice that has the pieces end
@@ -119,12 +137,38 @@ func (b *Batch) Indexed(put bool, list []Addr, local []byte, n int) {
 		b.Fail(unevenSlice(operation, listName, localName, len(list), len(local)/size, n))
 	case onDevice || bytes > maxPacked:
 		b.addGroups(operation, dst, src, local, bytes)
-	case put:
-		for i, a := range list {
-			b.PutCopy(a, local[i*bytes:][:bytes])
+	case bytes > 0:
+		for len(list) > 0 {
+			n := leading(list)
+			b.listInSegment(put, list[:n], local[:n*bytes], bytes)
+			list, local = list[n:], local[n*bytes:]
 		}
-	default:
-		for i, a := range list {
+	}
+}
+
+// listInSegment adds short entries that have been checked, and that leading has counted, on the host.
+func (b *Batch) listInSegment(put bool, list []Addr, local []byte, bytes int) {
+	if len(list) >= leastDescribed {
+		switch desc := b.Table.known(list[0].Segment); {
+		case desc == nil: // it has closed since the check
+		case !desc.pin():
+			b.packList(put, desc, list, local, bytes)
+			return
+		default:
+			if put {
+				pieces.CopyListed(desc.all(), local, bytes, len(list), offsetsOf(list), pieces.Offsets[int64]{})
+			} else {
+				pieces.CopyListed(local, desc.all(), bytes, len(list), pieces.Offsets[int64]{}, offsetsOf(list))
+			}
+			desc.meter.Count(engine.Mapped, len(local))
+			desc.Unpin()
+			return
+		}
+	}
+	for i, a := range list {
+		if put {
+			b.PutCopy(a, local[i*bytes:][:bytes])
+		} else {
 			b.Get(local[i*bytes:][:bytes], a)
 		}
 	}
@@ -148,9 +192,34 @@ func (b *Batch) CopyIndexed(dst, src []Addr, n int) {
 		return
 	}
 	bytes := n * int(b.Elem)
-	for !onDevice && bytes <= maxPacked && len(src) > 0 && b.Table.Mapped(src[0], uintptr(bytes)) != nil { // these gain nothing from a group
-		b.Copy(dst[0], src[0], bytes)
-		dst, src = dst[1:], src[1:]
+	for !onDevice && bytes <= maxPacked && len(src) > 0 { // what is mapped gains nothing from a group
+		from := b.Table.Mapped(src[0], uintptr(bytes))
+		if from == nil {
+			break
+		}
+		n := 1
+		for n < len(src) && src[n].Segment == src[0].Segment && dst[n].Segment == dst[0].Segment {
+			n++
+		}
+		b.copyFromMapped(operation, dst[:n], src[:n], from, bytes)
+		dst, src = dst[n:], src[n:]
+	}
+	b.addGroups(operation, dst, src, nil, bytes)
+}
+
+// copyFromMapped adds short entries that have been checked, between the same two segments on the host.
+func (b *Batch) copyFromMapped(operation string, dst, src []Addr, from *SegmentDesc, bytes int) {
+	if len(src) < leastDescribed {
+		for i := range src {
+			b.Copy(dst[i], src[i], bytes)
+		}
+		return
+	}
+	if to := b.Table.Mapped(dst[0], uintptr(bytes)); to != nil && from.pin() {
+		pieces.CopyListed(to.all(), from.all(), bytes, len(src), offsetsOf(dst), offsetsOf(src))
+		if from.Unpin(); !to.Closed() {
+			return
+		}
 	}
 	b.addGroups(operation, dst, src, nil, bytes)
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/gogex/gogex/conduit"
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
@@ -19,6 +20,12 @@ import (
 //	request: | handler      | length    | kind | argument count | arguments | payload, padded |
 //	receipt: | handler      | 0         | kind | 0 |
 //
+//	scatter:    | segment   | 0         | kind | length | encoded pieces.Set | data, padded |
+//	gather:     | segment   | 0         | kind | length | encoded pieces.Set |
+//	accumulate: | segment   | code      | kind | length | encoded pieces.Set | data, padded |
+//	put list:   | segment   | length    | kind | offsets' upper half, count | lower halves, padded | data, padded |
+//	get list:   | segment   | length    | kind | offsets' upper half, count | lower halves, padded |
+//
 // A receipt follows a request that is too long to pack, and fails if that found its handler closed.
 //
 // The answer holds the results of its gets and fetching atomics, in order, and its first error.
@@ -28,10 +35,15 @@ const (
 	atomicRecord
 	requestRecord
 	receiptRecord
+	scatterRecord
+	gatherRecord
+	accumulateRecord
+	putListRecord
+	getListRecord
 )
 
 const (
-	// maxPacket bounds a packet and its results.
+	// maxPacket bounds a packet that records share, and its results.
 	maxPacket = 16 << 10
 	// maxPacked is the longest data that is packed. More goes as a message of its own, which spares a copy.
 	maxPacked = 1 << 10
@@ -46,9 +58,13 @@ func wordsFor(bytes int) int { return (bytes + 7) / 8 }
 // packet is one being built, or waiting for its answer.
 type packet struct {
 	words       []uint64
-	results     [][]byte // where each result goes
+	results     [][]byte // where each result goes; nil for the next of scattered
 	resultBytes int
 	senders     []Sender // of its requests, until it is sent
+
+	scattered    []scattered
+	descriptions []uint64
+	decoder      pieces.Decoder
 }
 
 var packets = sync.Pool{New: func() any { return new(packet) }}
@@ -71,13 +87,20 @@ func (p *packet) expect(result []byte) {
 // Receive implements engine.Receiver.
 func (p *packet) Receive(payload []byte, err error) error {
 	if len(payload) == p.resultBytes {
+		scattered := p.scattered
 		for _, result := range p.results {
-			payload = payload[copy(result, payload):]
+			if result != nil {
+				payload = payload[copy(result, payload):]
+			} else {
+				payload, scattered = payload[p.scatter(scattered[0], payload):], scattered[1:]
+			}
 		}
 	} else if err == nil {
 		err = wire.ErrMalformed
 	}
 	clear(p.results)
+	clear(p.scattered)
+	p.scattered, p.descriptions = p.scattered[:0], p.descriptions[:0]
 	p.words, p.results, p.resultBytes = p.words[:0], p.results[:0], 0
 	packets.Put(p)
 	return err
@@ -88,6 +111,7 @@ type packetRun struct {
 	next    int // in words
 	results []byte
 	err     error
+	decoder pieces.Decoder
 }
 
 func (run *packetRun) fail(err error) {
@@ -106,7 +130,7 @@ func (st *SegmentTable) servePacket(c *engine.Call) {
 		*run = *resumed
 		delete(st.resumed, c.Peer)
 	} else {
-		*run = packetRun{results: run.results[:0]}
+		run.next, run.results, run.err = 0, run.results[:0], nil
 	}
 	for words := raw.Words(c.Payload); run.next < len(words); {
 		record := words[run.next:]
@@ -115,7 +139,7 @@ func (st *SegmentTable) servePacket(c *engine.Call) {
 			continue
 		}
 		length := st.serveRecord(c, run, record)
-		if length == 0 || len(run.results) > maxPacket {
+		if length == 0 || len(run.results) > maxResults {
 			c.Reject()
 			return
 		}
@@ -157,8 +181,12 @@ func (st *SegmentTable) serveRecord(c *engine.Call, run *packetRun, words []uint
 	switch {
 	case kind == atomicRecord:
 		return st.serveAtomicRecord(run, a, detail, words)
+	case kind == scatterRecord || kind == gatherRecord || kind == accumulateRecord:
+		return st.serveDescribed(run, words)
 	case bytes > maxPacked:
 		return 0
+	case kind == putListRecord || kind == getListRecord:
+		return st.serveList(run, words, bytes)
 	case kind == putRecord && 2+wordsFor(bytes) <= len(words):
 		run.fail(st.accessOwn("put", a, raw.Bytes(words[2:])[:bytes], true))
 		return 2 + wordsFor(bytes)

@@ -18,11 +18,12 @@ import (
 type verb uint8
 
 const (
-	proxyPut    verb = iota // the payload, in pieces, is the data
-	proxyGet                // the outcome is the data
-	proxyMove               // a copy within the rank
-	proxyAtomic             // the source's two arguments are its value and wanted value, and its code is beside the segment. The outcome is the old value
-	proxyRevoke             // give up one of the asker's segments
+	proxyPut        verb = iota // the payload, in pieces, is the data
+	proxyGet                    // the outcome is the data
+	proxyMove                   // a copy within the rank
+	proxyAtomic                 // the source's two arguments are its value and wanted value, and its code is beside the segment. The outcome is the old value
+	proxyRevoke                 // give up one of the asker's segments
+	proxyAccumulate             // a put of described pieces, whose code is beside the segment
 )
 
 // The arguments of wire.Proxy, after those of any bulk request.
@@ -50,10 +51,12 @@ const (
 	leastWeight = 64 << 10
 )
 
+func (v verb) hasData() bool { return v == proxyPut || v == proxyAccumulate }
+
 // weight returns what a proxy operation for some bytes takes of the window.
 func (v verb) weight(bytes int) int {
 	switch v {
-	case proxyPut, proxyGet:
+	case proxyPut, proxyGet, proxyAccumulate:
 		return max(bytes, leastWeight)
 	case proxyMove, proxyAtomic:
 		return leastWeight

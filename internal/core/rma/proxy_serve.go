@@ -9,6 +9,7 @@ import (
 	"github.com/gogex/gogex/internal/device/memkind"
 	"github.com/gogex/gogex/internal/device/pieces"
 	"github.com/gogex/gogex/internal/device/staging"
+	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/internal/sys/raw"
 	"github.com/gogex/gogex/internal/sys/reassembly"
 	"github.com/gogex/gogex/mk"
@@ -21,6 +22,9 @@ const maxDeviceCalls = 4
 type proxyServer struct {
 	running sync.WaitGroup
 	calls   chan struct{}
+
+	// accumulating is held by an accumulate on a device, and shared by the atomics there, for each type.
+	accumulating [simd.BFloat16 + 1]sync.RWMutex
 
 	mu        sync.Mutex
 	weights   map[int]int               // by asker
@@ -60,7 +64,7 @@ func (x *proxyOp) pieces() (pieces.Set, error) {
 		return pieces.One(x.bytes), nil
 	}
 	set, ok := pieces.Decode(x.description.Bytes())
-	if x.description.Release(); x.verb == proxyPut {
+	if x.description.Release(); x.verb.hasData() {
 		set = set.Scatter()
 	} else if x.verb == proxyGet {
 		set = set.Gather()
@@ -129,16 +133,16 @@ func (st *SegmentTable) newProxyOp(c *engine.Call) *proxyOp {
 	}
 	x.weight, x.atomic = x.verb.weight(x.bytes), decodeAtomic(c.Args[argSegment]>>32, c.Args[argSourceSegment], c.Args[argSourceOffset])
 	// Twice the window, since the operation with which the asker overshot it may arrive before others.
-	if x.verb > proxyRevoke || x.bytes < 0 || x.weight > staging.StageBytes || st.proxy.weights[c.Peer] > 2*proxyWindow {
+	if x.verb > proxyAccumulate || x.bytes < 0 || x.weight > staging.StageBytes || st.proxy.weights[c.Peer] > 2*proxyWindow {
 		return nil
 	}
-	if described := c.Args[argDescribed]; described > pieces.MaxEncoded || described > 0 && x.verb > proxyMove {
+	if described := c.Args[argDescribed]; described > pieces.MaxEncoded || described > 0 && (x.verb == proxyAtomic || x.verb == proxyRevoke) {
 		return nil
 	} else if described > 0 {
 		x.description, x.weight = reassembly.Pooled(int(described)), x.weight+int(described)
 	}
 	st.proxy.weights[c.Peer] += x.weight
-	if x.verb == proxyPut {
+	if x.verb.hasData() {
 		x.stage = memkind.Staging(st.stagingKind(x.at)).Get(x.bytes)
 		x.data = reassembly.Into(x.stage.Bytes)
 		st.Staged.Add(x.bytes)
@@ -181,6 +185,9 @@ func (st *SegmentTable) runProxyOp(x *proxyOp) error {
 	set, err := x.pieces()
 	if err != nil {
 		return err
+	}
+	if x.verb == proxyAccumulate {
+		return st.accumulateOwn(x.at, x.stage.Bytes, set, x.atomic)
 	}
 	_, high := set.Extent()
 	reach := high.Dst

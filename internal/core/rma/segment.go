@@ -56,6 +56,7 @@ func (st *SegmentTable) adopt(memory *memkind.Segment, registration conduit.Regi
 	}
 	if memory.Shared != nil {
 		desc.mappedID, desc.lease = desc.id, memory.Shared.Lease()
+		desc.zones = zonesOf(memory.Shared)
 		st.byAddress.Store(st.byAddress.Load().with(desc))
 	}
 	st.add(desc)

@@ -93,19 +93,25 @@ func (b *Batch) spans(operation string, a Addr, e extent) *SegmentDesc {
 	return desc
 }
 
+// checkStrided is spans for a transfer whose other side is a slice.
+func (b *Batch) checkStrided(operation string, global Addr, far extent, local []byte, near extent) *SegmentDesc {
+	desc := b.spans(operation, global, far)
+	if size := max(int(b.Elem), 1); desc != nil && (near.low < 0 || near.high > len(local)) {
+		b.Fail(fmt.Errorf("gex: %s spans elements %d to %d of a slice: %w (it has %d)",
+			operation, near.low/size, near.high/size-1, errs.ErrBounds, len(local)/size))
+		return nil
+	}
+	return desc
+}
+
 // Strided adds a strided put from local, or else a get to it. If any of it is out of bounds, none is done.
 func (b *Batch) Strided(put bool, global Addr, local []byte, s *Shape) {
 	operation, far, near := "strided put", s.dst, s.src
 	if !put {
 		operation, far, near = "strided get", s.src, s.dst
 	}
-	desc := b.spans(operation, global, far)
+	desc := b.checkStrided(operation, global, far, local, near)
 	if desc == nil {
-		return
-	}
-	if size := max(int(b.Elem), 1); near.low < 0 || near.high > len(local) {
-		b.Fail(fmt.Errorf("gex: %s spans elements %d to %d of a slice: %w (it has %d)",
-			operation, near.low/size, near.high/size-1, errs.ErrBounds, len(local)/size))
 		return
 	}
 	offset, whole := int(global.Offset), desc.start()

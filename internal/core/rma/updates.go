@@ -27,7 +27,7 @@ type update struct {
 func (b *Batch) Update(a Addr, x Atomic) {
 	size := x.Type.Size()
 	desc := b.Table.Mapped(a, uintptr(size))
-	if desc == nil || race.Enabled || a.Offset&int64(size-1) != 0 {
+	if desc == nil || race.Enabled || a.Offset&int64(size-1) != 0 || !desc.Claimed(a.Offset, x.Type) {
 		if !b.packWord(atomicRecord, x.code(), a, x.Value) {
 			b.Atomic(nil, a, x)
 		}
@@ -87,7 +87,7 @@ func (st *SegmentTable) serveUpdates(words []uint64) (length int) {
 			raw.PrefetchForWrite(base + words[fetched+1])
 		}
 		offset := words[length+1]
-		if offset > desc.size-size || offset&(size-1) != 0 {
+		if offset > desc.size-size || offset&(size-1) != 0 || !desc.Claimed(int64(offset), x.Type) {
 			break
 		}
 		x.Value = words[length+2]

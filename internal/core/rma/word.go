@@ -27,7 +27,9 @@ func (st *SegmentTable) deviceAtomic(desc *SegmentDesc, a Addr, x Atomic) (old u
 		defer p.leave()
 	}
 	if p.here {
+		st.proxy.accumulating[x.Type].RLock()
 		old, err = st.applyOnDevice(desc, a.Offset, p.buf, x)
+		st.proxy.accumulating[x.Type].RUnlock()
 	} else {
 		old, err = st.askForAtomic(a, x)
 	}

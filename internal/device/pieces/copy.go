@@ -7,12 +7,19 @@ import (
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
+// leastLong is the length from which a piece is worth more than memmove.
+const leastLong = 2048
+
 // Copy copies the pieces in host memory, in order, each as memmove does. It panics if one is out of bounds.
 func Copy(dst, src []byte, s Set) {
-	if s.Run == 0 {
+	switch {
+	case s.Bytes() == 0:
+		return
+	case s.Listed() && len(s.dims) == 0 && s.Run < leastLong:
+		s.copyList(dst, src)
 		return
 	}
-	long := s.Run >= 2048 && !raw.Overlap(dst, src)
+	long := s.Run >= leastLong && !raw.Overlap(dst, src)
 	var dueTo, dueFrom unsafe.Pointer // a long piece waits until the next is known, so that it can be prefetched
 	for r := range s.rows {
 		last := r.at.plus(r.count-1, r.step)

@@ -11,8 +11,9 @@ const headWords = 7
 const (
 	MaxCount  = 2 << 20  // pieces
 	MaxListed = 32 << 10 // pieces, if it has a list
-	// MaxEncoded is the longest encoding, in bytes.
-	MaxEncoded = 8 * (headWords + 3*MaxDims + 2*MaxListed)
+	// MaxEncoded is the longest encoding, in bytes, and MaxEncodedHead the longest without its list.
+	MaxEncoded     = MaxEncodedHead + 8*2*MaxListed
+	MaxEncodedHead = 8 * (headWords + 3*MaxDims)
 
 	// maxReach is far beyond any buffer, and so small that the offsets of all dimensions can be added.
 	maxReach = 1 << 56
@@ -82,7 +83,16 @@ func (s Set) Encode(b []byte) {
 
 // Decode undoes Encode, and does not keep b. It refuses what is beyond the limits, or could overflow. Whether the pieces
 // lie within their buffers is for the caller to check.
-func Decode(b []byte) (s Set, ok bool) {
+func Decode(b []byte) (s Set, ok bool) { return new(Decoder).Decode(b) }
+
+// A Decoder has room for one Set, and so allocates only to grow.
+type Decoder struct {
+	dims []Dim
+	list []Pair
+}
+
+// Decode is the function of that name, but its result lasts only until the next call.
+func (d *Decoder) Decode(b []byte) (s Set, ok bool) {
 	words := raw.Words(b)
 	if ok = len(b)%8 == 0 && len(b) <= MaxEncoded; !ok {
 		return Set{}, false
@@ -97,7 +107,8 @@ func Decode(b []byte) (s Set, ok bool) {
 	}
 	s.Run, s.first, s.count = next(1, maxReach), next(0, maxBytes), next(1, MaxCount)
 	s.origin = Pair{next(-maxReach, maxReach), next(-maxReach, maxReach)}
-	s.dims = make([]Dim, next(0, MaxDims))
+	d.dims = append(d.dims[:0], make([]Dim, next(0, MaxDims))...)
+	s.dims = d.dims
 	packed := next(0, 2)
 	s.packedDst, s.packedSrc = packed == 1, packed == 2
 	room := maxBytes / s.Run // for the counts that are still to come
@@ -107,7 +118,8 @@ func Decode(b []byte) (s Set, ok bool) {
 		s.dims[i], room = Dim{count, next(-most, most), next(-most, most)}, room/count
 	}
 	if _, listed := s.sides(); ok && len(words) > 0 {
-		s.list = make([]Pair, len(words)/listed)
+		d.list = append(d.list[:0], make([]Pair, len(words)/listed)...)
+		s.list = d.list
 	}
 	for i := range s.list {
 		if !s.packedDst {

@@ -1,6 +1,10 @@
 package pieces
 
-import "math"
+import (
+	"cmp"
+	"math"
+	"slices"
+)
 
 // Extent returns the bytes from low up to high that the pieces span in each buffer. Both are 0 for an empty set.
 func (s Set) Extent() (low, high Pair) {
@@ -92,6 +96,31 @@ func (s Set) OverlapsItself(ahead int) bool {
 		}
 	}
 	return false
+}
+
+// Aligned reports whether every destination starts and ends at a multiple of unit, a power of two.
+func (s Set) Aligned(unit int) bool {
+	all := s.Run | s.origin.Dst
+	for _, d := range s.dims {
+		all |= d.DstStride
+	}
+	for _, p := range s.list {
+		all |= p.Dst
+	}
+	return all&(unit-1) == 0
+}
+
+// Disjoint reports whether the strides show that no two destinations overlap. They do if each steps past all the shorter ones.
+func (s Set) Disjoint() bool {
+	length := func(d Dim) int { return max(d.DstStride, -d.DstStride) }
+	reach := s.Run
+	for _, d := range slices.SortedFunc(s.effectiveDims, func(a, b Dim) int { return cmp.Compare(length(a), length(b)) }) {
+		if d.Count > 1 && length(d) < reach {
+			return false
+		}
+		reach += (d.Count - 1) * length(d)
+	}
+	return !s.Listed()
 }
 
 // A Flat is a Set as a kernel takes it: pieces First up to First+Count of Nested(run, Dims, list).Shift(Origin).

@@ -6,6 +6,8 @@
 //   - Whoever makes one has checked that its offsets cannot overflow, also if they come from a peer.
 package pieces
 
+import "slices"
+
 // MaxDims is the most dimensions of a Set.
 const MaxDims = 32
 
@@ -95,6 +97,43 @@ func (s Set) Chunks(n int) func(yield func(Set) bool) {
 			i += n
 		}
 	}
+}
+
+// Cut yields the set in parts of at most so many bytes. Pieces that are longer are cut too, at multiples of 8 bytes.
+func (s Set) Cut(bytes int) func(yield func(Set) bool) {
+	return func(yield func(Set) bool) { s.cut(bytes, yield) }
+}
+
+func (s Set) cut(bytes int, yield func(Set) bool) {
+	if s.Bytes() <= bytes {
+		yield(s)
+		return
+	}
+	if s.Run <= bytes {
+		s.Chunks(bytes / s.Run)(yield)
+		return
+	}
+	bytes &^= 7
+	for dst, src := range s.All {
+		for at := 0; at < s.Run; at += bytes {
+			if !yield(One(min(bytes, s.Run-at)).Shift(dst+at, src+at)) {
+				return
+			}
+		}
+	}
+}
+
+// Reversed returns the same pieces, from their destinations to their sources.
+func (s Set) Reversed() Set {
+	s.dims, s.list = slices.Clone(s.dims), slices.Clone(s.list)
+	for i, d := range s.dims {
+		s.dims[i] = Dim{d.Count, d.SrcStride, d.DstStride}
+	}
+	for i, p := range s.list {
+		s.list[i] = Pair{p.Src, p.Dst}
+	}
+	s.origin, s.packedDst, s.packedSrc = Pair{s.origin.Src, s.origin.Dst}, s.packedSrc, s.packedDst
+	return s
 }
 
 // Gather returns the same pieces with their destinations end to end from offset 0.

@@ -14,6 +14,7 @@ package simd
 
 import (
 	"fmt"
+	"math/bits"
 	"strconv"
 	"unsafe"
 )
@@ -58,6 +59,9 @@ func (t Type) Size() int {
 	}
 	return int(typeSizes[t])
 }
+
+// Shift returns the logarithm of Size, for a type.
+func (t Type) Shift() uint { return uint(bits.TrailingZeros8(typeSizes[t])) }
 
 // String returns the type's name, such as "int8".
 func (t Type) String() string {
