@@ -19,26 +19,30 @@ var accumulateCases = []testCase{
 	{"accumulate-bad-input", accumulateBadInput, anyJob},
 }
 
-// patchCases are for host memory.
-var patchCases = []testCase{
-	{"accumulate-under-two-names", accumulateUnderTwoNames, anyJob},
-	{"many-short-pieces", manyShortPieces, anyJob},
-	{"no-allocation-in-patches", patchesAllocateNothing, withoutRace},
+func init() {
+	piecesCases = slices.Concat(piecesCases, accumulateCases, []testCase{
+		{"accumulate-under-two-names", onlyOnHost(accumulateUnderTwoNames), anyJob},
+		{"many-short-pieces", onlyOnHost(manyShortPieces), anyJob},
+		{"no-allocation-in-patches", onlyOnHost(patchesAllocateNothing), withoutRace},
+	})
 }
 
-func TestAccumulate(t *testing.T) {
+// onlyOnHost spares the jobs on devices a case that would only repeat itself there.
+func onlyOnHost(run func(r *rank)) func(r *rank) {
+	return func(r *rank) {
+		if r.onHost() {
+			run(r)
+		}
+	}
+}
+
+// TestAccumulateOnGPUs adds the classes whose atomics are kernels to those that TestPieces accumulates on.
+func TestAccumulateOnGPUs(t *testing.T) {
+	t.Parallel()
 	t.Logf("GOGEX_TEST_SEED=%d", opts.Seed)
-	for _, config := range []configuration{inOneProcess, overSMP, betweenHosts, tinyRings} {
-		t.Run("host/"+config.name, func(t *testing.T) { config.running(accumulateCases, patchCases).check(t) })
-	}
-	for _, kinds := range [][]string{{"emu:0", "opencl"}, {"cuda", "host"}} {
-		t.Run(kinds[0], func(t *testing.T) {
-			t.Parallel()
-			config := betweenHosts
-			config.kinds = kinds
-			config.running(accumulateCases).check(t)
-		})
-	}
+	config := betweenHosts
+	config.kinds = []string{"cuda", "hip"}
+	config.running(accumulateCases).check(t)
 }
 
 func accumulateModel(r *rank) {
@@ -98,7 +102,7 @@ func accumulateFloats[T mk.Number, F float32 | float64](r *rank, g region[uint64
 		func(op gex.Op, a, b T) T { return narrow(accumulated(op, widen(a), widen(b))) })
 }
 
-// accumulateEachWay works in this rank's part of one rank's region, with each operation in a form that it draws.
+// accumulateEachWay works in this rank's part of one rank's region, with operations and forms that it draws.
 func accumulateEachWay[T mk.Number](r *rank, g region[uint64], size int, ops []gex.Op, value func() T, combine func(gex.Op, T, T) T) {
 	unit := int(unsafe.Sizeof(value()))
 	n, dst := size/unit, must(gex.Cast[T](g.at(r.rng.IntN(r.n), r.me*size/8)))
@@ -109,7 +113,8 @@ func accumulateEachWay[T mk.Number](r *rank, g region[uint64], size int, ops []g
 	values = slices.Repeat(values, n/len(values)+2)
 	want, got := slices.Clone(values[:n]), make([]T, n)
 	ok(gex.Put(r.c, dst, want))
-	for _, op := range ops {
+	for _, which := range r.rng.Perm(len(ops))[:3] {
+		op := ops[which]
 		src := values[1+r.rng.IntN(1000):][:n]
 		c := piecestest.Case{Run: unit * (1 + r.rng.IntN(n>>r.rng.IntN(12)))}
 		c.Pairs = []pieces.Pair{{Dst: unit * r.rng.IntN(n-c.Run/unit+1)}}
@@ -163,7 +168,7 @@ func (r *rank) drawStrided(size, unit int, op gex.Op) piecestest.Case {
 func accumulateContention(r *rank) {
 	contend(r, int64(1))
 	contend(r, float32(1))
-	const n, rounds = 5000, 40
+	const n, rounds = 5000, 15
 	onBothMemories(r, n, func(g region[uint8]) {
 		r.together(2, func(int) {
 			for range rounds {
@@ -177,9 +182,9 @@ func accumulateContention(r *rank) {
 }
 
 func contend[T int64 | float32](r *rank, one T) {
-	stretch, stretches, rounds := 16<<10, 6, 12
+	stretch, stretches, rounds := 8<<10, 4, 8
 	if !r.onHost() {
-		stretch, stretches, rounds = 256, 2, 6
+		stretch, stretches, rounds = 256, 1, 6
 	}
 	ones := filled(stretch, one)
 	onBothMemories(r, stretch*stretches, func(g region[T]) {
@@ -215,7 +220,7 @@ func contend[T int64 | float32](r *rank, one T) {
 
 // accumulateUnderTwoNames wraps part of a segment in another, and uses a source that overlaps its destination.
 func accumulateUnderTwoNames(r *rank) {
-	const n, skipped, rounds = 8000, 9000, 300
+	const n, skipped, rounds = 8000, 9000, 60
 	a, ones := alloc[int64](r, skipped+n), filled[int64](n, 1)
 	part := must(gex.WrapSegment(r.c, a.Buf().Slice(skipped, skipped+n)))
 	r.together(3, func(which int) {

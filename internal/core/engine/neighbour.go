@@ -55,20 +55,3 @@ func (e *Engine) AwaitNeighbour(rank int, what string, finished func() bool) (de
 	}
 	return false, nil
 }
-
-// WaitAbout is Wait for a caller that can say what the event is for. about is called only if the wait lasts.
-func (v Event) WaitAbout(ctx context.Context, about func() About) error {
-	if v.pending() {
-		w := v.waiter(ctx)
-		defer w.End()
-		for v.pending() {
-			if err := w.Pause(); err != nil {
-				return err
-			}
-			if w.Listed() != nil {
-				w.Listed().Describe(about())
-			}
-		}
-	}
-	return v.outcome()
-}

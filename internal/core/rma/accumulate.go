@@ -42,7 +42,7 @@ func (b *Batch) Accumulate(dst Addr, src []byte, t simd.Type, op mk.Op, dims ...
 	}
 	b.Table.Engine.Meter.Count(engine.Atomics, s.Bytes())
 	if desc := b.checkStrided("strided accumulate", dst, s.dst, src, s.src); desc != nil {
-		b.accumulate(desc, dst, src, &s, Atomic{Type: t, Op: simd.Op(op)})
+		b.accumulate(desc, dst, src, s.set(), Atomic{Type: t, Op: simd.Op(op)})
 	}
 }
 
@@ -52,20 +52,20 @@ func (b *Batch) AccumulateAll(dst Addr, src []byte, t simd.Type, op mk.Op) {
 	if err := CheckAccumulate(t, op); err != nil {
 		b.Fail(err)
 	} else if desc := b.spans("accumulate", dst, extent{high: len(src)}); desc != nil {
-		b.accumulate(desc, dst, src, &Shape{run: len(src)}, Atomic{Type: t, Op: simd.Op(op)})
+		b.accumulate(desc, dst, src, pieces.One(len(src)), Atomic{Type: t, Op: simd.Op(op)})
 	}
 }
 
-func (b *Batch) accumulate(desc *SegmentDesc, dst Addr, src []byte, s *Shape, x Atomic) {
-	if s.run == 0 {
+func (b *Batch) accumulate(desc *SegmentDesc, dst Addr, src []byte, set pieces.Set, x Atomic) {
+	if set.Bytes() == 0 {
 		return
 	}
-	set := s.set().Shift(int(dst.Offset), 0)
+	set = set.Shift(int(dst.Offset), 0)
 	switch err := desc.checkWord(dst.Offset, x.Type.Size()); {
 	case err != nil:
 		b.Fail(accessError("accumulate", dst, set.Bytes(), err))
 	case desc.device != nil:
-		b.accumulateOnDevice(desc, src, s.lastingSet().Shift(int(dst.Offset), 0), x)
+		b.accumulateOnDevice(desc, src, set.Clone(), x)
 	case desc.pin():
 		b.Fail(accessError("accumulate", dst, set.Bytes(), b.Table.accumulateHere(desc, src, set, x)))
 		desc.meter.Count(engine.Mapped, set.Bytes())

@@ -32,7 +32,9 @@ func (st *SegmentTable) accumulateChunks(desc *SegmentDesc, src []byte, set piec
 	}
 	loan := raw.Borrow(min(most, set.Bytes()))
 	defer loan.Return(nil)
-	for some := range set.Cut(most) {
+	for done := 0; done < set.Bytes(); {
+		some := set.Part(done, most)
+		done += some.Bytes()
 		data := loan.Bytes()[:some.Bytes()]
 		if pieces.Copy(data, src, some.Gather()); desc.memory != nil {
 			err = st.accumulateOwn(desc.at(0), data, some.Scatter(), x)

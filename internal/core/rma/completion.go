@@ -116,7 +116,8 @@ func (b *Batch) Wait(ctx context.Context) (first error) {
 
 func (b *Batch) await(ctx context.Context, event engine.Event) error {
 	if b.named {
-		return event.WaitAbout(ctx, b.about)
+		_, err := event.WaitAbout(ctx, b.about)
+		return err
 	}
 	return event.Wait(ctx)
 }

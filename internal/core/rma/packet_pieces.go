@@ -46,7 +46,9 @@ func (b *Batch) packWrite(dst *SegmentDesc, head uint64, src []byte, set pieces.
 	if set.Listed() && set.Run+8 <= room {
 		room = room / (set.Run + 8) * set.Run
 	}
-	for some := range set.Cut(room) {
+	for done := 0; done < set.Bytes(); {
+		some := set.Part(done, room)
+		done += some.Bytes()
 		there := some.Scatter()
 		p := b.room(rank, 2+there.EncodedLen()/8+wordsFor(some.Bytes()), 0)
 		p.describe(head, there)
@@ -61,7 +63,9 @@ func (b *Batch) packRead(dst []byte, src *SegmentDesc, set pieces.Set) {
 	if set.Listed() {
 		room = min(room, (room-describedBytes)/8*set.Run)
 	}
-	for some := range set.Cut(room) {
+	for done := 0; done < set.Bytes(); {
+		some := set.Part(done, room)
+		done += some.Bytes()
 		there := some.Gather()
 		p := b.room(rank, 2+there.EncodedLen()/8, some.Bytes())
 		p.describe(recordHead(gatherRecord, 0, src.id.Number()), there)

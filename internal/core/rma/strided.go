@@ -78,11 +78,6 @@ func (s *Shape) set() pieces.Set {
 	return pieces.Strided(s.run, s.dims[:s.outer])
 }
 
-// lastingSet is set for a transfer that outlasts its call, as the Shape does not.
-func (s *Shape) lastingSet() pieces.Set {
-	return pieces.Strided(s.run, append([]Dim(nil), s.dims[:s.outer]...))
-}
-
 // spans checks the global side of a strided transfer, and returns its descriptor, or nil after failing the batch.
 func (b *Batch) spans(operation string, a Addr, e extent) *SegmentDesc {
 	desc, err := b.Table.resolve(a.Add(e.low, 1), e.high-e.low)
@@ -118,9 +113,9 @@ func (b *Batch) Strided(put bool, global Addr, local []byte, s *Shape) {
 	switch {
 	case s.run == 0:
 	case desc.device != nil && put:
-		b.startPieces(operation, whole, slicePlace(local), s.lastingSet().Shift(offset, 0))
+		b.startPieces(operation, whole, slicePlace(local), s.set().Clone().Shift(offset, 0))
 	case desc.device != nil:
-		b.startPieces(operation, slicePlace(local), whole, s.lastingSet().Shift(0, offset))
+		b.startPieces(operation, slicePlace(local), whole, s.set().Clone().Shift(0, offset))
 	case put:
 		b.putHostPieces(desc, local, s.set().Shift(offset, 0))
 	default:
@@ -137,7 +132,7 @@ func (b *Batch) CopyStrided(dst, src Addr, s *Shape) {
 	switch from := b.spans("strided copy's read", src, s.src); {
 	case from == nil || s.run == 0:
 	case to.device != nil || from.device != nil:
-		b.startPieces("strided copy", to.start(), from.start(), s.lastingSet().Shift(int(dst.Offset), int(src.Offset)))
+		b.startPieces("strided copy", to.start(), from.start(), s.set().Clone().Shift(int(dst.Offset), int(src.Offset)))
 	default:
 		b.copyHostPieces(to, from, s.set().Shift(int(dst.Offset), int(src.Offset)))
 	}

@@ -6,8 +6,6 @@
 //   - Whoever makes one has checked that its offsets cannot overflow, also if they come from a peer.
 package pieces
 
-import "slices"
-
 // MaxDims is the most dimensions of a Set.
 const MaxDims = 32
 
@@ -99,33 +97,26 @@ func (s Set) Chunks(n int) func(yield func(Set) bool) {
 	}
 }
 
-// Cut yields the set in parts of at most so many bytes. Pieces that are longer are cut too, at multiples of 8 bytes.
-func (s Set) Cut(bytes int) func(yield func(Set) bool) {
-	return func(yield func(Set) bool) { s.cut(bytes, yield) }
+// Part returns what follows the set's first done bytes: as many pieces as fit in most bytes, or else some of one. A piece is cut
+// at multiples of 8 bytes.
+func (s Set) Part(done, most int) Set {
+	i := done / s.Run
+	if s.Run <= most {
+		return s.Slice(i, min(i+most/s.Run, s.count))
+	}
+	at, within := s.Slice(i, i+1).First(), done%s.Run
+	return One(min(most&^7, s.Run-within)).Shift(at.Dst+within, at.Src+within)
 }
 
-func (s Set) cut(bytes int, yield func(Set) bool) {
-	if s.Bytes() <= bytes {
-		yield(s)
-		return
-	}
-	if s.Run <= bytes {
-		s.Chunks(bytes / s.Run)(yield)
-		return
-	}
-	bytes &^= 7
-	for dst, src := range s.All {
-		for at := 0; at < s.Run; at += bytes {
-			if !yield(One(min(bytes, s.Run-at)).Shift(dst+at, src+at)) {
-				return
-			}
-		}
-	}
+// Clone returns a set that outlasts the slices that s was made from.
+func (s Set) Clone() Set {
+	dims, list := append([]Dim(nil), s.dims...), append([]Pair(nil), s.list...)
+	return Set{s.Run, dims, list, s.first, s.count, s.origin, s.packedDst, s.packedSrc}
 }
 
 // Reversed returns the same pieces, from their destinations to their sources.
 func (s Set) Reversed() Set {
-	s.dims, s.list = slices.Clone(s.dims), slices.Clone(s.list)
+	s = s.Clone()
 	for i, d := range s.dims {
 		s.dims[i] = Dim{d.Count, d.SrcStride, d.DstStride}
 	}
