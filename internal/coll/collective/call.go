@@ -45,6 +45,12 @@ const (
 	NewLocks
 	Quiesce
 	Agree
+	NewGrid
+	NewArray
+	Save
+	Load
+	Shape
+	UpdateGhosts // only a name: see Rounds
 	Refused // any other, whose arguments were bad
 	CloseArray
 	CloseHandler
@@ -85,6 +91,12 @@ var kindNames = [...]string{
 	NewLocks:       "NewLocks",
 	Quiesce:        "Func.Quiesce",
 	Agree:          "Agree",
+	NewGrid:        "dist.NewGrid",
+	NewArray:       "dist.New",
+	Save:           "Save",
+	Load:           "Load",
+	Shape:          "dist.Shape",
+	UpdateGhosts:   "UpdateGhosts",
 	Refused:        "a refused call",
 	CloseArray:     "Array.Close",
 	CloseHandler:   "Handler.Close",

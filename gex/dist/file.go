@@ -1,0 +1,225 @@
+package dist
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"iter"
+	"reflect"
+	"slices"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/coll"
+	"github.com/gogex/gogex/gex/dist/internal/npy"
+	"github.com/gogex/gogex/gex/dist/internal/replace"
+	"github.com/gogex/gogex/internal/coll/collective"
+	"github.com/gogex/gogex/internal/numeric/elem"
+	"github.com/gogex/gogex/internal/numeric/simd"
+	"github.com/gogex/gogex/internal/sys/raw"
+)
+
+// One member does all the I/O, so hosts need not share a file system. It has two chunks: one is in a transfer while the
+// other is written or read.
+const clerk, chunkBytes = 0, 2 << 20
+
+// Save is collective. It writes the array, without its ghosts, as one .npy file on the host of the team's rank 0. The file
+// has all that the members stored or completed before their calls. The elements are bools or numbers other than mk.BFloat16.
+//
+// A file that exists is replaced only once the new one is whole and on the disk, and keeps its permissions. If path is a
+// symbolic link, its target is replaced. All members get the same error, and one about the file leaves the team whole.
+func (a *Array[T]) Save(ctx context.Context, path string) error {
+	const call = collective.Save
+	header, err := a.meet(ctx, call, path)
+	if err != nil {
+		return err
+	}
+	t := a.grid.team
+	var file *replace.File
+	if t.Rank() == clerk {
+		if file, err = replace.Create(path); err == nil {
+			defer file.Discard()
+			err = a.write(ctx, file, header)
+		}
+	}
+	// A member that has given up may have changed its cells while they were read, so all must still be here.
+	if err = coll.Agree(ctx, t, err); err == nil {
+		if t.Rank() == clerk {
+			err = file.Commit()
+		}
+		err = coll.Agree(ctx, t, err)
+	}
+	if err != nil {
+		return fmt.Errorf("gex: %v of %s to %s: %w", call, a.name, path, err)
+	}
+	return nil
+}
+
+// Load is collective. It fills the array from a .npy file on the host of the team's rank 0, which any number of ranks or NumPy
+// may have written, in either order and either byte order. It changes no ghosts.
+//
+// A file that is cut short, or has another shape or type, is refused before any cell changes. All members get the same error,
+// which is fs.ErrNotExist to errors.Is if there is no file, and the team stays whole. If the disk fails or a context ends
+// while the cells are being read, some of them have changed.
+func (a *Array[T]) Load(ctx context.Context, path string) error {
+	const call = collective.Load
+	want, err := a.meet(ctx, call, path)
+	if err != nil {
+		return err
+	}
+	if a.grid.team.Rank() == clerk {
+		err = a.read(ctx, path, want)
+	}
+	if err = coll.Agree(ctx, a.grid.team, err); err != nil {
+		return fmt.Errorf("gex: %v of %s from %s: %w", call, a.name, path, err)
+	}
+	return nil
+}
+
+// Shape is collective. It returns the shape of a .npy file on the host of the team's rank 0, so that a program can make the
+// array to load it into. It refuses a file that no Load would take.
+func Shape(ctx context.Context, t *gex.Team, path string) ([]int, error) {
+	const call = collective.Shape
+	if t == nil {
+		return nil, call.Wrap(errNilTeam)
+	}
+	err := compare(ctx, t, call, path, fmt.Sprintf("%q", path))
+	if err != nil {
+		return nil, err
+	}
+	var shape struct {
+		lengths vector
+		axes    int
+	}
+	if t.Rank() == clerk {
+		var file *npy.File
+		if file, err = npy.Open(path); err == nil {
+			if shape.axes, err = copy(shape.lengths[:], file.Shape), file.Close(); shape.axes == 0 || len(file.Shape) > MaxAxes {
+				err = fmt.Errorf("the file has %d axes, and an array has 1 to %d", len(file.Shape), MaxAxes)
+			}
+		}
+	}
+	if err = coll.Agree(ctx, t, err); err == nil {
+		shape, err = coll.BroadcastVal(ctx, t, shape, clerk)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("gex: %v of %s: %w", call, path, err)
+	}
+	return shape.lengths[:shape.axes], nil
+}
+
+// meet is the start of a Save or a Load. It returns the header that the array's file has.
+func (a *Array[T]) meet(ctx context.Context, call collective.Kind, path string) (npy.Header, error) {
+	if a == nil || a.grid == nil {
+		return npy.Header{}, call.Wrap(errNilArray)
+	}
+	closed := a.usable()
+	shown := fmt.Sprintf("%q and %s (number %d)", path, a.name, a.id)
+	if err := compare(ctx, a.grid.team, call, fmt.Sprint(a.id, closed != nil, " ", path), shown); err != nil {
+		return npy.Header{}, err
+	}
+	info := elem.Of[T]()
+	t, ok := npy.TypeOf(reflect.TypeFor[T]())
+	if info.Number == simd.Float16 {
+		t, ok = npy.Float16, true
+	}
+	if !ok && closed == nil {
+		return npy.Header{}, call.Wrap(fmt.Errorf("%w: a .npy file holds bools and numbers, and has no type for %s; "+
+			"give each field an array, or the array one more axis", errors.ErrUnsupported, info.Name))
+	}
+	return npy.Header{Type: t, Shape: a.Shape()}, call.Wrap(closed)
+}
+
+func (a *Array[T]) write(ctx context.Context, file *replace.File, header npy.Header) error {
+	ready := header.Encode()
+	b, buffers := a.grid.team.Client().NewBatch(), a.buffers()
+	for box := range chunks(header.Shape, len(buffers[0]), false) {
+		chunk := buffers[0][:box.Len()]
+		a.transfer(b, get, box, denseStrides(box, false), chunk, 0)
+		b.Flush()
+		_, err := file.Write(ready)
+		if err = errors.Join(err, a.complete(ctx, b)); err != nil {
+			return err
+		}
+		ready, buffers[0], buffers[1] = raw.Bytes(chunk), buffers[1], buffers[0]
+	}
+	if _, err := file.Write(ready); err != nil {
+		return err
+	}
+	return file.Sync()
+}
+
+func (a *Array[T]) read(ctx context.Context, path string, want npy.Header) error {
+	file, err := npy.Open(path)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = file.Close() }()
+	if file.Type != want.Type || !slices.Equal(file.Shape, want.Shape) {
+		return fmt.Errorf("the file holds %v of %v, and the array %v of %v", file.Shape, file.Type, want.Shape, want.Type)
+	}
+	b, buffers := a.grid.team.Client().NewBatch(), a.buffers()
+	for box := range chunks(want.Shape, len(buffers[0]), file.Fortran) {
+		chunk := buffers[0][:box.Len()]
+		_, err = io.ReadFull(file, raw.Bytes(chunk))
+		if err = errors.Join(err, a.complete(ctx, b)); err != nil {
+			break
+		}
+		file.ToNative(raw.Bytes(chunk))
+		a.transfer(b, put, box, denseStrides(box, file.Fortran), chunk, 0)
+		b.Flush()
+		buffers[0], buffers[1] = buffers[1], buffers[0]
+	}
+	if err == nil {
+		err = a.complete(ctx, b)
+	}
+	if err != nil {
+		return fmt.Errorf("some cells may have been overwritten: %w", err)
+	}
+	return nil
+}
+
+func (a *Array[T]) buffers() [2][]T {
+	n := max(min(a.Bounds().Len(), chunkBytes/elem.Of[T]().Size), 1)
+	return [2][]T{make([]T, n), make([]T, n)}
+}
+
+// complete waits for a chunk's transfer, which needs no other member's program. It returns why the next should not start.
+func (a *Array[T]) complete(ctx context.Context, b *gex.Batch) error {
+	if err := b.Wait(ctx); err != nil {
+		b.Event() // the error is passed on
+		return err
+	}
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	return core(a.grid.team).Broken()
+}
+
+// chunks cuts a shape into boxes of at most so many cells, in the order in which a file has them. It reuses the box.
+func chunks(shape []int, most int, firstFastest bool) iter.Seq[Box] {
+	return func(yield func(Box) bool) {
+		box, order := newBox(len(shape)), make([]int, len(shape)) // the axes, slowest first
+		steps, counts := make([]int, len(shape)), make([]int, len(shape))
+		for i := range slices.Backward(order) {
+			if order[i] = i; firstFastest {
+				order[i] = len(shape) - 1 - i
+			}
+			length := shape[order[i]]
+			if length == 0 {
+				return
+			}
+			steps[i] = min(length, most)
+			counts[i], most = (length+steps[i]-1)/steps[i], max(most/length, 1)
+		}
+		index, zeros := make([]int, len(shape)), make([]int, len(shape))
+		for more := true; more; more = advance(index, zeros, counts) {
+			for i, k := range order {
+				box.Lo[k], box.Hi[k] = index[i]*steps[i], min((index[i]+1)*steps[i], shape[k])
+			}
+			if !yield(box) {
+				return
+			}
+		}
+	}
+}

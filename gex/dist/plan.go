@@ -1,0 +1,170 @@
+package dist
+
+import (
+	"slices"
+
+	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/sys/raw"
+)
+
+// maxMailed is the longest face, in bytes, that goes through an inbox for being short.
+const maxMailed = 4 << 10
+
+// A plan is the copies that fill ghosts, as one member sees them.
+//
+// An axis with ghosts is crossed if several members share it, and wrapped if it is periodic and one has it all. A member first
+// wraps its own block. Then it sends to the neighbour in each direction, which is a step of -1, 0 or 1 on every crossed axis.
+// What it sends takes in the wrapped ghosts. So corners need no second round.
+//
+// A face is either pushed straight to the neighbour's ghosts, once that has entered the update, or mailed to its inbox at once.
+// Mail saves a wait for a short face. It also keeps two cores from fighting over the cache lines of a face whose rows are short.
+// The inboxes follow a member's cells. There are two, for odd and even rounds, each with a slot for every direction that is mailed.
+type plan struct {
+	wraps      [][2]move // those of an axis read what the earlier axes' have written
+	peers      []peer
+	directions int
+	inbox      int // the length of one
+	segment    int // the length of this member's cells and inboxes
+}
+
+// A move is a strided copy from this member's memory.
+type move struct {
+	dst, src int
+	dims     []gex.Dim
+}
+
+// A peer is a neighbour in one direction or more. Each of the two has as many of every sort of move as the other.
+type peer struct {
+	rank            int
+	ours, theirs    int // the flags that it raises here and that this member raises there, named by the first direction to the other
+	pushed          []move
+	mailed, fetched []move // to its first inbox, and from this member's
+}
+
+// A region is a box of local indices.
+type region struct{ first, counts vector }
+
+// newPlan is given the size of an element, and whether any face may be mailed.
+func newPlan(l layout, own part, size int, mail bool) *plan {
+	p := &plan{directions: 1}
+	var crossed []int
+	whole := region{counts: own.counts} // what is up to date
+	for k, x := range slices.Backward(l) {
+		switch {
+		case x.Ghost > 0 && x.owners > 1:
+			crossed, p.directions = append(crossed, k), 3*p.directions
+		case x.Ghost > 0 && x.Periodic:
+			var both [2]move
+			for i, step := range [...]int{-1, 1} {
+				both[i] = l.move(&own, whole.beyond(k, -step, x.Ghost, x.Len), &own, whole.edge(k, step, x.Ghost))
+			}
+			p.wraps = append(p.wraps, both)
+			whole.first[k], whole.counts[k] = -x.Ghost, x.Len+2*x.Ghost
+		}
+	}
+	if own.volume == 0 {
+		return &plan{}
+	}
+	slots := p.arrangeInbox(l, crossed, size, mail)
+	p.segment = own.volume + 2*p.inbox
+	for direction := range p.directions {
+		if direction != p.directions/2 {
+			p.link(l, own, whole, stepsOf(direction, crossed), direction, slots)
+		}
+	}
+	return p
+}
+
+// stepsOf returns a direction's step on each axis. The opposite direction is as far from the last as this is from the first.
+func stepsOf(direction int, crossed []int) (steps vector) {
+	for _, k := range crossed {
+		steps[k], direction = direction%3-1, direction/3
+	}
+	return steps
+}
+
+// arrangeInbox returns where the face from each direction lies, or -1 if it is pushed. It goes by the first member's part,
+// which is the largest, so that all members get the same answer.
+func (p *plan) arrangeInbox(l layout, crossed []int, size int, mail bool) []int {
+	slots := slices.Repeat([]int{-1}, p.directions)
+	for direction := range slots {
+		steps, cells := stepsOf(direction, crossed), 1
+		for k, x := range l {
+			switch {
+			case steps[k] != 0:
+				cells *= x.Ghost
+			case x.owners == 1 && x.Periodic:
+				cells *= x.Len + 2*x.Ghost
+			default:
+				cells *= x.count(0)
+			}
+		}
+		last := len(l) - 1
+		thin := steps[last] != 0 && l[last].Ghost*size < raw.CacheLine
+		if mail && direction != p.directions/2 && (cells <= maxMailed/max(size, 1) || thin) {
+			slots[direction], p.inbox = p.inbox, p.inbox+cells
+		}
+	}
+	return slots
+}
+
+// link adds the moves to and from the neighbour in a direction, if there is one.
+func (p *plan) link(l layout, own part, whole region, steps vector, direction int, slots []int) {
+	coords := own.coords
+	for k, x := range l {
+		if coords[k] += steps[k]; x.Periodic {
+			coords[k] = (coords[k] + x.owners) % x.owners
+		} else if coords[k] < 0 || coords[k] == x.owners {
+			return
+		}
+	}
+	other, opposite := l.partAt(coords[:]), p.directions-1-direction
+	sent, theirs, ours := whole, whole, whole
+	for k, x := range l {
+		if step := steps[k]; step != 0 {
+			sent = sent.edge(k, step, x.Ghost)
+			theirs, ours = theirs.beyond(k, -step, x.Ghost, other.counts[k]), ours.beyond(k, step, x.Ghost, own.counts[k])
+		}
+	}
+	i := slices.IndexFunc(p.peers, func(n peer) bool { return n.rank == other.rank })
+	if i < 0 {
+		i, p.peers = len(p.peers), append(p.peers, peer{rank: other.rank, ours: direction})
+	}
+	n := &p.peers[i]
+	if n.theirs = opposite; slots[direction] < 0 {
+		n.pushed = append(n.pushed, l.move(&other, theirs, &own, sent))
+		return
+	}
+	packed := region{counts: sent.counts}
+	slot := part{origin: other.volume + slots[opposite], strides: denseStrides(Box{packed.first[:len(l)], packed.counts[:len(l)]}, false)}
+	n.mailed = append(n.mailed, l.move(&slot, packed, &own, sent))
+	slot.origin = own.volume + slots[direction]
+	n.fetched = append(n.fetched, l.move(&own, ours, &slot, packed))
+}
+
+// edge narrows r to its first cells along an axis if step is negative, and else to its last.
+func (r region) edge(k, step, width int) region {
+	if step > 0 {
+		r.first[k] += r.counts[k] - width
+	}
+	r.counts[k] = width
+	return r
+}
+
+// beyond moves r to the ghosts before a block of some length if step is negative, and else to those after it.
+func (r region) beyond(k, step, width, length int) region {
+	if r.first[k], r.counts[k] = -width, width; step > 0 {
+		r.first[k] = length
+	}
+	return r
+}
+
+func (l layout) move(to *part, dst region, from *part, src region) move {
+	m := move{dst: to.offset(dst.first[:len(l)]), src: from.offset(src.first[:len(l)])}
+	for k := range slices.Backward(l) {
+		if src.counts[k] > 1 {
+			m.dims = append(m.dims, gex.Dim{Count: src.counts[k], DstStride: to.strides[k], SrcStride: from.strides[k]})
+		}
+	}
+	return m
+}
