@@ -1,6 +1,7 @@
 package dist
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -117,7 +118,8 @@ func (a *Array[T]) check(v verb, box Box, elements int, op gex.Op) error {
 	if err != nil {
 		return fmt.Errorf("gex: %v of the patch %s: %w", v, box.String(), err)
 	}
-	if err = a.layout.check(box, elements); err == nil && v == accumulate {
+	err = cmp.Or(core(a.grid.team).Engine().OutsideHandler(), a.layout.check(box, elements))
+	if err == nil && v == accumulate {
 		err = checkAccumulate[T](op)
 	}
 	if err != nil {

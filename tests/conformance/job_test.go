@@ -174,7 +174,7 @@ func serve(args []string) {
 		send(report{me, reportFail, fmt.Sprintf("still running after %v", opts.Deadline)})
 	})
 	configureRapid(opts.Seed + uint64(me+1))
-	cases := slices.Concat(suite(), everySizeCases, resourceCases, networkCases, deviceCases, longPiecesCases, streamCases,
+	cases := slices.Concat(suite(), everySizeCases, resourceCases, networkCases, deviceCases, longPiecesCases, streamCases, distCases,
 		allCCLCases, refusalCases, leavingCases)
 	names := bufio.NewScanner(os.Stdin)
 	c := must(gex.Init(ctx, gex.Config{}))

@@ -51,7 +51,7 @@ const (
 	Load
 	Shape
 	UpdateGhosts // only a name: see Rounds
-	Refused // any other, whose arguments were bad
+	Refused      // any other, whose arguments were bad
 	CloseArray
 	CloseHandler
 	CloseFunc

@@ -1,0 +1,3 @@
+package main
+
+func (g *ghostUpdate) corrupt() { g.array.Local()[0]++ }
