@@ -12,6 +12,7 @@ import (
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/pending"
 	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // A call waits while its window holds this many calls, or this many bytes of requests.
@@ -24,9 +25,6 @@ const (
 	windowBytes = 64 << 20
 	maxNesting  = 1024
 )
-
-// nestingKey finds, in a served function's context, the nesting of the calls that it makes.
-type nestingKey struct{}
 
 type route struct{ member, nesting int }
 
@@ -49,6 +47,7 @@ type call struct {
 	route
 	id      pending.ID
 	size    int
+	scope   *scope
 	place   *list.Element // while it waits for room
 	turn    chan struct{} // closed when it no longer does
 	op      *engine.Op    // publishes outcome
@@ -56,27 +55,28 @@ type call struct {
 }
 
 func (n *endpoint) call(ctx context.Context, member int, request []byte) ([]byte, error) {
-	nesting, _ := ctx.Value(nestingKey{}).(int)
+	w := n.books.within(ctx)
+	nesting := w.nesting
 	if nesting >= maxNesting {
 		return nil, fmt.Errorf("%w: calls are nested more than %d deep", gex.ErrBounds, maxNesting)
 	}
 	if err := cmp.Or(n.engine.OutsideHandler(), ctx.Err()); err != nil {
 		return nil, err
 	}
-	c := &call{route: route{member, nesting}, size: len(request), op: n.engine.NewOp()}
+	c := &call{route: route{member, nesting}, size: len(request), scope: w.scope, op: n.engine.NewOp()}
 	answer := n.engine.Watch(c.op)
 	if err := n.admit(ctx, c); err != nil {
 		return nil, err
 	}
-	h := header{kind: kindCall, id: c.id, nesting: nesting}
+	h := header{kind: kindCall, id: c.id, nesting: nesting, hops: w.scope.hops, roots: len(w.scope.roots)}
 	deadline, timed := ctx.Deadline()
 	if timed {
 		h.timeout = max(time.Until(deadline), 1)
 	}
-	n.post(member, h, request)
+	n.send(member, h, append(request, raw.Bytes(w.scope.roots)...))
 	if err := answer.WaitFor(ctx, n.members.JobRank(member)); err != nil {
 		if !timed || !errors.Is(err, context.DeadlineExceeded) { // which the callee finds for itself
-			n.post(member, header{kind: kindCancel, id: c.id}, nil)
+			n.send(member, header{kind: kindCancel, id: c.id}, nil)
 		}
 		return nil, err
 	}
@@ -135,7 +135,19 @@ func (n *endpoint) enter(c *call) error {
 func (n *endpoint) launch(c *call, w *window) {
 	w.calls, w.bytes = w.calls+1, w.bytes+c.size
 	n.engine.Expect(n.members.JobRank(c.member), 1)
+	c.count((*tally).begin)
 	c.leaveLine()
+}
+
+// count keeps a call that a posted call has made in its roots' tallies, as it may outlast its caller and then post.
+func (c *call) count(change func(*tally)) {
+	if s := c.scope; len(s.tallies) > 0 {
+		s.books.Lock()
+		defer s.books.Unlock()
+		for _, t := range s.tallies {
+			change(t)
+		}
+	}
 }
 
 func (c *call) leaveLine() {
@@ -167,6 +179,7 @@ func (n *endpoint) answered(member int, id pending.ID, o outcome) bool {
 func (n *endpoint) finish(c *call, o outcome) {
 	if c.place == nil {
 		n.engine.Expect(n.members.JobRank(c.member), -1)
+		c.count((*tally).end)
 	}
 	c.outcome = o
 	c.leaveLine()

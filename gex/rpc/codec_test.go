@@ -175,7 +175,10 @@ func TestBadValues(t *testing.T) {
 		"too deep":      {errOf(t, nested(maxDepth+1)), gex.ErrBounds, "1000 levels"},
 		"shared parts":  {errOf(t, doubling), gex.ErrBounds, "1048576 bytes"},
 		"in memory":     {errOf(t, make([]int64, 1<<17)), gex.ErrBounds, "1048576 bytes"},
-		"on the wire":   {errOf(t, make([]float32, 1<<18-100)), gex.ErrBounds, "1048576 bytes"},
+		"on the wire": {errOf(t, make([]struct {
+			F          float32
+			A, B, C, D bool
+		}, 1<<17-100)), gex.ErrBounds, "1048576 bytes"},
 		"empty parts":   {errOf(t, make([]struct{}, 1<<40)), gex.ErrBounds, "1048576 bytes"},
 		"struct in any": {errOf[any](t, base{}), errors.ErrUnsupported, "rpc.base"},
 		"panic":         {errOf(t, panicky{}), nil, "panic: no bytes"},

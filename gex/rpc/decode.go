@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"reflect"
+	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
 	"github.com/vmihailenco/msgpack/v5/msgpcode"
@@ -20,19 +21,31 @@ type reader struct {
 	in        *msgpack.Decoder
 	data      []byte
 	source    bytes.Reader
-	unclaimed int // bytes of data that nothing allocated so far is sure to use
+	whole     bool // no other value shares data
+	unclaimed int  // bytes of data that nothing allocated so far is sure to use
 }
 
+var readers = sync.Pool{New: func() any {
+	r := new(reader)
+	r.in = msgpack.NewDecoder(&r.source)
+	return r
+}}
+
 // decode fills what pointer points to. It may keep data.
-func decode(p *plan, pointer any, data []byte, limit int) (err error) {
+func decode(p *plan, pointer any, data []byte, limit int) error {
+	return decodePart(p, pointer, data, limit, true)
+}
+
+// decodePart is decode for data that may not be a whole message. Then it keeps none, or that would keep all the rest alive.
+func decodePart(p *plan, pointer any, data []byte, limit int, whole bool) (err error) {
+	r, _ := readers.Get().(*reader)
+	r.budget, r.data, r.whole, r.unclaimed = budget{limit: limit}, data, whole, len(data)
+	defer r.release()
 	defer catch(&err)
-	r := &reader{budget: budget{limit: limit}, in: msgpack.GetDecoder(), data: data, unclaimed: len(data)}
-	defer msgpack.PutDecoder(r.in)
 	if len(data) > limit {
 		return r.exceeded()
 	}
 	r.source.Reset(data)
-	r.in.Reset(&r.source)
 	if err = r.claim(1, p.least, p.typ.Size()); err == nil {
 		err = r.value(p, reflect.ValueOf(pointer).Elem(), 0)
 	}
@@ -41,6 +54,15 @@ func decode(p *plan, pointer any, data []byte, limit int) (err error) {
 	}
 	return err
 }
+
+func (r *reader) release() {
+	r.data = nil
+	r.source.Reset(nil)
+	readers.Put(r)
+}
+
+// mayKeep reports whether a part of the data can be used where it lies. A small one must not keep the whole message alive.
+func (r *reader) mayKeep(part []byte) bool { return r.whole && len(part) > len(r.data)/2 }
 
 // claim comes before allocating count parts, each of which takes least bytes on the wire and size in memory. No byte of
 // the data answers for two parts, so memory is in proportion to what really arrived.
@@ -71,6 +93,8 @@ func (r *reader) value(p *plan, v reflect.Value, depth int) error {
 		return cmp.Or(err, errRe, errIm)
 	case formString, formBytes:
 		return r.text(v)
+	case formFlat:
+		return r.flat(p, v)
 	case formList:
 		return r.list(p, v, depth)
 	case formMap:
@@ -132,11 +156,16 @@ func (r *reader) bytes() ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
+	return r.next(n)
+}
+
+// next reads n bytes in place.
+func (r *reader) next(n int) ([]byte, error) {
 	if n < 0 || n > r.source.Len() {
 		return nil, fmt.Errorf("%w: a value of %d bytes claims to hold %d", gex.ErrBounds, len(r.data), n)
 	}
 	start := len(r.data) - r.source.Len()
-	_, err = r.source.Seek(int64(n), io.SeekCurrent)
+	_, err := r.source.Seek(int64(n), io.SeekCurrent)
 	return r.data[start : start+n : start+n], err
 }
 
@@ -149,9 +178,9 @@ func (r *reader) text(v reflect.Value) error {
 	case err != nil:
 	case v.Kind() == reflect.String:
 		v.SetString(string(data))
-	case v.Kind() == reflect.Slice && len(data) > len(r.data)/2:
+	case v.Kind() == reflect.Slice && r.mayKeep(data):
 		v.SetBytes(data)
-	case v.Kind() == reflect.Slice: // a small part must not keep the whole message alive
+	case v.Kind() == reflect.Slice:
 		v.SetBytes(bytes.Clone(data))
 	case v.Len() != len(data):
 		return errMalformed
@@ -159,6 +188,34 @@ func (r *reader) text(v reflect.Value) error {
 		copy(v.Bytes(), data)
 	}
 	return err
+}
+
+func (r *reader) flat(p *plan, v reflect.Value) error {
+	n, err := r.in.DecodeArrayLen()
+	switch {
+	case err != nil:
+	case v.Kind() == reflect.Slice:
+		err = r.claim(n, p.leastOfElem(), p.elem.typ.Size())
+	case v.Len() != n:
+		err = errMalformed
+	}
+	if err != nil {
+		return err
+	}
+	size := n * p.leastOfElem()
+	skip := padding(len(r.data)-r.source.Len(), size)
+	data, err := r.next(skip + size)
+	if err != nil {
+		return err
+	}
+	if data = data[skip:]; v.Kind() == reflect.Slice {
+		if r.mayKeep(data) && adopt(v, data) {
+			return nil
+		}
+		v.Set(reflect.MakeSlice(p.typ, n, n))
+	}
+	copy(memoryOf(v), data)
+	return nil
 }
 
 func (r *reader) list(p *plan, v reflect.Value, depth int) error {

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
+	"sync"
 
 	"github.com/vmihailenco/msgpack/v5"
 )
@@ -16,16 +18,43 @@ type writer struct {
 	data []byte
 }
 
+var writers = sync.Pool{New: func() any {
+	w := new(writer)
+	w.out = msgpack.NewEncoder(w)
+	return w
+}}
+
+func newWriter(limit int) *writer {
+	w, _ := writers.Get().(*writer)
+	w.budget, w.data = budget{limit: limit}, w.data[:0]
+	return w
+}
+
+// release leaves the caller data that is longer than batchBytes, and reuses any other.
+func (w *writer) release() {
+	if len(w.data) > batchBytes {
+		w.data = nil
+	}
+	writers.Put(w)
+}
+
 // encode returns the bytes of what pointer points to.
-func encode(p *plan, pointer any, limit int) (_ []byte, err error) {
+func encode(p *plan, pointer any, limit int) ([]byte, error) {
+	w := newWriter(limit)
+	defer w.release()
+	err := w.encode(p, pointer)
+	if len(w.data) > batchBytes {
+		return w.data, err
+	}
+	return slices.Clone(w.data), err
+}
+
+func (w *writer) encode(p *plan, pointer any) (err error) {
 	defer catch(&err)
-	w := &writer{budget: budget{limit: limit}, out: msgpack.GetEncoder(), data: make([]byte, 0, 64)}
-	defer msgpack.PutEncoder(w.out)
-	w.out.Reset(w)
 	if err = w.spend(1, p.typ.Size()); err == nil {
 		err = w.value(p, reflect.ValueOf(pointer).Elem(), 0)
 	}
-	return w.data, err
+	return err
 }
 
 func (w *writer) Write(data []byte) (int, error) {
@@ -60,7 +89,7 @@ func (w *writer) value(p *plan, v reflect.Value, depth int) error {
 			return err
 		}
 		return w.out.EncodeString(v.String())
-	case formBytes, formList:
+	case formBytes, formFlat, formList:
 		return w.list(p, v, depth)
 	case formMap:
 		return w.entries(p, v, depth)
@@ -112,7 +141,14 @@ func (w *writer) list(p *plan, v reflect.Value, depth int) (err error) {
 	if p.form == formBytes {
 		return w.bytes(v.Bytes())
 	}
-	err = w.out.EncodeArrayLen(n)
+	if err = w.out.EncodeArrayLen(n); err == nil && p.form == formFlat {
+		var zeros [8]byte
+		data := memoryOf(v)
+		if _, err = w.Write(zeros[:padding(len(w.data), len(data))]); err == nil {
+			_, err = w.Write(data)
+		}
+		return err
+	}
 	for i := 0; i < n && err == nil; i++ {
 		err = w.value(p.elem, v.Index(i), depth+1)
 	}

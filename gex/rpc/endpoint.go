@@ -14,78 +14,85 @@ import (
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/group"
 	"github.com/gogex/gogex/internal/core/pending"
-	"github.com/gogex/gogex/internal/core/wire"
 	"github.com/gogex/gogex/internal/sys/reassembly"
 )
 
 var errFuncClosed = fmt.Errorf("the Func is %w", gex.ErrClosed)
 
-// endpoint is one member's part of a Func, without its types.
-type endpoint struct {
-	team     *collective.Team
-	engine   *engine.Engine
-	members  *group.Group
-	name     string
-	handle   *collective.Handle
-	maxSize  int
-	serve    func(ctx context.Context, from int, request []byte) ([]byte, error)
-	closing  atomic.Bool
-	unlisten func() // ends the calls of peerFailed
-
-	sending sync.RWMutex // held to read while posting, so that Close can know that all has been posted
-	silent  bool         // under sending: nothing more is posted
-
-	mu       sync.Mutex       // the handler takes it, so no holder waits or polls
-	handlers []wire.HandlerID // by member; set before any member may send
-	closed   error
-	calls    pending.Table[*call] // waiting for room, or in flight
-	windows  map[route]*window
-	served   map[callName]context.CancelCauseFunc
-	partial  reassembly.BySource
-	running  int           // goroutines that serve
-	idle     chan struct{} // closed once the endpoint is, and running is zero
+// A function is the program's, with the decoding of its request and the encoding of its response. A request that is not
+// whole shares its memory with others.
+type function struct {
+	serve func(ctx context.Context, from int, request []byte) ([]byte, error)
+	run   func(ctx context.Context, from int, request []byte, whole bool) error
 }
 
-func newEndpoint(team *collective.Team, name string, maxSize int,
-	serve func(context.Context, int, []byte) ([]byte, error),
-) *endpoint {
-	return &endpoint{
-		team: team, engine: team.Engine(), members: team.Members(), name: name,
-		maxSize: maxSize, serve: serve, windows: map[route]*window{},
+// endpoint is one member's part of a Func, without its types. Its locks are taken in the order sending, mu, books.
+type endpoint struct {
+	function
+	service collective.Service
+	team    *collective.Team
+	engine  *engine.Engine
+	members *group.Group
+	rank    int
+	name    string
+	maxSize int
+	closing atomic.Bool
+
+	sending sync.RWMutex // held to read while sending for a call, so that Close can know that all has been sent
+	silent  bool         // under sending: nothing more is sent
+
+	mu      sync.Mutex // the handler takes it, so no holder waits or polls
+	opened  bool       // before any member may send
+	closed  error
+	calls   pending.Table[*call] // waiting for room, or in flight
+	windows map[route]*window
+	served  map[callName]context.CancelCauseFunc
+	partial reassembly.BySource
+	running int           // goroutines that serve
+	idle    chan struct{} // closed once the endpoint is, and running is zero
+
+	books    *books // its lock is over the rest
+	id       funcID
+	tally    tally
+	observed uint64 // tally.made, at the last round of a Quiesce
+	outbox   outbox
+	inbox    inbox
+}
+
+func newEndpoint(team *collective.Team, name string, maxSize int, fn function) *endpoint {
+	n := &endpoint{
+		function: fn, team: team, engine: team.Engine(), members: team.Members(), rank: team.Rank(), name: name,
+		maxSize: maxSize, windows: map[route]*window{},
 		served: map[callName]context.CancelCauseFunc{}, partial: reassembly.BySource{}, idle: make(chan struct{}),
 	}
+	n.outbox = outbox{endpoint: n, lanes: map[int]*lane{}}
+	n.inbox = inbox{endpoint: n, unanswered: map[*task]struct{}{}, idle: make(chan struct{})}
+	return n
 }
 
 // open is collective. It returns once every member knows the others' handlers. failure is this member's, if any.
 func (n *endpoint) open(ctx context.Context, summary, outline string, failure error) error {
-	var err error
-	if n.handle, err = n.team.Open(collective.RegisterFunc); err != nil {
-		return err
-	}
 	if failure != nil {
 		failure = fmt.Errorf("%q: %w", n.name, failure)
 	}
 	types := summary + " " + outline
 	summary = strings.ToValidUTF8(summary[:min(len(summary), 172)], "") // so that all of shown fits the 256 bytes that travel
 	shown := fmt.Sprintf("rpc.Register(%s, hashed to %08x, up to %d bytes)", summary, crc32.ChecksumIEEE([]byte(types)), n.maxSize)
-	handlers, err := n.team.AddHandler(ctx, collective.RegisterFunc, types+shown, shown, n.receive, failure)
-	if err != nil {
-		n.handle.Release()
-		return err
-	}
-	n.mu.Lock()
-	n.handlers = handlers
-	n.mu.Unlock()
-	n.unlisten = n.engine.OnFailure(n.peerFailed)
-	if err := n.team.Run(ctx, &collective.Call{Kind: collective.Barrier}, nil, nil); err != nil {
-		n.retire()
-		n.release() // others may have passed the barrier
-		return err
-	}
-	return nil
+	server := collective.Server{Identity: types + shown, Shown: shown, Receive: n.receive, Opened: n.begin, Lost: n.lost, Retire: n.retire}
+	return n.service.Open(ctx, n.team, collective.RegisterFunc, server, failure)
 }
 
-// close has two barriers: to learn that no member needs the function, and then that no message for it is on its way.
+func (n *endpoint) begin() {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.opened, n.books = true, openBooks(n.engine)
+	n.books.Lock()
+	defer n.books.Unlock()
+	n.id = funcID(n.members.JobRank(0))<<32 | funcID(n.service.Handlers[0])
+	n.books.tallies[n.id] = &n.tally
+	n.inbox.ctx, n.inbox.cancel = context.WithCancelCause(context.Background())
+}
+
 func (n *endpoint) close(ctx context.Context) error {
 	if err := n.engine.OutsideHandler(); err != nil {
 		return fmt.Errorf("gex: Func.Close of %q: %w", n.name, err)
@@ -93,60 +100,62 @@ func (n *endpoint) close(ctx context.Context) error {
 	if n.closing.Swap(true) {
 		return nil
 	}
-	err := n.handle.Barrier(ctx, collective.CloseFunc)
-	if n.retire(); n.handle.Met() {
-		_ = n.engine.Flush(ctx) // it fails only if ctx has ended or the client is closed, and Barrier deals with both
-		err = errors.Join(err, n.handle.Barrier(ctx, collective.CloseFunc))
+	n.outbox.flushAll()
+	err := n.service.Close(ctx, collective.CloseFunc)
+	n.losePosts(engine.Everyone, errFuncClosed) // none is left unless a member has not closed in step
+	if !onServingGoroutine() {
+		if running := n.awaitFunctions(ctx); err == nil {
+			err = running
+		}
 	}
-	n.release()
-	if onServingGoroutine() {
-		return err
-	}
+	return errors.Join(err, collective.CloseFunc.Wrap(n.unheard()))
+}
+
+func (n *endpoint) awaitFunctions(ctx context.Context) error {
 	cause := n.engine.AwaitClosed(ctx, n.idle)
-	select {
-	case <-n.idle:
-	default:
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		if err == nil && n.running > 0 {
-			err = fmt.Errorf("gex: Func.Close of %q: %d calls still run on this rank: %w", n.name, n.running, cause)
-		}
+	if cause == nil {
+		cause = n.engine.AwaitClosed(ctx, n.inbox.idle)
 	}
-	return err
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	n.books.Lock()
+	defer n.books.Unlock()
+	if running := n.running + n.inbox.workers; running > 0 {
+		return fmt.Errorf("gex: Func.Close of %q: %d calls still run on this rank: %w", n.name, running, cause)
+	}
+	return nil
 }
 
-// release removes the handler once no member can call. Until then it stays, to refuse them.
-func (n *endpoint) release() {
-	met := n.handle.Met()
-	n.handle.ReleaseThen(func() {
-		if !met {
-			_ = n.engine.Flush(context.Background()) // for refusals on their way here; it fails only if the client is closed
-		}
-		n.engine.RemoveHandler(n.handlers[n.team.Rank()])
-	})
-}
-
-// retire ends every call to or from this member, and tells the other end. Nothing is posted after it.
+// retire ends every call to or from this member, and tells the other end. Nothing is sent after it.
 func (n *endpoint) retire() {
-	n.unlisten()
 	n.sending.Lock()
 	defer n.sending.Unlock()
 	n.silent = true
 	made, served := n.end(engine.Everyone, errFuncClosed)
 	for _, name := range made {
-		n.postLocked(name.member, header{kind: kindCancel, id: name.id}, nil)
+		n.transmit(name.member, header{kind: kindCancel, id: name.id}, nil)
 	}
 	for _, name := range served {
-		n.postLocked(name.member, header{kind: kindClosed, id: name.id}, nil)
+		n.transmit(name.member, header{kind: kindClosed, id: name.id}, nil)
 	}
 }
 
-func (n *endpoint) peerFailed(jobRank int, err error) {
-	if jobRank == engine.Everyone {
-		n.end(engine.Everyone, err)
-	} else if member, ok := n.members.RankOf(jobRank); ok {
-		n.end(member, err)
+func (n *endpoint) lost(member int, cause error) {
+	if member == n.rank {
+		member = engine.Everyone
 	}
+	n.end(member, cause)
+	if n.losePosts(member, cause); n.engine.Stopped() {
+		if err := n.unheard(); err != nil {
+			n.engine.ReportUnheard(func() error { return collective.CloseClient.Wrap(err) })
+		}
+	}
+}
+
+func (n *endpoint) losePosts(member int, cause error) {
+	n.books.Lock()
+	defer n.books.Unlock()
+	n.outbox.lose(member, cause)
 }
 
 // end ends the calls to and from a member, and returns those that it knows of. Ending everyone's closes the endpoint.
@@ -158,6 +167,11 @@ func (n *endpoint) end(member int, cause error) (made, served []callName) {
 		if n.closed = cause; n.running == 0 {
 			close(n.idle)
 		}
+		n.books.Lock()
+		n.outbox.stop(cause)
+		n.inbox.stop(cause)
+		n.books.Unlock()
+		n.books.close(n.id)
 	}
 	for _, c := range n.calls.TakeAll(member) {
 		if c.place == nil {
@@ -186,6 +200,6 @@ func (n *endpoint) unreachable(member int) error {
 	return n.engine.Err(n.members.JobRank(member))
 }
 
-func (n *endpoint) failure(member int, cause error) error {
-	return fmt.Errorf("gex: rpc call of %q on %s: %w", n.name, n.members.Name(member), cause)
+func (n *endpoint) failure(operation string, member int, cause error) error {
+	return fmt.Errorf("gex: rpc %s of %q on %s: %w", operation, n.name, n.members.Name(member), cause)
 }

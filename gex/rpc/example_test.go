@@ -7,6 +7,7 @@ import (
 	"log"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/rpc"
@@ -86,4 +87,48 @@ func ExampleWithMaxSize() {
 		return length.Close(ctx)
 	})
 	// Output: true
+}
+
+// The Collatz steps from 27 down to 1, each taken by the rank that the number picks.
+func ExampleFunc_Post() {
+	var steps atomic.Int64
+	onRanks(3, func(ctx context.Context, c *gex.Client) (err error) {
+		var step *rpc.Func[int, struct{}]
+		step, err = rpc.Register(ctx, c.World(), "step", func(ctx context.Context, _, n int) (struct{}, error) {
+			if n == 1 {
+				return struct{}{}, nil
+			}
+			if steps.Add(1); n%2 == 0 {
+				n /= 2
+			} else {
+				n = 3*n + 1
+			}
+			return struct{}{}, step.Post(ctx, n%c.Size(), n)
+		})
+		if err == nil {
+			err = c.World().Barrier(ctx) // every rank has set step
+		}
+		if err == nil && c.Rank() == 0 {
+			err = step.Post(ctx, 0, 27)
+		}
+		return errors.Join(err, step.Quiesce(ctx), step.Close(ctx))
+	})
+	fmt.Println(steps.Load())
+	// Output: 111
+}
+
+func ExampleFunc_Quiesce() {
+	onRanks(2, func(ctx context.Context, c *gex.Client) error {
+		store, err := rpc.Register(ctx, c.World(), "store", func(_ context.Context, _ int, key string) (struct{}, error) {
+			return struct{}{}, fmt.Errorf("no room for %q", key)
+		})
+		if err == nil && c.Rank() == 0 {
+			err = store.Post(ctx, 1, "pear")
+		}
+		fmt.Println(store.Quiesce(ctx))
+		return errors.Join(err, store.Close(ctx))
+	})
+	// Output:
+	// gex: Func.Quiesce: failed on rank 0: gex: rpc post of "store" on rank 1: no room for "pear"
+	// gex: Func.Quiesce: failed on rank 0: gex: rpc post of "store" on rank 1: no room for "pear"
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/mk"
 )
 
 // form is how a type travels. Members have agreed on their types, so no names do.
@@ -19,6 +20,7 @@ const (
 	formComplex             // [real, imaginary]
 	formString
 	formBytes   // a slice or array of bytes, as bin
+	formFlat    // a slice or array of flat elements: its length as an array's, padding if it is long, and its memory
 	formList    // any other slice or array
 	formMap     // a map, whatever its keys
 	formPointer // nil or [value], which keeps a nil pointer apart from a pointer to nil
@@ -32,7 +34,8 @@ const (
 type plan struct {
 	typ        reflect.Type
 	form       form
-	least      int // bytes that a value takes on the wire, at least
+	least      int  // bytes that a value takes on the wire, at least
+	flat       bool // it is numbers and nothing else, so its memory can travel as it is
 	key, elem  *plan
 	fields     []field
 	marshaller *marshaller
@@ -45,15 +48,16 @@ type field struct {
 
 // planner makes plans. Its outline tells apart types that differ anywhere, and err is the first that cannot travel.
 type planner struct {
-	plans   map[reflect.Type]*plan
-	outline strings.Builder
-	err     error
+	plans    map[reflect.Type]*plan
+	outline  strings.Builder
+	err      error
+	marshals bool // some type has a marshaller
 }
 
 func newPlanner() *planner { return &planner{plans: map[reflect.Type]*plan{}} }
 
 func (pl *planner) plan(t reflect.Type) *plan {
-	fmt.Fprintf(&pl.outline, "(%s %v %v", t.PkgPath(), t, t.Kind())
+	fmt.Fprintf(&pl.outline, "(%s %v %v %d", t.PkgPath(), t, t.Kind(), t.Size())
 	defer pl.outline.WriteByte(')')
 	if p := pl.plans[t]; p != nil {
 		return p
@@ -62,10 +66,12 @@ func (pl *planner) plan(t reflect.Type) *plan {
 	pl.plans[t] = p
 	var passedOver bool
 	if p.marshaller, passedOver = marshallerOf(t); p.marshaller != nil {
-		p.form = formOpaque
+		p.form, p.flat = formOpaque, t == reflect.TypeFor[mk.Float16]() || t == reflect.TypeFor[mk.BFloat16]()
+		pl.marshals = true
 		pl.outline.WriteString(p.marshaller.name)
 		return p
 	}
+	p.flat = t.Kind() >= reflect.Int && t.Kind() <= reflect.Complex128
 	switch t.Kind() {
 	case reflect.Chan, reflect.Func, reflect.UnsafePointer:
 		pl.refuse(t, "it means nothing in another process")
@@ -77,9 +83,11 @@ func (pl *planner) plan(t reflect.Type) *plan {
 		p.form, p.elem = formList, pl.plan(t.Elem())
 		if p.elem.form == formScalar && t.Elem().Kind() == reflect.Uint8 {
 			p.form = formBytes
+		} else if p.elem.flat {
+			p.form = formFlat
 		}
 		if t.Kind() == reflect.Array {
-			p.least += t.Len() * p.elem.least
+			p.least, p.flat = p.least+t.Len()*p.leastOfElem(), p.elem.flat && t.Len() > 0
 		}
 	case reflect.Map:
 		p.form, p.key, p.elem = formMap, pl.plan(t.Key()), pl.plan(t.Elem())
@@ -88,12 +96,40 @@ func (pl *planner) plan(t reflect.Type) *plan {
 	case reflect.Struct:
 		p.form = formStruct
 		pl.planFields(p, passedOver)
+		p.flat = p.isCovered()
 	case reflect.Interface:
 		if p.form = formAny; t.NumMethod() > 0 {
 			pl.refuse(t, "the only interfaces that do are any and error")
 		}
 	}
 	return p
+}
+
+func (p *plan) leastOfElem() int {
+	if p.form == formFlat {
+		return int(p.elem.typ.Size())
+	}
+	return p.elem.least
+}
+
+// isCovered reports whether flat fields that travel make up all of a struct, which leaves no padding to give away.
+func (p *plan) isCovered() bool {
+	var covered uintptr
+	for _, f := range p.fields {
+		if f.plan.flat {
+			covered += f.plan.typ.Size()
+		}
+	}
+	return covered > 0 && covered == p.typ.Size()
+}
+
+// padding returns how many zeros come before so many bytes of flat elements, at an offset in the value. Long ones are
+// aligned, so that the receiver can use them where they lie.
+func padding(offset, bytes int) int {
+	if bytes < 1<<10 {
+		return 0
+	}
+	return -offset & 7
 }
 
 func (pl *planner) planFields(p *plan, hasMethods bool) {

@@ -1,6 +1,7 @@
 package rpc
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/gogex/gogex/internal/core/pending"
 	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // callName is a call's id, and the member at its other end.
@@ -21,45 +23,78 @@ type callName struct {
 var errExited = errors.New("the function ended its goroutine with runtime.Goexit")
 
 // startServing runs under mu, and reports whether the call is new.
-func (n *endpoint) startServing(from int, h header, request []byte) bool {
+func (n *endpoint) startServing(from int, h header, request, roots []byte) bool {
 	name := callName{from, h.id}
 	if n.served[name] != nil {
 		return false
 	}
-	ctx, cancel := context.WithCancelCause(context.WithValue(context.Background(), nestingKey{}, h.nesting+1))
+	w := &within{h.nesting + 1, n.books.inCall}
+	if len(roots) > 0 {
+		n.books.Lock()
+		w.scope = n.books.scopeOf(roots, max(h.hops, 1))
+		n.books.Unlock()
+	}
+	ctx, cancel := context.WithCancelCause(context.WithValue(context.Background(), withinKey{}, w))
 	n.served[name] = cancel
 	n.running++
 	n.engine.Expect(n.members.JobRank(from), 1) // so that a caller that falls silent ends the context
-	go serveCall(ctx, n, from, h, request)
+	go serveCall(ctx, n, w, from, h, request)
 	n.engine.Yield()
 	return true
 }
 
-// serveCall is at the bottom of every goroutine that serves. It answers however the function ends.
+// serveCall is at the bottom of every goroutine that serves a Call. It answers however the function ends.
 //
 //go:noinline
-func serveCall(ctx context.Context, n *endpoint, from int, h header, request []byte) {
+func serveCall(ctx context.Context, n *endpoint, w *within, from int, h header, request []byte) {
 	if h.timeout != 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, h.timeout)
 		defer cancel()
 	}
+	if len(w.scope.roots) > 0 {
+		goroutines.Store(raw.Goroutine(), w)
+		defer goroutines.Delete(raw.Goroutine())
+	}
 	var answer []byte
-	answerKind := kindFault
+	var err error
 	defer func() {
-		if p := recover(); p != nil {
-			answer = wire.EncodeError(fmt.Errorf("%w\n\n%s", panicError(p), debug.Stack()))
-		} else if answer == nil {
-			answer = wire.EncodeError(errExited)
+		if p := recover(); p != nil || answer == nil && err == nil {
+			err = exitError(p)
 		}
-		n.post(from, header{kind: answerKind, id: h.id}, answer)
+		if proxy := w.scope.proxy; proxy != nil {
+			err = cmp.Or(err, n.awaitProxy(proxy))
+		}
+		if err == nil {
+			n.send(from, header{kind: kindResult, id: h.id}, answer)
+		} else {
+			n.send(from, header{kind: kindFault, id: h.id}, wire.EncodeError(err))
+		}
 		n.stopServing(callName{from, h.id})
 	}()
-	if response, err := n.serve(ctx, from, request); err != nil {
-		answer = wire.EncodeError(err)
-	} else {
-		answer, answerKind = response, kindResult
+	answer, err = n.serve(ctx, from, request)
+}
+
+// awaitProxy returns the failure of the posts that a call has made, once they have returned or the Func is closed.
+func (n *endpoint) awaitProxy(proxy *tally) error {
+	outcome := make(chan error, 1)
+	n.books.Lock()
+	proxy.whenIdle(func(err error) { outcome <- err })
+	n.books.Unlock()
+	select {
+	case err := <-outcome:
+		return err
+	case <-n.inbox.ctx.Done():
+		return context.Cause(n.inbox.ctx)
 	}
+}
+
+// exitError is that of a function which has not returned, given what recover gave.
+func exitError(p any) error {
+	if p == nil {
+		return errExited
+	}
+	return fmt.Errorf("%w\n\n%s", panicError(p), debug.Stack())
 }
 
 func panicError(p any) error {
@@ -85,6 +120,9 @@ var serveCallName = runtime.FuncForPC(reflect.ValueOf(serveCall).Pointer()).Name
 // onServingGoroutine reports whether the caller is within a served function, of any Func. It walks the stack, so it is
 // for a caller that would otherwise wait.
 func onServingGoroutine() bool {
+	if _, ok := goroutines.Load(raw.Goroutine()); ok {
+		return true
+	}
 	stack := make([]uintptr, 64)
 	depth := runtime.Callers(0, stack)
 	for ; depth == len(stack); depth = runtime.Callers(0, stack) {
