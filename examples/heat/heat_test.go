@@ -48,7 +48,7 @@ func TestQuickStartWithoutCgo(t *testing.T) {
 }
 
 func TestUnevenSharesGiveTheSerialAnswer(t *testing.T) {
-	grid, residual := plate{rows: 10, cols: 33}.solve(251)
+	grid, residual := plate{rows: 10, cols: 33}.solution(251)
 	for _, overMessages := range []string{"0", "1"} {
 		for _, ranks := range []int{1, 4, 7} {
 			cmd := heat(t, ranks, "-rows=10", "-cols=33", "-steps=251", "-check=false")
@@ -63,26 +63,40 @@ func TestUnevenSharesGiveTheSerialAnswer(t *testing.T) {
 }
 
 func TestSmallestStrips(t *testing.T) {
-	for _, p := range []plate{{rows: 3, cols: 1}, {rows: 3, cols: 20}, {rows: 7, cols: 5}} {
+	for _, p := range []plate{{rows: 2, cols: 4}, {rows: 3, cols: 1}, {rows: 3, cols: 20}, {rows: 7, cols: 5}} {
 		gextest.Run(t, 3, func(ctx context.Context, c *gex.Client) error {
-			s, err := newStrip(ctx, c, p)
-			for err == nil && s.steps < 30 {
-				err = s.step(ctx)
-			}
+			f, err := newField(ctx, c.World(), p)
 			if err != nil {
 				return err
 			}
-			residual, err := s.residual(ctx)
+			residual, err := f.run(ctx, 30)
 			if err != nil {
 				return err
 			}
-			grid, err := s.gather()
-			if err != nil {
+			grid, err := f.gather(ctx)
+			if err != nil || c.Rank() != 0 {
 				return err
 			}
-			return p.verify(30, grid, residual)
+			return p.verify(p.firstCells(), 30, grid, residual)
 		})
 	}
+}
+
+func TestRestartOnOtherRanksGivesTheBitsOfAnUnbrokenRun(t *testing.T) {
+	dir := t.TempDir()
+	half, restarted, unbroken := filepath.Join(dir, "half.npy"), filepath.Join(dir, "restarted.npy"), filepath.Join(dir, "unbroken.npy")
+	run := func(ranks int, args ...string) map[string]string {
+		return exampletest.Results(t, heat(t, ranks, append([]string{"-rows=50", "-cols=37"}, args...)...))
+	}
+	before := run(4, "-steps=151", "-save", half)
+	got, want := run(3, "-steps=120", "-load", half, "-save", restarted), run(2, "-steps=271", "-save", unbroken)
+	if got["digest"] != want["digest"] || got["residual"] != want["residual"] || got["check"] == "" || got["digest"] == before["digest"] {
+		t.Errorf("after %q the restart gave %q, and an unbroken run %q", before, got, want)
+	}
+	if out, err := exec.CommandContext(t.Context(), "cmp", restarted, unbroken).CombinedOutput(); err != nil {
+		t.Errorf("%v: %s", err, out)
+	}
+	exampletest.Exits(t, heat(t, 3, "-load", half), 2, "half.npy")
 }
 
 func TestPicture(t *testing.T) {
@@ -120,7 +134,7 @@ func TestRefusalsArePrintedOnce(t *testing.T) {
 		{"-h", "-steps int", 0},
 		{"-bogus", "not defined: -bogus", 2},
 		{"-rows=many", `invalid value "many"`, 2},
-		{"-rows=2", "3 ranks cannot share 2 rows: use 1 to 2 ranks", 2},
+		{"-load=absent.npy", "open absent.npy: no such file", 2},
 		{"-rows=16385", "-rows is 16385: want 1 to 16384", 2},
 		{"-cols=0", "-cols is 0: want 1 to 16384", 2},
 		{"-steps=-1", "-steps is -1: want at least 1", 2},

@@ -1,8 +1,10 @@
 // Heat lets heat spread through a plate, with the plate's rows shared out among the ranks.
 //
-//	go run ./cmd/gexrun -n 4 ./examples/heat -png heat.png
+//	go run ./cmd/gexrun -n 4 ./examples/heat -save heat.npy
+//	go run ./cmd/gexrun -n 3 ./examples/heat -load heat.npy -png heat.png
 //
-// The result is the same, bit for bit, on any number of ranks. All the communication is in strip.go.
+// The result is the same, bit for bit, on any number of ranks, and with or without a restart. All the communication
+// is in field.go.
 package main
 
 import (
@@ -24,10 +26,17 @@ func main() {
 }
 
 func run(ctx context.Context, c *gex.Client, opts options) error {
-	if err := opts.validate(c.Size()); err != nil {
+	if err := opts.validate(); err != nil {
 		return err
 	}
-	s, err := newStrip(ctx, c, opts.plate)
+	f, err := newField(ctx, c.World(), opts.plate)
+	if err == nil && opts.load != "" {
+		err = f.now.Load(ctx, opts.load)
+	}
+	if err != nil {
+		return spmd.Refuse("%v", err) // every rank has the same error
+	}
+	first, err := f.gather(ctx)
 	if err != nil {
 		return err
 	}
@@ -36,33 +45,31 @@ func run(ctx context.Context, c *gex.Client, opts options) error {
 
 	start := time.Now()
 	var residual float64
-	for s.steps < opts.steps {
-		for range min(stepsPerRound, opts.steps-s.steps) {
-			if err := s.step(ctx); err != nil {
-				return err
-			}
-		}
-		if residual, err = s.residual(ctx); err != nil {
+	for done := 0; done < opts.steps; {
+		steps := min(stepsPerRound, opts.steps-done)
+		if residual, err = f.run(ctx, steps); err != nil {
 			return err
 		}
-		bar.Draw(s.steps, opts.steps, "step %d of %d, residual %.2e", s.steps, opts.steps, residual)
+		done += steps
+		bar.Draw(done, opts.steps, "step %d of %d, residual %.2e", done, opts.steps, residual)
 	}
 	elapsed := time.Since(start)
 	bar.Erase()
 
-	// The other ranks are done. Their memory stays within reach until all have closed their clients.
-	if c.Rank() != 0 {
-		return nil
+	if opts.save != "" {
+		if err := f.now.Save(ctx, opts.save); err != nil {
+			return spmd.Refuse("%v", err)
+		}
 	}
-	grid, err := s.gather()
-	if err != nil {
+	grid, err := f.gather(ctx)
+	if err != nil || c.Rank() != 0 {
 		return err
 	}
-	return report(opts, c.Size(), elapsed, grid, residual)
+	return report(opts, c.Size(), elapsed, first, grid, residual)
 }
 
 // report prints the results, checks them, and writes the picture.
-func report(opts options, ranks int, elapsed time.Duration, grid []float64, residual float64) error {
+func report(opts options, ranks int, elapsed time.Duration, first, grid []float64, residual float64) error {
 	updates := float64(opts.rows*opts.cols) * float64(opts.steps)
 	fmt.Printf("grid      %d x %d\n", opts.rows, opts.cols)
 	fmt.Printf("steps     %d\n", opts.steps)
@@ -71,7 +78,7 @@ func report(opts options, ranks int, elapsed time.Duration, grid []float64, resi
 	fmt.Printf("residual  %v\n", residual)
 	fmt.Printf("digest    %s\n", digest(grid))
 	if opts.check {
-		if err := opts.verify(opts.steps, grid, residual); err != nil {
+		if err := opts.verify(first, opts.steps, grid, residual); err != nil {
 			return err
 		}
 		fmt.Println("check     equal to the serial solution, bit for bit")

@@ -28,7 +28,7 @@ func writePNG(path string, p plate, grid []float64) error {
 	channel := func(level float64) uint8 { return uint8(255 * min(max(level, 0), 1)) }
 	picture := image.NewRGBA(image.Rect(0, 0, p.cols, p.rows))
 	for y := range p.rows {
-		for x, degrees := range p.row(grid, y+1)[1 : p.cols+1] {
+		for x, degrees := range grid[y*p.cols:][:p.cols] {
 			glow := 3 * (degrees - cold) / (hot - cold)
 			picture.SetRGBA(x, y, color.RGBA{R: channel(glow), G: channel(glow - 1), B: channel(glow - 2), A: 255})
 		}

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math"
+	"slices"
 )
 
 const (
@@ -10,43 +11,27 @@ const (
 	diffusion = 0.23        // for each step and cell; the method is stable up to 0.25
 )
 
-// A plate is the problem to solve: rows x cols cells, numbered from 1, within a border of fixed temperature.
-// A grid holds a plate's temperatures row by row, border included.
+// A plate is the problem to solve: rows x cols cells, within a border of fixed temperature at -1, rows and cols.
 type plate struct{ rows, cols int }
 
-func (p plate) width() int { return p.cols + 2 }
-
-// row returns the ith of the rows that cells holds.
-func (p plate) row(cells []float64, i int) []float64 { return cells[i*p.width() : (i+1)*p.width()] }
-
-// fill gives cells the starting temperatures of the rows from first on: cold, but for the left border and three discs.
-func (p plate) fill(cells []float64, first int) {
-	side := min(p.rows, p.cols)
-	discs := []struct{ row, col, radius int }{
-		{p.rows * 4 / 10, p.cols * 4 / 10, side / 5},
-		{p.rows * 7 / 10, p.cols * 7 / 10, side / 7},
-		{p.rows * 3 / 10, p.cols * 8 / 10, side / 10},
+// start returns a cell's first temperature: cold, but for the left border and three discs.
+func (p plate) start(row, col int) float64 {
+	inDisc := func(tenthsDown, tenthsAcross, radii int) bool {
+		dy, dx, radius := row+1-p.rows*tenthsDown/10, col+1-p.cols*tenthsAcross/10, min(p.rows, p.cols)/radii
+		return dy*dy+dx*dx < radius*radius
 	}
-	for i := range cells {
-		row, col := first+i/p.width(), i%p.width()
-		cells[i] = cold
-		if col == 0 {
-			cells[i] = hot
-		}
-		for _, d := range discs {
-			if dy, dx := row-d.row, col-d.col; dy*dy+dx*dx < d.radius*d.radius {
-				cells[i] = hot
-			}
-		}
+	if col < 0 || inDisc(4, 4, 5) || inDisc(7, 7, 7) || inDisc(3, 8, 10) {
+		return hot
 	}
+	return cold
 }
 
-// advance computes row i of next from the rows around it in now.
-func (p plate) advance(next, now []float64, i int) {
-	out := p.row(next, i)[1 : p.cols+1]
+// advance computes next[from:to], which is part of a row, from the cells around it in now.
+func advance(next, now []float64, from, to, width int) {
+	out := next[from:to]
 	n := len(out) // slices of one known length need no bounds checks
-	left, mid, right := p.row(now, i)[:n], p.row(now, i)[1:][:n], p.row(now, i)[2:][:n]
-	above, below := p.row(now, i-1)[1:][:n], p.row(now, i+1)[1:][:n]
+	left, mid, right := now[from-1:][:n], now[from:][:n], now[from+1:][:n]
+	above, below := now[from-width:][:n], now[from+width:][:n]
 	for j := range out {
 		// Each float64() forces a rounding. Without them arm64 would fuse multiply and add, and get other bits.
 		flow := (above[j] + below[j]) + (left[j] + right[j]) - float64(4*mid[j])
@@ -63,26 +48,35 @@ func largestChange(a, b []float64) float64 {
 	return most
 }
 
-// solve is the serial solution: the grid after so many steps, and the largest change in the last of them.
-func (p plate) solve(steps int) (grid []float64, residual float64) {
-	now, next := make([]float64, (p.rows+2)*p.width()), make([]float64, (p.rows+2)*p.width())
-	p.fill(now, 0)
-	p.fill(next, 0)
+// solve is the serial solution. It advances cells by so many steps, and returns the largest change in the last.
+func (p plate) solve(cells []float64, steps int) (residual float64) {
+	width := p.cols + 2
+	now := make([]float64, (p.rows+2)*width)
+	for i := range now {
+		now[i] = p.start(i/width-1, i%width-1)
+	}
+	for row := range p.rows {
+		copy(now[(row+1)*width+1:], cells[row*p.cols:][:p.cols])
+	}
+	next := slices.Clone(now)
 	for range steps {
-		for i := 1; i <= p.rows; i++ {
-			p.advance(next, now, i)
+		for from := width + 1; from < len(now)-width; from += width {
+			advance(next, now, from, from+p.cols, width)
 		}
 		now, next = next, now
 	}
-	return now, largestChange(now, next)
+	for row := range p.rows {
+		copy(cells[row*p.cols:][:p.cols], now[(row+1)*width+1:])
+	}
+	return largestChange(now, next)
 }
 
-// verify compares a result with the serial solution.
-func (p plate) verify(steps int, grid []float64, residual float64) error {
-	wantGrid, wantResidual := p.solve(steps)
-	for i, want := range wantGrid {
-		if grid[i] != want {
-			return fmt.Errorf("row %d, column %d is %v, but %v in the serial solution", i/p.width(), i%p.width(), grid[i], want)
+// verify advances first by the serial solution, and compares a result with that.
+func (p plate) verify(first []float64, steps int, cells []float64, residual float64) error {
+	wantResidual := p.solve(first, steps)
+	for i, want := range first {
+		if cells[i] != want {
+			return fmt.Errorf("row %d, column %d is %v, but %v in the serial solution", i/p.cols, i%p.cols, cells[i], want)
 		}
 	}
 	if residual != wantResidual {

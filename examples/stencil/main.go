@@ -2,7 +2,7 @@
 //
 //	go run ./cmd/gexrun -n 4 ./examples/stencil -side 2000 -radius 2
 //
-// The communication is in strip.go, and the problem and its loops are in internal/prk.
+// The problem and its loops are in internal/prk.
 package main
 
 import (
@@ -13,6 +13,8 @@ import (
 	"github.com/gogex/gogex/examples/internal/spmd"
 	"github.com/gogex/gogex/examples/stencil/internal/prk"
 	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/gex/dist"
+	"github.com/gogex/gogex/mk"
 )
 
 // sweepsPerRound is how many sweeps pass between two looks at the progress.
@@ -22,14 +24,53 @@ var problem = prk.Flags()
 
 func main() { spmd.Main("stencil", run) }
 
+// A strip is one rank's rows.
+type strip struct {
+	prk.Strip
+	in *dist.Array[float64]
+}
+
+func newStrip(ctx context.Context, t *gex.Team, p prk.Problem) (*strip, error) {
+	grid, err := dist.NewGrid(ctx, t, t.Size(), 1)
+	if err != nil {
+		return nil, err
+	}
+	in, err := dist.New[float64](ctx, grid, mk.Host, dist.Axis{Len: p.Side, Ghost: p.Radius}, dist.Axis{Len: p.Side})
+	if err != nil {
+		return nil, err
+	}
+	out, err := dist.New[float64](ctx, grid, mk.Host, dist.Axis{Len: p.Side}, dist.Axis{Len: p.Side})
+	if err != nil {
+		return nil, err
+	}
+	s := &strip{prk.Strip{Problem: p, First: in.Owned().Lo[0], End: in.Owned().Hi[0], In: in.Local(), Out: out.Local()}, in}
+	s.Fill()
+	return s, nil
+}
+
+// sweep makes n sweeps. All ranks call it.
+func (s *strip) sweep(ctx context.Context, n int) error {
+	for range n {
+		if err := s.in.UpdateGhosts(ctx); err != nil {
+			return err
+		}
+		s.Apply()
+		s.Raise()
+	}
+	return nil
+}
+
 func run(ctx context.Context, c *gex.Client) error {
 	p := *problem
 	if err := p.Validate(); err != nil {
 		return spmd.Refuse("%v", err)
 	}
-	s, err := newStrip(ctx, c, p)
+	if p.Radius > max(1, p.Side/c.Size()) {
+		return spmd.Refuse("-radius is %d, but some of %d ranks would have fewer rows: use at most %d", p.Radius, c.Size(), p.Side/p.Radius)
+	}
+	s, err := newStrip(ctx, c.World(), p)
 	if err != nil {
-		return err
+		return spmd.Remedy(err, "lower -side or -radius, or use more hosts")
 	}
 	bar := progress.New(c.Rank() == 0)
 	defer bar.Erase()

@@ -34,9 +34,10 @@ func TestPublishedAnswerEverywhere(t *testing.T) {
 }
 
 func TestThinAndEmptyStrips(t *testing.T) {
-	passes(t, job(t, 7), 7, 20, 8)
+	passes(t, job(t, 7), 7, 21, 3)
 	passes(t, job(t, 7), 7, 3, 1)
-	passes(t, job(t, 19), 19, 10, 2)
+	passes(t, job(t, 19), 19, 10, 1)
+	exampletest.Exits(t, job(t, 7)("-side=20", "-radius=8"), 2, "-radius is 8, but some of 7 ranks would have fewer rows: use at most 2")
 }
 
 func TestSerialTwin(t *testing.T) {
@@ -70,11 +71,11 @@ func TestStarFollowsTheDefinition(t *testing.T) {
 
 func TestWrongAnswersAreCaught(t *testing.T) {
 	for _, bug := range []struct{ right, wrong, want string }{
-		{"range s.halos {", "range s.halos[:len(s.halos)-s.c.Rank()] {", "rank 1: row 10, column 2 is "},
-		{"s.Raise()", "s.Raise(); if s.c.Rank() == 1 { s.Out[17] /= s.Out[0]; s.Out[17] *= 0 }", "row 10, column 17 is NaN, but should be 12"},
-		{"s.Raise()", "if s.c.Rank() == 0 { s.Row(0)[0]-- }; s.Raise()", "row 0, column 0 of the input is 0, but should be 6"},
+		{"s.Apply()", "if s.First > 0 { clear(s.Row(s.First-1)) }; s.Apply()", "rank 1: row 10, column 2 is "},
+		{"s.Raise()", "s.Raise(); if s.First > 0 { s.Out[17] /= s.Out[0]; s.Out[17] *= 0 }", "row 10, column 17 is NaN, but should be 12"},
+		{"s.Raise()", "if s.First == 0 { s.Row(0)[0]-- }; s.Raise()", "row 0, column 0 of the input is 0, but should be 6"},
 	} {
-		program := exampletest.WithBug(t, "strip.go", bug.right, bug.wrong)
+		program := exampletest.WithBug(t, "main.go", bug.right, bug.wrong)
 		out := exampletest.Exits(t, exampletest.Local(t, program, 2)("-side=20", "-iterations=5"), 1, bug.want)
 		if strings.Contains(out, "every interior point") {
 			t.Errorf("it also claims success:\n%s", out)

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"syscall"
 	"time"
 
 	"github.com/gogex/gogex/gex"
@@ -53,14 +52,19 @@ func MainWithArgs(name, usage string, run func(context.Context, *gex.Client) err
 	})
 }
 
-// Alloc is gex.Alloc on every rank's host. That fails on all ranks or none, so a lack of memory is a refusal, which
-// ends with the remedy.
+// Alloc is gex.Alloc on every rank's host, with the error of Remedy.
 func Alloc[T any](ctx context.Context, c *gex.Client, n int, remedy string) (*gex.Array[T], error) {
 	array, err := gex.Alloc[T](ctx, c.World(), mk.Host, n)
-	if errors.Is(err, syscall.ENOMEM) {
-		err = Refuse("%v; %s", err, remedy)
+	return array, Remedy(err, remedy)
+}
+
+// Remedy takes the error of making an array. That fails on all ranks or none, so a lack of memory is a refusal, which
+// ends with the remedy.
+func Remedy(err error, remedy string) error {
+	if errors.Is(err, mk.ErrNoMemory) {
+		return Refuse("%v; %s", err, remedy)
 	}
-	return array, err
+	return err
 }
 
 // A Clock adds up the time that a job spends in Time.

@@ -103,9 +103,11 @@ func (s *Strip) Apply() {
 
 // Raise adds 1 to the strip's own rows of In.
 func (s *Strip) Raise() {
-	own := s.In[s.Radius*s.Side:][:s.OutLen()]
-	for i := range own {
-		own[i]++
+	for i := s.First; i < s.End; i++ {
+		row := s.Row(i)
+		for j := range row {
+			row[j]++
+		}
 	}
 }
 
