@@ -20,7 +20,9 @@ import (
 	"github.com/gogex/gogex/gex/ccl"
 	"github.com/gogex/gogex/gex/clique"
 	"github.com/gogex/gogex/gex/coll"
+	"github.com/gogex/gogex/gex/dist"
 	"github.com/gogex/gogex/gex/gextest"
+	"github.com/gogex/gogex/gex/msg"
 	"github.com/gogex/gogex/gex/rpc"
 	"github.com/gogex/gogex/internal/testing/testguest"
 	"github.com/gogex/gogex/internal/testing/testnet"
@@ -33,7 +35,7 @@ import (
 // These keep the imports when no block uses them.
 var _ = []any{
 	errors.Is, strings.Cut, time.Sleep, am.MaxArgs, ccl.NewComm, clique.NewCache, coll.Broadcast[int], rpc.Register[int, int],
-	testguest.New, testnet.New, testslurm.New, mktest.Run,
+	dist.NewGrid, msg.Open, testguest.New, testnet.New, testslurm.New, mktest.Run,
 }
 
 // What fragments take for granted. They are compiled and not run.
