@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/gogex/gogex/gex"
@@ -14,6 +15,15 @@ import (
 
 // timePerSize is how long the timed loop should last when the user gives no -n.
 const timePerSize = 50 * time.Millisecond
+
+// A sampler is an operation that times each iteration itself. Their median is reported in place of the mean.
+type sampler interface {
+	// times returns those of the last loop, or none on a rank that took none.
+	times() []time.Duration
+}
+
+// samples is how many iterations a sampler runs when the user gives no -n.
+const samples = 101
 
 // A job is one rank's view of one benchmark's run.
 type job struct {
@@ -63,6 +73,9 @@ func (j *job) measure(ctx context.Context, b benchmark, op operation, size point
 		Path: string(j.path), InPlace: j.inPlace}
 	if b.measureCPU {
 		r.Iterations, r.Warmups = 1, 0
+	}
+	if _, ok := op.(sampler); ok && r.Iterations == automatic {
+		r.Iterations = samples
 	}
 	if r.Iterations == automatic {
 		if r.Iterations, err = j.calibrate(ctx, op, bytes); err != nil {
@@ -119,6 +132,13 @@ func (j *job) calibrate(ctx context.Context, op operation, bytes int) (int, erro
 	}
 }
 
+func median(times []time.Duration) time.Duration {
+	if len(times) == 0 {
+		return 0
+	}
+	return slices.Sorted(slices.Values(times))[len(times)/2]
+}
+
 // cost is what a loop took: wall on the slowest rank, or with -mean on average, and cpu on the busiest rank other than the origin.
 type cost struct{ wall, cpu time.Duration }
 
@@ -137,6 +157,9 @@ func (j *job) pass(ctx context.Context, op operation, bytes, n int) (cost, error
 		return cost{}, err
 	}
 	spent := []int64{max(1, int64(time.Since(start))), 0}
+	if s, ok := op.(sampler); ok {
+		spent[0] = max(1, int64(median(s.times()))*int64(n))
+	}
 	if !j.isOrigin() {
 		spent[1] = int64(machine.CPUTime() - cpuBefore)
 	}

@@ -13,13 +13,14 @@ import (
 type messageStyle int
 
 const (
-	roundTrip  messageStyle = iota // every request is answered before the next is sent, by a rank in a barrier
-	polledTrip                     // as roundTrip, by a rank that calls Poll
-	flood                          // only the last request is answered
-	batched                        // as flood, through a Batch
+	roundTrip   messageStyle = iota // every request is answered before the next is sent, by a rank in a barrier
+	polledTrip                      // as roundTrip, by a rank that calls Poll
+	channelTrip                     // as roundTrip, but the reply's handler sends on a channel that the caller receives from
+	flood                           // only the last request is answered
+	batched                         // as flood, through a Batch
 )
 
-func (s messageStyle) answered() bool { return s == roundTrip || s == polledTrip }
+func (s messageStyle) answered() bool { return s < flood }
 
 // messages times active messages. Only the last of a pass has an argument. Its handlers keep its payload for check,
 // and the others' do nothing but count.
@@ -28,6 +29,7 @@ type messages struct {
 	style          messageStyle
 	request, reply *gex.Handler
 	batch          *gex.Batch
+	replied        chan struct{} // nil unless the style is channelTrip
 
 	requests int                   // so far in this pass; only handlers touch it
 	handled  atomic.Int64          // stored at the last request; publishes the target's dst
@@ -38,6 +40,9 @@ type messages struct {
 func openMessages(style messageStyle) func(context.Context, *job) (operation, error) {
 	return func(ctx context.Context, j *job) (_ operation, err error) {
 		m := &messages{style: style, batch: j.batchIf(style == batched)}
+		if style == channelTrip {
+			m.replied = make(chan struct{}, 1)
+		}
 		if m.byteBuffers, err = newByteBuffers(ctx, j, false); err != nil {
 			return nil, err
 		}
@@ -74,7 +79,9 @@ func (m *messages) onReply(_ *gex.Handler, msg *am.Message) {
 	if len(msg.Args()) > 0 {
 		copy(m.dst, msg.Payload())
 	}
-	m.replies.Add(1)
+	if m.replies.Add(1); m.replied != nil {
+		m.replied <- struct{}{}
+	}
 }
 
 func (m *messages) prepare(bytes int, seed uint32) {
@@ -87,7 +94,7 @@ func (m *messages) loop(ctx context.Context, n int) error {
 	switch {
 	case m.isOrigin():
 		return m.send(ctx, n)
-	case m.isTarget() && m.style != roundTrip:
+	case m.isTarget() && m.style != roundTrip && m.style != channelTrip:
 		return m.pollUntil(ctx, &m.handled, 1)
 	}
 	return nil // to the barrier that ends the pass
@@ -113,7 +120,7 @@ func (m *messages) send(ctx context.Context, n int) error {
 		}
 		if answered {
 			replies++
-			if err := m.pollUntil(ctx, &m.replies, replies); err != nil {
+			if err := m.awaitReply(ctx, replies); err != nil {
 				return err
 			}
 		}
@@ -121,7 +128,20 @@ func (m *messages) send(ctx context.Context, n int) error {
 	if err := request.Request(target, payload, last); err != nil {
 		return err
 	}
-	return m.pollUntil(ctx, &m.replies, replies+1)
+	return m.awaitReply(ctx, replies+1)
+}
+
+// awaitReply returns once so many replies have come, of which all but one had before.
+func (m *messages) awaitReply(ctx context.Context, replies int64) error {
+	if m.replied == nil {
+		return m.pollUntil(ctx, &m.replies, replies)
+	}
+	select {
+	case <-m.replied:
+		return m.failed()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
 }
 
 func (m *messages) pollUntil(ctx context.Context, counter *atomic.Int64, want int64) error {
