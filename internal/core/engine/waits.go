@@ -57,6 +57,8 @@ type About struct {
 	Late []int // the ranks in the job that it is for
 	// A collective's team, by its key, and its number among that team's calls.
 	Team, Number uint64
+	// Cancel, if not nil, is given the error of Fail before any rank is released. It stops what those could still bring about.
+	Cancel func(error)
 }
 
 // AwaitClosed returns nil once done is closed, or else an error as Pause does. It is listed if that takes a while. late is
@@ -180,6 +182,9 @@ func (w *Wait) Fail(err error, release <-chan struct{}) {
 	w.failing.Do(func() {
 		w.failure, w.release = err, release
 		close(w.failed)
+		if cancel := w.About().Cancel; cancel != nil {
+			cancel(err)
+		}
 	})
 }
 
