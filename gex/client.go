@@ -85,8 +85,8 @@ func exitWith(err error) {
 }
 
 // Init joins this process to its job, and returns once every rank has. With no launcher in sight, the job has one
-// rank. While a client is open GOMAXPROCS is one higher, so that requests are served while the program computes. It
-// is also higher than the number of conduits in use.
+// rank. While a client is open GOMAXPROCS is one higher for each conduit in use, so that requests are served while the
+// program computes.
 func Init(ctx context.Context, cfg Config) (*Client, error) {
 	values, err := fabric.Resolve(cfg, os.Environ())
 	if err != nil {

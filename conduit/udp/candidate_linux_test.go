@@ -211,7 +211,7 @@ func TestTrainAndItsReportsReachOneSocket(t *testing.T) {
 		p.path.race = &raceState{began: clock()}
 		j[1].sendTrain(p, p.path.chosen)
 		j[1].review(p, p.path.race.askAt)
-		if ready := j[0].sockets.wait(patience); bits.OnesCount32(ready) != 1 {
+		if ready := j[0].sockets.wait(patience, false); bits.OnesCount32(ready) != 1 {
 			t.Fatalf("the sockets with datagrams are %08b", ready)
 		}
 	}

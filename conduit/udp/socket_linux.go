@@ -134,19 +134,27 @@ func (s *sockets) receive(index int, buffer []byte) (n, stride int, ok bool) {
 
 // readySockets returns a bit for each socket that has a datagram.
 func (s *sockets) readySockets() uint32 {
-	var now unix.Timespec
-	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&s.looking[0])), uintptr(len(s.looking)),
-		uintptr(unsafe.Pointer(&now)), 0, 0, 0) // after an error the bits are stale, which costs only a read
+	rawPoll(s.looking, unix.Timespec{})
 	return readyBits(s.looking)
 }
 
-// wait is readySockets, but blocks until there is one, the time is up, or interrupt has been called.
-func (s *sockets) wait(limit time.Duration) uint32 {
-	timeout := unix.NsecToTimespec(int64(min(limit, time.Hour)))
-	_, _ = unix.Ppoll(s.waiting, &timeout, nil) // likewise
+// rawPoll is ppoll without a word to Go's scheduler. After an error the events are stale, which costs only a read.
+func rawPoll(fds []unix.PollFd, timeout unix.Timespec) {
+	_, _, _ = unix.RawSyscall6(unix.SYS_PPOLL, uintptr(unsafe.Pointer(&fds[0])), uintptr(len(fds)),
+		uintptr(unsafe.Pointer(&timeout)), 0, 0, 0)
+}
+
+// wait is readySockets, but blocks until there is one, the time is up, or interrupt has been called. With hold, the
+// goroutine keeps its P.
+func (s *sockets) wait(limit time.Duration, hold bool) uint32 {
+	if timeout := unix.NsecToTimespec(int64(limit)); hold {
+		rawPoll(s.waiting, timeout)
+	} else {
+		_, _ = unix.Ppoll(s.waiting, &timeout, nil) // as for rawPoll
+	}
 	if s.waiting[len(s.fds)].Revents != 0 {
-		var count [8]byte
-		_, _ = unix.Read(s.doorbell, count[:])
+		var count uint64
+		_, _, _ = unix.RawSyscall(unix.SYS_READ, uintptr(s.doorbell), uintptr(unsafe.Pointer(&count)), 8) // only to empty it
 	}
 	return readyBits(s.waiting[:len(s.fds)])
 }

@@ -97,11 +97,16 @@ func (c *endpoint) Arm() { c.armed.Store(true) }
 func (c *endpoint) Disarm() { c.armed.Store(false) }
 
 // Sleep blocks until a datagram arrives, a timer is due or Wake is called.
-func (c *endpoint) Sleep() {
+func (c *endpoint) Sleep() { c.sleep(time.Hour, false) }
+
+// Hold is Sleep for at most limit, during which the goroutine keeps its P.
+func (c *endpoint) Hold(limit time.Duration) { c.sleep(limit, true) }
+
+func (c *endpoint) sleep(limit time.Duration, hold bool) {
 	until := c.next.Load()
 	c.sleepUntil.Store(until)
 	if c.next.Load() == until {
-		c.readable.Or(c.sockets.wait(max(time.Duration(until)-clock(), 0)))
+		c.readable.Or(c.sockets.wait(min(max(time.Duration(until)-clock(), 0), limit), hold))
 	}
 	c.sleepUntil.Store(0)
 }

@@ -191,7 +191,7 @@ func TestSleepEnds(t *testing.T) {
 		a.Arm()
 		for a.Poll(a) {
 		}
-		a.sockets.wait(0) // takes any earlier ring
+		a.sockets.wait(0, false) // takes any earlier ring
 		woke := make(chan struct{})
 		go func() { a.Sleep(); close(woke) }()
 		for a.sleepUntil.Load() != int64(reliable.Never) {

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"runtime"
+	"sync/atomic"
 	"time"
 
 	"github.com/gogex/gogex/conduit"
@@ -9,26 +10,16 @@ import (
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
-const (
-	// While the program polls, it holds a lease: the background goroutine naps without asking peers to wake it,
-	// which would cost them a system call for each message. The nap doubles between these, and a request that
-	// arrives just after the polling stops waits at most two of them.
-	minLease, maxLease = time.Millisecond, 4 * time.Millisecond
-)
-
 // server makes progress on behalf of one conduit while the program does not.
 type server struct {
-	conduit conduit.Conduit
-	kick    chan struct{} // ends a nap
-	burst   burst
-}
-
-// handOver ends the lease, as the caller is about to stop polling.
-func (e *Engine) handOver() {
-	e.polled.Store(0)
-	for _, s := range e.servers {
-		doorbell.Notify(s.kick)
-	}
+	conduit  conduit.Conduit
+	kick     chan struct{} // ends a nap
+	napping  atomic.Bool   // set before the look at the lease that precedes a nap; whoever clears it may kick
+	bit      uint64        // its own in Engine.polled
+	calledAt atomic.Int64  // when callServer last kicked, on the clock
+	seen     time.Duration // when it last looked at the clock, outside a burst
+	burst    burst
+	load     load
 }
 
 func (e *Engine) serve(s *server) {
@@ -37,27 +28,43 @@ func (e *Engine) serve(s *server) {
 	defer doorbell.OnHandOver(e.handOver)()
 	shortest := max(minLease, e.pacer.round()/2) // or a waiter could lose its lease between two turns
 	lease, longest := shortest, max(maxLease*time.Duration(min(e.pacer.RanksPerCPU, 4)), 4*shortest)
-	for !e.stopped.Load() {
-		if e.polled.Swap(0) != 0 {
+	var lapsed time.Duration // when a nap last ran out
+	for s.seen = clock(); !e.stopped.Load(); {
+		e.holdIfStarved(s)
+		if s.napping.Store(true); e.leased(s) {
 			nap.Reset(lease)
 			select {
 			case <-nap.C:
-				lease = min(2*lease, longest)
+				lease, lapsed = min(2*lease, longest), clock()
 			case <-s.kick:
-				e.polled.Store(0)
+				lapsed = 0
+				e.answerKick(s)
 			case <-e.stop:
 			}
 			continue
 		}
+		s.napping.Store(false)
 		lease = shortest
-		s.conduit.Arm()
-		e.lock()
-		if !e.pollAndUnlock() && !e.stopped.Load() {
-			s.conduit.Sleep()
+		handled := e.handled.Load()
+		e.sleep(s)
+		e.holdIfStarved(s)
+		delayed := lapsed != 0 && s.seen-lapsed < minLease/2 // a request may itself have waited for that poll to send it
+		if e.serveBurst(s); delayed && e.handled.Load() != handled {
+			e.grantCredit()
 		}
-		s.conduit.Disarm()
-		e.serveBurst(&s.burst)
 	}
+}
+
+// sleep returns once there may be work.
+func (e *Engine) sleep(s *server) {
+	e.endNaps()
+	s.conduit.Arm()
+	e.lock()
+	if !e.pollAndUnlock() && !e.stopped.Load() {
+		s.conduit.Sleep()
+		e.latest.Store(s)
+	}
+	s.conduit.Disarm()
 }
 
 const (
@@ -65,6 +72,8 @@ const (
 	linger = 30 * time.Microsecond
 	// promptYields is how many pauses in the traffic begin with a yield, once work has been seen to wait for one.
 	promptYields = 64
+	// trustedYields is how many yields may go unanswered before the program no longer counts as answering them.
+	trustedYields = 2
 	// quickPolls is how many fruitless polls pass between looks at the clock.
 	quickPolls = 16
 )
@@ -74,19 +83,20 @@ type burst struct {
 	pauses    int           // in the present run of traffic
 	lastPause time.Duration // on the clock
 	yields    int           // the pauses that are yet to begin with a yield
+	trust     int           // what is left of trustedYields
 }
 
 // serveBurst polls until the traffic stops or the program polls for itself.
 //
 // Work may have woken a goroutine, which gets this thread at once if it is yielded. But a yield takes longer than a round
 // trip, so it is put off for as long as the traffic goes on without one.
-func (e *Engine) serveBurst(b *burst) {
-	crowded := e.pacer.RanksPerCPU > 1
+func (e *Engine) serveBurst(s *server) {
+	b, crowded := &s.burst, e.pacer.RanksPerCPU > 1
 	var idleSince time.Duration
 	polls, yielded := 0, false
 	for e.tryLock() {
 		worked := e.pollAndUnlock()
-		if e.polled.Load() != 0 {
+		if e.polled.Load()&s.bit != 0 {
 			return
 		}
 		if worked {
@@ -95,7 +105,7 @@ func (e *Engine) serveBurst(b *burst) {
 		}
 		if polls++; polls == 1 && b.yields > 0 {
 			b.yields--
-			runtime.Gosched()
+			e.yieldToWoken(b)
 			yielded = true
 		}
 		if polls%quickPolls != 0 && !crowded {
@@ -113,13 +123,35 @@ func (e *Engine) serveBurst(b *burst) {
 		}
 		stay := doorbell.Resting() && idle < b.patience()
 		if !yielded && (!stay || idle >= linger) {
-			runtime.Gosched()
-			b.yields, yielded = promptYields, true
+			if b.yields, yielded = promptYields, true; e.yieldToWoken(b) {
+				idleSince = 0
+				continue
+			}
 		}
 		if !stay || !e.pacer.pass(now, idle) {
 			return
 		}
 	}
+}
+
+// yieldToWoken lets a goroutine that a handler has woken run, and reports whether it has asked for more.
+//
+// If it did so lately and has not now, it has probably yet to run, and spinning would keep it waiting. Either Go has passed
+// it over, as it does at every 61st switch, or a second thread has taken up this goroutine and with it the first one's CPU.
+func (e *Engine) yieldToWoken(b *burst) (answered bool) {
+	if answered = e.programAnswers(runtime.Gosched); answered {
+		e.earn(answerGain)
+	} else if b.trust > 0 {
+		b.trust--
+		if runtime.Gosched(); e.called.Load() == 0 {
+			e.pacer.yield(clock())
+		}
+		answered = e.called.Load() != 0
+	}
+	if answered {
+		b.yields, b.trust = promptYields, trustedYields
+	}
+	return answered
 }
 
 // pause counts a pause in the traffic. One that follows the last by more than apart begins a new run.

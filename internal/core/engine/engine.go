@@ -55,16 +55,22 @@ type Config struct {
 // Engine is one rank's.
 type Engine struct {
 	Config
-	peers []atomic.Pointer[peer] // made on first contact
-	sink  conduit.Sink           // the engine, or its tap
+	peers    []atomic.Pointer[peer] // made on first contact
+	followAt uint                   // how many polls a wait makes before it may follow
+	sink     conduit.Sink           // the engine, or its tap
 
-	progress atomic.Uint64 // the progress lock: 1 while held. Its release publishes all that a poll changed
-	polled   atomic.Uint64 // 1 if a caller has polled since the lease was last renewed
-	stalls   atomic.Int32  // len(stalled)
-	stopped  atomic.Bool
-	hasty    atomic.Bool
-	failures atomic.Int32
-	deserted atomic.Pointer[errs.PeerError]
+	progress  atomic.Uint64 // the progress lock: 1 while held. Its release publishes all that a poll changed
+	polled    atomic.Uint64 // a bit for each server, set if a caller has polled since that last renewed the lease
+	handled   atomic.Uint64 // runs of users' handlers
+	called    atomic.Uint64 // 1 if a goroutine has left its progress to the background since that last yielded
+	credit    atomic.Int32  // while it is above zero, calls give the lease back
+	waiting   atomic.Int32  // goroutines that have not been waiting long for an operation
+	followers atomic.Int32  // those of them that have parked without polling
+	stalls    atomic.Int32  // len(stalled)
+	stopped   atomic.Bool
+	hasty     atomic.Bool
+	failures  atomic.Int32
+	deserted  atomic.Pointer[errs.PeerError]
 
 	// Under the progress lock.
 	services [wire.FirstUserHandler]func(*Call)
@@ -81,6 +87,7 @@ type Engine struct {
 	memory    WaitQueue     // holds the goroutines that wait on words of memory
 	watcher   sync.Once
 	servers   []*server
+	latest    atomic.Pointer[server] // the one that has last been woken by its conduit
 	stop      chan struct{}
 	running   sync.WaitGroup
 
@@ -104,6 +111,11 @@ func New(config Config) *Engine {
 	if e.sink = e; e.traced() {
 		e.sink = tappedSink{e}
 	}
+	if len(e.Conduits) == 1 {
+		if _, shared := e.Conduits[0].(conduit.SharedMemory); shared {
+			e.followAt = trialPolls
+		}
+	}
 	e.takeMark()
 	e.services[wire.Answer] = e.answered
 	e.services[wire.Dropped] = e.serveDropped
@@ -116,8 +128,9 @@ func (e *Engine) Serve(id wire.HandlerID, service func(*Call)) { e.services[id] 
 
 // Start begins background progress.
 func (e *Engine) Start() {
-	for _, c := range e.Conduits {
-		e.servers = append(e.servers, &server{conduit: c, kick: make(chan struct{}, 1)})
+	for i, c := range e.Conduits {
+		e.servers = append(e.servers, &server{conduit: c, kick: make(chan struct{}, 1), bit: 1 << i})
+		e.latest.Store(e.servers[i])
 	}
 	for _, s := range e.servers {
 		e.running.Go(func() { e.serve(s) })
@@ -130,8 +143,14 @@ func (e *Engine) Poll() bool {
 	if !e.tryLock() {
 		return false
 	}
-	raw.StoreRelease(&e.polled, 1)
-	return e.pollAndUnlock()
+	e.takeLease()
+	if !e.pollAndUnlock() {
+		return false
+	}
+	if e.followers.Load() != 0 { // the poll may have woken some
+		yield()
+	}
+	return true
 }
 
 // CatchUp handles the messages that have come. It gives up if more keep coming, or if another goroutine's poll goes on
@@ -168,7 +187,7 @@ func (e *Engine) endPoll() {
 	}
 	e.yielding = false
 	e.unlock()
-	runtime.Gosched()
+	yield()
 }
 
 // Yield implements conduit.Sink: the poll in progress leaves its thread to other goroutines when it ends. A handler that

@@ -9,6 +9,7 @@ import (
 	"github.com/gogex/gogex/internal/core/errs"
 	"github.com/gogex/gogex/internal/core/group"
 	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // maxHandlers is the most user handlers that a rank has at once.
@@ -83,6 +84,7 @@ func (e *Engine) RunHandler(rank int, lane conduit.Lane, id wire.HandlerID, args
 	}
 	source, _ := h.members.RankOf(rank)
 	e.message.Open(rank, source, wire.IsRequest+wire.State(lane), args, payload)
+	raw.StoreRelease(&e.handled, e.handled.Load()+1)
 	e.runMarked(h)
 	e.message.SetState(wire.Over)
 	return nil

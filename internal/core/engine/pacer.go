@@ -69,28 +69,35 @@ func (e *Engine) EndBulk() { e.pacer.bulk.Add(-1) }
 // pass lets others run if they should, and reports whether a waiter that has been idle this long may stay awake.
 func (p *pacer) pass(now, idle time.Duration) bool {
 	crowded := p.RanksPerCPU > 1
-	slow := slowYield + p.round()
-	if p.bulk.Load() != 0 {
-		slow += min(time.Duration(p.RanksPerCPU-1)*bulkTurn, longestRound)
-	}
-	if idle > parkAfter+slow {
+	if idle > parkAfter+p.slow() {
 		return false
 	}
-	if spinners.Load() >= processors.count.Load() || crowded && p.SharedProcess {
+	if spinners.Load()+processors.held.Load() >= processors.count.Load() || crowded && p.SharedProcess {
 		if runtime.Gosched(); idle > 4*spinFor {
 			return false
 		}
 		now = clock()
 	}
-	if !crowded && idle < spinFor {
-		return true
+	return !crowded && idle < spinFor || p.yield(now)
+}
+
+// slow returns the time beyond which a yield has been to a thread that computes.
+func (p *pacer) slow() time.Duration {
+	slow := slowYield + p.round()
+	if p.bulk.Load() != 0 {
+		slow += min(time.Duration(p.RanksPerCPU-1)*bulkTurn, longestRound)
 	}
+	return slow
+}
+
+// yield offers the CPU to another thread, unless that is banned, and reports whether it soon came back.
+func (p *pacer) yield(now time.Duration) bool {
 	if now < time.Duration(p.bannedUntil.Load()) {
 		return false
 	}
 	doorbell.Yield()
 	after, ban := clock(), p.ban.Load()
-	if after-now > slow {
+	if after-now > p.slow() {
 		p.bannedUntil.Store(int64(after+minBan) + ban)
 		p.ban.Store(min(2*ban+int64(minBan), int64(maxBan)))
 		return false
@@ -117,25 +124,24 @@ func (e *Engine) YieldUntimed(count *uint) bool {
 	return true
 }
 
-// processors tracks the spare P that the process has while any client is open.
+// processors tracks the spare Ps that the process has while any client is open.
 var processors struct {
 	sync.Mutex
 	clients int
-	before  int          // GOMAXPROCS without the spare
+	before  atomic.Int32 // GOMAXPROCS without them
+	held    atomic.Int32 // the background goroutines that hold a spare
 	count   atomic.Int32 // GOMAXPROCS, which is costly to ask for
 }
 
-// AddSpareProcessor raises GOMAXPROCS by one, so that background progress has a P while the program keeps all of
-// its own busy. The returned function undoes it.
-//
-// A goroutine that sleeps in the kernel keeps its P until Go's monitor takes it, which may be 10 ms or more. So there is at
-// least one for each conduit's and one for the doorbell's, or a rank on one CPU could be deaf to a conduit for that long.
+// AddSpareProcessor raises GOMAXPROCS by one for each conduit, so that its background goroutine has a P while the program
+// keeps all of its own busy. The returned function undoes it.
 func AddSpareProcessor(conduits int) (undo func()) {
 	processors.Lock()
 	defer processors.Unlock()
 	if processors.clients++; processors.clients == 1 {
-		processors.before = runtime.GOMAXPROCS(0)
-		raised := max(processors.before, conduits) + 1
+		before := runtime.GOMAXPROCS(0)
+		raised := before + conduits
+		processors.before.Store(int32(before))
 		runtime.GOMAXPROCS(raised)
 		processors.count.Store(int32(raised))
 	}
@@ -144,7 +150,7 @@ func AddSpareProcessor(conduits int) (undo func()) {
 		defer processors.Unlock()
 		raised := int(processors.count.Load())
 		if processors.clients--; processors.clients == 0 && runtime.GOMAXPROCS(0) == raised {
-			runtime.GOMAXPROCS(processors.before)
+			runtime.GOMAXPROCS(int(processors.before.Load()))
 		}
 	}
 }

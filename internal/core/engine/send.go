@@ -25,20 +25,22 @@ func (e *Engine) TrySend(rank int, handler wire.HandlerID, args []uint64, payloa
 	p := e.peer(rank)
 	e.Race.Release(uint64(e.Rank), uint64(rank))
 	p.mu.Lock()
+	if p.sends++; p.sends%pollEvery == 0 { // first, or the reply's handler could run before the caller is ready for it
+		p.mu.Unlock()
+		e.Poll()
+		p.mu.Lock()
+	}
 	sent := p.queue.len == 0 && p.failure.Load() == nil &&
 		p.conduit.Send(rank, conduit.Request, fillHead(&p.head, handler, 0, args), raw.Hide(payload))
 	if sent {
 		p.traffic.Requests.addAlone(len(payload))
 	}
-	p.sends++
-	due := p.sends%pollEvery == 0
 	p.mu.Unlock()
-	if due || !sent {
-		e.Poll()
-	}
 	if sent {
+		e.leave()
 		return nil
 	}
+	e.Poll()
 	if err := p.err(); err != nil {
 		return err
 	}

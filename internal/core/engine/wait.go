@@ -40,6 +40,8 @@ type Waiter struct {
 	began     time.Duration // on the clock; zero until the first look
 	idleSince time.Duration // zero after progress
 	counted   bool          // in spinners
+	joined    bool          // in Engine.waiting
+	following bool          // in Engine.followers
 	overdue   bool          // the context has ended, and the caller has had its last look
 	sleeper   *sleeper      // set between the two pauses that park
 	listed    *Wait         // once it has lasted
@@ -74,7 +76,10 @@ func (w *Waiter) park() {
 	}
 	w.sleeper, _ = sleepers.Get().(*sleeper)
 	w.sleeper.enter(w.waiters)
-	if e := w.engine; !w.delegated {
+	if e := w.engine; w.following {
+		e.callServer()
+	} else if !w.delegated {
+		w.leaveCrowd()
 		if w.topics != 0 {
 			e.watcher.Do(e.startWatcher)
 			e.Doorbell.Want(w.topics)
@@ -87,9 +92,12 @@ func (w *Waiter) block() (err error) {
 	s := w.sleeper
 	nap := refreshEvery
 	var poke, failed chan struct{}
-	if w.listed == nil {
+	switch {
+	case w.following:
+		nap = followFor
+	case w.listed == nil:
 		nap = w.engine.listAfter()
-	} else {
+	default:
 		poke, failed = w.listed.poke, w.listed.failed
 		if w.listed.alarmed.Store(w.Alarm != 0); w.Unlisted {
 			nap = time.Hour
@@ -115,6 +123,7 @@ func (w *Waiter) block() (err error) {
 	s.alarm.Stop()
 	s.leave()
 	w.sleeper = nil
+	w.unfollow()
 	if err == nil && w.listed != nil {
 		return w.listed.outcome(w.ctx)
 	}
@@ -152,15 +161,21 @@ func (w *Waiter) Waited() time.Duration {
 
 // End finishes the wait.
 func (w *Waiter) End() {
-	if w.counted || w.sleeper != nil || w.listed != nil || w.span != 0 {
+	if w.spins != 0 || w.began != 0 {
 		w.release()
 	}
 }
 
 func (w *Waiter) release() {
 	w.uncount()
-	w.engine.Meter.End(w.span)
-	w.span = 0
+	w.leaveCrowd()
+	if w.spins != 0 {
+		w.engine.leave()
+	}
+	if w.span != 0 {
+		w.engine.Meter.End(w.span)
+		w.span = 0
+	}
 	if w.listed != nil {
 		w.listed.End()
 		w.listed = nil
@@ -211,7 +226,7 @@ func (w *Waiter) Pause() error {
 	if w.sleeper != nil {
 		return w.rest()
 	}
-	if w.delegated {
+	if w.delegated || w.spins == e.followAt && w.follows() {
 		if w.began == 0 {
 			w.begin(clock())
 		}

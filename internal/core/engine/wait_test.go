@@ -86,7 +86,7 @@ func TestWaitIsListedOnlyWithItsDescription(t *testing.T) {
 
 func TestEachSleeperHasAProcessor(t *testing.T) {
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	for _, c := range []struct{ before, conduits, want int }{{1, 1, 2}, {1, 2, 3}, {4, 2, 5}} {
+	for _, c := range []struct{ before, conduits, want int }{{1, 1, 2}, {1, 2, 3}, {4, 2, 6}} {
 		runtime.GOMAXPROCS(c.before)
 		undo := AddSpareProcessor(c.conduits)
 		during := runtime.GOMAXPROCS(0)

@@ -49,5 +49,11 @@ func Yield() { runtime.Gosched() }
 // ShortestNap is the least that is worth a Nap.
 const ShortestNap = 50 * time.Microsecond
 
+// CanHold says that a goroutine cannot keep its P while it sleeps.
+const CanHold = false
+
+// Hold is Nap.
+func Hold(d time.Duration) { Nap(d) }
+
 // Nap blocks for at least d.
 func Nap(d time.Duration) { time.Sleep(d) }
