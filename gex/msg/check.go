@@ -64,6 +64,11 @@ func (c *call) check(info *elem.Info) error {
 	return c.wrap(err)
 }
 
+// takes is the part of check that a quick send needs, whose rank has been checked before.
+func (m *Mailbox) takes(tag int, info *elem.Info) bool {
+	return m != nil && m.team != nil && tag >= 0 && info.Err == nil && info.Size <= maxElement
+}
+
 func (c *call) wrap(cause error) error { return fmt.Errorf("msg: %s: %w", c.String(), cause) }
 
 // fail returns the error of a call that was not refused, and notes that the program has heard of any death in it.

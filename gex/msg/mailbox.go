@@ -51,12 +51,12 @@ type Mailbox struct {
 // Option is an option of Open. There are none at present.
 type Option func(*options)
 
-type options struct{}
+type options struct{ room int }
 
 var errClosed = fmt.Errorf("the mailbox is %w", gex.ErrClosed)
 
 // Open is collective. The Mailbox is independent of t, and lasts until its own Close or the client's.
-func Open(ctx context.Context, t *gex.Team, _ ...Option) (*Mailbox, error) {
+func Open(ctx context.Context, t *gex.Team, opts ...Option) (*Mailbox, error) {
 	if t == nil {
 		return nil, errors.New("msg: Open: the team is nil")
 	}
@@ -69,7 +69,13 @@ func Open(ctx context.Context, t *gex.Team, _ ...Option) (*Mailbox, error) {
 	if m.handle, err = team.Open(collective.OpenMailbox); err != nil {
 		return nil, err
 	}
-	m.room = min(max(allRoom/m.members.Size(), leastRoom), mostRoom)
+	o := options{room: min(max(allRoom/m.members.Size(), leastRoom), mostRoom)}
+	for _, opt := range opts {
+		if opt != nil {
+			opt(&o)
+		}
+	}
+	m.room = o.room
 	m.tagged = team.NewTagged(uint64(m.room), m.handle)
 	team.SetLayer(collective.Layer{
 		Messages: m.tagged, Name: strings.TrimSpace("Mailbox " + stall.Caller()), Leave: m.leave, Settle: m.settleWithClient,
@@ -145,32 +151,21 @@ func (m *Mailbox) leave() { m.tagged.Leave(errClosed) }
 
 // settle waits until every live member has left, and no data is under way.
 func (m *Mailbox) settle(ctx context.Context) (err error) {
-	var late []int
-	waited := m.await(ctx, func() bool {
-		late, err = m.tagged.Unsettled()
-		return len(late) == 0
-	}, func() engine.About { return engine.About{Call: "Mailbox.Close", Late: m.members.JobRanks(late)} })
-	if waited != nil {
-		return fmt.Errorf("%w while %s waits for %s", waited, m.team.Self(), m.members.Name(late...))
-	}
-	return err
-}
-
-// await makes progress until done, which it calls after each arrival.
-func (m *Mailbox) await(ctx context.Context, done func() bool, about func() engine.About) error {
 	w := m.engine.MemoryWaiter(ctx, 0)
 	defer w.End()
+	var late []int
 	for seen := m.tagged.Arrivals() - 1; ; {
 		if now := m.tagged.Arrivals(); now != seen {
-			if seen = now; done() {
-				return nil
+			seen = now
+			if late, err = m.tagged.Unsettled(); len(late) == 0 {
+				return err
 			}
 		}
 		if err := w.Pause(); err != nil {
-			return err
+			return fmt.Errorf("%w while %s waits for %s", err, m.team.Self(), m.members.Name(late...))
 		}
 		if wait := w.Listed(); wait != nil {
-			wait.Describe(about())
+			wait.Describe(engine.About{Call: m.team.Label("Mailbox.Close"), Late: m.members.JobRanks(late)})
 		}
 	}
 }

@@ -33,12 +33,22 @@ func statusOf(e *match.Envelope) Status { return Status{e.Source, e.Tag, count(e
 // So do those from AnySource that are waiting when it dies, or else the next that would wait. Later ones wait for the
 // survivors, if there are any.
 func Recv[T any](ctx context.Context, m *Mailbox, from, tag int, dst []T) (Status, error) {
-	c := call{m, "Recv", false, from, tag}
+	var c call
+	c.m, c.name, c.rank, c.tag = m, "Recv", from, tag // a literal's copy would stall on its own stores
 	info := elem.Of[T]()
 	if err := c.check(info); err != nil {
 		return noMessage, err
 	}
-	_, status, err := c.recv(ctx, info, raw.Bytes(dst), false)
+	if err := ctx.Err(); err != nil {
+		return noMessage, c.fail(err)
+	}
+	r := c.start(info, raw.Bytes(dst), false)
+	if s := &r.state; m.tagged.Spin(s) && s.Err == nil && r.loan == nil {
+		source, tag, n := s.Got.Source, s.Got.Tag, s.Got.Bytes/max(int(unsafe.Sizeof(dst[0])), 1)
+		r.free()
+		return Status{source, tag, n}, nil
+	}
+	_, status, err := c.complete(ctx, r, info, raw.Bytes(dst))
 	return status, err
 }
 
@@ -49,7 +59,10 @@ func RecvNew[T any](ctx context.Context, m *Mailbox, from, tag int) ([]T, Status
 	if err := c.check(info); err != nil {
 		return nil, noMessage, err
 	}
-	data, status, err := c.recv(ctx, info, nil, true)
+	if err := ctx.Err(); err != nil {
+		return nil, noMessage, c.fail(err)
+	}
+	data, status, err := c.complete(ctx, c.start(info, nil, true), info, nil)
 	if err != nil {
 		return nil, status, err
 	}
@@ -92,47 +105,58 @@ var errSendFailed = errors.New("the send has failed")
 // A receiving is the state of a blocking receive.
 type receiving struct {
 	state match.Receive
-	event engine.Event
 	loan  *raw.Loan
 }
 
 var receivings = sync.Pool{New: func() any { return new(receiving) }}
 
-func (c *call) recv(ctx context.Context, info *elem.Info, dst []byte, allocate bool) (allocated []byte, _ Status, _ error) {
-	if err := ctx.Err(); err != nil {
-		return nil, noMessage, c.fail(err)
-	}
-	return c.complete(ctx, c.start(info, dst, allocate), info, dst)
-}
-
 func (c *call) start(info *elem.Info, dst []byte, allocate bool) *receiving {
 	m := c.m
 	r, _ := receivings.Get().(*receiving)
 	s := &r.state
-	s.From, s.Tag, s.Type, s.Allocate = c.rank, c.tag, info.Word(), allocate
+	s.From, s.Tag, s.Type, s.Allocate, s.Probe = c.rank, c.tag, info.Word(), allocate, false
 	s.Buffer, r.loan = raw.Detach(dst)
-	op := m.engine.NewOp()
-	r.event = m.engine.Watch(op)
-	m.tagged.StartReceive(s, op)
+	m.tagged.StartReceive(s, nil)
 	return r
 }
 
+// complete waits for a receive, if it has to, and frees it.
 func (c *call) complete(ctx context.Context, r *receiving, info *elem.Info, dst []byte) (allocated []byte, _ Status, _ error) {
-	m, s := c.m, &r.state
-	done, err := r.event.WaitAbout(ctx, func() engine.About { return c.about(m.tagged.Sender(s), "") })
-	if !done && !m.tagged.CancelReceive(s, err) {
-		err = c.finish(r.event, m.tagged.Sender(s))
-	}
-	status, allocated := statusOf(&s.Got), s.Buffer
+	s := &r.state
+	c.await(ctx, s)
+	status, allocated, err := statusOf(&s.Got), s.Buffer, s.Err
 	if err == nil {
 		r.loan.Return(dst[:min(s.Got.Bytes, len(dst))])
 	} else {
 		err = c.failReceive(s, info, err)
 		r.loan.Return(nil)
 	}
-	s.Buffer, r.loan, r.event = nil, nil, engine.Event{}
-	receivings.Put(r)
+	r.free()
 	return allocated, status, err
+}
+
+func (r *receiving) free() {
+	r.state.Buffer, r.loan = nil, nil
+	receivings.Put(r)
+}
+
+// await returns once a receive has ended, or been cancelled.
+func (c *call) await(ctx context.Context, r *match.Receive) {
+	m := c.m
+	if m.tagged.Spin(r) {
+		return
+	}
+	op := m.engine.NewOp()
+	event := m.engine.Watch(op)
+	m.tagged.Attach(r, op)
+	done, err := event.WaitAbout(ctx, func() engine.About {
+		about := c.about(m.tagged.Sender(r), "")
+		about.Cancel = func(err error) { m.tagged.CancelReceive(r, err) }
+		return about
+	})
+	if !done && !m.tagged.CancelReceive(r, err) {
+		_ = c.finish(event, m.tagged.Sender(r)) // r has the outcome
+	}
 }
 
 func (c *call) failReceive(r *match.Receive, info *elem.Info, cause error) error {
@@ -146,18 +170,16 @@ func (c *call) failReceive(r *match.Receive, info *elem.Info, cause error) error
 // gets that message, unless its sender cancels it.
 func Probe(ctx context.Context, m *Mailbox, from, tag int) (Status, error) {
 	c := call{m, "Probe", false, from, tag}
-	err := c.check(nil)
-	if err != nil {
+	if err := c.check(nil); err != nil {
 		return noMessage, err
 	}
-	var e match.Envelope
-	if err := m.await(ctx, func() (found bool) {
-		e, found, err = m.tagged.Probe(from, tag)
-		return found || err != nil
-	}, func() engine.About { return c.about(from, "") }); err != nil {
-		return noMessage, c.fail(err)
-	}
-	return statusOf(&e), c.fail(err)
+	r, _ := receivings.Get().(*receiving)
+	defer receivings.Put(r)
+	s := &r.state
+	s.From, s.Tag, s.Probe = from, tag, true
+	m.tagged.StartReceive(s, nil)
+	c.await(ctx, s)
+	return statusOf(&s.Got), c.fail(s.Err)
 }
 
 // TryProbe is a Probe that does not wait, and reports whether there is such a message. One that has been sent shows after

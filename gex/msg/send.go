@@ -18,8 +18,11 @@ import (
 // If Send returns an error, no receive gets the message. Once the data has begun to leave, which waits for no other
 // program, it goes on past the end of ctx.
 func Send[T any](ctx context.Context, m *Mailbox, to, tag int, src []T) error {
-	c := call{m, "Send", true, to, tag}
 	info := elem.Of[T]()
+	if m.takes(tag, info) && m.engine.OutsideHandler() == nil && ctx.Err() == nil && m.tagged.TrySend(to, tag, info.Word(), raw.Bytes(src)) {
+		return nil
+	}
+	c := call{m, "Send", true, to, tag}
 	if err := c.check(info); err != nil {
 		return err
 	}
@@ -33,6 +36,9 @@ func (c *call) send(ctx context.Context, typ uint64, src []byte) error {
 		return c.fail(err)
 	}
 	m := c.m
+	if m.tagged.TrySend(c.rank, c.tag, typ, src) {
+		return nil
+	}
 	sent, queued := m.tagged.SendEager(c.rank, c.tag, typ, src)
 	if !sent {
 		return c.sendInTurn(ctx, typ, src)
@@ -54,8 +60,12 @@ func (c *call) sendInTurn(ctx context.Context, typ uint64, src []byte) error {
 	op := m.engine.NewOp()
 	event := m.engine.Watch(op)
 	m.tagged.StartSend(s, op)
-	done, err := event.WaitAbout(ctx, func() engine.About { return c.aboutSend(s) })
-	if !done && !m.tagged.CancelSend(s) {
+	done, err := event.WaitAbout(ctx, func() engine.About {
+		about := c.aboutSend(s)
+		about.Cancel = func(err error) { m.tagged.CancelSend(s, err) }
+		return about
+	})
+	if !done && !m.tagged.CancelSend(s, err) {
 		err = c.finish(event, c.rank)
 	}
 	s.Data = nil
@@ -93,6 +103,9 @@ func SendNB[T any](m *Mailbox, to, tag int, src []T) gex.Event {
 
 func (c *call) sendNB(typ uint64, src []byte) gex.Event {
 	m := c.m
+	if m.tagged.TrySend(c.rank, c.tag, typ, src) {
+		return gex.Event{}
+	}
 	if sent, queued := m.tagged.SendEager(c.rank, c.tag, typ, src); queued != nil {
 		return gex.Event(m.engine.Launch(queued))
 	} else if sent {

@@ -44,6 +44,8 @@ type Job struct {
 	client       *presence   // this rank's, in the job
 	closers      *agreement  // of all ranks, in Leave
 
+	latestLayer *Team // to be sent a message. It belongs to the handlers
+
 	mu         sync.RWMutex
 	teams      map[uint64]*Team      // by key
 	agreements map[uint64]*agreement // by scope

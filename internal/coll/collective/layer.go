@@ -108,12 +108,18 @@ func (t *Team) NewTagged(window uint64, h *Handle) *match.Tagged {
 }
 
 func (j *Job) serveLayer(c *engine.Call) {
-	if t, from := j.addressee(c, match.KeyIndex(c)); t != nil {
-		if l := t.layer.Load(); l != nil {
-			l.Messages.Serve(c, from)
-		} else {
-			c.Reject()
+	t, at := j.latestLayer, match.KeyIndex(c)
+	if t == nil || at >= len(c.Args) || t.key != c.Args[at] || t.closed.Load() != nil {
+		if t, _ = j.addressee(c, at); t == nil {
+			return
 		}
+		j.latestLayer = t
+	}
+	l := t.layer.Load()
+	if from, isMember := t.members.RankOf(c.Peer); isMember && l != nil {
+		l.Messages.Serve(c, from)
+	} else {
+		c.Reject()
 	}
 }
 

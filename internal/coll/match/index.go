@@ -104,3 +104,14 @@ func (ix *index[T]) first(p pattern) *T {
 	}
 	return nil
 }
+
+// each visits the item of every link, in no order. visit may remove the one that it is given.
+func (ix *index[T]) each(visit func(*T)) {
+	for _, in := range ix.lists {
+		for l := in.first; l != nil; {
+			item := l.item
+			l = l.next
+			visit(item)
+		}
+	}
+}

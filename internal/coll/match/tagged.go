@@ -1,11 +1,14 @@
 package match
 
 import (
+	"runtime"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/pending"
 	"github.com/gogex/gogex/internal/core/wire"
+	"github.com/gogex/gogex/internal/sys/doorbell"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
@@ -27,6 +30,14 @@ type Tagged struct {
 	note          func(member int, counts ...uint64) // reaches the member's Hear, behind earlier messages
 	stopListening func()
 
+	// gate is 1 while someone has the receiving side. The handler of an eager message takes it in place of the lock, which
+	// saves a locked instruction. Other handlers need only the lock, since handlers run one at a time.
+	gate   atomic.Uint64
+	sender *member // of the latest message. It belongs to the handlers
+
+	addressee atomic.Pointer[member] // of the latest eager message, whose outlet the next tries first
+	justSent  atomic.Uint64          // 1 if that has been used since the last Spin
+
 	members map[int]*member
 	latest  *member // spares most calls the map
 	serial  uint64  // of the latest letter, receive or send to be queued
@@ -36,6 +47,7 @@ type Tagged struct {
 	receives   index[Receive]      // that have no match
 	only       *Receive            // the one such receive, in place of the index
 	unmatched  int                 // how many there are
+	probes     index[Receive]      // that wait
 	backlog    index[Send]         // each under its tag and under Any
 	sends      pending.Table[*Send]
 	jammed     []*member
@@ -49,6 +61,8 @@ type member struct {
 	rank, jobRank int
 	alone         [1]*member // itself, as a list
 	backlogged    int
+	outlet        *engine.Outlet // may be nil. Its allowance counts as sent
+	allowed       bool           // it may have some
 	jam
 
 	deaf, mute error // why it takes no more messages, and why it sends no more
@@ -87,6 +101,22 @@ func NewTagged(p *Endpoint, note func(member int, counts ...uint64)) *Tagged {
 	p.tagged = t
 	t.listen()
 	return t
+}
+
+// lock is for any caller but a handler.
+func (t *Tagged) lock() {
+	t.p.mu.Lock()
+	for tries := 0; !t.gate.CompareAndSwap(0, 1); tries++ {
+		if raw.Relax(); tries > 200 { // the handler has lost its CPU
+			doorbell.Yield()
+			runtime.Gosched()
+		}
+	}
+}
+
+func (t *Tagged) unlock() {
+	raw.StoreRelease(&t.gate, 0) // publishes the receiving side
+	t.p.mu.Unlock()
 }
 
 func (t *Tagged) member(rank int) *member {
@@ -128,6 +158,13 @@ var headerWords = [256]uint8{Eager: 2, RequestToSend: 3, offered: 3, clearToSend
 
 // Serve handles all that a member sends.
 func (t *Tagged) Serve(c *engine.Call, from int) {
+	if x, args := t.sender, c.Args; len(args) == 4 && Sort(args[1]) == Eager && x != nil && x.rank == from && t.gate.CompareAndSwap(0, 1) {
+		wellFormed := t.shut || t.arrive(x, &Envelope{from, int(args[2]), args[3], len(c.Payload)}, 0, c.Payload)
+		if raw.StoreRelease(&t.gate, 0); !wellFormed {
+			c.Reject()
+		}
+		return
+	}
 	if KeyIndex(c) == DataKey {
 		t.p.ServeData(c, from)
 		return
@@ -144,7 +181,8 @@ func (t *Tagged) Serve(c *engine.Call, from int) {
 		return
 	}
 	t.p.mu.Lock()
-	wellFormed := t.shut || t.serve(t.member(from), sort, pending.ID(c.Args[1]>>8), c.Args[2:], c.Payload)
+	t.sender = t.member(from)
+	wellFormed := t.shut || t.serve(t.sender, sort, pending.ID(c.Args[1]>>8), c.Args[2:], c.Payload)
 	if t.p.mu.Unlock(); !wellFormed {
 		c.Reject()
 	}
@@ -153,9 +191,9 @@ func (t *Tagged) Serve(c *engine.Call, from int) {
 func (t *Tagged) serve(x *member, sort Sort, operand pending.ID, header []uint64, payload []byte) (wellFormed bool) {
 	switch sort {
 	case Eager:
-		return t.arrive(x, Envelope{x.rank, int(header[0]), header[1], len(payload)}, 0, payload)
+		return t.arrive(x, &Envelope{x.rank, int(header[0]), header[1], len(payload)}, 0, payload)
 	case RequestToSend:
-		return operand != 0 && t.arrive(x, Envelope{x.rank, int(header[0]), header[1], int(header[2])}, operand, nil)
+		return operand != 0 && t.arrive(x, &Envelope{x.rank, int(header[0]), header[1], int(header[2])}, operand, nil)
 	case offered:
 		return operand != 0 && t.consider(x, Envelope{x.rank, int(header[0]), header[1], int(header[2])}, operand)
 	case clearToSend:

@@ -49,8 +49,8 @@ func (t *Tagged) failed(jobRank int, err error) {
 	if !isMember {
 		return
 	}
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+	t.lock()
+	defer t.unlock()
 	if t.shut || slices.Contains(t.dead, rank) {
 		return
 	}
@@ -75,6 +75,7 @@ func (t *Tagged) failed(jobRank int, err error) {
 
 // deafen ends the sends that a member has not taken.
 func (t *Tagged) deafen(x *member, err error) {
+	x.disallow()
 	x.deaf = err
 	for x.backlogged > 0 {
 		s := t.backlog.first(pattern{x.rank, Any})
@@ -155,13 +156,14 @@ func (t *Tagged) deserted() (member int, err error) {
 
 // Leave makes later calls, and the receives that have no match, end with err. It may be repeated.
 func (t *Tagged) Leave(err error) {
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+	t.lock()
+	defer t.unlock()
 	if !t.leave(err) {
 		return
 	}
 	for rank := range t.p.Members.Size() {
-		if x := t.member(rank); x.backlogged > 0 {
+		x := t.member(rank)
+		if x.disallow(); x.backlogged > 0 {
 			t.note(rank, noteDeaf)
 		} else {
 			t.tellIfMute(x)
@@ -191,8 +193,8 @@ func (t *Tagged) tellIfMute(x *member) {
 
 // Hear takes a member's note.
 func (t *Tagged) Hear(rank int, note []uint64) (wellFormed bool) {
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+	t.lock()
+	defer t.unlock()
 	x := t.member(rank)
 	if t.shut || errors.As(x.deaf, new(*errs.PeerError)) {
 		return true
@@ -207,11 +209,14 @@ func (t *Tagged) Hear(rank int, note []uint64) (wellFormed bool) {
 	return note[0] <= noteDeafAndMute
 }
 
+// Arrivals changes after anything that may change the answer of Unsettled. The engine is then rung.
+func (t *Tagged) Arrivals() uint64 { return t.p.Arrivals() }
+
 // Unsettled is for a member that has left. It returns those that it has yet to hear the last of, or that it has data to write
 // for. If there are none because this member is cut off, it says why.
 func (t *Tagged) Unsettled() (late []int, err error) {
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+	t.lock()
+	defer t.unlock()
 	if t.shut {
 		return nil, t.broken
 	}
@@ -239,8 +244,8 @@ func (t *Tagged) Unsettled() (late []int, err error) {
 func (t *Tagged) Close(err error) (unreceived int, oldest Envelope) {
 	t.stopListening()
 	t.abandon(err)
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+	t.lock()
+	defer t.unlock()
 	if in := t.unexpected.lists[pattern{Any, Any}]; in != nil {
 		oldest = in.first.item.Envelope
 		for l := in.first; l != nil; l = l.next {
@@ -252,7 +257,7 @@ func (t *Tagged) Close(err error) (unreceived int, oldest Envelope) {
 }
 
 func (t *Tagged) abandon(err error) {
-	t.p.mu.Lock()
+	t.lock()
 	t.leave(err)
 	if !t.shut {
 		t.shut, t.broken = true, err
@@ -269,7 +274,7 @@ func (t *Tagged) abandon(err error) {
 		}
 	}
 	t.long = nil
-	t.p.mu.Unlock()
+	t.unlock()
 	t.p.revoke(posted)
 	t.p.arrived()
 }

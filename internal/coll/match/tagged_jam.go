@@ -73,11 +73,14 @@ func (t *Tagged) consider(x *member, e Envelope, send pending.ID) (wellFormed bo
 		return true
 	}
 	t.tell(x, declined, send, nil, uint64(e.Tag))
-	if x.asked != nil {
-		if x.asked[e.Tag] = (glimpse{seen: r == nil, envelope: e}); r != nil { // a younger receive may be for the tag
-			t.askOf(x, e.Tag)
-		}
-		t.p.arrived()
+	if x.asked == nil {
+		return true
+	}
+	if x.asked[e.Tag] = (glimpse{seen: r == nil, envelope: e}); r != nil { // a younger receive may be for the tag
+		t.askOf(x, e.Tag)
+	} else {
+		t.answerProbes(pattern{x.rank, e.Tag}, &e)
+		t.answerProbes(pattern{Any, e.Tag}, &e)
 	}
 	return true
 }
@@ -91,10 +94,10 @@ func (x *member) unsee(tag int) {
 	}
 }
 
-// seen returns the envelope of a send that waits behind a jam, if one is known.
+// seen returns the envelope of a send that waits behind a jam, if one is known and no receive is about to take it.
 func (t *Tagged) seen(from, tag int) (_ Envelope, found bool) {
 	for _, x := range t.jammedAmong(from, tag) {
-		if g := x.asked[tag]; g.seen {
+		if g := x.asked[tag]; g.seen && t.receiveFor(x.rank, tag) == nil {
 			return g.envelope, true
 		}
 	}
@@ -122,7 +125,6 @@ func (t *Tagged) beginJam(x *member) {
 			t.askOf(x, r.Tag)
 		}
 	})
-	t.p.arrived() // so that probes ask too
 }
 
 func (t *Tagged) endJam(x *member) {
@@ -152,7 +154,7 @@ func (t *Tagged) askOf(x *member, tag int) {
 // review ends a jam that has cleared, and begins one afresh whose tags are mostly stale. Beginning costs a step for each
 // receive, so there are more asks than that between two reviews.
 func (t *Tagged) review(x *member) {
-	plenty := 2*t.unmatched + 1024
+	plenty := 2*(t.unmatched+len(t.probes.lists)) + 1024
 	if x.asks++; x.asks < plenty {
 		return
 	}

@@ -2,6 +2,7 @@ package match
 
 import (
 	"errors"
+	"sync/atomic"
 
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/pending"
@@ -13,36 +14,64 @@ import (
 // ErrMisfit ends a receive that has taken a message of another type, or one that is longer than its buffer.
 var ErrMisfit = errors.New("the message does not fit the receive")
 
-// A Receive belongs to the Tagged from StartReceive until its operation ends.
+// A Receive belongs to the Tagged from StartReceive until it has ended.
 type Receive struct {
 	From, Tag int // either may be Any
 	Type      uint64
 	Buffer    []byte
 	Allocate  bool  // Buffer is to be set to new memory of the message's length
+	Probe     bool  // it ends when a receive could take a message, and takes none
 	Owner     Owner // may be nil
 
 	// Got is the message that it took. If there was none the Tag is Any, and the Source is a member that has ended it, or Any.
 	Got Envelope
 
-	op     *engine.Op
+	Err error
+
+	ended  atomic.Uint64 // 1 once it has. It publishes the fields above
+	op     *engine.Op    // may be nil
 	link   [1]link[Receive]
 	serial uint64
 	letter *letter // its match, while that lands
 	regret error   // that of a cancellation which came too late
 }
 
-// StartReceive takes over the caller's part of op.
+// StartReceive takes over the caller's part of op, which ends with the receive. op may be nil.
 func (t *Tagged) StartReceive(r *Receive, op *engine.Op) {
-	t.p.mu.Lock()
+	t.lock()
 	r.op, r.serial, r.regret = op, t.nextSerial(), nil
+	raw.StoreRelease(&r.ended, 0)
 	t.seek(r)
-	t.p.mu.Unlock()
+	t.unlock()
+}
+
+// Spin polls for a moment, unless a receive ends sooner, and reports whether it has.
+func (t *Tagged) Spin(r *Receive) bool {
+	answer := t.justSent.Load() != 0
+	raw.StoreRelease(&t.justSent, 0)
+	t.p.Engine.PollBriefly(&r.ended, answer)
+	return r.hasEnded()
+}
+
+func (r *Receive) hasEnded() bool { return r.ended.Load() != 0 }
+
+// Attach gives an operation to a receive that has none, and takes over the caller's part of it.
+func (t *Tagged) Attach(r *Receive, op *engine.Op) {
+	t.lock()
+	defer t.unlock()
+	if r.hasEnded() {
+		op.Done(r.Err)
+	} else {
+		r.op = op
+	}
 }
 
 // seek finds a receive its message, or has it wait for one.
 func (t *Tagged) seek(r *Receive) {
 	r.Got, r.letter = Envelope{Source: Any, Tag: Any}, nil
-	if t.closing != nil {
+	if r.Probe {
+		t.startProbe(r)
+	} else if t.closing != nil {
 		r.end(t.closing)
 	} else if r.regret != nil {
 		r.end(r.regret)
@@ -60,8 +89,13 @@ func (t *Tagged) seek(r *Receive) {
 
 func (r *Receive) end(err error) {
 	op := r.op
-	r.op, r.letter = nil, nil
-	end(op, r.Owner, err)
+	if err != nil && r.Owner != nil {
+		err = r.Owner.Failed(op, err)
+	}
+	r.op, r.letter, r.Err = nil, nil, err
+	if raw.StoreRelease(&r.ended, 1); op != nil {
+		op.Done(err)
+	}
 }
 
 func (t *Tagged) queueReceive(r *Receive) {
@@ -77,25 +111,22 @@ func (t *Tagged) queueReceive(r *Receive) {
 }
 
 func (t *Tagged) dequeueReceive(r *Receive) {
-	if t.unmatched--; t.only == r {
+	if r.Probe {
+		t.probes.remove(r.link[:]...)
+	} else if t.unmatched--; t.only == r {
 		t.only = nil
 	} else {
 		t.receives.remove(r.link[:]...)
 	}
 }
 
-// eachReceive visits those that have no match, in no order. visit may dequeue the one that it is given.
+// eachReceive visits those that have no match, probes included, in no order. visit may dequeue the one that it is given.
 func (t *Tagged) eachReceive(visit func(*Receive)) {
 	if t.only != nil {
 		visit(t.only)
 	}
-	for _, in := range t.receives.lists {
-		for l := in.first; l != nil; {
-			r := l.item
-			l = l.next
-			visit(r)
-		}
-	}
+	t.receives.each(visit)
+	t.probes.each(visit)
 }
 
 // receiveFor returns the oldest receive that a message matches, or nil.
@@ -115,7 +146,7 @@ func (t *Tagged) receiveFor(source, tag int) (oldest *Receive) {
 }
 
 // arrive takes a message that has come in its turn: an eager one, or the envelope of a send.
-func (t *Tagged) arrive(x *member, e Envelope, send pending.ID, payload []byte) (wellFormed bool) {
+func (t *Tagged) arrive(x *member, e *Envelope, send pending.ID, payload []byte) (wellFormed bool) {
 	cost := cost(len(payload))
 	if x.held += cost; !e.wellFormed() || x.held > t.p.Window {
 		return false
@@ -124,11 +155,11 @@ func (t *Tagged) arrive(x *member, e Envelope, send pending.ID, payload []byte) 
 	r := t.receiveFor(x.rank, e.Tag)
 	if r != nil && send == 0 {
 		t.dequeueReceive(r)
-		r.fill(&e, payload)
+		r.fill(e, payload)
 		t.finish(x, cost)
 		return true
 	}
-	l := t.newLetter(e, send)
+	l := t.newLetter(*e, send)
 	if l.cost = cost; len(payload) > 0 {
 		l.loan = raw.Borrow(len(payload))
 		l.data = l.loan.Bytes()
@@ -157,8 +188,8 @@ func (t *Tagged) place(l *letter, r *Receive) {
 	}
 	for i, p := range (pattern{l.Source, l.Tag}).wider() {
 		t.unexpected.add(p, &l.links[i], l, l.serial)
+		t.answerProbes(p, &l.Envelope)
 	}
-	t.p.arrived()
 }
 
 // finish frees a share of a member's window.
@@ -186,7 +217,8 @@ func (t *Tagged) drop(l *letter) *Receive {
 
 // take makes a message the receive's. It returns where the data goes, if it fits.
 func (r *Receive) take(e *Envelope) (buf []byte, fits bool) {
-	if r.Got = *e; r.Allocate && e.Type == r.Type {
+	r.Got.Source, r.Got.Tag, r.Got.Type, r.Got.Bytes = e.Source, e.Tag, e.Type, e.Bytes // a wider load of fresh stores would stall
+	if r.Allocate && e.Type == r.Type {
 		r.Buffer = raw.Bytes(make([]uint64, (e.Bytes+7)/8))[:e.Bytes] // aligned for any element
 	}
 	if e.Type != r.Type || e.Bytes > len(r.Buffer) {
@@ -276,10 +308,10 @@ func (t *Tagged) retract(x *member, send pending.ID, tag int) {
 // landing in new memory, and takes its old place in the order. One that was offered has no such place, so it is then too late:
 // the receive ends when that has landed, or with err if it is retracted.
 func (t *Tagged) CancelReceive(r *Receive, err error) bool {
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+	t.lock()
+	defer t.unlock()
 	switch l := r.letter; {
-	case r.op == nil:
+	case r.hasEnded():
 		return false
 	case l == nil:
 		t.dequeueReceive(r)
@@ -296,34 +328,10 @@ func (t *Tagged) CancelReceive(r *Receive, err error) bool {
 	return true
 }
 
-// Probe returns the message that a receive would take now, if there is one, or the error with which it would end. The answer
-// changes only with Arrivals.
-func (t *Tagged) Probe(from, tag int) (e Envelope, found bool, err error) {
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
-	if t.closing != nil {
-		return Envelope{Source: Any, Tag: Any}, false, t.closing
-	}
-	if l := t.unexpected.first(pattern{from, tag}); l != nil {
-		return l.Envelope, true, nil
-	}
-	if e, found = t.seen(from, tag); found {
-		return e, true, nil
-	}
-	e = Envelope{Tag: Any}
-	if e.Source, err = t.hopeless(from); err == nil {
-		t.ask(from, tag)
-	}
-	return e, false, err
-}
-
-// Arrivals changes after anything that may change the answer of Probe or Unsettled. The engine is then rung.
-func (t *Tagged) Arrivals() uint64 { return t.p.Arrivals() }
-
 // Sender returns the member that a receive waits for, or Any.
 func (t *Tagged) Sender(r *Receive) int {
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+	t.lock()
+	defer t.unlock()
 	if r.letter != nil {
 		return r.letter.Source
 	}

@@ -3,6 +3,7 @@ package match
 import (
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/pending"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // A Send is a message that cannot leave at once. It belongs to the Tagged from Start until its operation ends.
@@ -24,11 +25,14 @@ type Owner interface {
 	Failed(op *engine.Op, cause error) error
 }
 
-func end(op *engine.Op, owner Owner, err error) {
-	if err != nil && owner != nil {
-		err = owner.Failed(op, err)
+// TrySend is SendEager at its quickest, and may fail where that would not.
+func (t *Tagged) TrySend(to, tag int, typ uint64, data []byte) bool {
+	x := t.addressee.Load()
+	if x == nil || x.rank != to || len(data) > t.eagerBytes || !x.outlet.TrySend(cost(len(data)), uint64(tag), typ, data) {
+		return false
 	}
-	op.Done(err)
+	raw.StoreRelease(&t.justSent, 1) // only a hint
+	return true
 }
 
 // SendEager sends a short message if the window has room, and reports whether it has. It does not keep data. If the lane was
@@ -37,21 +41,43 @@ func (t *Tagged) SendEager(to, tag int, typ uint64, data []byte) (sent bool, que
 	if len(data) > t.eagerBytes {
 		return false, nil
 	}
-	t.p.mu.Lock()
+	t.p.mu.Lock() // without the gate, as it touches nothing that an arrival does
+	defer t.p.mu.Unlock()
+	again := t.latest != nil && t.latest.rank == to
 	x := t.member(to)
-	if sent = t.closing == nil && x.deaf == nil && x.backlogged == 0 && x.hasRoom(cost(len(data)), t.p.Window); sent {
-		x.sent += cost(len(data))
-		queued = t.post(x, Eager, 0, data, uint64(tag), typ)
+	if x.disallow(); t.closing != nil || x.deaf != nil || x.backlogged > 0 || !x.hasRoom(cost(len(data)), t.p.Window) {
+		return false, nil
 	}
-	t.p.mu.Unlock()
-	return sent, queued
+	x.sent += cost(len(data))
+	if queued = t.post(x, Eager, 0, data, uint64(tag), typ); again {
+		t.allow(x)
+	}
+	return true, queued
+}
+
+// allow gives all the room in a member's window to TrySend.
+func (t *Tagged) allow(x *member) {
+	if x.outlet == nil {
+		x.outlet = t.p.Engine.NewOutlet(x.jobRank, t.p.Handler, t.p.Key, uint64(Eager))
+	}
+	x.outlet.Allow(x.credited + t.p.Window - x.sent)
+	x.sent, x.allowed = x.credited+t.p.Window, true
+	t.addressee.Store(x)
+}
+
+// disallow comes before any other send to a member, and before the last.
+func (x *member) disallow() {
+	if x.allowed {
+		x.sent, x.allowed = x.sent-x.outlet.Allow(0), false
+	}
 }
 
 // StartSend takes over the caller's part of op, which ends when s.Data may be reused.
 func (t *Tagged) StartSend(s *Send, op *engine.Op) {
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+	t.lock()
+	defer t.unlock()
 	x := t.member(s.To)
+	x.disallow()
 	switch s.op = op; {
 	case t.closing != nil:
 		t.failSend(s, t.closing)
@@ -173,17 +199,17 @@ func (t *Tagged) sweepWrites() {
 	}
 }
 
-// CancelSend ends a send with success, so that its operation can be reused, and reports whether it did. No receive then
-// gets the message. It is too late once the data has begun to leave.
-func (t *Tagged) CancelSend(s *Send) bool {
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+// CancelSend ends a send with err, and reports whether it did. No receive then gets
+// the message. It is too late once the data has begun to leave.
+func (t *Tagged) CancelSend(s *Send, err error) bool {
+	t.lock()
+	defer t.unlock()
 	if s.op == nil {
 		return false
 	}
 	x, tag := t.member(s.To), s.Tag
 	t.recall(x, s)
-	s.release().Done(nil)
+	t.failSend(s, err)
 	t.moveOn(x, tag)
 	return true
 }
@@ -196,11 +222,16 @@ func (t *Tagged) recall(x *member, s *Send) {
 	t.forgetSend(x, s)
 }
 
-func (t *Tagged) failSend(s *Send, err error) { end(s.release(), s.Owner, err) }
+func (t *Tagged) failSend(s *Send, err error) {
+	if s.Owner != nil {
+		err = s.Owner.Failed(s.op, err)
+	}
+	s.release().Done(err)
+}
 
 // Backlogged reports whether a send waits for room in the window.
 func (t *Tagged) Backlogged(s *Send) bool {
-	t.p.mu.Lock()
-	defer t.p.mu.Unlock()
+	t.lock()
+	defer t.unlock()
 	return s.links[0].list != nil
 }
