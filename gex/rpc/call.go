@@ -18,13 +18,15 @@ import (
 // A call waits while its window holds this many calls, or this many bytes of requests.
 //
 // Calls in flight may all be waiting for calls that their functions make, so those must never wait for them. Each depth
-// of nesting therefore has windows of its own, and a call waits only for deeper ones. The context gives the depth. In
-// case that was dropped, a goroutine that serves a call never waits at all, which adds one call for each served.
+// of nesting therefore has windows of its own, and a call waits only for deeper ones. The context gives the depth. A
+// goroutine that runs a function never waits at all, which adds one call for each served.
 const (
 	windowCalls = 256
 	windowBytes = 64 << 20
 	maxNesting  = 1024
 )
+
+const patiencePerCall, maxPatience = 100 * time.Microsecond, 2 * time.Second
 
 type route struct{ member, nesting int }
 
@@ -49,6 +51,7 @@ type call struct {
 	size    int
 	scope   *scope
 	place   *list.Element // while it waits for room
+	ahead   int           // the calls that were then waiting already
 	turn    chan struct{} // closed when it no longer does
 	op      *engine.Op    // publishes outcome
 	outcome outcome
@@ -94,7 +97,7 @@ func (n *endpoint) admit(ctx context.Context, c *call) error {
 	urgent := onServingGoroutine()
 	var cause error
 	if !urgent {
-		cause = n.engine.AwaitClosed(ctx, c.turn, n.members.JobRank(c.member))
+		cause = n.awaitTurn(ctx, c)
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -109,6 +112,21 @@ func (n *endpoint) admit(ctx context.Context, c *call) error {
 	}
 	n.launch(c, w)
 	return nil
+}
+
+// awaitTurn keeps a wait from being listed for as long as the line ahead of it explains it. Listing costs more than a
+// call, so each call of a long line would otherwise be slower than one of a short line.
+func (n *endpoint) awaitTurn(ctx context.Context, c *call) error {
+	if c.ahead > windowCalls {
+		patience := time.NewTimer(min(time.Duration(c.ahead)*patiencePerCall, maxPatience))
+		select {
+		case <-c.turn:
+		case <-ctx.Done():
+		case <-patience.C:
+		}
+		patience.Stop()
+	}
+	return n.engine.AwaitClosed(ctx, c.turn, n.members.JobRank(c.member))
 }
 
 // enter puts c in flight, or in line.
@@ -127,6 +145,7 @@ func (n *endpoint) enter(c *call) error {
 	if w.hasRoom() {
 		n.launch(c, w)
 	} else {
+		c.ahead = w.waiting.Len()
 		c.place, c.turn = w.waiting.PushBack(c), make(chan struct{})
 	}
 	return nil

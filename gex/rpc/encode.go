@@ -30,12 +30,22 @@ func newWriter(limit int) *writer {
 	return w
 }
 
-// release leaves the caller data that is longer than batchBytes, and reuses any other.
+// release keeps a long buffer only while values fill it.
 func (w *writer) release() {
-	if len(w.data) > batchBytes {
+	if cap(w.data) > max(2*batchBytes, 4*len(w.data)) {
 		w.data = nil
 	}
 	writers.Put(w)
+}
+
+// take returns the data for the caller to keep.
+func (w *writer) take() []byte {
+	data := w.data
+	if len(data) <= max(batchBytes, cap(data)/2) {
+		return slices.Clone(data)
+	}
+	w.data = nil
+	return data
 }
 
 // encode returns the bytes of what pointer points to.
@@ -43,10 +53,7 @@ func encode(p *plan, pointer any, limit int) ([]byte, error) {
 	w := newWriter(limit)
 	defer w.release()
 	err := w.encode(p, pointer)
-	if len(w.data) > batchBytes {
-		return w.data, err
-	}
-	return slices.Clone(w.data), err
+	return w.take(), err
 }
 
 func (w *writer) encode(p *plan, pointer any) (err error) {

@@ -89,10 +89,7 @@ func (o *outbox) post(ctx context.Context, member int, request []byte) error {
 		o.lanes[member] = l
 	}
 	if s.hops == 0 && l.full() {
-		if !onServingGoroutine() {
-			return o.awaitRoom(ctx, l, request)
-		}
-		s = o.books.inCall
+		return o.awaitRoom(ctx, l, request)
 	}
 	o.add(l, s, request)
 	o.books.Unlock()

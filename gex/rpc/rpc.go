@@ -114,13 +114,15 @@ func (f *Func[Req, Resp]) Call(ctx context.Context, rank int, req Req) (Resp, er
 	if err != nil {
 		return none, err
 	}
-	data, err := encode(f.request, &req, n.maxSize)
-	if err != nil {
+	w := newWriter(n.maxSize)
+	if err = w.encode(f.request, &req); err != nil {
 		return none, n.failure("call", rank, fmt.Errorf("the request: %w", err))
 	}
-	if data, err = n.call(ctx, rank, data); err != nil {
+	data, err := n.call(ctx, rank, w.data)
+	if err != nil {
 		return none, n.failure("call", rank, err)
 	}
+	w.release() // only an answer shows that the request has left its memory
 	if err = decode(f.response, &resp, data, n.maxSize); err != nil {
 		return none, n.failure("call", rank, fmt.Errorf("the response: %w", err))
 	}
@@ -157,7 +159,9 @@ func (f *Func[Req, Resp]) Post(ctx context.Context, rank int, req Req) error {
 	if err = cmp.Or(n.engine.OutsideHandler(), ctx.Err()); err == nil {
 		err = f.encodePost(w, req)
 	}
-	if err == nil {
+	if err == nil && len(w.data) > batchBytes {
+		err = n.outbox.post(ctx, rank, w.take())
+	} else if err == nil {
 		err = n.outbox.post(ctx, rank, w.data)
 	}
 	if err != nil {

@@ -119,12 +119,17 @@ type within struct {
 
 type withinKey struct{}
 
-// goroutines has a *within for each goroutine, by raw.Goroutine, whose scope has roots. It makes up for a context that the
+// goroutines has a *within for each goroutine that runs a function, by raw.Goroutine. It makes up for a context that the
 // function has dropped.
 var goroutines sync.Map
 
-// within returns where a call or post is being made. It misses a function that Call runs outside any post, if that drops
-// its context.
+// onServingGoroutine reports whether the caller is within a function, of any Func.
+func onServingGoroutine() bool {
+	_, ok := goroutines.Load(raw.Goroutine())
+	return ok
+}
+
+// within returns where a call or post is being made.
 func (b *books) within(ctx context.Context) within {
 	w, ok := ctx.Value(withinKey{}).(*within)
 	if !ok {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
-	"runtime"
 	"runtime/debug"
 
 	"github.com/gogex/gogex/internal/core/pending"
@@ -38,24 +36,21 @@ func (n *endpoint) startServing(from int, h header, request, roots []byte) bool 
 	n.served[name] = cancel
 	n.running++
 	n.engine.Expect(n.members.JobRank(from), 1) // so that a caller that falls silent ends the context
-	go serveCall(ctx, n, w, from, h, request)
+	go n.serveCall(ctx, w, from, h, request)
 	n.engine.Yield()
 	return true
 }
 
-// serveCall is at the bottom of every goroutine that serves a Call. It answers however the function ends.
-//
-//go:noinline
-func serveCall(ctx context.Context, n *endpoint, w *within, from int, h header, request []byte) {
+// serveCall answers however the function ends.
+func (n *endpoint) serveCall(ctx context.Context, w *within, from int, h header, request []byte) {
 	if h.timeout != 0 {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, h.timeout)
 		defer cancel()
 	}
-	if len(w.scope.roots) > 0 {
-		goroutines.Store(raw.Goroutine(), w)
-		defer goroutines.Delete(raw.Goroutine())
-	}
+	self := raw.Goroutine()
+	goroutines.Store(self, w)
+	defer goroutines.Delete(self)
 	var answer []byte
 	var err error
 	defer func() {
@@ -113,26 +108,4 @@ func (n *endpoint) stopServing(name callName) {
 	if n.running--; n.running == 0 && n.closed != nil {
 		close(n.idle)
 	}
-}
-
-var serveCallName = runtime.FuncForPC(reflect.ValueOf(serveCall).Pointer()).Name()
-
-// onServingGoroutine reports whether the caller is within a served function, of any Func. It walks the stack, so it is
-// for a caller that would otherwise wait.
-func onServingGoroutine() bool {
-	if _, ok := goroutines.Load(raw.Goroutine()); ok {
-		return true
-	}
-	stack := make([]uintptr, 64)
-	depth := runtime.Callers(0, stack)
-	for ; depth == len(stack); depth = runtime.Callers(0, stack) {
-		stack = make([]uintptr, 4*len(stack))
-	}
-	for frames, more := runtime.CallersFrames(stack[max(depth-4, 0):depth]), true; more; {
-		var frame runtime.Frame
-		if frame, more = frames.Next(); frame.Function == serveCallName {
-			return true
-		}
-	}
-	return false
 }
