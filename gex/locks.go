@@ -18,6 +18,9 @@ import (
 // withdrawalTime is how long a Lock that has given up waits for the lock's home to hear of that.
 const withdrawalTime = 100 * time.Millisecond
 
+// lockCrowd is how many requests a member must have waiting for one to stand in line even if it is for another lock.
+const lockCrowd = 64
+
 var (
 	errLocksClosed = fmt.Errorf("the Locks are %w", ErrClosed)
 	errNoLocks     = errors.New("gex: the Locks are nil, or NewLocks did not make them")
@@ -39,6 +42,7 @@ type Locks struct {
 	closed   error      // why this member asks for no more
 	requests pending.Table[lockRequest]
 	held     map[lockName]pending.ID // by the request that got it
+	asking   map[lockName]int        // how many requests are for it
 	home     lockHome
 }
 
@@ -66,7 +70,10 @@ func NewLocks(ctx context.Context, t *Team, n int, _ ...LocksOption) (*Locks, er
 	if t == nil {
 		return nil, errNilTeam
 	}
-	l := &Locks{engine: t.Client().engine, members: t.state().Members(), rank: t.Rank(), n: n, held: map[lockName]pending.ID{}}
+	l := &Locks{
+		engine: t.Client().engine, members: t.state().Members(), rank: t.Rank(), n: n,
+		held: map[lockName]pending.ID{}, asking: map[lockName]int{},
+	}
 	var failure error
 	if n < 0 {
 		failure = fmt.Errorf("a count of %d locks is %w", n, ErrBounds)
@@ -150,14 +157,14 @@ func (l *Locks) request(ctx context.Context, kind lockKind, name lockName) error
 	if err := cmp.Or(l.engine.OutsideHandler(), ctx.Err()); err != nil {
 		return err
 	}
-	id, answer, err := l.ask(kind, name)
+	id, answer, ahead, err := l.ask(kind, name)
 	if err != nil {
 		return err
 	}
 	if kind == lockRelease {
 		return answer.WaitFor(ctx, l.members.JobRank(name.home))
 	}
-	err = answer.WaitLong(ctx, func(w *engine.Wait) {
+	err = answer.WaitLong(ctx, ahead, func(w *engine.Wait) {
 		l.mu.Lock()
 		defer l.mu.Unlock()
 		if r := l.requests.Find(name.home, id); r != nil {
@@ -174,7 +181,8 @@ func (l *Locks) request(ctx context.Context, kind lockKind, name lockName) error
 	return l.withdraw(name, id, err)
 }
 
-func (l *Locks) ask(kind lockKind, name lockName) (id pending.ID, answer engine.Event, err error) {
+// ask also reports how many of this member's requests the new one may be behind.
+func (l *Locks) ask(kind lockKind, name lockName) (id pending.ID, answer engine.Event, ahead int, err error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	m := lockMessage{kind: kind, index: name.index}
@@ -183,13 +191,16 @@ func (l *Locks) ask(kind lockKind, name lockName) (id pending.ID, answer engine.
 		delete(l.held, name)
 	}
 	if err = l.unreachable(name.home); err != nil {
-		return 0, answer, err
+		return 0, answer, 0, err
 	}
 	if kind == lockRelease && m.value == 0 {
-		return 0, answer, fmt.Errorf("%s does not hold it", l.members.Name(l.rank))
+		return 0, answer, 0, fmt.Errorf("%s does not hold it", l.members.Name(l.rank))
+	}
+	if waits := l.requests.Len(); waits >= lockCrowd || l.asking[name] > 0 || l.held[name] != 0 {
+		ahead = waits + 1
 	}
 	id, answer = l.start(name, m)
-	return id, answer, nil
+	return id, answer, ahead, nil
 }
 
 // unreachable runs under mu. A nil means that lost is yet to come.
@@ -203,6 +214,7 @@ func (l *Locks) start(name lockName, m lockMessage) (pending.ID, engine.Event) {
 	answer := l.engine.Watch(op)
 	m.id = l.requests.Add(name.home, lockRequest{lockName: name, op: op, unlocks: m.kind == lockRelease, holder: nobody})
 	l.requests.Find(name.home, m.id).id = m.id
+	l.asking[name]++
 	l.engine.Expect(l.members.JobRank(name.home), 1)
 	l.send(name.home, m)
 	return m.id, answer
@@ -212,6 +224,9 @@ func (l *Locks) start(name lockName, m lockMessage) (pending.ID, engine.Event) {
 func (l *Locks) finish(r lockRequest, err error) {
 	if r.op == nil { // it was withdrawn, and the home will find that out
 		return
+	}
+	if l.asking[r.lockName]--; l.asking[r.lockName] == 0 {
+		delete(l.asking, r.lockName)
 	}
 	if err == nil && !r.unlocks {
 		l.held[r.lockName] = r.id

@@ -11,5 +11,5 @@ func (l *Locks) Waiting() int {
 func (l *Locks) Entries() int {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.requests.Len() + len(l.held) + len(l.home.taken) + len(l.home.waiting) + len(l.home.changed)
+	return l.requests.Len() + len(l.held) + len(l.asking) + len(l.home.taken) + len(l.home.waiting) + len(l.home.changed)
 }

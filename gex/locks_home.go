@@ -37,7 +37,7 @@ type lockHome struct {
 	abandoned map[int]error
 	waiting   map[lockTicket]*list.Element
 	heard     map[int]time.Time // by member: its latest message while any request was waiting
-	changed   map[int]struct{}  // the locks whose waiters are owed a notice
+	changed   map[int]struct{}  // the locks that notify is to look at
 	noticing  bool              // notify is due
 	retired   error
 }
@@ -76,6 +76,7 @@ func (h *lockHome) serve(from int, m lockMessage) (answer lockMessage, owed bool
 		}
 	case m.kind == lockTry:
 		answer.kind, owed = lockBusy, true
+		h.change(m.index) // or a loop of tries would never learn that the holder has left
 	default:
 		h.enqueue(m.index, lock, own)
 	}
@@ -141,7 +142,9 @@ func (h *lockHome) free(index int) {
 // abandon refuses all who wait for a lock, and all who ever will.
 func (h *lockHome) abandon(index int, cause error) {
 	lock := h.taken[index]
-	refuse := func(t lockTicket) { h.send(t.member, lockMessage{kind: lockAnswer, index: index, id: t.id, err: cause}) }
+	refuse := func(t lockTicket) {
+		h.send(t.member, lockMessage{kind: lockAnswer, index: index, id: t.id, err: cause})
+	}
 	h.free(index)
 	if h.abandoned[index] = cause; lock.offered {
 		refuse(lock.holder)
@@ -190,10 +193,13 @@ func (h *lockHome) notify() {
 	h.mu.Lock()
 	for index := range h.changed {
 		lock := h.taken[index]
+		if holders[lock.holder.member] = true; lock.queue == nil {
+			continue
+		}
 		clear(told)
 		for place := lock.queue.Front(); place != nil && len(told) < h.members.Size(); place = place.Next() {
 			if t, _ := place.Value.(lockTicket); !told[t.member] {
-				told[t.member], holders[lock.holder.member] = true, true
+				told[t.member] = true
 				h.send(t.member, lockMessage{kind: lockHolder, index: index, id: t.id, value: uint64(lock.holder.member)})
 			}
 		}

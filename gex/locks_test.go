@@ -213,7 +213,8 @@ func TestAHolderThatLeavesFailsItsWaiters(t *testing.T) {
 	for name, how := range map[string]struct {
 		holder int
 		closes bool
-	}{"closes": {1, true}, "returns": {1, false}, "the home returns": {0, false}} {
+		tries  bool // the others never wait
+	}{"closes": {1, true, false}, "returns": {1, false, false}, "the home returns": {0, false, false}, "tried": {1, false, true}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			onLocks(t, 3, func(ctx context.Context, c *gex.Client, l *gex.Locks) {
@@ -222,6 +223,10 @@ func TestAHolderThatLeavesFailsItsWaiters(t *testing.T) {
 				}
 				if check(c.World().Barrier(ctx)); c.Rank() != how.holder {
 					text := fmt.Sprintf("its holder, rank %d, has closed", how.holder)
+					for err := error(nil); how.tries && err == nil; time.Sleep(time.Millisecond) {
+						_, err = l.TryLock(0, 2)
+						check(ctx.Err())
+					}
 					wantLockError(t, l.Lock(ctx, 0, 2), gex.ErrClosed, text)
 					_, err := l.TryLock(0, 2)
 					wantLockError(t, err, gex.ErrClosed, text)

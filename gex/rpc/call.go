@@ -26,8 +26,6 @@ const (
 	maxNesting  = 1024
 )
 
-const patiencePerCall, maxPatience = 100 * time.Microsecond, 2 * time.Second
-
 type route struct{ member, nesting int }
 
 // window counts a route's calls in flight. It is dropped when there are none.
@@ -97,7 +95,10 @@ func (n *endpoint) admit(ctx context.Context, c *call) error {
 	urgent := onServingGoroutine()
 	var cause error
 	if !urgent {
-		cause = n.awaitTurn(ctx, c)
+		if c.ahead > windowCalls {
+			n.engine.StandInLine(ctx, c.turn, c.ahead)
+		}
+		cause = n.engine.AwaitClosed(ctx, c.turn, n.members.JobRank(c.member))
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -112,21 +113,6 @@ func (n *endpoint) admit(ctx context.Context, c *call) error {
 	}
 	n.launch(c, w)
 	return nil
-}
-
-// awaitTurn keeps a wait from being listed for as long as the line ahead of it explains it. Listing costs more than a
-// call, so each call of a long line would otherwise be slower than one of a short line.
-func (n *endpoint) awaitTurn(ctx context.Context, c *call) error {
-	if c.ahead > windowCalls {
-		patience := time.NewTimer(min(time.Duration(c.ahead)*patiencePerCall, maxPatience))
-		select {
-		case <-c.turn:
-		case <-ctx.Done():
-		case <-patience.C:
-		}
-		patience.Stop()
-	}
-	return n.engine.AwaitClosed(ctx, c.turn, n.members.JobRank(c.member))
 }
 
 // enter puts c in flight, or in line.
