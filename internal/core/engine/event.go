@@ -16,6 +16,7 @@ type Op struct {
 	then    func(error)
 	seen    *atomic.Bool
 	about   atomic.Pointer[func() About]
+	helper  atomic.Pointer[Helper]
 }
 
 var ops = sync.Pool{New: func() any { return new(Op) }}
@@ -66,6 +67,9 @@ func (op *Op) Done(err error) {
 	}
 	if op.about.Load() != nil {
 		op.about.Store(nil)
+	}
+	if op.helper.Load() != nil {
+		op.helper.Store(nil)
 	}
 	if err != nil {
 		op.state.Add(1)
@@ -134,6 +138,7 @@ func (v Event) Test() (bool, error) {
 	if v.pending() && !v.delegated {
 		v.engine.Poll()
 	}
+	v.detach()
 	return v.Peek()
 }
 
@@ -154,6 +159,7 @@ func (v Event) WaitFor(ctx context.Context, rank int) error {
 		if err := v.engine.OutsideHandler(); err != nil {
 			return err
 		}
+		v.help(ctx)
 		w := v.waiter(ctx)
 		defer w.End()
 		for v.pending() {
@@ -187,6 +193,7 @@ func (v Event) Done() <-chan struct{} {
 	if !v.pending() {
 		return closedChannel
 	}
+	v.detach()
 	c := v.op.waiters.channel()
 	if !v.pending() {
 		return closedChannel
@@ -210,9 +217,11 @@ func WaitAny(ctx context.Context, n int, event func(int) Event) (int, error) {
 	defer w.End()
 	for {
 		for i := range n {
-			if v := event(i); !v.pending() {
+			v := event(i)
+			if !v.pending() {
 				return i, v.outcome()
 			}
+			v.detach()
 		}
 		if err := w.Pause(); err != nil {
 			return -1, err
