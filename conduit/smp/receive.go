@@ -19,6 +19,8 @@ type receiver struct {
 
 	opposite     *sender // this rank's other lane to the peer
 	oppositeNext uint64
+	same         *sender // and its own lane of the same sort
+	sameNext     uint64
 	streaming    bool // the last poll found a record
 
 	parts reassembly.Buffer // of a message that spans records
@@ -52,7 +54,13 @@ func (c *endpoint) Poll(sink conduit.Sink) (worked bool) {
 
 func (r *receiver) drain(sink conduit.Sink) (worked bool) {
 	limit := burst
-	if !r.streaming {
+	// One short message has gone back on this lane since the last came, so the two ranks are taking turns.
+	next := r.same.next.Load()
+	inTurns := next == r.sameNext+line
+	if r.sameNext = next; inTurns {
+		raw.PrefetchForWrite(next)
+	}
+	if !r.streaming || inTurns {
 		// Looking for a second record is likely to miss the cache, and someone may be waiting for just the first.
 		limit, r.streaming = 1, true
 		// If the last message led to one the other way, so will this. Fetching the line for it overlaps the handler.

@@ -58,6 +58,7 @@ func (c *endpoint) receiver(bit int) *receiver {
 			lane:     lane,
 			replies:  &c.senders[slot][conduit.Reply],
 			opposite: &c.senders[slot][lane^1],
+			same:     &c.senders[slot][lane],
 			box:      c.layout.mailbox(slot),
 			bit:      bit,
 		}
