@@ -200,7 +200,7 @@ func (t *Tagged) Hear(rank int, note []uint64) (wellFormed bool) {
 		return true
 	}
 	if x.deaf == nil {
-		t.deafen(x, fmt.Errorf("%s has %w its mailbox", t.p.Members.Name(rank), errs.ErrClosed))
+		t.deafen(x, fmt.Errorf("%s has %w", t.p.Members.Name(rank), errs.ErrMailboxClosed))
 	}
 	if note[0] == noteDeafAndMute {
 		t.endJam(x)
