@@ -31,16 +31,23 @@ func (st *SegmentTable) checkLists(operation string, dst, src []Addr, n, size in
 		return false, fmt.Errorf("gex: %s: dst has %d entries and src has %d, so entry %d has no partner",
 			operation, len(dst), len(src), min(len(dst), len(src)))
 	}
-	if onDevice, err = st.checkList(operation, "dst", dst, n, size); err != nil {
+	to, err := st.checkList(operation, "dst", dst, n, size)
+	if err != nil {
 		return false, err
 	}
-	fromDevice, err := st.checkList(operation, "src", src, n, size)
-	return onDevice || fromDevice, err
+	from, err := st.checkList(operation, "src", src, n, size)
+	return to.onDevice || from.onDevice, err
 }
 
-func (st *SegmentTable) checkList(operation, name string, list []Addr, n, size int) (onDevice bool, err error) {
+// A checkedList is what the check of a list has found.
+type checkedList struct {
+	onDevice   bool // some entry is
+	oneSegment bool // leading would count all
+}
+
+func (st *SegmentTable) checkList(operation, name string, list []Addr, n, size int) (checked checkedList, err error) {
 	if n < 0 || n > MaxOffset/max(size, 1)/max(len(list), 1) {
-		return false, fmt.Errorf("gex: %s of %d elements for each entry of %s: %w (the length is negative or overflows)",
+		return checked, fmt.Errorf("gex: %s of %d elements for each entry of %s: %w (the length is negative or overflows)",
 			operation, n, name, errs.ErrBounds)
 	}
 	for i := 0; i < len(list); {
@@ -48,15 +55,30 @@ func (st *SegmentTable) checkList(operation, name string, list []Addr, n, size i
 		desc := st.Mapped(a, uintptr(n*size))
 		if desc == nil {
 			if desc, err = st.resolve(a, n*size); err != nil {
-				return false, fmt.Errorf("gex: %s: entry %d of %s, %s at %w", operation, i, name, elements(n), wordError(a, max(size, 1), err))
+				return checked, fmt.Errorf("gex: %s: entry %d of %s, %s at %w", operation, i, name, elements(n), wordError(a, max(size, 1), err))
 			}
 		}
-		onDevice = onDevice || desc.device != nil
-		for last := desc.size - uint64(n*size); i < len(list) && list[i].Segment == a.Segment && uint64(list[i].Offset) <= last; {
-			i++
+		checked.onDevice = checked.onDevice || desc.device != nil
+		end := i + within(list[i:], desc.size-uint64(n*size))
+		checked.oneSegment, i = i == 0 && desc.size <= 1<<32, end
+	}
+	return checked, nil
+}
+
+// within returns how many entries, from the first on, lie in one segment at offsets up to last. The first does.
+func within(list []Addr, last uint64) (n int) {
+	segment := list[0].Segment
+	for ; n+4 <= len(list); n += 4 { // with one branch for four
+		e := (*[4]Addr)(list[n:])
+		others := (e[0].Segment ^ segment) | (e[1].Segment ^ segment) | (e[2].Segment ^ segment) | (e[3].Segment ^ segment)
+		if others != 0 || max(uint64(e[0].Offset), uint64(e[1].Offset), uint64(e[2].Offset), uint64(e[3].Offset)) > last {
+			break
 		}
 	}
-	return onDevice, nil
+	for n < len(list) && list[n].Segment == segment && uint64(list[n].Offset) <= last {
+		n++
+	}
+	return n
 }
 
 // leading returns how many entries, from the first on, lie in the same 4 GiB of one segment.
@@ -128,16 +150,19 @@ func (b *Batch) Indexed(put bool, list []Addr, local []byte, n int) {
 		operation, listName, localName, dst, src = "indexed get", "src", "dst", nil, list
 	}
 	size := int(b.Elem)
-	onDevice, err := b.Table.checkList(operation, listName, list, n, size)
+	checked, err := b.Table.checkList(operation, listName, list, n, size)
 	bytes := n * size
 	switch {
 	case err != nil:
 		b.Fail(err)
 	case len(local) != len(list)*bytes:
 		b.Fail(unevenSlice(operation, listName, localName, len(list), len(local)/size, n))
-	case onDevice || bytes > maxPacked:
+	case checked.onDevice || bytes > maxPacked:
 		b.addGroups(operation, dst, src, local, bytes)
-	case bytes > 0:
+	case bytes == 0:
+	case checked.oneSegment:
+		b.listInSegment(put, list, local, bytes)
+	default:
 		for len(list) > 0 {
 			n := leading(list)
 			b.listInSegment(put, list[:n], local[:n*bytes], bytes)

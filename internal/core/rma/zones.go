@@ -19,7 +19,7 @@ import (
 //
 // The lock of a rank that has died is broken, since it can write no more. It leaves each element updated or untouched.
 //
-//	trailer: | a claim for each zone | a lock for each zone |
+//	trailer: | what every zone has granted | a claim for each zone | a lock for each zone |
 //	claim:   | wanted, by type (16) | granted, by type (16) |
 //	lock:    | holds so far (32) | the holder's rank (24) | its type, or 0 if the lock is free (8) |
 type zones struct {
@@ -48,8 +48,11 @@ func zonesOf(region *shm.Region) zones {
 func (z *zones) of(offset int64) int64 { return offset >> (z.shift & 63) }
 
 func (z *zones) claims(offset int64) *atomic.Uint32 {
-	return (*atomic.Uint32)(unsafe.Add(z.trailer, 4*z.of(offset)))
+	return (*atomic.Uint32)(unsafe.Add(z.trailer, 4+4*z.of(offset)))
 }
+
+// everywhere spares atomics the look at their own zone, which takes a tenth of their time.
+func (z *zones) everywhere() *atomic.Uint32 { return (*atomic.Uint32)(z.trailer) }
 
 func (z *zones) lock(offset int64) *atomic.Uint64 {
 	return (*atomic.Uint64)(unsafe.Add(z.trailer, int64(z.locksAt)+8*z.of(offset)))
@@ -58,7 +61,7 @@ func (z *zones) lock(offset int64) *atomic.Uint64 {
 // Claimed reports whether an atomic may go ahead at an offset of a descriptor from Mapped. If not, the caller takes the
 // general path, which claims it.
 func (desc *SegmentDesc) Claimed(offset int64, t simd.Type) bool {
-	return desc.zones.claims(offset).Load()&(1<<(t&15)) != 0
+	return desc.zones.everywhere().Load()&(1<<(t&15)) != 0 || desc.zones.claims(offset).Load()&(1<<(t&15)) != 0
 }
 
 // shared returns the shared segment that has a descriptor's memory, and where that starts in it. It returns nil for
@@ -88,6 +91,12 @@ func (st *SegmentTable) claim(desc *SegmentDesc, offset int64, t simd.Type) erro
 		}
 	}
 	claims.Or(1 << t)
+	for at := int64(0); at < int64(desc.size); at += 1 << desc.zones.shift {
+		if !desc.Claimed(at, t) {
+			return nil
+		}
+	}
+	desc.zones.everywhere().Or(1 << t)
 	return nil
 }
 
