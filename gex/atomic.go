@@ -73,12 +73,12 @@ func blocking[T Word](c *Client, p Ptr[T], op simd.Op, want, v T) (T, error) {
 }
 
 // fast reports whether an atomic may skip the general path, which tells the race detector of it.
-func fast(a rma.Addr, size uintptr) bool { return !race.Enabled && size == 8 && a.Offset%8 == 0 }
+func fast(size uintptr) bool { return !race.Enabled && size == 8 }
 
 // Load returns the word at p.
 func Load[T Word](c *Client, p Ptr[T]) (T, error) {
 	var zero T
-	if desc := c.table.Mapped(p.addr, 8); desc != nil && fast(p.addr, unsafe.Sizeof(zero)) {
+	if desc := c.table.Recent(p.addr); desc != nil && fast(unsafe.Sizeof(zero)) && desc.MapsWord(p.addr, 8) {
 		if word := desc.Load(p.addr.Offset); !desc.Closed() {
 			return fromBits[T](word), nil
 		}
@@ -94,7 +94,7 @@ func Store[T Word](c *Client, p Ptr[T], v T) error {
 
 // FetchAdd adds v to the word at p, and returns what it held.
 func FetchAdd[T Word](c *Client, p Ptr[T], v T) (old T, err error) {
-	if desc := c.table.Mapped(p.addr, 8); desc != nil && fast(p.addr, unsafe.Sizeof(v)) && !isFloat[T]() &&
+	if desc := c.table.Recent(p.addr); desc != nil && fast(unsafe.Sizeof(v)) && !isFloat[T]() && desc.MapsWord(p.addr, 8) &&
 		desc.Claimed(p.addr.Offset, wordType[T]()) {
 		old = T((*atomic.Uint64)(desc.At(p.addr.Offset)).Add(uint64(v))) - v
 		if !desc.Closed() {

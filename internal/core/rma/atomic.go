@@ -71,6 +71,10 @@ func (x Atomic) apply(p unsafe.Pointer) uint64 {
 		return word.Swap(x.Value)
 	case x.Op == simd.Sum && x.Type != simd.Float64:
 		return word.Add(x.Value) - x.Value
+	case x.Op == simd.Xor:
+		if old := word.Load(); word.CompareAndSwap(old, old^x.Value) {
+			return old
+		}
 	}
 	for {
 		old := word.Load()
@@ -120,6 +124,15 @@ func arithmetic[T int32 | int64 | uint64 | float32 | float64](op simd.Op, a, b T
 		return min(a, b)
 	}
 	return max(a, b)
+}
+
+// Recent and MapsWord are Mapped for an aligned word of 4 or 8 bytes. They take fewer instructions, each of which shows
+// in an atomic's time. Recent returns nil, or a descriptor that may be a's.
+func (st *SegmentTable) Recent(a Addr) *SegmentDesc { return st.recent[slot(a.Segment)].Load() }
+
+// MapsWord is described at Recent.
+func (desc *SegmentDesc) MapsWord(a Addr, size int64) bool {
+	return desc.mappedID == a.Segment && a.Offset&(size-1) == 0 && uint64(a.Offset|(size-1)) < desc.size && desc.handling.Load() == 0
 }
 
 // Load returns the aligned 8-byte word at an offset of a descriptor from Mapped.

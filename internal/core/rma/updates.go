@@ -25,9 +25,8 @@ type update struct {
 
 // Update adds a supported atomic whose result is not wanted, and that is no compare-and-swap.
 func (b *Batch) Update(a Addr, x Atomic) {
-	size := x.Type.Size()
-	desc := b.Table.Mapped(a, uintptr(size))
-	if desc == nil || race.Enabled || a.Offset&int64(size-1) != 0 || !desc.Claimed(a.Offset, x.Type) {
+	desc := b.Table.Recent(a)
+	if desc == nil || race.Enabled || !desc.MapsWord(a, int64(x.Type.Size())) || !desc.Claimed(a.Offset, x.Type) {
 		if !b.packWord(atomicRecord, x.code(), a, x.Value) {
 			b.Atomic(nil, a, x)
 		}

@@ -58,8 +58,8 @@ func (z *zones) lock(offset int64) *atomic.Uint64 {
 	return (*atomic.Uint64)(unsafe.Add(z.trailer, int64(z.locksAt)+8*z.of(offset)))
 }
 
-// Claimed reports whether an atomic may go ahead at an offset of a descriptor from Mapped. If not, the caller takes the
-// general path, which claims it.
+// Claimed reports whether an atomic may go ahead on a word of mapped memory. If not, the caller takes the general path, which
+// claims it.
 func (desc *SegmentDesc) Claimed(offset int64, t simd.Type) bool {
 	return desc.zones.everywhere().Load()&(1<<(t&15)) != 0 || desc.zones.claims(offset).Load()&(1<<(t&15)) != 0
 }
