@@ -73,12 +73,12 @@ func blocking[T Word](c *Client, p Ptr[T], op simd.Op, want, v T) (T, error) {
 }
 
 // fast reports whether an atomic may skip the general path, which tells the race detector of it.
-func fast(size uintptr) bool { return !race.Enabled && size == 8 }
+func fast(a rma.Addr, size uintptr) bool { return !race.Enabled && size == 8 && a.Offset%8 == 0 }
 
 // Load returns the word at p.
 func Load[T Word](c *Client, p Ptr[T]) (T, error) {
 	var zero T
-	if desc := c.table.Recent(p.addr); desc != nil && fast(unsafe.Sizeof(zero)) && desc.MapsWord(p.addr, 8) {
+	if desc := c.table.Mapped(p.addr, 8); desc != nil && fast(p.addr, unsafe.Sizeof(zero)) {
 		if word := desc.Load(p.addr.Offset); !desc.Closed() {
 			return fromBits[T](word), nil
 		}
@@ -94,14 +94,27 @@ func Store[T Word](c *Client, p Ptr[T], v T) error {
 
 // FetchAdd adds v to the word at p, and returns what it held.
 func FetchAdd[T Word](c *Client, p Ptr[T], v T) (old T, err error) {
-	if desc := c.table.Recent(p.addr); desc != nil && fast(unsafe.Sizeof(v)) && !isFloat[T]() && desc.MapsWord(p.addr, 8) &&
-		desc.Claimed(p.addr.Offset, wordType[T]()) {
-		old = T((*atomic.Uint64)(desc.At(p.addr.Offset)).Add(uint64(v))) - v
-		if !desc.Closed() {
-			desc.Changed(p.addr.Offset)
-			return old, nil
-		}
+	t, a := simd.Uint64, p.addr
+	if T(0)-1 < 0 { // as wordType would, but without loading its dictionary
+		t = simd.Int64
 	}
+	desc := c.table.MappedWord(a, 8)
+	if desc == nil || !fast(a, unsafe.Sizeof(v)) || isFloat[T]() {
+		goto general
+	}
+	if desc.AllClaimed(t) {
+		goto add
+	}
+	if !desc.Claimed(a.Offset, t) {
+		goto general
+	}
+add:
+	old = T((*atomic.Uint64)(desc.At(a.Offset)).Add(uint64(v))) - v
+	if !desc.Closed() {
+		desc.Changed(a.Offset)
+		return old, nil
+	}
+general:
 	return blocking(c, p, simd.Sum, 0, v)
 }
 

@@ -126,13 +126,13 @@ func arithmetic[T int32 | int64 | uint64 | float32 | float64](op simd.Op, a, b T
 	return max(a, b)
 }
 
-// Recent and MapsWord are Mapped for an aligned word of 4 or 8 bytes. They take fewer instructions, each of which shows
-// in an atomic's time. Recent returns nil, or a descriptor that may be a's.
-func (st *SegmentTable) Recent(a Addr) *SegmentDesc { return st.recent[slot(a.Segment)].Load() }
-
-// MapsWord is described at Recent.
-func (desc *SegmentDesc) MapsWord(a Addr, size int64) bool {
-	return desc.mappedID == a.Segment && a.Offset&(size-1) == 0 && uint64(a.Offset|(size-1)) < desc.size && desc.handling.Load() == 0
+// MappedWord is Mapped for an atomic that changes a word of 4 or 8 bytes, in fewer instructions. It also wants the word aligned.
+func (st *SegmentTable) MappedWord(a Addr, size int64) *SegmentDesc {
+	desc := st.recent[slot(a.Segment)].Load()
+	if desc == nil || desc.mappedID != a.Segment || uint64(a.Offset|(size-1)) >= desc.size || desc.handling.Load() != 0 {
+		return nil
+	}
+	return desc
 }
 
 // Load returns the aligned 8-byte word at an offset of a descriptor from Mapped.

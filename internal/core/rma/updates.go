@@ -25,8 +25,9 @@ type update struct {
 
 // Update adds a supported atomic whose result is not wanted, and that is no compare-and-swap.
 func (b *Batch) Update(a Addr, x Atomic) {
-	desc := b.Table.Recent(a)
-	if desc == nil || race.Enabled || !desc.MapsWord(a, int64(x.Type.Size())) || !desc.Claimed(a.Offset, x.Type) {
+	size := int64(x.Type.Size())
+	desc := b.Table.MappedWord(a, size)
+	if desc == nil || race.Enabled || a.Offset&(size-1) != 0 || !desc.Claimed(a.Offset, x.Type) {
 		if !b.packWord(atomicRecord, x.code(), a, x.Value) {
 			b.Atomic(nil, a, x)
 		}

@@ -51,7 +51,6 @@ func (z *zones) claims(offset int64) *atomic.Uint32 {
 	return (*atomic.Uint32)(unsafe.Add(z.trailer, 4+4*z.of(offset)))
 }
 
-// everywhere spares atomics the look at their own zone, which takes a tenth of their time.
 func (z *zones) everywhere() *atomic.Uint32 { return (*atomic.Uint32)(z.trailer) }
 
 func (z *zones) lock(offset int64) *atomic.Uint64 {
@@ -61,7 +60,12 @@ func (z *zones) lock(offset int64) *atomic.Uint64 {
 // Claimed reports whether an atomic may go ahead on a word of mapped memory. If not, the caller takes the general path, which
 // claims it.
 func (desc *SegmentDesc) Claimed(offset int64, t simd.Type) bool {
-	return desc.zones.everywhere().Load()&(1<<(t&15)) != 0 || desc.zones.claims(offset).Load()&(1<<(t&15)) != 0
+	return desc.zones.claims(offset).Load()&(1<<(t&15)) != 0
+}
+
+// AllClaimed reports whether Claimed is known to hold at every offset. It is quicker.
+func (desc *SegmentDesc) AllClaimed(t simd.Type) bool {
+	return desc.zones.everywhere().Load()&(1<<(t&15)) != 0
 }
 
 // shared returns the shared segment that has a descriptor's memory, and where that starts in it. It returns nil for
