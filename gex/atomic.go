@@ -102,7 +102,7 @@ func FetchAdd[T Word](c *Client, p Ptr[T], v T) (old T, err error) {
 	if desc == nil || !fast(a, unsafe.Sizeof(v)) || isFloat[T]() {
 		goto general
 	}
-	if desc.AllClaimed(t) {
+	if desc.AllClaimed(t) { // the compiler would spend jumps on an || of inlined calls
 		goto add
 	}
 	if !desc.Claimed(a.Offset, t) {

@@ -20,7 +20,7 @@ var hostClass = &Class{
 		if args.Wrap != nil {
 			return Memory{}, nil
 		}
-		return newHostRegion("gogex-segment", args.Bytes)
+		return inRegion(shm.CreateSegment("gogex-segment", args.Bytes))
 	},
 	SegmentDestroy: func(args SegmentDestroyArgs) error { return freeHost(args.Device, args.Memory) },
 	Alloc:          allocHost,
@@ -33,19 +33,18 @@ var hostClass = &Class{
 
 func allocHost(_ Device, bytes int) (Memory, error) {
 	if bytes >= largeHostBuffer {
-		return newHostRegion("gogex-buffer", bytes)
+		return inRegion(shm.Create("gogex-buffer", bytes))
 	}
 	words := make([]uint64, (bytes+7)/8) // for their alignment
 	return Memory{Host: unsafe.Slice((*byte)(unsafe.Pointer(&words[0])), bytes)}, nil
 }
 
-// newHostRegion puts the region in State, where the runtime looks for it.
-func newHostRegion(name string, bytes int) (Memory, error) {
-	region, err := shm.Create(name, bytes)
+// inRegion puts the region in State, where the runtime looks for it.
+func inRegion(region *shm.Region, err error) (Memory, error) {
 	if err != nil {
 		return Memory{}, err
 	}
-	return Memory{Host: unsafe.Slice((*byte)(region.Base()), bytes), State: region}, nil
+	return Memory{Host: unsafe.Slice((*byte)(region.Base()), region.Len()), State: region}, nil
 }
 
 func freeHost(_ Device, m Memory) error {

@@ -19,30 +19,24 @@ var accumulateCases = []testCase{
 	{"accumulate-bad-input", accumulateBadInput, anyJob},
 }
 
-func init() {
-	piecesCases = slices.Concat(piecesCases, accumulateCases, []testCase{
-		{"accumulate-under-two-names", onlyOnHost(accumulateUnderTwoNames), anyJob},
-		{"many-short-pieces", onlyOnHost(manyShortPieces), anyJob},
-		{"no-allocation-in-patches", onlyOnHost(patchesAllocateNothing), withoutRace},
-	})
+// patchCases are for host memory.
+var patchCases = []testCase{
+	{"accumulate-under-two-names", accumulateUnderTwoNames, anyJob},
+	{"many-short-pieces", manyShortPieces, anyJob},
+	{"no-allocation-in-patches", patchesAllocateNothing, withoutRace},
 }
 
-// onlyOnHost spares the jobs on devices a case that would only repeat itself there.
-func onlyOnHost(run func(r *rank)) func(r *rank) {
-	return func(r *rank) {
-		if r.onHost() {
-			run(r)
-		}
-	}
-}
-
-// TestAccumulateOnGPUs adds the classes whose atomics are kernels to those that TestPieces accumulates on.
-func TestAccumulateOnGPUs(t *testing.T) {
-	t.Parallel()
+// TestAccumulateOnDevices has a class whose atomics are the host's, one that has none, and two whose atomics are kernels.
+func TestAccumulateOnDevices(t *testing.T) {
 	t.Logf("GOGEX_TEST_SEED=%d", opts.Seed)
-	config := betweenHosts
-	config.kinds = []string{"cuda", "hip"}
-	config.running(accumulateCases).check(t)
+	for _, kinds := range [][]string{{"emu", "opencl"}, {"cuda", "hip"}} {
+		t.Run(kinds[0]+"+"+kinds[1], func(t *testing.T) {
+			t.Parallel()
+			config := betweenHosts
+			config.kinds = kinds
+			config.running(accumulateCases).check(t)
+		})
+	}
 }
 
 func accumulateModel(r *rank) {

@@ -111,7 +111,8 @@ func onGPU(spec string) bool {
 }
 
 func suite() []testCase {
-	return slices.Concat(jobCases, memoryCases, rmaCases, piecesCases, modelCases, eventCases, atomicCases, signalCases, messageCases,
+	return slices.Concat(jobCases, memoryCases, rmaCases, piecesCases, accumulateCases, patchCases,
+		modelCases, eventCases, atomicCases, signalCases, messageCases,
 		collectiveCases, reductionCases, teamCases, visibilityCases, badInputCases, allocationCases, closingCases,
 		brokenCases())
 }

@@ -75,8 +75,15 @@ func (b *Batch) accumulate(desc *SegmentDesc, dst Addr, src []byte, set pieces.S
 	}
 }
 
-// spareBatches serve the accumulates that are in none.
+// spareBatches serve the operations that need one to themselves. Event readies a batch for its return.
 var spareBatches sync.Pool
+
+func (st *SegmentTable) spareBatch() *Batch {
+	if b, _ := spareBatches.Get().(*Batch); b != nil && b.Table == st {
+		return b
+	}
+	return &Batch{Table: st}
+}
 
 // Accumulate combines src with the elements at dst. src does not escape.
 func (st *SegmentTable) Accumulate(dst Addr, src []byte, t simd.Type, op mk.Op) error {
@@ -90,10 +97,7 @@ func (st *SegmentTable) AccumulateNB(dst Addr, src []byte, t simd.Type, op mk.Op
 	if err := st.Engine.OutsideHandler(); err != nil {
 		return engine.Failed(accessError("accumulate", dst, len(src), err))
 	}
-	b, _ := spareBatches.Get().(*Batch)
-	if b == nil || b.Table != st {
-		b = &Batch{Table: st}
-	}
+	b := st.spareBatch()
 	defer spareBatches.Put(b)
 	b.AccumulateAll(dst, src, t, op)
 	return b.Event()

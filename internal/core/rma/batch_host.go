@@ -68,10 +68,11 @@ func (b *Batch) copyHostPieces(dst, src *SegmentDesc, set pieces.Set) {
 		b.putHostPieces(dst, src.all(), set) // which keeps nothing of such pieces
 		src.Unpin()
 	case src.base == nil && src.packs(set.Run) && dst.pin():
-		gets := Batch{Table: b.Table, MadeAt: b.MadeAt} // of their own, since a signal must wait for them
+		gets := b.Table.spareBatch() // of their own, since a signal must wait for them
 		gets.operation().Then(func(error) { dst.Unpin() })
 		gets.getHostPieces(dst.all(), src, set)
 		b.track(gets.Event())
+		spareBatches.Put(gets)
 	case set.Run <= maxPacked:
 		b.getThenPut(dst, src, set)
 	default:

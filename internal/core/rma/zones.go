@@ -19,13 +19,14 @@ import (
 //
 // The lock of a rank that has died is broken, since it can write no more. It leaves each element updated or untouched.
 //
-//	trailer: | what every zone has granted | a claim for each zone | a lock for each zone |
+//	trailer: | a claim for each zone | a lock for each zone |
 //	claim:   | wanted, by type (16) | granted, by type (16) |
 //	lock:    | holds so far (32) | the holder's rank (24) | its type, or 0 if the lock is free (8) |
 type zones struct {
 	trailer unsafe.Pointer
-	locksAt uint32
-	shift   uint32 // turns an offset into its zone
+	locksAt uint16
+	shift   uint16 // turns an offset into its zone
+	granted uint32 // the types that this rank has seen granted in every zone; atomic
 }
 
 const (
@@ -42,16 +43,14 @@ func zonesOf(region *shm.Region) zones {
 	}
 	locksAt := len(trailer) / 2 // so that a lock shares no line with a claim
 	shift := max(bits.Len(uint((region.Len()-1)/(locksAt/8))), leastZoneShift)
-	return zones{raw.Data(trailer), uint32(locksAt), uint32(shift)}
+	return zones{raw.Data(trailer), uint16(locksAt), uint16(shift), 0}
 }
 
 func (z *zones) of(offset int64) int64 { return offset >> (z.shift & 63) }
 
 func (z *zones) claims(offset int64) *atomic.Uint32 {
-	return (*atomic.Uint32)(unsafe.Add(z.trailer, 4+4*z.of(offset)))
+	return (*atomic.Uint32)(unsafe.Add(z.trailer, 4*z.of(offset)))
 }
-
-func (z *zones) everywhere() *atomic.Uint32 { return (*atomic.Uint32)(z.trailer) }
 
 func (z *zones) lock(offset int64) *atomic.Uint64 {
 	return (*atomic.Uint64)(unsafe.Add(z.trailer, int64(z.locksAt)+8*z.of(offset)))
@@ -65,7 +64,7 @@ func (desc *SegmentDesc) Claimed(offset int64, t simd.Type) bool {
 
 // AllClaimed reports whether Claimed is known to hold at every offset. It is quicker.
 func (desc *SegmentDesc) AllClaimed(t simd.Type) bool {
-	return desc.zones.everywhere().Load()&(1<<(t&15)) != 0
+	return atomic.LoadUint32(&desc.zones.granted)&(1<<(t&15)) != 0
 }
 
 // shared returns the shared segment that has a descriptor's memory, and where that starts in it. It returns nil for
@@ -100,7 +99,7 @@ func (st *SegmentTable) claim(desc *SegmentDesc, offset int64, t simd.Type) erro
 			return nil
 		}
 	}
-	desc.zones.everywhere().Or(1 << t)
+	atomic.OrUint32(&desc.zones.granted, 1<<t)
 	return nil
 }
 
