@@ -1,14 +1,13 @@
 package match
 
 import (
-	"runtime"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/pending"
 	"github.com/gogex/gogex/internal/core/wire"
-	"github.com/gogex/gogex/internal/sys/doorbell"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
@@ -107,9 +106,9 @@ func NewTagged(p *Endpoint, note func(member int, counts ...uint64)) *Tagged {
 func (t *Tagged) lock() {
 	t.p.mu.Lock()
 	for tries := 0; !t.gate.CompareAndSwap(0, 1); tries++ {
-		if raw.Relax(); tries > 200 { // the handler has lost its CPU
-			doorbell.Yield()
-			runtime.Gosched()
+		if raw.Relax(); tries > 200 {
+			// The handler has lost its CPU. It may wait for the garbage collector, which a loop of yields can hold off for ever.
+			time.Sleep(50 * time.Microsecond)
 		}
 	}
 }
