@@ -17,7 +17,7 @@ type server struct {
 	napping  atomic.Bool   // set before the look at the lease that precedes a nap; whoever clears it may kick
 	bit      uint64        // its own in Engine.polled
 	calledAt atomic.Int64  // when callServer last kicked, on the clock
-	seen     time.Duration // when it last looked at the clock, outside a burst
+	seen     time.Duration // when it last called holdIfStarved
 	burst    burst
 	load     load
 }
@@ -105,7 +105,7 @@ func (e *Engine) serveBurst(s *server) {
 		}
 		if polls++; polls == 1 && b.yields > 0 {
 			b.yields--
-			e.yieldToWoken(b)
+			e.yieldToWoken(s)
 			yielded = true
 		}
 		if polls%quickPolls != 0 && !crowded {
@@ -123,7 +123,7 @@ func (e *Engine) serveBurst(s *server) {
 		}
 		stay := doorbell.Resting() && idle < b.patience()
 		if !yielded && (!stay || idle >= linger) {
-			if b.yields, yielded = promptYields, true; e.yieldToWoken(b) {
+			if b.yields, yielded = promptYields, true; e.yieldToWoken(s) {
 				idleSince = 0
 				continue
 			}
@@ -138,7 +138,8 @@ func (e *Engine) serveBurst(s *server) {
 //
 // If it did so lately and has not now, it has probably yet to run, and spinning would keep it waiting. Either Go has passed
 // it over, as it does at every 61st switch, or a second thread has taken up this goroutine and with it the first one's CPU.
-func (e *Engine) yieldToWoken(b *burst) (answered bool) {
+func (e *Engine) yieldToWoken(s *server) (answered bool) {
+	b := &s.burst
 	if answered = e.programAnswers(runtime.Gosched); answered {
 		e.earn(answerGain)
 	} else if b.trust > 0 {
@@ -151,6 +152,7 @@ func (e *Engine) yieldToWoken(b *burst) (answered bool) {
 	if answered {
 		b.yields, b.trust = promptYields, trustedYields
 	}
+	e.holdIfStarved(s)
 	return answered
 }
 

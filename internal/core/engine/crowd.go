@@ -13,6 +13,8 @@ const (
 	// trialPolls take about as long as parking. A neighbour may answer within them, so they come first where all ranks are
 	// neighbours. Elsewhere a poll would send the request in a datagram of its own.
 	trialPolls = 32
+	// longTurn is nearly Go's time slice. A yield that takes so long stops all following for soloFactor times as long.
+	longTurn, soloFactor = 8 * time.Millisecond, 8
 )
 
 // follows is called after Engine.followAt polls, and reports whether the wait should park instead of the next.
@@ -22,12 +24,22 @@ func (w *Waiter) follows() bool {
 		return false
 	}
 	w.joined = true
-	if n := e.waiting.Add(1); n == 1 || n <= min(processors.before.Load(), maxSpinners) {
+	if n := e.waiting.Add(1); n == 1 || n <= min(processors.before.Load(), maxSpinners) || clock() < time.Duration(e.soloUntil.Load()) {
 		return false
 	}
 	w.following = true
 	e.followers.Add(1)
 	return true
+}
+
+// yieldToFollowers times a yield. Among goroutines that compute, each may take a time slice, and then a goroutine gets more
+// done by polling through its own.
+func (e *Engine) yieldToFollowers(yield func()) {
+	before := clock()
+	yield()
+	if after := clock(); after-before > longTurn {
+		e.soloUntil.Store(int64(after + min(soloFactor*(after-before), time.Second)))
+	}
 }
 
 func (w *Waiter) unfollow() {

@@ -76,3 +76,15 @@ func TestLongWaitsLeaveTheCrowdAndAreListed(t *testing.T) {
 		<-ended
 	}
 }
+
+func TestNoneFollowsAfterALongTurn(t *testing.T) {
+	defer AddSpareProcessor(1)()
+	e := newAlone(newEchoConduit())
+	e.yieldToFollowers(func() { time.Sleep(16 * longTurn) })
+	for range 2 * maxSpinners {
+		w := pausedOnce(t, e)
+		if t.Cleanup(w.End); w.Parking() && clock() < time.Duration(e.soloUntil.Load()) || e.soloUntil.Load() == 0 {
+			t.Fatal("waits follow, though the background goroutine has had to wait for time slices")
+		}
+	}
+}

@@ -66,6 +66,7 @@ type Engine struct {
 	credit    atomic.Int32  // while it is above zero, calls give the lease back
 	waiting   atomic.Int32  // goroutines that have not been waiting long for an operation
 	followers atomic.Int32  // those of them that have parked without polling
+	soloUntil atomic.Int64  // on the clock; no wait follows before then
 	stalls    atomic.Int32  // len(stalled)
 	stopped   atomic.Bool
 	hasty     atomic.Bool
@@ -147,7 +148,7 @@ func (e *Engine) Poll() bool {
 	if !e.pollAndUnlock() {
 		return false
 	}
-	if e.followers.Load() != 0 { // the poll may have woken some
+	if e.earn(-pollCost); e.followers.Load() != 0 { // the poll may have woken some
 		yield()
 	}
 	return true

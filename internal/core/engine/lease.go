@@ -19,8 +19,9 @@ const minLease, maxLease = time.Millisecond, 4 * time.Millisecond
 const (
 	fullCredit = 4096 // what the delay has cost
 	leaseCost  = 1    // giving a lease back
-	kickCost   = 64   // ending a nap if the program then does not block, which takes a second thread
-	answerGain = 16   // seeing that a goroutine was blocked until a handler ran
+	pollCost   = 16   // a poll by the program that finds work, for which the background goroutine is likely to compete
+	kickCost   = 64   // ending a nap, if no handler runs for it
+	answerGain = 128  // seeing that a goroutine was blocked until a handler ran
 )
 
 // takeLease is called under the progress lock.
@@ -63,7 +64,7 @@ func (e *Engine) grantCredit() {
 
 // earn changes the credit, unless it has run out.
 func (e *Engine) earn(amount int32) {
-	if credit := e.credit.Load(); credit > 0 && credit+amount <= fullCredit {
+	if credit := e.credit.Load(); credit > 0 && (amount < 0 || credit < fullCredit) {
 		e.credit.Add(amount)
 	}
 }
@@ -97,12 +98,16 @@ func (e *Engine) endNaps() {
 // only after 50 µs or more. So a prompt answer to callServer shows that the CPU is free to spin on.
 func (e *Engine) answerKick(s *server) {
 	s.napping.Store(false)
-	switch at := time.Duration(s.calledAt.Swap(0)); {
-	case at == 0:
+	at := time.Duration(s.calledAt.Swap(0))
+	if at == 0 {
 		e.polled.And(^s.bit)
-	case clock()-at < linger:
+		return
+	}
+	handled := e.handled.Load()
+	if clock()-at < linger {
 		e.serveBurst(s)
-	default:
+	}
+	if e.handled.Load() == handled {
 		e.earn(-kickCost)
 	}
 }
@@ -110,6 +115,10 @@ func (e *Engine) answerKick(s *server) {
 // programAnswers yields, and reports whether the program has used that to ask for more.
 func (e *Engine) programAnswers(yield func()) bool {
 	raw.StoreRelease(&e.called, 0)
-	yield()
+	if e.followers.Load() == 0 {
+		yield()
+	} else {
+		e.yieldToFollowers(yield)
+	}
 	return e.called.Load() != 0
 }

@@ -72,7 +72,7 @@ func (p *pacer) pass(now, idle time.Duration) bool {
 	if idle > parkAfter+p.slow() {
 		return false
 	}
-	if spinners.Load()+processors.held.Load() >= processors.count.Load() || crowded && p.SharedProcess {
+	if spinners.Load() >= processors.count.Load() || crowded && p.SharedProcess {
 		if runtime.Gosched(); idle > 4*spinFor {
 			return false
 		}
