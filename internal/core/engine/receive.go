@@ -53,7 +53,8 @@ func (e *Engine) Deliver(rank int, lane conduit.Lane, message []byte) bool {
 		return true
 	}
 	call := &e.call
-	*call = Call{Peer: rank, Args: args, Payload: payload, Lane: lane, engine: e, from: p, token: header.Token()}
+	call.Peer, call.Args, call.Payload, call.Lane = rank, args, payload, lane // a literal's copy would stall on its own stores
+	call.engine, call.from, call.token, call.postponed = e, p, header.Token(), false
 	e.services[header.Handler()](call)
 	if call.postponed {
 		return false
