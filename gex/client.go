@@ -66,6 +66,7 @@ func Main(fn func(ctx context.Context, c *Client) error) {
 		err = c.Close(ctx)
 	}
 	if err != nil {
+		c.outwait(err)
 		err = c.detector.Yield(err)
 		if failure := c.observer.Finish(); failure != nil && !errors.Is(err, failure) {
 			err = errors.Join(err, failure)
