@@ -114,6 +114,17 @@ func forbiddenCalls(ctx context.Context, c *gex.Client) map[string]func() any {
 		"Scan":          func() any { return coll.Scan(ctx, team, one, one, gex.Sum) },
 		"ExScan":        func() any { return coll.ExScan(ctx, team, one, one, gex.Sum) },
 
+		"Agree":          func() any { return coll.Agree(ctx, team, gex.ErrBounds) },
+		"AllReduceVal":   func() any { return second(coll.AllReduceVal(ctx, team, 1, gex.Sum)) },
+		"BroadcastVal":   func() any { return second(coll.BroadcastVal(ctx, team, 1, c.Rank())) },
+		"AllGatherVal":   func() any { return second(coll.AllGatherVal(ctx, team, 1)) },
+		"Exchange":       func() any { return second(coll.Exchange(ctx, team, [][]uint64{one, two})) },
+		"ExchangeNB":     func() any { return coll.ExchangeNB(team, make([][]uint64, 2), [][]uint64{one, two}).Wait },
+		"GatherV":        func() any { return coll.GatherV(ctx, team, nil, one, nil, peer) },
+		"ScatterV":       func() any { return coll.ScatterV(ctx, team, one, two, counts, c.Rank()) },
+		"ReduceScatterV": func() any { return coll.ReduceScatterV(ctx, team, one, two, counts, gex.Sum) },
+		"ReduceFunc":     func() any { return coll.ReduceFunc(ctx, team, nil, one, combine, peer) },
+
 		"ccl.NewComm":   func() any { return second(ccl.NewComm(ctx, team, mk.Host)) },
 		"ccl.AllReduce": func() any { return ccl.AllReduce(comm, mk.Of(one), mk.Of(one), gex.Sum, stream) },
 		"ccl.Broadcast": func() any { return ccl.Broadcast(comm, mk.Of(one), 0, stream) },
