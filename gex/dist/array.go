@@ -56,7 +56,10 @@ func New[T any](ctx context.Context, g *Grid, kind *mk.Kind, axes ...Axis) (*Arr
 	if closed {
 		err = fmt.Errorf("the grid is %w", gex.ErrClosed)
 	}
-	if err = cmp.Or(err, info.Err); err != nil {
+	if info.Size == 0 {
+		err = fmt.Errorf("%w: a cell of type %s would hold nothing", errors.ErrUnsupported, info.Name)
+	}
+	if err = cmp.Or(info.Err, err); err != nil {
 		return nil, call.Wrap(err)
 	}
 	a := &Array[T]{grid: g, id: core(g.team).Calls(), layout: l, own: l.partAt(g.Coords())}

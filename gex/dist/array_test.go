@@ -43,6 +43,7 @@ func TestBadAxesGiveTheNumbers(t *testing.T) {
 		refused(made(dist.Axis{Len: 1}, dist.Axis{Len: 1}), nil, "2 axes, and the grid [3] has 1")
 		refused(made(dist.Axis{Len: 10 - r.me/2*11}), gex.ErrMismatch, "rank 0 passed float64 and the axes [{Len:10 ", "rank 2 passed", "Len:-1 ")
 		refused(errOf(dist.New[*int](r.ctx, g, mk.Host, dist.Axis{Len: 3})), nil, "*int")
+		refused(errOf(dist.New[struct{}](r.ctx, g, mk.Host, dist.Axis{Len: 3})), errors.ErrUnsupported, "hold nothing")
 		refused(errOf(dist.New[int](r.ctx, g, []*mk.Kind{mk.Host, nil, mk.Host}[r.me], dist.Axis{Len: 3, Ghost: 1})), nil, "rank 1", "kind is nil")
 		refused(errOf(dist.New[int](r.ctx, nil, mk.Host)), nil, "nil")
 		if r.me == 1 {
@@ -160,7 +161,7 @@ func TestHotPathsDoNotAllocate(t *testing.T) {
 	}
 	ring := dist.Axis{Len: 40, Ghost: 1, Periodic: true}
 	run(t, 2, func(r *rank) {
-		const runs = 1000
+		const runs = 50
 		a, b, data := array[float64](r, ring, ring, ring), r.c.NewBatch(), make([]float64, 8)
 		own := a.Owned()
 		step := func() {

@@ -81,7 +81,7 @@ func (g *ghosts[T]) begin(ctx context.Context, round uint64) error {
 	}
 	g.remote.Flush()
 	for i := range g.wraps {
-		g.copy(g.local, g.rank, g.wraps[i][:], 0, 0)
+		g.copy(g.local, g.rank, g.wraps[i:i+1], 0, 0)
 		if err := g.local.Wait(ctx); err != nil {
 			return g.drop(err)
 		}
@@ -128,9 +128,10 @@ func (g *ghosts[T]) inboxOf(round uint64) int { return int(round%2) * g.inbox }
 
 // copy adds moves to a member, with their two ends further on by some elements.
 func (g *ghosts[T]) copy(b *gex.Batch, rank int, moves []move, dst, src int) {
-	for i := range moves {
-		m := &moves[i]
-		gex.CopyStridedNBI(b, g.cells.At(rank, m.dst+dst), g.cells.At(g.rank, m.src+src), m.dims...)
+	to, from := rma.AddrOf(g.cells.At(rank, 0)), rma.AddrOf(g.cells.At(g.rank, 0))
+	for _, m := range moves {
+		to.Offset, from.Offset = int64((m.dst+dst)*g.size), int64((m.src+src)*g.size)
+		rma.BatchOf(b).RepeatCopy(to, from, m.shape)
 	}
 }
 

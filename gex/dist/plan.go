@@ -3,7 +3,7 @@ package dist
 import (
 	"slices"
 
-	"github.com/gogex/gogex/gex"
+	"github.com/gogex/gogex/internal/core/rma"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
@@ -20,8 +20,9 @@ const maxMailed = 4 << 10
 // Mail saves a wait for a short face. It also keeps two cores from fighting over the cache lines of a face whose rows are short.
 // The inboxes follow a member's cells. There are two, for odd and even rounds, each with a slot for every direction that is mailed.
 type plan struct {
-	wraps      [][2]move // those of an axis read what the earlier axes' have written
+	wraps      []move // one for each axis, which reads what the earlier ones have written
 	peers      []peer
+	size       int // of an element
 	directions int
 	inbox      int // the length of one
 	segment    int // the length of this member's cells and inboxes
@@ -30,7 +31,7 @@ type plan struct {
 // A move is a strided copy from this member's memory.
 type move struct {
 	dst, src int
-	dims     []gex.Dim
+	shape    *rma.Shape
 }
 
 // A peer is a neighbour in one direction or more. Each of the two has as many of every sort of move as the other.
@@ -46,7 +47,10 @@ type region struct{ first, counts vector }
 
 // newPlan is given the size of an element, and whether any face may be mailed.
 func newPlan(l layout, own part, size int, mail bool) *plan {
-	p := &plan{directions: 1}
+	if own.volume == 0 {
+		return &plan{}
+	}
+	p := &plan{size: size, directions: 1}
 	var crossed []int
 	whole := region{counts: own.counts} // what is up to date
 	for k, x := range slices.Backward(l) {
@@ -54,18 +58,11 @@ func newPlan(l layout, own part, size int, mail bool) *plan {
 		case x.Ghost > 0 && x.owners > 1:
 			crossed, p.directions = append(crossed, k), 3*p.directions
 		case x.Ghost > 0 && x.Periodic:
-			var both [2]move
-			for i, step := range [...]int{-1, 1} {
-				both[i] = l.move(&own, whole.beyond(k, -step, x.Ghost, x.Len), &own, whole.edge(k, step, x.Ghost))
-			}
-			p.wraps = append(p.wraps, both)
+			p.wraps = append(p.wraps, p.wrap(l, &own, whole, k))
 			whole.first[k], whole.counts[k] = -x.Ghost, x.Len+2*x.Ghost
 		}
 	}
-	if own.volume == 0 {
-		return &plan{}
-	}
-	slots := p.arrangeInbox(l, crossed, size, mail)
+	slots := p.arrangeInbox(l, crossed, mail)
 	p.segment = own.volume + 2*p.inbox
 	for direction := range p.directions {
 		if direction != p.directions/2 {
@@ -85,7 +82,7 @@ func stepsOf(direction int, crossed []int) (steps vector) {
 
 // arrangeInbox returns where the face from each direction lies, or -1 if it is pushed. It goes by the first member's part,
 // which is the largest, so that all members get the same answer.
-func (p *plan) arrangeInbox(l layout, crossed []int, size int, mail bool) []int {
+func (p *plan) arrangeInbox(l layout, crossed []int, mail bool) []int {
 	slots := slices.Repeat([]int{-1}, p.directions)
 	for direction := range slots {
 		steps, cells := stepsOf(direction, crossed), 1
@@ -100,8 +97,8 @@ func (p *plan) arrangeInbox(l layout, crossed []int, size int, mail bool) []int 
 			}
 		}
 		last := len(l) - 1
-		thin := steps[last] != 0 && l[last].Ghost*size < raw.CacheLine
-		if mail && direction != p.directions/2 && (cells <= maxMailed/max(size, 1) || thin) {
+		thin := steps[last] != 0 && l[last].Ghost*p.size < raw.CacheLine
+		if mail && direction != p.directions/2 && (cells <= maxMailed/p.size || thin) {
 			slots[direction], p.inbox = p.inbox, p.inbox+cells
 		}
 	}
@@ -132,14 +129,14 @@ func (p *plan) link(l layout, own part, whole region, steps vector, direction in
 	}
 	n := &p.peers[i]
 	if n.theirs = opposite; slots[direction] < 0 {
-		n.pushed = append(n.pushed, l.move(&other, theirs, &own, sent))
+		n.pushed = append(n.pushed, p.move(l, &other, theirs, &own, sent))
 		return
 	}
 	packed := region{counts: sent.counts}
 	slot := part{origin: other.volume + slots[opposite], strides: denseStrides(Box{packed.first[:len(l)], packed.counts[:len(l)]}, false)}
-	n.mailed = append(n.mailed, l.move(&slot, packed, &own, sent))
+	n.mailed = append(n.mailed, p.move(l, &slot, packed, &own, sent))
 	slot.origin = own.volume + slots[direction]
-	n.fetched = append(n.fetched, l.move(&own, ours, &slot, packed))
+	n.fetched = append(n.fetched, p.move(l, &own, ours, &slot, packed))
 }
 
 // edge narrows r to its first cells along an axis if step is negative, and else to its last.
@@ -159,12 +156,32 @@ func (r region) beyond(k, step, width, length int) region {
 	return r
 }
 
-func (l layout) move(to *part, dst region, from *part, src region) move {
-	m := move{dst: to.offset(dst.first[:len(l)]), src: from.offset(src.first[:len(l)])}
-	for k := range slices.Backward(l) {
-		if src.counts[k] > 1 {
-			m.dims = append(m.dims, gex.Dim{Count: src.counts[k], DstStride: to.strides[k], SrcStride: from.strides[k]})
-		}
+func (p *plan) move(l layout, to *part, dst region, from *part, src region) move {
+	return move{to.offset(dst.first[:len(l)]), from.offset(src.first[:len(l)]), p.shape(dimsOf(l, src, to, from))}
+}
+
+// wrap returns one move for both sides of an axis. On the last axis the two share cache lines, so they take turns.
+func (p *plan) wrap(l layout, own *part, whole region, k int) move {
+	x := &l[k]
+	dst, src := whole.beyond(k, -1, x.Ghost, x.Len), whole.edge(k, 1, x.Ghost)
+	dims := dimsOf(l, src, own, own)
+	at := len(dims)
+	if k == len(l)-1 {
+		at = min(2, at)
 	}
-	return m
+	sides := rma.Dim{Count: 2, DstStride: (x.Len + x.Ghost) * own.strides[k], SrcStride: (x.Ghost - x.Len) * own.strides[k]}
+	return move{own.offset(dst.first[:len(l)]), own.offset(src.first[:len(l)]), p.shape(slices.Insert(dims, at, sides))}
+}
+
+func dimsOf(l layout, r region, to, from *part) (dims []rma.Dim) {
+	for k := range slices.Backward(l) {
+		dims = append(dims, rma.Dim{Count: r.counts[k], DstStride: to.strides[k], SrcStride: from.strides[k]})
+	}
+	return dims
+}
+
+func (p *plan) shape(dims []rma.Dim) *rma.Shape {
+	s := new(rma.Shape)
+	_ = s.Init(dims, p.size) // it fails only for a block that no memory could hold
+	return s
 }
