@@ -56,9 +56,6 @@ func New[T any](ctx context.Context, g *Grid, kind *mk.Kind, axes ...Axis) (*Arr
 	if closed {
 		err = fmt.Errorf("the grid is %w", gex.ErrClosed)
 	}
-	if info.Size == 0 {
-		err = fmt.Errorf("%w: a cell of type %s would hold nothing", errors.ErrUnsupported, info.Name)
-	}
 	if err = cmp.Or(info.Err, err); err != nil {
 		return nil, call.Wrap(err)
 	}
@@ -91,7 +88,7 @@ func (a *Array[T]) allocate(ctx context.Context, kind *mk.Kind) (err error) {
 	if onDevice, err = coll.AllReduceVal(ctx, t, onDevice, gex.Max); err != nil {
 		return err
 	}
-	plan := newPlan(a.layout, a.own, elem.Of[T]().Size, onDevice == 0)
+	plan := newPlan(a.layout, a.own, elem.Of[T]().Size, post{closed: onDevice != 0, far: farIn(t)})
 	if a.cells, err = gex.Alloc[T](ctx, t, kind, plan.segment); err != nil {
 		return err
 	}
@@ -99,6 +96,20 @@ func (a *Array[T]) allocate(ctx context.Context, kind *mk.Kind) (err error) {
 		_ = a.cells.Close(ctx) // it can only repeat the failure
 	}
 	return err
+}
+
+// farIn returns a test for a member on another host, or nil if the team has none.
+func farIn(t *gex.Team) func(rank int) bool {
+	far := func(rank int) bool {
+		_, near := t.Client().Nbrhd().RankOf(t.JobRank(rank))
+		return !near
+	}
+	for rank := range t.Size() {
+		if far(rank) {
+			return far
+		}
+	}
+	return nil
 }
 
 // Close is collective. It waits for the updates of ghosts that this member has started, and is otherwise [gex.Array.Close].

@@ -43,7 +43,6 @@ func TestBadAxesGiveTheNumbers(t *testing.T) {
 		refused(made(dist.Axis{Len: 1}, dist.Axis{Len: 1}), nil, "2 axes, and the grid [3] has 1")
 		refused(made(dist.Axis{Len: 10 - r.me/2*11}), gex.ErrMismatch, "rank 0 passed float64 and the axes [{Len:10 ", "rank 2 passed", "Len:-1 ")
 		refused(errOf(dist.New[*int](r.ctx, g, mk.Host, dist.Axis{Len: 3})), nil, "*int")
-		refused(errOf(dist.New[struct{}](r.ctx, g, mk.Host, dist.Axis{Len: 3})), errors.ErrUnsupported, "hold nothing")
 		refused(errOf(dist.New[int](r.ctx, g, []*mk.Kind{mk.Host, nil, mk.Host}[r.me], dist.Axis{Len: 3, Ghost: 1})), nil, "rank 1", "kind is nil")
 		refused(errOf(dist.New[int](r.ctx, nil, mk.Host)), nil, "nil")
 		if r.me == 1 {
@@ -140,14 +139,14 @@ func TestComplexCellsAccumulate(t *testing.T) {
 func TestInteriorAndEdgesTileTheBlock(t *testing.T) {
 	run(t, 4, func(r *rank) {
 		for _, length := range []int{1, 4, 7, 20} {
-			a := array[int](r, dist.Axis{Len: length, Ghost: min(length, 2)}, dist.Axis{Len: 9, Ghost: 1}, dist.Axis{Len: 2})
+			a := array[int](r, dist.Axis{Len: length, Ghost: min(length, 2), Periodic: true}, dist.Axis{Len: 9, Ghost: 1}, dist.Axis{Len: 2})
 			for _, part := range append(a.Edges(), a.Interior()) {
 				for _, at := range a.Cells(part) {
 					a.Local()[at]++
 				}
 			}
 			own := a.Owned()
-			prints(a.Interior().Len(), fmt.Sprint(max(own.Hi[0]-own.Lo[0]-4, 0)*(own.Hi[1]-own.Lo[1]-2)*2))
+			prints(a.Interior().Len(), fmt.Sprint(max(own.Hi[0]-own.Lo[0]-4, 0)*(own.Hi[1]-own.Lo[1]-1)*2))
 			prints(len(slices.DeleteFunc(slices.Clone(a.Local()), func(n int) bool { return n == 0 })), fmt.Sprint(own.Len()))
 			ok(r.world.Barrier(r.ctx))
 			prints(whole(a), fmt.Sprint(slices.Repeat([]int{1}, 18*length)))

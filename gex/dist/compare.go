@@ -1,8 +1,10 @@
 package dist
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"slices"
 
@@ -39,4 +41,10 @@ func compare(ctx context.Context, t *gex.Team, call collective.Kind, identity, s
 	}
 	members := core(t).Members()
 	return call.Wrap(fmt.Errorf("%w: %s passed %s and %s passed %s", gex.ErrMismatch, members.Name(0), texts[0], members.Name(other), texts[1]))
+}
+
+// agree is coll.Agree as a later step of a call, whose name it has in stall reports. Its error is yet to be given that name.
+func agree(ctx context.Context, t *gex.Team, call collective.Kind, failure error) error {
+	_, err := collective.Exchange(ctx, core(t), collective.Call{Kind: call, Count: 1}, struct{}{}, failure, nil)
+	return cmp.Or(errors.Unwrap(err), err)
 }

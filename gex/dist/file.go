@@ -43,11 +43,11 @@ func (a *Array[T]) Save(ctx context.Context, path string) error {
 		}
 	}
 	// A member that has given up may have changed its cells while they were read, so all must still be here.
-	if err = coll.Agree(ctx, t, err); err == nil {
+	if err = agree(ctx, t, call, err); err == nil {
 		if t.Rank() == clerk {
 			err = file.Commit()
 		}
-		err = coll.Agree(ctx, t, err)
+		err = agree(ctx, t, call, err)
 	}
 	if err != nil {
 		return fmt.Errorf("gex: %v of %s to %s: %w", call, a.name, path, err)
@@ -70,7 +70,7 @@ func (a *Array[T]) Load(ctx context.Context, path string) error {
 	if a.grid.team.Rank() == clerk {
 		err = a.read(ctx, path, want)
 	}
-	if err = coll.Agree(ctx, a.grid.team, err); err != nil {
+	if err = agree(ctx, a.grid.team, call, err); err != nil {
 		return fmt.Errorf("gex: %v of %s from %s: %w", call, a.name, path, err)
 	}
 	return nil
@@ -99,7 +99,7 @@ func Shape(ctx context.Context, t *gex.Team, path string) ([]int, error) {
 			}
 		}
 	}
-	if err = coll.Agree(ctx, t, err); err == nil {
+	if err = agree(ctx, t, call, err); err == nil {
 		shape, err = coll.BroadcastVal(ctx, t, shape, clerk)
 	}
 	if err != nil {

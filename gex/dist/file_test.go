@@ -135,7 +135,7 @@ func TestBadFilesLeaveTheArrayAsItWas(t *testing.T) {
 		refused(load("objects.npy"), errors.ErrUnsupported, "'|O'")
 		refused(load("records.npy"), errors.ErrUnsupported, "records")
 		refused(load("."), nil, "no regular file")
-		refused(load("absent.npy"), fs.ErrNotExist)
+		refused(load("absent.npy"), fs.ErrNotExist, "absent.npy: failed on rank 0: open")
 		refused(load([]string{"good.npy", "good.npy", "absent.npy"}[r.me]), gex.ErrMismatch, `good.npy" and the [4 3] array`, "rank 2 passed", "absent.npy")
 		refused(errOf(dist.Shape(r.ctx, r.world, filepath.Join(dir, "scalar.npy"))), nil, "0 axes")
 		refused(errOf(dist.Shape(r.ctx, r.world, filepath.Join(dir, "absent.npy"))), fs.ErrNotExist)

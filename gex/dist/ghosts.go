@@ -26,7 +26,7 @@ func (a *Array[T]) UpdateGhosts(ctx context.Context) error {
 }
 
 // UpdateGhostsNB starts an UpdateGhosts. Until it is complete the program may read its own cells and change those of the
-// [Array.Interior], and must leave the ghosts alone.
+// [Array.Interior]. It must neither read nor write the ghosts that mirror cells.
 func (a *Array[T]) UpdateGhostsNB() gex.Event {
 	if err := a.usable(); err != nil || a.ghosts == nil {
 		return a.refused(collective.UpdateGhosts.Wrap(err))
@@ -52,6 +52,7 @@ type ghosts[T any] struct {
 	raised        []uint64 // this member's flags
 	rounds        *collective.Rounds
 	local, remote *gex.Batch // apart, so that a wait for one member's own copies is no wait for the network
+	served, heard int        // how many of the peers this round has pushed to, and has had all from
 }
 
 func newGhosts[T any](ctx context.Context, a *Array[T], p *plan) (g *ghosts[T], err error) {
@@ -59,7 +60,8 @@ func newGhosts[T any](ctx context.Context, a *Array[T], p *plan) (g *ghosts[T], 
 	g = &ghosts[T]{plan: p, rank: t.Rank(), cells: a.cells, local: t.Client().NewBatch(), remote: t.Client().NewBatch()}
 	g.rounds, err = core(t).OpenRounds(collective.Exchanger{
 		Kind: collective.UpdateGhosts, Of: string(a.name), Begun: &a.grid.updates,
-		Begin: g.begin, Finish: g.finish, BeginWaits: a.cells.Buf().Kind() != mk.Host, Alone: len(p.peers) == 0,
+		Begin: g.begin, Finish: g.finish, Abandon: g.abandon,
+		BeginWaits: a.cells.Buf().Kind() != mk.Host, Alone: len(p.peers) == 0,
 	})
 	if err != nil {
 		return nil, err
@@ -74,6 +76,7 @@ func newGhosts[T any](ctx context.Context, a *Array[T], p *plan) (g *ghosts[T], 
 
 // begin does all that needs nothing from the neighbours.
 func (g *ghosts[T]) begin(ctx context.Context, round uint64) error {
+	g.served, g.heard = 0, 0
 	for i := range g.peers {
 		if n := &g.peers[i]; n.mailed == nil {
 			g.raise(n, entered, round)
@@ -83,7 +86,7 @@ func (g *ghosts[T]) begin(ctx context.Context, round uint64) error {
 	for i := range g.wraps {
 		g.copy(g.local, g.rank, g.wraps[i:i+1], 0, 0)
 		if err := g.local.Wait(ctx); err != nil {
-			return g.drop(err)
+			return err
 		}
 	}
 	for i := range g.peers {
@@ -97,10 +100,10 @@ func (g *ghosts[T]) begin(ctx context.Context, round uint64) error {
 }
 
 func (g *ghosts[T]) finish(ctx context.Context, round uint64) error {
-	for i := range g.peers {
-		if n := &g.peers[i]; n.pushed != nil {
+	for ; g.served < len(g.peers); g.served++ {
+		if n := &g.peers[g.served]; n.pushed != nil {
 			if err := g.await(ctx, n, entered, round); err != nil {
-				return g.drop(err)
+				return err
 			}
 			g.copy(g.remote, n.rank, n.pushed, 0, 0)
 			g.raise(n, delivered, round)
@@ -109,19 +112,19 @@ func (g *ghosts[T]) finish(ctx context.Context, round uint64) error {
 	}
 	// A transfer that has failed raises no flag, so two neighbours must not go on to wait for each other's.
 	if err := g.remote.Wait(ctx); err != nil {
-		return g.drop(err)
+		return err
 	}
-	for i := range g.peers {
-		n, last := &g.peers[i], entered
+	for ; g.heard < len(g.peers); g.heard++ {
+		n, last := &g.peers[g.heard], entered
 		if n.pushed != nil {
 			last = delivered
 		}
 		if err := g.await(ctx, n, last, round); err != nil {
-			return g.drop(err)
+			return err
 		}
 		g.copy(g.local, g.rank, n.fetched, 0, g.inboxOf(round))
 	}
-	return g.drop(g.local.Wait(ctx))
+	return g.local.Wait(ctx)
 }
 
 func (g *ghosts[T]) inboxOf(round uint64) int { return int(round%2) * g.inbox }
@@ -144,11 +147,8 @@ func (g *ghosts[T]) await(ctx context.Context, n *peer, flag int, round uint64) 
 	return g.rounds.Await(ctx, n.rank, round, &g.raised[i], rma.AddrOf(g.flags.At(g.rank, i)))
 }
 
-// drop lets go of what is under way after a failure, which Client.Close would otherwise report a second time.
-func (g *ghosts[T]) drop(err error) error {
-	if err != nil {
-		g.local.Event()
-		g.remote.Event()
-	}
-	return err
+// abandon lets go of what is under way after a failure, which Client.Close would otherwise report a second time.
+func (g *ghosts[T]) abandon() {
+	g.local.Event()
+	g.remote.Event()
 }

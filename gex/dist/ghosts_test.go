@@ -129,3 +129,45 @@ func TestAnArrayOutlastsItsGridAndTeam(t *testing.T) {
 		ok(a.Close(r.ctx))
 	})
 }
+
+// wide makes an array whose faces are pushed, in which each rank owns one row of its number.
+func wide(r *rank) *dist.Array[int] {
+	a := array[int](r, dist.Axis{Len: r.world.Size(), Ghost: 1, Periodic: true}, dist.Axis{Len: 1000})
+	for _, at := range a.Cells(a.Owned()) {
+		a.Local()[at] = 1 + r.me
+	}
+	return a
+}
+
+func TestAnUpdateGoesOnWithNobodyWaiting(t *testing.T) {
+	run(t, 2, func(r *rank) {
+		a, update := wide(r), gex.Event{}
+		if r.me == 0 {
+			update = a.UpdateGhostsNB()
+		} else {
+			ok(a.UpdateGhosts(r.ctx))
+		}
+		ok(r.world.Barrier(r.ctx))
+		<-update.Done()
+		prints(a.Local()[0], []string{"2", "1"}[r.me])
+	})
+}
+
+func TestGivingUpAWaitDoesNotEndAnUpdate(t *testing.T) {
+	gaveUp := make(chan struct{})
+	run(t, 3, func(r *rank) {
+		a := wide(r)
+		if r.me == 1 {
+			<-gaveUp
+		}
+		update := a.UpdateGhostsNB()
+		if r.me == 0 {
+			ctx, cancel := context.WithTimeout(r.ctx, 5*time.Millisecond)
+			defer cancel()
+			refused(update.Wait(ctx), context.DeadlineExceeded)
+			close(gaveUp)
+		}
+		must(gex.WaitAny(r.ctx, update))
+		prints([]int{a.Local()[0], a.Local()[2999]}, []string{"[3 2]", "[1 3]", "[2 1]"}[r.me])
+	})
+}

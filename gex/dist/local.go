@@ -81,13 +81,17 @@ func (a *Array[T]) Owned() Box {
 	return box
 }
 
-// Interior returns the cells of Owned that are more than Ghost from its faces. A stencil needs no ghosts for them, and no
-// ghost mirrors them.
+// Interior returns the cells of Owned that no ghost mirrors, and for which a stencil needs no update. Those are the ones more
+// than Ghost from each face, other than a face at the end of an axis that is not periodic.
 func (a *Array[T]) Interior() Box {
 	box := a.Owned()
-	for k := range a.layout {
-		box.Lo[k] = min(box.Lo[k]+a.layout[k].Ghost, box.Hi[k])
-		box.Hi[k] = max(box.Hi[k]-a.layout[k].Ghost, box.Lo[k])
+	for k, x := range a.layout {
+		if x.Periodic || box.Lo[k] > 0 {
+			box.Lo[k] = min(box.Lo[k]+x.Ghost, box.Hi[k])
+		}
+		if x.Periodic || box.Hi[k] < x.Len {
+			box.Hi[k] = max(box.Hi[k]-x.Ghost, box.Lo[k])
+		}
 	}
 	return box
 }

@@ -17,8 +17,9 @@ const maxMailed = 4 << 10
 // What it sends takes in the wrapped ghosts. So corners need no second round.
 //
 // A face is either pushed straight to the neighbour's ghosts, once that has entered the update, or mailed to its inbox at once.
-// Mail saves a wait for a short face. It also keeps two cores from fighting over the cache lines of a face whose rows are short.
-// The inboxes follow a member's cells. There are two, for odd and even rounds, each with a slot for every direction that is mailed.
+// Mail costs a copy, and saves a wait, which pays for a short face or another host. It also keeps two cores from fighting over
+// the cache lines of a face whose rows are short. The inboxes follow a member's cells. There are two, for odd and even rounds,
+// each with a slot for every direction that may be mailed.
 type plan struct {
 	wraps      []move // one for each axis, which reads what the earlier ones have written
 	peers      []peer
@@ -45,8 +46,20 @@ type peer struct {
 // A region is a box of local indices.
 type region struct{ first, counts vector }
 
-// newPlan is given the size of an element, and whether any face may be mailed.
-func newPlan(l layout, own part, size int, mail bool) *plan {
+// A post says which faces are mailed. Members agree on it.
+type post struct {
+	closed bool                // none is, as some member's kind would pay for each copy with a call of its driver
+	far    func(rank int) bool // whether a member is on another host; nil if none is
+}
+
+// A slot is the place in an inbox of the face from one direction.
+type slot struct {
+	at     int
+	always bool // it is also used within a host
+}
+
+// newPlan is given the size of an element.
+func newPlan(l layout, own part, size int, mail post) *plan {
 	if own.volume == 0 {
 		return &plan{}
 	}
@@ -66,7 +79,7 @@ func newPlan(l layout, own part, size int, mail bool) *plan {
 	p.segment = own.volume + 2*p.inbox
 	for direction := range p.directions {
 		if direction != p.directions/2 {
-			p.link(l, own, whole, stepsOf(direction, crossed), direction, slots)
+			p.link(l, own, whole, stepsOf(direction, crossed), direction, slots, mail)
 		}
 	}
 	return p
@@ -80,10 +93,10 @@ func stepsOf(direction int, crossed []int) (steps vector) {
 	return steps
 }
 
-// arrangeInbox returns where the face from each direction lies, or -1 if it is pushed. It goes by the first member's part,
-// which is the largest, so that all members get the same answer.
-func (p *plan) arrangeInbox(l layout, crossed []int, mail bool) []int {
-	slots := slices.Repeat([]int{-1}, p.directions)
+// arrangeInbox returns the slot of each direction. It goes by the first member's part, which is the largest, so that all
+// members get the same answer.
+func (p *plan) arrangeInbox(l layout, crossed []int, mail post) []slot {
+	slots := make([]slot, p.directions)
 	for direction := range slots {
 		steps, cells := stepsOf(direction, crossed), 1
 		for k, x := range l {
@@ -98,15 +111,16 @@ func (p *plan) arrangeInbox(l layout, crossed []int, mail bool) []int {
 		}
 		last := len(l) - 1
 		thin := steps[last] != 0 && l[last].Ghost*p.size < raw.CacheLine
-		if mail && direction != p.directions/2 && (cells <= maxMailed/p.size || thin) {
-			slots[direction], p.inbox = p.inbox, p.inbox+cells
+		always := cells <= maxMailed/p.size || thin
+		if !mail.closed && direction != p.directions/2 && (always || mail.far != nil) {
+			slots[direction], p.inbox = slot{p.inbox, always}, p.inbox+cells
 		}
 	}
 	return slots
 }
 
 // link adds the moves to and from the neighbour in a direction, if there is one.
-func (p *plan) link(l layout, own part, whole region, steps vector, direction int, slots []int) {
+func (p *plan) link(l layout, own part, whole region, steps vector, direction int, slots []slot, mail post) {
 	coords := own.coords
 	for k, x := range l {
 		if coords[k] += steps[k]; x.Periodic {
@@ -128,15 +142,16 @@ func (p *plan) link(l layout, own part, whole region, steps vector, direction in
 		i, p.peers = len(p.peers), append(p.peers, peer{rank: other.rank, ours: direction})
 	}
 	n := &p.peers[i]
-	if n.theirs = opposite; slots[direction] < 0 {
+	far := !mail.closed && mail.far != nil && mail.far(other.rank)
+	if n.theirs = opposite; !far && !slots[direction].always {
 		n.pushed = append(n.pushed, p.move(l, &other, theirs, &own, sent))
 		return
 	}
 	packed := region{counts: sent.counts}
-	slot := part{origin: other.volume + slots[opposite], strides: denseStrides(Box{packed.first[:len(l)], packed.counts[:len(l)]}, false)}
-	n.mailed = append(n.mailed, p.move(l, &slot, packed, &own, sent))
-	slot.origin = own.volume + slots[direction]
-	n.fetched = append(n.fetched, p.move(l, &own, ours, &slot, packed))
+	inbox := part{origin: other.volume + slots[opposite].at, strides: denseStrides(Box{packed.first[:len(l)], packed.counts[:len(l)]}, false)}
+	n.mailed = append(n.mailed, p.move(l, &inbox, packed, &own, sent))
+	inbox.origin = own.volume + slots[direction].at
+	n.fetched = append(n.fetched, p.move(l, &own, ours, &inbox, packed))
 }
 
 // edge narrows r to its first cells along an axis if step is negative, and else to its last.

@@ -42,7 +42,7 @@ var programs = map[string]func(r *rank){
 			}
 			err = a.UpdateGhosts(r.ctx)
 		}
-		for _, err := range []error{err, a.Get(make([]int, 8000), a.Bounds()), a.Save(r.ctx, flag.Arg(1))} {
+		for _, err := range []error{err, a.UpdateGhostsNB().Wait(r.ctx), a.Save(r.ctx, flag.Arg(1))} {
 			prints(mustBe[*gex.PeerError](err).Rank, "1")
 		}
 		ok(a.Close(r.ctx))

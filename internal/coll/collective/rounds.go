@@ -25,10 +25,12 @@ type Exchanger struct {
 	Of    string         // what it is called on
 	Begun *atomic.Uint64 // counts its rounds and those of the others that members begin in one order
 
-	// Begin waits for no other member, and Finish does the rest. Rounds are numbered from 1.
+	// Begin waits for no other member, and Finish does the rest. If its context ends, Finish may be called again to go on.
+	// Rounds are numbered from 1.
 	Begin, Finish func(ctx context.Context, round uint64) error
-	BeginWaits    bool // for a device
-	Alone         bool // this member has nobody to deal with
+	Abandon       func() // follows a round that has failed
+	BeginWaits    bool   // for a device
+	Alone         bool   // this member has nobody to deal with
 }
 
 // Rounds runs such a collective, one round at a time. Its data does not pass through the team, but it fails as the team's
@@ -44,6 +46,8 @@ type Rounds struct {
 	mu     sync.Mutex   // held through a blocking round
 	last   engine.Event // of the latest that was started
 	closed bool
+
+	unfinished unfinished
 }
 
 // A member first tells another after askAfter, and then ever more seldom, as package deadlock needs spells with no traffic.
@@ -56,6 +60,7 @@ func (t *Team) OpenRounds(x Exchanger) (*Rounds, error) {
 		return nil, err
 	}
 	r := &Rounds{Handle: h, x: x}
+	r.unfinished.helper = engine.Helper{Do: r.help, Detach: r.detach}
 	h.OnCounts(r.judge)
 	return r, nil
 }
@@ -71,44 +76,14 @@ func (r *Rounds) Run(ctx context.Context) error {
 		defer m.End(m.Begin(trace.Collective, r.x.Kind.String(), trace.NoPeer, 0))
 	}
 	if err = r.awaitLast(ctx); err == nil {
-		err = r.whole(ctx, round)
+		if err = r.whole(ctx, round); err != nil {
+			r.x.Abandon()
+		}
 	}
 	if err != nil {
 		defer r.team.reported.Store(true)
 	}
 	return r.fail(ctx, err)
-}
-
-// Start begins a round. What needs no other member is done at once if it can be, so that none waits for a goroutine here.
-func (r *Rounds) Start() engine.Event {
-	e, ctx := r.job.engine, context.Background()
-	round, err := r.enter()
-	if err != nil {
-		return e.Refused(err)
-	}
-	defer r.mu.Unlock()
-	before, op, rest := r.last, e.NewOp(), r.whole
-	r.last = e.Delegated(op)
-	if done, _ := before.Peek(); done && !r.x.BeginWaits {
-		if err := r.begin(ctx, round); err != nil || r.x.Alone {
-			r.end(op, err)
-			return r.last
-		}
-		rest = r.x.Finish
-	}
-	go func() {
-		_ = before.Wait(ctx) // if it has failed, the team is broken
-		r.end(op, rest(ctx, round))
-	}()
-	return r.last
-}
-
-func (r *Rounds) end(op *engine.Op, err error) {
-	if err = r.fail(context.Background(), err); err != nil {
-		r.team.failedQueued.Store(true)
-		op.NoteSeen(&r.team.reported) // or else Close reports it
-	}
-	op.Done(err)
 }
 
 // enter takes the next round, and the lock unless it fails.
