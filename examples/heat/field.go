@@ -33,17 +33,26 @@ func newField(ctx context.Context, t *gex.Team, p plate) (*field, error) {
 
 // run takes some time steps, and returns the largest change that the last made anywhere. All ranks call it.
 func (f *field) run(ctx context.Context, steps int) (residual float64, err error) {
-	owned, width := f.now.Owned(), f.now.Strides()[0]
-	for range steps {
-		if err := f.now.UpdateGhosts(ctx); err != nil {
-			return 0, err
+	edges, interior, width := f.now.Edges(), f.now.Interior(), f.now.Strides()[0]
+	sweep := func(boxes ...dist.Box) {
+		now, old := f.now.Local(), f.old.Local()
+		for _, box := range boxes {
+			for from, to := range f.now.Rows(box) {
+				advance(now, old, from, to, width)
+			}
 		}
-		for from, to := range f.now.Rows(owned) {
-			advance(f.old.Local(), f.now.Local(), from, to, width)
-		}
-		f.now, f.old = f.old, f.now
 	}
-	for from, to := range f.now.Rows(owned) {
+	for err = f.now.UpdateGhosts(ctx); err == nil && steps > 0; steps-- {
+		f.now, f.old = f.old, f.now
+		sweep(edges...) // first, so that they travel while this rank works on the rest
+		update := f.now.UpdateGhostsNB()
+		sweep(interior)
+		err = update.Wait(ctx)
+	}
+	if err != nil {
+		return 0, err
+	}
+	for from, to := range f.now.Rows(f.now.Owned()) {
 		residual = max(residual, largestChange(f.now.Local()[from:to], f.old.Local()[from:to]))
 	}
 	return coll.AllReduceVal(ctx, f.now.Grid().Team(), residual, gex.Max)

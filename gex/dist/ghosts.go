@@ -2,6 +2,7 @@ package dist
 
 import (
 	"context"
+	"slices"
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/internal/coll/collective"
@@ -62,6 +63,7 @@ func newGhosts[T any](ctx context.Context, a *Array[T], p *plan) (g *ghosts[T], 
 		Kind: collective.UpdateGhosts, Of: string(a.name), Begun: &a.grid.updates,
 		Begin: g.begin, Finish: g.finish, Abandon: g.abandon,
 		BeginWaits: a.cells.Buf().Kind() != mk.Host, Alone: len(p.peers) == 0,
+		FinishSends: slices.ContainsFunc(p.peers, func(n peer) bool { return n.pushed != nil }),
 	})
 	if err != nil {
 		return nil, err

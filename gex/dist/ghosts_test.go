@@ -81,7 +81,7 @@ func TestGivingUpReleasesTheOthers(t *testing.T) {
 	for _, config := range []gex.Config{{}, {RMAOverMessages: true}} {
 		gaveUp := make(chan struct{})
 		run(t, 3, func(r *rank) {
-			a := array[int](r, ring, dist.Axis{Len: 1000})
+			a := array[int](r, ring, dist.Axis{Len: 2000})
 			switch r.me {
 			case 0:
 				ctx, cancel := context.WithTimeout(r.ctx, 20*time.Millisecond)
@@ -95,7 +95,7 @@ func TestGivingUpReleasesTheOthers(t *testing.T) {
 				refused(r.world.Barrier(r.ctx), nil, "rank 0 gave up UpdateGhosts")
 			}
 			refused(a.UpdateGhosts(r.ctx), nil, "the team is broken")
-			prints(len(whole(a)), "8000")
+			prints(len(whole(a)), "16000")
 			ok(a.Close(r.ctx))
 
 			r.world = must(r.world.Shrink(r.ctx))
@@ -106,14 +106,14 @@ func TestGivingUpReleasesTheOthers(t *testing.T) {
 
 func TestCloseWaitsForAnUpdate(t *testing.T) {
 	run(t, 3, func(r *rank) {
-		a := array[int](r, ring, dist.Axis{Len: 1000})
+		a := array[int](r, ring, dist.Axis{Len: 2000})
 		time.Sleep(time.Duration(r.me) * 10 * time.Millisecond)
 		update := a.UpdateGhostsNB()
 		ok(a.Close(r.ctx))
 		done, err := update.Test()
 		prints([]any{done, err}, "[true <nil>]")
 
-		array[int](r, ring, dist.Axis{Len: 1000}).UpdateGhostsNB() // and the client closes with one under way
+		array[int](r, ring, dist.Axis{Len: 2000}).UpdateGhostsNB() // and the client closes with one under way
 	})
 }
 
@@ -132,7 +132,7 @@ func TestAnArrayOutlastsItsGridAndTeam(t *testing.T) {
 
 // wide makes an array whose faces are pushed, in which each rank owns one row of its number.
 func wide(r *rank) *dist.Array[int] {
-	a := array[int](r, dist.Axis{Len: r.world.Size(), Ghost: 1, Periodic: true}, dist.Axis{Len: 1000})
+	a := array[int](r, dist.Axis{Len: r.world.Size(), Ghost: 1, Periodic: true}, dist.Axis{Len: 2000})
 	for _, at := range a.Cells(a.Owned()) {
 		a.Local()[at] = 1 + r.me
 	}
@@ -168,6 +168,6 @@ func TestGivingUpAWaitDoesNotEndAnUpdate(t *testing.T) {
 			close(gaveUp)
 		}
 		must(gex.WaitAny(r.ctx, update))
-		prints([]int{a.Local()[0], a.Local()[2999]}, []string{"[3 2]", "[1 3]", "[2 1]"}[r.me])
+		prints([]int{a.Local()[0], a.Local()[5999]}, []string{"[3 2]", "[1 3]", "[2 1]"}[r.me])
 	})
 }

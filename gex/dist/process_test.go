@@ -34,7 +34,7 @@ var programs = map[string]func(r *rank){
 		refused(r.world.Barrier(r.ctx), gex.ErrDeadlock)
 	},
 	"death": func(r *rank) {
-		a := array[int](r, ring, dist.Axis{Len: 1000})
+		a := array[int](r, ring, dist.Axis{Len: 2000})
 		var err error
 		for step := 0; err == nil; step++ {
 			if r.me == 1 && step == 5 {

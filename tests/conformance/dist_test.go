@@ -301,7 +301,7 @@ func (m *arrayModel) file() {
 // ghostsNeedNoBarrier has ranks change their cells right after each update, and dawdle before they read their ghosts.
 func ghostsNeedNoBarrier(r *rank) {
 	grid := must(dist.NewGrid(r.ctx, r.world, 0, 0))
-	for _, lengths := range [][2]int{{7, 7}, {7, 1200}} {
+	for _, lengths := range [][2]int{{7, 7}, {7, 2400}} {
 		a := must(dist.New[int64](r.ctx, grid, r.kind(0),
 			dist.Axis{Len: lengths[0], Ghost: 1, Periodic: true}, dist.Axis{Len: lengths[1], Ghost: 1, Periodic: true}))
 		fill := func(step int64) {

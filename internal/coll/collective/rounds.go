@@ -30,6 +30,7 @@ type Exchanger struct {
 	Begin, Finish func(ctx context.Context, round uint64) error
 	Abandon       func() // follows a round that has failed
 	BeginWaits    bool   // for a device
+	FinishSends   bool   // what other members wait for
 	Alone         bool   // this member has nobody to deal with
 }
 

@@ -56,7 +56,7 @@ func (r *Rounds) leaveUnfinished(s started) {
 	u := &r.unfinished
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.waiting = s; u.timed {
+	if u.waiting = s; u.timed || !r.x.FinishSends {
 		return
 	}
 	u.timed = true
