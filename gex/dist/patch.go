@@ -82,11 +82,11 @@ func (a *Array[T]) start(v verb, box Box, data []T, op gex.Op) gex.Event {
 	b := a.batch()
 	defer a.batches.Put(b)
 	a.transfer(b, v, box, denseStrides(box, false), data, op)
-	event := b.Event()
-	if _, err := engine.Event(event).Peek(); err != nil {
+	event := rma.BatchOf(b).NamedEvent()
+	if _, err := event.Peek(); err != nil {
 		return a.refused(a.failure(v, box, err))
 	}
-	return event
+	return gex.Event(event)
 }
 
 func (a *Array[T]) add(b *gex.Batch, v verb, box Box, data []T, op gex.Op) {

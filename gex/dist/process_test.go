@@ -1,6 +1,7 @@
 package dist_test
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"flag"
@@ -77,9 +78,14 @@ var programs = map[string]func(r *rank){
 		pid := must(coll.BroadcastVal(r.ctx, r.world, os.Getpid(), 1))
 		if whole(a); r.me == 0 {
 			ok(exec.Command("kill", "-STOP", strconv.Itoa(pid)).Run())
-			time.AfterFunc(2500*time.Millisecond, func() { ok(exec.Command("kill", "-CONT", strconv.Itoa(pid)).Run()) })
-			time.Sleep(100 * time.Millisecond)
-			ok(a.Put(box(3, 6), []int{1, 2, 3}))
+			go func() {
+				for {
+					ok(a.GetNB(make([]int, 2), box(6, 8)).Wait(r.ctx))
+				}
+			}()
+			for {
+				ok(a.Put(box(3, 6), []int{1, 2, 3}))
+			}
 		}
 	},
 }
@@ -133,8 +139,16 @@ func TestAnUpdateInADeadlockIsNamed(t *testing.T) {
 func TestAPatchThatWaitsIsNamed(t *testing.T) {
 	t.Parallel()
 	testenv.Tool(t, "kill", "procps")
-	mentions(t, finish(t, gexrun(t, 2, "stopped-owner", "GEX_RMA_OVER_MESSAGES=1", "GEX_STALL_WARN=500ms")), 1,
-		"in dist.Array.Put at process_test.go", "put of the patch [3:6] of the [8] array of int", "for rank 1")
+	job := gexrun(t, 2, "stopped-owner", "GEX_RMA_OVER_MESSAGES=1", "GEX_STALL_WARN=500ms")
+	lines := bufio.NewScanner(must(job.StderrPipe()))
+	ok(job.Start())
+	var out string
+	for strings.Count(out, "of the patch") < 2 && lines.Scan() {
+		out += lines.Text() + "\n"
+	}
+	t.Log(out, job.Process.Kill(), job.Wait()) // its agent ends the ranks
+	mentions(t, out, 1,
+		"in dist.Array.Put at process_test.go", "put of the patch [3:6] of the [8] array of int", "get of the patch [6:8]", "for rank 1")
 }
 
 func TestADeathEndsEveryMembersUpdate(t *testing.T) {

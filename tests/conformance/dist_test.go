@@ -2,9 +2,11 @@ package conformance
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -23,18 +25,17 @@ func TestDist(t *testing.T) {
 	t.Logf("GOGEX_TEST_SEED=%d", opts.Seed)
 	everyCount, overMessages := smp, messages
 	everyCount.sizes, overMessages.sizes = []int{1, 2, 3, 4, 5, 6, 7}, []int{4}
-	for name, kinds := range map[string][]string{"host": nil, "emu": {"emu:0"}, "emu+host": {"emu:0", "host"}} {
-		places := []configuration{everyCount, across("3-hosts", cluster{ranks: []int{3, 2, 1}})}
-		switch name {
-		case "host":
-			places = append(places, overMessages, across("3-hosts", cluster{ranks: []int{1, 1, 1}}), across("3-hosts", cluster{ranks: []int{4, 2, 1}}))
-		case "emu+host":
-			places = []configuration{overSMP}
-		}
+	hosts := func(ranks ...int) configuration { return across(fmt.Sprint("hosts", ranks), cluster{ranks: ranks}) }
+	for kinds, places := range map[string][]configuration{
+		"host":       {everyCount, overMessages, hosts(1, 1, 1), hosts(2, 1, 1), hosts(4, 2, 1)},
+		"emu:0":      {everyCount, hosts(3, 2, 1)},
+		"emu:0+host": {overSMP, hosts(2, 2, 1)},
+		"cuda":       {overSMP},
+	} {
 		for _, config := range places {
-			t.Run(name+"/"+config.name, func(t *testing.T) {
+			t.Run(kinds+"/"+config.name, func(t *testing.T) {
 				t.Parallel()
-				config.kinds = kinds
+				config.kinds = strings.Split(kinds, "+")
 				config.running(distCases).check(t)
 			})
 		}
@@ -77,8 +78,11 @@ func (m *arrayModel) draw() {
 		n /= factor
 	}
 	for _, ranks := range m.dims {
-		longest := []int{2, 7, []int{3000, 90, 30, 12}[len(m.dims)-1]}[min(m.common.IntN(5), 2)]
+		longest := []int{2, 7, []int{3000, 90, 40, 14}[len(m.dims)-1]}[min(m.common.IntN(5), 2)]
 		x := dist.Axis{Len: 1 + m.common.IntN(longest), Periodic: m.common.IntN(3) > 0}
+		if len(m.dims) == 2 && len(m.axes) == 1 && m.axes[0].Len < 10 {
+			x.Len *= 40
+		}
 		switch m.common.IntN(4) {
 		case 0:
 			x.Block = 1 + m.common.IntN(min(x.Len+1, 5))
@@ -280,7 +284,7 @@ func (m *arrayModel) ghosts() {
 
 // file saves the array, and loads it into one that is shared out in another way.
 func (m *arrayModel) file() {
-	path := filepath.Join(os.TempDir(), fmt.Sprintf("gogex-dist-%d.npy", must(coll.BroadcastVal(m.ctx, m.world, os.Getpid(), 0))))
+	path := filepath.Join(os.TempDir(), fmt.Sprintf("gogex-dist-%d.npy", must(coll.BroadcastVal(m.ctx, m.world, rand.Uint64(), 0))))
 	if m.me == 0 {
 		defer func() { _ = os.Remove(path) }()
 	}
@@ -301,7 +305,7 @@ func (m *arrayModel) file() {
 // ghostsNeedNoBarrier has ranks change their cells right after each update, and dawdle before they read their ghosts.
 func ghostsNeedNoBarrier(r *rank) {
 	grid := must(dist.NewGrid(r.ctx, r.world, 0, 0))
-	for _, lengths := range [][2]int{{7, 7}, {7, 2400}} {
+	for _, lengths := range [][2]int{{7, 7}, {7, 2400}} { // mailed, and pushed
 		a := must(dist.New[int64](r.ctx, grid, r.kind(0),
 			dist.Axis{Len: lengths[0], Ghost: 1, Periodic: true}, dist.Axis{Len: lengths[1], Ghost: 1, Periodic: true}))
 		fill := func(step int64) {
