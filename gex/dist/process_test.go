@@ -148,7 +148,7 @@ func TestAPatchThatWaitsIsNamed(t *testing.T) {
 	}
 	t.Log(out, job.Process.Kill(), job.Wait()) // its agent ends the ranks
 	mentions(t, out, 1,
-		"in dist.Array.Put at process_test.go", "put of the patch [3:6] of the [8] array of int", "get of the patch [6:8]", "for rank 1")
+		"in dist.Array.Put at process_test.go", "put of the patch [3:6] of the [8] array of int", "get of the patch [6:8]")
 }
 
 func TestADeathEndsEveryMembersUpdate(t *testing.T) {

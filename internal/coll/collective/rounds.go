@@ -201,7 +201,9 @@ func (r *Rounds) await(ctx context.Context, member int, round uint64, word *uint
 		if err != nil {
 			return err
 		}
-		if err := w.Pause(); err != nil {
+		if err := w.Pause(); errors.Is(err, errs.ErrDeadlock) { // which says who waits for whom
+			return err
+		} else if err != nil {
 			return whileWaiting(err, t.members, t.rank, []int{member})
 		}
 		wait := w.Listed()

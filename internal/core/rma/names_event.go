@@ -20,8 +20,8 @@ func (b *Batch) NamedEvent() engine.Event {
 		late := slices.DeleteFunc(e.Owing(), func(rank int) bool { return !slices.Contains(ranks, rank) })
 		return engine.About{Call: n.what.Name(n.numbers), Late: late}
 	}
-	if b.op != nil && len(b.events()) == 0 && len(b.devices.bundles) == 0 { // that operation is all there is
-		b.op.Describe(about)
+	if len(b.events()) == 0 && len(b.devices.bundles) == 0 { // its messages are all there is
+		b.operation().Describe(about)
 		return b.Event()
 	}
 	all, op := b.Event(), e.NewOp()
