@@ -19,6 +19,7 @@ import (
 
 func init() {
 	roles["death"], roles["stop"], roles["deadlock"], roles["stall"] = death, stop, deadlock, stall
+	roles["defer"] = deferClose
 }
 
 // launch runs a role in processes of its own, and checks that its output matches some patterns.
@@ -86,7 +87,7 @@ func death(r *rank) {
 	}
 	ok(r.m.Close(r.ctx))
 	team := must(r.c.World().Shrink(r.ctx))
-	fresh := &rank{r.ctx, r.c, must(msg.Open(r.ctx, team)), r.me}
+	fresh := r.on(team)
 	fresh.send(1-r.me, 0, 1)
 	fresh.expect(msg.AnySource, 0, 1)
 	fresh.passed()
@@ -146,6 +147,19 @@ func deadlock(r *rank) {
 	r.send((r.me+1)%3, 5, 1)
 	r.expect((r.me+2)%3, 5, 1)
 	r.passed()
+}
+
+func TestADeferredCloseHidesNoError(t *testing.T) {
+	launch(t, "defer", "-n 3", "", "rank 1: the input is bad")
+}
+
+func deferClose(r *rank) {
+	if r.me == 1 {
+		defer r.m.Close(r.ctx) //nolint:errcheck // as a program would
+		r.failure = errors.New("the input is bad")
+		return
+	}
+	_, r.failure = msg.Recv(r.ctx, r.m, 1, 0, []int{})
 }
 
 func TestAStallReportNamesTheCalls(t *testing.T) {

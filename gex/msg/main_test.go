@@ -21,6 +21,8 @@ type rank struct {
 	c   *gex.Client
 	m   *msg.Mailbox
 	me  int
+
+	failure error // that it ends with, leaving the mailbox open
 }
 
 // roles are what this binary runs as a rank, by its first argument.
@@ -37,8 +39,11 @@ func TestMain(m *testing.M) {
 // program opens a mailbox for run, and closes it afterwards. Checks fail by a panic.
 func program(run func(*rank), opts ...msg.Option) func(context.Context, *gex.Client) error {
 	return func(ctx context.Context, c *gex.Client) error {
-		r := &rank{ctx, c, must(msg.Open(ctx, c.World(), opts...)), c.Rank()}
-		run(r)
+		r := &rank{ctx: ctx, c: c}
+		r = r.on(c.World(), opts...)
+		if run(r); r.failure != nil {
+			return r.failure
+		}
 		return r.m.Close(ctx)
 	}
 }
@@ -51,6 +56,11 @@ func onRanksOf(t *testing.T, ranks int, run func(*rank), opts ...msg.Option) {
 		defer cancel()
 		run(r)
 	}, opts...))
+}
+
+// on returns the rank with a new mailbox on a team.
+func (r *rank) on(team *gex.Team, opts ...msg.Option) *rank {
+	return &rank{ctx: r.ctx, c: r.c, m: must(msg.Open(r.ctx, team, opts...)), me: team.Rank()}
 }
 
 func (r *rank) barrier() { ok(r.c.World().Barrier(r.ctx)) }

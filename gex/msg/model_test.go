@@ -62,7 +62,8 @@ func model(r *rank, seed uint64) {
 	for _, room := range []int{msg.LeastRoom, 512 << 10} {
 		for _, part := range []func(*rank, *plan){matchesInOrder, survivesCancelling} {
 			ctx, cancel := context.WithTimeout(r.ctx, time.Minute)
-			own := &rank{ctx, r.c, must(msg.Open(ctx, r.c.World(), msg.WithRoom(room))), r.me}
+			own := r.on(r.c.World(), msg.WithRoom(room))
+			own.ctx = ctx
 			seed++
 			part(own, &plan{seed, r.c.Size(), min(room/4-256, 64<<10) / 4})
 			ok(own.m.Close(ctx))

@@ -93,7 +93,7 @@ func TestSendRecvInPlace(t *testing.T) {
 func TestMailboxesAreApartAndUseTheirTeamsRanks(t *testing.T) {
 	onRanksOf(t, 3, func(r *rank) {
 		team := must(r.c.World().Split(r.ctx, 0, -r.me))
-		reversed := &rank{r.ctx, r.c, must(msg.Open(r.ctx, team)), team.Rank()}
+		reversed := r.on(team)
 		ok(team.Close(r.ctx))
 		r.send(2-r.me, 0, 1)
 		reversed.send(r.me, 0, 2) // to the same rank

@@ -13,8 +13,21 @@ func (p pattern) wider() [4]pattern {
 
 // An index keeps items in a list for each pattern, oldest first. An item may be in several, and leaves any in constant time.
 type index[T any] struct {
-	lists map[pattern]*list[T] // none is empty
-	spare []*list[T]
+	lists  map[pattern]*list[T] // none is empty
+	spare  []*list[T]
+	recent [4]*list[T] // by which parts are Any. They spare a stream of like messages the map
+}
+
+// find returns a pattern's list, or nil.
+func (ix *index[T]) find(p pattern) *list[T] {
+	if len(ix.lists) == 0 {
+		return nil
+	}
+	recent := &ix.recent[uint64(p.member)>>63<<1|uint64(p.tag)>>63]
+	if in := *recent; in == nil || in.pattern != p || in.first == nil {
+		*recent = ix.lists[p]
+	}
+	return *recent
 }
 
 // maxSpare is how many empty lists are kept for reuse.
@@ -35,7 +48,7 @@ type link[T any] struct {
 
 // add puts an item behind those with lower serials. That is nearly always last, and else near the front.
 func (ix *index[T]) add(p pattern, l *link[T], item *T, serial uint64) {
-	in := ix.lists[p]
+	in := ix.find(p)
 	if in == nil {
 		in = ix.open(p)
 	}
@@ -97,10 +110,8 @@ func (ix *index[T]) remove(links ...link[T]) {
 
 // first returns the oldest item of a pattern, or nil.
 func (ix *index[T]) first(p pattern) *T {
-	if len(ix.lists) > 0 {
-		if in := ix.lists[p]; in != nil {
-			return in.first.item
-		}
+	if in := ix.find(p); in != nil {
+		return in.first.item
 	}
 	return nil
 }
