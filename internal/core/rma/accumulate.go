@@ -48,12 +48,33 @@ func (b *Batch) Accumulate(dst Addr, src []byte, t simd.Type, op mk.Op, dims ...
 
 // AccumulateAll adds an accumulate of all of src.
 func (b *Batch) AccumulateAll(dst Addr, src []byte, t simd.Type, op mk.Op) {
+	if b.Table.accumulateShort(dst, src, t, op) {
+		return
+	}
 	b.Elem = uintptr(t.Size())
 	if err := CheckAccumulate(t, op); err != nil {
 		b.Fail(err)
 	} else if desc := b.spans("accumulate", dst, extent{high: len(src)}); desc != nil {
 		b.accumulate(desc, dst, src, pieces.One(len(src)), Atomic{Type: t, Op: simd.Op(op)})
 	}
+}
+
+// accumulateShort does an accumulate that lies within one zone of mapped memory, if that takes no further work. Otherwise, or if the
+// segment has closed, the caller takes the general path.
+func (st *SegmentTable) accumulateShort(dst Addr, src []byte, t simd.Type, op mk.Op) (done bool) {
+	desc, kernel := st.Mapped(dst, uintptr(len(src))), simd.Accumulator(t, simd.Op(op))
+	if desc == nil || kernel == nil || op > mk.Set || len(src) == 0 || dst.Offset&int64(t.Size()-1) != 0 ||
+		int(dst.Offset%maxHold)+len(src) > maxHold || raw.Overlap(desc.bytes(dst.Offset, len(src)), src) {
+		return false
+	}
+	held, _ := st.lockZone(desc, dst.Offset, t) // the general path meets any error again
+	if held == 0 {
+		return false
+	}
+	p := desc.At(dst.Offset)
+	kernel(p, p, raw.Data(raw.Hide(src)), len(src)>>t.Shift())
+	unlock(desc.zones.lock(dst.Offset), held)
+	return !desc.Closed()
 }
 
 func (b *Batch) accumulate(desc *SegmentDesc, dst Addr, src []byte, set pieces.Set, x Atomic) {
@@ -87,6 +108,9 @@ func (st *SegmentTable) spareBatch() *Batch {
 
 // Accumulate combines src with the elements at dst. src does not escape.
 func (st *SegmentTable) Accumulate(dst Addr, src []byte, t simd.Type, op mk.Op) error {
+	if st.accumulateShort(dst, src, t, op) {
+		return nil
+	}
 	data, loan := raw.Detach(src)
 	defer loan.Return(nil)
 	return st.AccumulateNB(dst, data, t, op).Wait(context.Background())

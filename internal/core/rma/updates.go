@@ -1,6 +1,7 @@
 package rma
 
 import (
+	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/internal/sys/race"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
@@ -27,7 +28,7 @@ type update struct {
 func (b *Batch) Update(a Addr, x Atomic) {
 	size := int64(x.Type.Size())
 	desc := b.Table.MappedWord(a, size)
-	if desc == nil || race.Enabled || a.Offset&(size-1) != 0 || !desc.Claimed(a.Offset, x.Type) {
+	if desc == nil || race.Enabled || a.Offset&(size-1) != 0 || !desc.AllClaimed(x.Type) && !b.claimed(desc, a.Offset, x.Type) {
 		if !b.packWord(atomicRecord, x.code(), a, x.Value) {
 			b.Atomic(nil, a, x)
 		}
@@ -45,6 +46,14 @@ func (b *Batch) Update(a Addr, x Atomic) {
 	}
 	*u = update{desc, a.Offset, x}
 	h.added++
+}
+
+// claimed is Claimed, and now and then looks whether other ranks have claimed the rest.
+func (b *Batch) claimed(desc *SegmentDesc, offset int64, t simd.Type) bool {
+	if b.held != nil && b.held.added%(1<<14) == 1<<13 {
+		desc.noteClaims(t)
+	}
+	return desc.Claimed(offset, t)
 }
 
 // applyHeld does the updates that are held, so that whatever comes next follows them.

@@ -94,13 +94,18 @@ func (st *SegmentTable) claim(desc *SegmentDesc, offset int64, t simd.Type) erro
 		}
 	}
 	claims.Or(1 << t)
+	desc.noteClaims(t)
+	return nil
+}
+
+// noteClaims brings AllClaimed up to date.
+func (desc *SegmentDesc) noteClaims(t simd.Type) {
 	for at := int64(0); at < int64(desc.size); at += 1 << desc.zones.shift {
 		if !desc.Claimed(at, t) {
-			return nil
+			return
 		}
 	}
 	atomic.OrUint32(&desc.zones.granted, 1<<t)
-	return nil
 }
 
 // awaitRelease returns once the hold that a lock was seen to have is over.

@@ -141,6 +141,10 @@ func (s Set) Scatter() Set {
 
 // All yields each piece's offsets, in order.
 func (s Set) All(yield func(dst, src int) bool) {
+	if s.count == 1 && len(s.dims)+len(s.list) == 0 { // a contiguous copy
+		yield(s.origin.Dst, s.origin.Src)
+		return
+	}
 	for r := range s.rows {
 		for range r.count {
 			if !yield(r.at.Dst, r.at.Src) {
