@@ -59,14 +59,15 @@ func (b *Batch) AccumulateAll(dst Addr, src []byte, t simd.Type, op mk.Op) {
 	}
 }
 
-// accumulateShort does an accumulate that lies within one zone of mapped memory, if that takes no further work. Otherwise, or if the
-// segment has closed, the caller takes the general path.
+// accumulateShort does an accumulate that lies within one zone of mapped memory, if that takes no further work. Otherwise the
+// caller takes the general path.
 func (st *SegmentTable) accumulateShort(dst Addr, src []byte, t simd.Type, op mk.Op) (done bool) {
 	desc, kernel := st.Mapped(dst, uintptr(len(src))), simd.Accumulator(t, simd.Op(op))
 	if desc == nil || kernel == nil || op > mk.Set || len(src) == 0 || dst.Offset&int64(t.Size()-1) != 0 ||
-		int(dst.Offset%maxHold)+len(src) > maxHold || raw.Overlap(desc.bytes(dst.Offset, len(src)), src) {
+		int(dst.Offset%maxHold)+len(src) > maxHold || raw.Overlap(desc.bytes(dst.Offset, len(src)), src) || !desc.pin() {
 		return false
 	}
+	defer desc.Unpin()                          // or this rank's Close could take the mapping, and leave the lock held
 	held, _ := st.lockZone(desc, dst.Offset, t) // the general path meets any error again
 	if held == 0 {
 		return false
@@ -74,7 +75,7 @@ func (st *SegmentTable) accumulateShort(dst Addr, src []byte, t simd.Type, op mk
 	p := desc.At(dst.Offset)
 	kernel(p, p, raw.Data(raw.Hide(src)), len(src)>>t.Shift())
 	unlock(desc.zones.lock(dst.Offset), held)
-	return !desc.Closed()
+	return true
 }
 
 func (b *Batch) accumulate(desc *SegmentDesc, dst Addr, src []byte, set pieces.Set, x Atomic) {
