@@ -107,9 +107,6 @@ func (w *Waiter) block() (err error) {
 	if w.Alarm != 0 {
 		nap, w.Alarm = min(nap, w.Alarm-w.Waited()), 0
 	}
-	if s.alarm == nil {
-		s.alarm = time.NewTimer(time.Hour)
-	}
 	s.alarm.Reset(nap)
 	select {
 	case <-s.wake:
@@ -120,7 +117,6 @@ func (w *Waiter) block() (err error) {
 	case <-w.ctx.Done():
 		err = w.cancelled()
 	}
-	s.alarm.Stop()
 	s.leave()
 	w.sleeper = nil
 	w.unfollow()

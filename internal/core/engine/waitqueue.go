@@ -22,10 +22,14 @@ type WaitQueue struct {
 type sleeper struct {
 	wake       chan struct{}
 	waitQueues []*WaitQueue
-	alarm      *time.Timer
+	alarm      *time.Timer // stopped while it is in the pool
 }
 
-var sleepers = sync.Pool{New: func() any { return &sleeper{wake: make(chan struct{}, 1)} }}
+var sleepers = sync.Pool{New: func() any {
+	s := &sleeper{wake: make(chan struct{}, 1), alarm: time.NewTimer(time.Hour)}
+	s.alarm.Stop()
+	return s
+}}
 
 // Open wakes everything that has entered.
 func (q *WaitQueue) Open() {
@@ -77,6 +81,7 @@ func (s *sleeper) leave() {
 		}
 		q.mu.Unlock()
 	}
+	s.alarm.Stop()
 	clear(s.waitQueues)
 	s.waitQueues = s.waitQueues[:0]
 	select {

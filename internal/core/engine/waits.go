@@ -72,14 +72,16 @@ func (e *Engine) AwaitClosed(ctx context.Context, done <-chan struct{}, late ...
 	e.handOver()
 	doorbell.BeginRest()
 	defer doorbell.EndRest()
-	began, timer := clock(), time.NewTimer(listAfter)
-	defer timer.Stop()
+	s, _ := sleepers.Get().(*sleeper)
+	defer s.leave()
+	began := clock()
+	s.alarm.Reset(listAfter)
 	select {
 	case <-done:
 		return nil
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-timer.C:
+	case <-s.alarm.C:
 	}
 	w := e.prepare(ctx, &Wait{began: began})
 	w.Describe(About{Late: slices.Clone(late)})
