@@ -13,14 +13,16 @@ const (
 	// trialPolls take about as long as parking. A neighbour may answer within them, so they come first where all ranks are
 	// neighbours. Elsewhere a poll would send the request in a datagram of its own.
 	trialPolls = 32
+	// throng is how many followers show that those polls are in vain.
+	throng = 64
 	// longTurn is nearly Go's time slice. A yield that takes so long stops all following for soloFactor times as long.
 	longTurn, soloFactor = 8 * time.Millisecond, 8
 )
 
-// follows is called after Engine.followAt polls, and reports whether the wait should park instead of the next.
+// follows is called after Engine.followAt polls, or in a throng before any, and reports whether the wait should park instead of the next.
 func (w *Waiter) follows() bool {
 	e := w.engine
-	if w.waiters == &e.memory || w.began != 0 || w.Unlisted {
+	if w.waiters == &e.memory || w.joined || w.began != 0 || w.Unlisted {
 		return false
 	}
 	w.joined = true

@@ -2,8 +2,9 @@
 // completes operations.
 //
 // A goroutine that waits polls for itself (see [Waiter]). When none does, a background goroutine for each conduit
-// takes over. Whoever polls holds the progress lock, so handlers run one at a time; code that runs under it never
-// waits for another rank.
+// takes over. It also polls for a crowd of waiters (crowd.go), learns when the program waits on channels (lease.go), and
+// keeps a P from a program that would fill them all (hold.go). Whoever polls holds the progress lock, so handlers run one
+// at a time; code that runs under it never waits for another rank.
 package engine
 
 import (

@@ -222,7 +222,7 @@ func (w *Waiter) Pause() error {
 	if w.sleeper != nil {
 		return w.rest()
 	}
-	if w.delegated || w.spins == e.followAt && w.follows() {
+	if w.delegated || (w.spins == e.followAt || w.spins == 0 && e.followers.Load() > throng) && w.follows() {
 		if w.began == 0 {
 			w.begin(clock())
 		}
