@@ -23,6 +23,10 @@ func (m *model) checkAccess(c *call) {
 		switch {
 		case c.Got == untouched:
 			m.wrong(c, "its buffer had not been filled")
+		case c.Columns != [2]int{}:
+			if known && c.Got != digest(columns(pattern(want, m.words), c.Columns)) {
+				m.wrong(c, "columns %v are not the data of #%d (#0 is zeros)", c.Columns, want)
+			}
 		case known && c.Got == torn:
 			m.wrong(c, "it read a mixture, and not the data of #%d", want)
 		case known && c.Got != want:
@@ -78,15 +82,45 @@ func (m *model) contents(read *call) (id uint64, known bool) {
 	if end == math.MaxInt64 || m.freed(read.Reads, end) {
 		return 0, false
 	}
+	// Patterns add as their IDs do. So sums may race one another, though not the write that they follow.
+	var sums []*call
+	for len(writes) > 0 && writes[len(writes)-1].Sums {
+		writes, sums = writes[:len(writes)-1], append(sums, writes[len(writes)-1])
+	}
+	settled := read.Begin
+	for _, sum := range sums {
+		if m.landed(sum) > read.Begin {
+			return 0, false
+		}
+		id, settled = id+sum.ID, sum.Begin
+	}
 	if len(writes) == 0 {
-		return 0, true
+		return id, true
 	}
 	last, earlier := writes[len(writes)-1], writes[:len(writes)-1]
-	if m.landed(last) > read.Begin || slices.ContainsFunc(earlier, func(o *call) bool { return m.landed(o) > last.Begin }) {
+	if m.landed(last) > settled || slices.ContainsFunc(earlier, func(o *call) bool { return m.landed(o) > last.Begin }) {
 		return 0, false
 	}
 	if last.Reads.Part != "" {
-		return m.contents(last)
+		copied, known := m.contents(last)
+		return id + copied, known
 	}
-	return last.ID, true
+	return id + last.ID, true
+}
+
+// widenRounds times the accesses that a collective of dist makes by the calls of all members. Ghosts may be read as soon as
+// any member has come, a Save reads once all have, and a Load is complete when any member's is.
+func (m *model) widenRounds() {
+	for _, c := range m.all(func(c *call) bool { return c.ok() && c.Round != "" && c.Reads != c.Writes }) {
+		for _, o := range m.all(func(o *call) bool { return o.Round == c.Round && o.Reads == o.Writes }) {
+			switch o.Name {
+			case "dist.Save":
+				c.Begin = max(c.Begin, o.Begin)
+			case "dist.Load":
+				c.End = min(c.End, o.done())
+			default:
+				c.Begin = min(c.Begin, o.Begin)
+			}
+		}
+	}
 }

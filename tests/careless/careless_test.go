@@ -71,6 +71,8 @@ func TestCarelessPrograms(t *testing.T) {
 	gexrun, chosen := testenv.Build(t, "cmd/gexrun"), chosenSeeds(t)
 	var running sync.WaitGroup
 	var calls, failed, checked atomic.Int64
+	var mu sync.Mutex
+	succeeded := map[string]int{} // by name
 	room := make(chan struct{}, max(*jobs, 1))
 	for _, seed := range chosen {
 		room <- struct{}{}
@@ -81,11 +83,17 @@ func TestCarelessPrograms(t *testing.T) {
 				calls.Add(int64(len(m.calls)))
 				failed.Add(int64(len(m.all(func(c *call) bool { return c.Err != "" }))))
 				checked.Add(int64(m.checked))
+				mu.Lock()
+				defer mu.Unlock()
+				for _, c := range m.all(func(c *call) bool { return c.ok() && !strings.HasPrefix(c.Name, "wait") }) {
+					succeeded[c.Name]++
+				}
 			})
 		})
 	}
 	running.Wait()
 	t.Logf("%d programs made %d calls, of which %d failed. %d results had one right value", len(chosen), calls.Load(), failed.Load(), checked.Load())
+	t.Logf("these succeeded: %v", succeeded)
 }
 
 // crashes matches how Go reports the end of a process.

@@ -31,15 +31,26 @@ type call struct {
 	Members []int  `json:",omitzero"` // of that, as ranks of the job
 	Place   int    `json:",omitzero"` // in the object's order, from 1
 	Args    args   `json:",omitzero"`
+	Detail  string `json:",omitzero"` // what else members must share, though differing in it leaves them in step
+	Gives   int    `json:",omitzero"` // the length of its parts in an Exchange
+	Fails   bool   `json:",omitzero"` // it brings a failure to Agree, or posts a call that will fail
 	Makes   string `json:",omitzero"`
 	Team    []int  `json:",omitzero"` // the members of a team that it made
 	Color   int    `json:",omitzero"`
 	Key     int    `json:",omitzero"`
-	To      int    `json:",omitzero"` // the rank of the job that is to run a request
+	To      int    `json:",omitzero"` // the rank of the job that is to run a request, or to receive a message
+
+	Asks, Has envelope `json:",omitzero"` // what a receive names, and the message that the call sends or has found
+	Harmless  bool     `json:",omitzero"` // it is a receive that has failed in a way that takes no message
+	Cause     uint64   `json:",omitzero"` // the post whose function made this one
+	Lock      string   `json:",omitzero"`
 
 	Reads, Writes cell   `json:",omitzero"`
 	Counts, Adds  cell   `json:",omitzero"` // a counter that it reads, and one that it raises by 1
 	Frees         string `json:",omitzero"` // a part
+	Sums          bool   `json:",omitzero"` // it adds its data to what it writes
+	Columns       [2]int `json:",omitzero"` // if it reads only these of a block, Got is their digest
+	Round         string `json:",omitzero"` // ties a collective of dist to its partners, and to the accesses that it makes
 
 	result func() // fills in what it got, once it has succeeded
 }
@@ -48,6 +59,7 @@ type call struct {
 type args struct {
 	Kind    string
 	N, Root int
+	Complex bool `json:",omitzero"`
 }
 
 // A cell is a block or counter in one rank's part of some global memory.
@@ -78,6 +90,15 @@ func (c *call) String() string {
 		if at.Part != "" {
 			s += fmt.Sprintf(" %s %s[%d]", []string{"from", "to", "reading", "raising"}[i], at.Part, at.Index)
 		}
+	}
+	if isSend(c) {
+		s += fmt.Sprintf(" to rank %d %+v", c.To, c.Has)
+	}
+	if isReceive(c) {
+		s += fmt.Sprintf(" of %+v", c.Asks)
+	}
+	if more := c.Detail + c.Lock; more != "" {
+		s += " " + more
 	}
 	if c.Bad {
 		s += " with a bad argument"

@@ -5,7 +5,6 @@ package careless
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -34,6 +33,7 @@ var memoryOps = []*op{
 	{name: "NewHeap", weight: 1, on: team, makes: heap, run: (*rank).newHeap},
 	{name: "New", weight: 3, on: heap, makes: memory, run: (*rank).newPiece},
 	{name: "put", weight: 4, on: memory, twists: []twist{refuse}, starts: true, run: (*rank).put},
+	{name: "accumulate", weight: 4, on: memory, twists: []twist{refuse}, starts: true, run: (*rank).accumulate, check: &op{name: "get the sum", run: (*rank).getSum}},
 	{name: "get", weight: 7, on: memory, twists: []twist{refuse}, starts: true, run: (*rank).get},
 	{name: "close under readers", weight: 1, on: memory, rude: true, run: (*rank).closeUnderReaders},
 	{name: "copy", weight: 2, on: memory, twists: []twist{refuse}, starts: true, run: (*rank).copy},
@@ -243,92 +243,4 @@ func (r *rank) copy(a act) {
 			r.inHalves(func(i int, dims ...gex.Dim) { gex.CopyStridedNBI(b, dst.Add(i), src.Add(i), dims...) })
 		})
 	}
-}
-
-func (r *rank) atomic(a act) {
-	at, p := r.locate(a, a.a%len(a.members), maxRanks)
-	entry := call{Name: r.form(a, []string{"Load", "FetchAdd", "FetchOp", "CompareAndSwap", "FetchOpNBI", "UpdateNBI"}, 0), Bad: a.bad}
-	if entry.Name != "Load" {
-		entry.Adds = at
-	}
-	if entry.Name != "UpdateNBI" {
-		entry.Counts = at
-	}
-	c, old := r.begin(entry), uint64(untouched)
-	c.result = func() { c.Got = old }
-	var err error
-	switch c.Name {
-	case "Load":
-		old, err = gex.Load(r.client, p)
-	case "FetchAdd":
-		old, err = gex.FetchAdd(r.client, p, 1)
-	case "FetchOp":
-		old, err = gex.FetchOp(r.client, p, gex.Sum, 1)
-	case "CompareAndSwap":
-		for want := uint64(0); ; want = old {
-			if old, err = gex.CompareAndSwap(r.client, p, want, want+1); err != nil || old == want {
-				break
-			}
-		}
-	case "FetchOpNBI":
-		r.inBatch(c, func(b *gex.Batch) { gex.FetchOpNBI(b, &old, p, gex.Sum, 1) })
-		return
-	case "UpdateNBI":
-		r.inBatch(c, func(b *gex.Batch) { gex.UpdateNBI(b, p, gex.Sum, 1) })
-		return
-	}
-	r.end(err, c)
-}
-
-// signal passes a block round a ring. A rank that differs forgets its signal, or to flush it.
-func (r *rank) signal(a act) {
-	entry := call{Name: r.form(a, []string{"PutSignal", "PutSignalNB", "CopySignal", "SignalNBI"}, 0)}
-	var dst, src gex.Ptr[uint64]
-	s := gex.Signal{Op: gex.Sum, Value: 1}
-	entry.Writes, dst = r.block(a, a.peer(a.a), a.b)
-	entry.Adds, s.At = r.locate(a, a.peer(a.a), r.client.Rank())
-	if entry.Name == "CopySignal" {
-		entry.Reads, src = r.block(a, a.me, a.b+1)
-	}
-	if !a.differs || entry.Name == "SignalNBI" {
-		switch c := r.begin(entry); c.Name {
-		case "PutSignal":
-			r.end(gex.PutSignal(r.client, dst, pattern(c.ID, r.words), s), c)
-		case "PutSignalNB":
-			r.started(gex.PutSignalNB(r.client, dst, pattern(c.ID, r.words), s), c)
-		case "CopySignal":
-			r.end(gex.CopySignal(r.client, dst, src, r.words, s), c)
-		case "SignalNBI":
-			r.inBatch(c, func(b *gex.Batch) {
-				gex.PutNBI(b, dst, pattern(c.ID, r.words))
-				gex.SignalNBI(b, s)
-				if !a.differs {
-					b.Flush()
-				}
-			})
-		}
-	}
-
-	at, p := r.locate(a, a.me, a.members[a.peer(-a.a)])
-	c, want := r.begin(call{Name: "WaitUntil", Counts: at}), uint64(r.count(fmt.Sprint(at)))
-	var err error
-	if c.Got, err = gex.WaitUntil(a.ctx, r.client, p, gex.GE, want); err == nil && c.Got < want {
-		c.Wrong = fmt.Sprint("it waited for ", want)
-	}
-	if r.end(err, c) {
-		r.readOwn(a)
-	}
-}
-
-var errUnreachable = errors.New("BufOf gave no buffer")
-
-func (r *rank) readOwn(a act) {
-	from, p := r.block(a, a.me, a.b)
-	c, dst := r.begin(call{Name: "BufOf", Reads: from}), blank(r.words)
-	c.result = func() { c.Got = identify(dst) }
-	err := errUnreachable
-	if buf, ok := gex.BufOf(r.client, p, r.words); ok {
-		err = mk.Copy(mk.Of(dst), buf)
-	}
-	r.end(err, c)
 }

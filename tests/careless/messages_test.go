@@ -25,6 +25,7 @@ var messageOps = []*op{
 	{name: "RequestLong", weight: 2, on: handler, twists: []twist{refuse}, run: (*rank).requestLong},
 	{name: "rpc.Register", weight: 1, on: team, makes: function, twists: anyTwist, run: (*rank).registerFunc},
 	{name: "rpc call", weight: 2, on: function, twists: []twist{refuse, cancel, hurry}, run: (*rank).callFunc},
+	{name: "post", weight: 4, on: function, twists: anyTwist, run: (*rank).post},
 }
 
 func payload(id uint64, n int) []byte { return bytes.Repeat([]byte{byte(id)}, n) }
@@ -96,6 +97,9 @@ func (r *rank) requestLong(a act) {
 type question struct {
 	Data  []uint64
 	Sleep time.Duration
+	Post  uint64 // the ID of the call that posted it, or 0
+	Hops  int    // so many more posts follow from it
+	Fails bool   // the last of them
 }
 
 type answer struct {
@@ -108,16 +112,20 @@ func (r *rank) registerFunc(a act) {
 	name := fmt.Sprint(a.differs)
 	c := r.beginMaking(a, args{Kind: "rpc.Register " + name})
 	id := c.Makes
-	serve := func(_ context.Context, from int, q question) (answer, error) {
-		time.Sleep(q.Sleep)
+	o, registered := a.child(id, "Func.Close", nil), make(chan struct{})
+	defer close(registered)
+	serve := func(ctx context.Context, from int, q question) (answer, error) {
+		if time.Sleep(q.Sleep); q.Post != 0 {
+			<-registered
+			return answer{}, r.servePost(ctx, o, q)
+		}
 		return answer{id, from, a.me, q.Data}, nil
 	}
 	if a.bad {
 		serve = nil
 	}
 	if f, err := rpc.Register(a.ctx, a.team, name, serve); r.end(err, c) {
-		o := a.child(id, "Func.Close", f.Close)
-		o.fn = f
+		o.fn, o.close = f, f.Close
 		r.keep(o)
 	}
 }
@@ -128,7 +136,7 @@ func (r *rank) callFunc(a act) {
 		to = -1
 	}
 	c := r.begin(call{Name: "Func.Call", Object: a.id, Bad: a.bad})
-	q := question{pattern(c.ID, a.n), time.Duration(a.b%3) * time.Millisecond}
+	q := question{Data: pattern(c.ID, a.n), Sleep: time.Duration(a.b%3) * time.Millisecond}
 	got, err := a.fn.Call(a.ctx, to, q)
 	if err == nil && (got.Func != a.id || got.From != a.me || got.By != to || !slices.Equal(got.Data, q.Data)) {
 		c.Wrong = fmt.Sprintf("member %d of %s answered member %d with %d words", got.By, got.Func, got.From, len(got.Data))

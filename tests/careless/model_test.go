@@ -33,6 +33,7 @@ func judge(p *program, calls []*call) *model {
 			m.places[place{c.Object, c.Place, c.Rank}] = c
 		}
 	}
+	m.widenRounds()
 	for _, c := range calls {
 		switch {
 		case c.ok() && c.Bad:
@@ -70,17 +71,23 @@ func (m *model) checkCall(c *call) {
 		m.checkCollective(c)
 	}
 	m.checkAccess(c)
+	m.checkMail(c)
+	m.checkLock(c)
 	switch c.Name {
 	case "Split", "Subteam", "Shrink":
 		m.checkTeam(c)
-	case "Array.Close", "Handler.Close", "Func.Close":
+	case "Array.Close", "Handler.Close", "Func.Close", closeLocks, closeMailbox, "dist.Close":
 		m.checkClose(c)
+	case quiesce:
+		m.checkQuiesce(c)
 	case "RequestNBI":
 		if !m.hasRun(c, c.End) {
 			m.wrong(c, "its handler had not run")
 		}
 	case ran:
-		sent := m.any(func(o *call) bool { return o.ID == c.Got && o.Object == c.Object && o.To == c.Rank && !o.Bad })
+		sent := m.any(func(o *call) bool {
+			return o.ID == c.Got && o.Object == c.Object && o.To == c.Rank && !o.Bad && (o.Name != post || o.Err == "")
+		})
 		if runs := len(m.all(func(o *call) bool { return o.Name == ran && o.Got == c.Got })); !sent || runs > 1 {
 			m.wrong(c, "request #%d is not for it, or ran %d times", c.Got, runs)
 		}
@@ -94,18 +101,23 @@ func (m *model) checkCollective(c *call) {
 	s, me := shape{c.Args, len(c.Members)}, slices.Index(c.Members, c.Rank)
 	var want []uint64
 	for from, rank := range c.Members {
+		o := m.partner(c, rank)
+		if s.Kind == "Exchange" && o != nil {
+			s.N = o.Gives
+		}
 		offset, n := s.flow(from, me)
-		if n == 0 && s.N != 0 { // one that moves no data of the program's needs every member
+		if n == 0 && c.Args.N != 0 { // one that moves no data of the program's needs every member
 			continue
 		}
-		o := m.partner(c, rank)
 		switch {
 		case o == nil || o.Begin > c.End:
 			m.wrong(c, "rank %d had made no call in that place", rank)
 			return
-		case o.Bad || o.Args != c.Args:
+		case o.Bad || o.Args != c.Args || o.Detail != c.Detail:
 			m.wrong(c, "that place has %v", o)
 			return
+		case o.Fails && want == nil:
+			want = []uint64{o.ID} // which is its own digest
 		}
 		if data := pattern(o.ID, offset+n)[offset:]; s.reduces() && want != nil {
 			addInto(want, data)
@@ -127,15 +139,15 @@ func (m *model) checkCollective(c *call) {
 	}
 }
 
-// agreed reports whether every member made the same call in a place, or all had it refused. A constructor that one
-// member cannot do fails on all, so it too leaves them in step.
+// agreed reports whether every member made the same call in a place, or all had it refused. A constructor or a call of
+// dist that one member cannot do fails on all, so it too leaves them in step.
 func (m *model) agreed(c *call) bool {
 	return !slices.ContainsFunc(c.Members, func(rank int) bool {
 		o := m.partner(c, rank)
 		switch {
 		case o == nil:
 			return true
-		case c.Makes != "" && (c.Bad || o.Bad):
+		case c.Makes+c.Detail != "" && (c.Bad || o.Bad):
 			return o.Name != c.Name
 		case c.Bad && o.Bad:
 			return o.Args.Kind != c.Args.Kind
@@ -190,7 +202,8 @@ func (m *model) checkClose(c *call) {
 			m.wrong(c, "rank %d was alive and had not called it", made.Rank)
 			continue
 		}
-		for _, o := range m.all(func(o *call) bool { return o.ok() && o.Object == c.Object && isRequest(o) }) {
+		// A post that comes too late may be reported by the other end, which checkSilence sees to.
+		for _, o := range m.all(func(o *call) bool { return o.ok() && o.Object == c.Object && isRequest(o) && o.Name != post }) {
 			between := o.Rank == made.Rank && o.To == c.Rank || o.Rank == c.Rank && o.To == made.Rank
 			if between && !m.hasRun(o, c.End) {
 				m.wrong(c, "%v had not run", o)
@@ -199,17 +212,20 @@ func (m *model) checkClose(c *call) {
 	}
 }
 
-func isRequest(c *call) bool { return strings.Contains(c.Name, "Request") && !c.Bad }
+func isRequest(c *call) bool {
+	return (strings.Contains(c.Name, "Request") || c.Name == post) && !c.Bad
+}
 
 func (m *model) hasRun(request *call, by int64) bool {
 	return m.any(func(c *call) bool { return c.Name == ran && c.Got == request.ID && c.Begin < by })
 }
 
-// checkSilence finds a call that had no match, and a request that never ran, if no member heard of any trouble with
-// that team or communicator, not even from closing its client. A program that shrinks or aborts it has dealt with it.
+// checkSilence finds a call that had no match, a request or message that never arrived, and a post that failed, if no member heard of
+// any trouble with its object, not even from closing its client. A program that shrinks or aborts that has dealt with it.
 func (m *model) checkSilence(c *call) {
-	unmatched, lost := c.Place != 0 && !m.agreed(c), isRequest(c) && !m.hasRun(c, math.MaxInt64)
-	if c.Bad || !unmatched && !lost {
+	unmatched := c.Place != 0 && !m.agreed(c)
+	lost := isRequest(c) && !m.hasRun(c, math.MaxInt64) || isSend(c) && c.ok() && !m.mayBeTaken(c, math.MaxInt64)
+	if failed := c.Name == post && c.Fails; c.Bad || !unmatched && !lost && !failed {
 		return
 	}
 	for _, rank := range c.Members {
@@ -223,8 +239,8 @@ func (m *model) checkSilence(c *call) {
 		told := o.Err != "" && !o.Bad || o.Name == "Shrink" || o.Name == "Abort"
 		// Client.Close ends a call that is pending on a team other than the world, and only its event says so.
 		ended := o.End == 0 && o.Place != 0 && o.Object == order && order != "world" && !strings.HasPrefix(o.Name, "ccl.")
-		return (told || ended) && strings.HasPrefix(o.Object, order)
+		return (told || ended) && (strings.HasPrefix(o.Object, order) || o.Name == quiesce && o.Detail == order)
 	}) {
-		m.problems = append(m.problems, fmt.Sprintf("%v had no match or never ran, and no call said so", c))
+		m.problems = append(m.problems, fmt.Sprintf("%v had no match, never arrived or failed, and no call said so", c))
 	}
 }

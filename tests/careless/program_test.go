@@ -65,6 +65,10 @@ const (
 	function
 	comm
 	cache
+	locks
+	mailbox
+	grid
+	spread
 )
 
 // An op is a family of calls.
@@ -77,10 +81,11 @@ type op struct {
 	hostOnly  bool
 	rude      bool // it has no place in a tidy program
 	run       func(r *rank, a act)
+	check     *op // often follows it, after a wait and a barrier, to read what it wrote
 }
 
 var (
-	ops = slices.Concat(teamOps, memoryOps, messageOps, streamOps)
+	ops = slices.Concat(teamOps, memoryOps, messageOps, streamOps, lockOps, mailOps, distOps)
 
 	waitOp  = &op{name: "wait", twists: []twist{skip, cancel, hurry}, run: (*rank).waitAll}
 	closeOp = &op{name: "close", twists: []twist{skip, postpone, cancel, hurry}, run: (*rank).closeObject}
@@ -99,10 +104,10 @@ func generate(seed uint64) *program {
 	g.words = pick(g, 2, 40, 300, 300, 6000, 24000)
 	g.steps = []step{{op: &op{name: "World", makes: team}}}
 
-	// Leaving some families out lets the rest meet one another more often.
+	// Leaving most families out lets the rest meet one another more often.
 	var chosen []*op
 	for _, o := range ops {
-		if o == collectiveOp || g.IntN(2) == 0 {
+		if o == collectiveOp || g.IntN(3) == 0 {
 			chosen = append(chosen, slices.Repeat([]*op{o}, o.weight)...)
 		}
 	}
@@ -153,9 +158,11 @@ func (g generator) find(suits func(step) bool) int {
 }
 
 func (g generator) addOp(o *op) {
-	on := g.find(func(s step) bool { return s.makes == o.on && (!o.hostOnly || !s.device) })
+	suits := func(s step) bool { return s.makes == o.on && (!o.hostOnly || !s.device) }
+	on := g.find(suits)
 	if on < 0 && o.on != team {
 		g.addOp(ops[slices.IndexFunc(ops, func(maker *op) bool { return maker.makes == o.on })])
+		on = g.find(suits)
 	}
 	// A heap gives a freed place out again when it is short of room, so its pieces are kept small.
 	if on < 0 || g.tidy && o.rude || o.makes == heap && g.words > 300 {
@@ -174,6 +181,12 @@ func (g generator) addOp(o *op) {
 	}
 	if o.starts && g.IntN(3) > 0 {
 		g.add(waitOp, 0)
+	}
+	if o.check != nil && g.IntN(3) > 0 {
+		g.add(waitOp, 0)
+		g.add(barrierOp, 0).form = 0
+		check := g.add(o.check, on)
+		check.a, check.b = g.steps[first].a, g.steps[first].b
 	}
 }
 

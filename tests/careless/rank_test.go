@@ -15,6 +15,8 @@ import (
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/ccl"
 	"github.com/gogex/gogex/gex/clique"
+	"github.com/gogex/gogex/gex/dist"
+	"github.com/gogex/gogex/gex/msg"
 	"github.com/gogex/gogex/gex/rpc"
 	"github.com/gogex/gogex/mk"
 	_ "github.com/gogex/gogex/mk/emu"
@@ -64,6 +66,11 @@ type object struct {
 	comm    *ccl.Comm
 	cache   *clique.Cache
 	stream  *stream
+	locks   *gex.Locks
+	box     *msg.Mailbox
+	grid    *dist.Grid
+	array   *dist.Array[uint64]
+	ghosts  bool
 }
 
 // An act is one rank's go at a step.
@@ -232,9 +239,9 @@ func (r *rank) inOrder(a act, name string, with args) call {
 }
 
 // beginMaking begins a collective that makes an object, which is named after its place.
-func (r *rank) beginMaking(a act, with args) *call {
+func (r *rank) beginMaking(a act, with args, details ...any) *call {
 	c := r.inOrder(a, a.name, with)
-	c.Makes = fmt.Sprintf("%s/%d", a.id, c.Place)
+	c.Makes, c.Detail = fmt.Sprintf("%s/%d", a.id, c.Place), fmt.Sprint(details...)
 	return r.begin(c)
 }
 
