@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/coll"
@@ -96,4 +97,24 @@ func manyCalls(r *rank, n int) {
 	r.timedOnFirst(func() {
 		together(n, func(i int) { expect(must(double.Call(r.ctx, 1, i)), 2*i) })
 	})
+}
+
+// manyPosts has one call post all the others, which a function does without waiting for room.
+func manyPosts(r *rank, n int) {
+	var sum atomic.Int64
+	var add *rpc.Func[int, struct{}]
+	add = must(rpc.Register(r.ctx, r.world, "add", func(ctx context.Context, _, v int) (none struct{}, err error) {
+		sum.Add(int64(v))
+		for i := 1; v == 0 && i <= n && err == nil; i++ {
+			err = add.Post(ctx, 1, i)
+		}
+		return none, err
+	}))
+	r.timed(func() {
+		if r.me == 0 {
+			ok(add.Post(r.ctx, 0, 0))
+		}
+		ok(add.Quiesce(r.ctx))
+	})
+	expect(int(sum.Load()), r.me*n*(n+1)/2)
 }

@@ -14,6 +14,9 @@ import (
 
 const module = "github.com/gogex/gogex"
 
+// dirVariable tells a rank where to put its files.
+const dirVariable = "SCALE_DIR"
+
 // A bench runs jobs.
 type bench struct {
 	dir                string // for input and output
@@ -55,6 +58,7 @@ func (b *bench) launch(ctx context.Context, t trial, conduit string, size int, a
 	}
 	flags := []string{"-n", strconv.Itoa(ranks), "-conduit", conduit, "-timeout", "2m", "--", b.self}
 	cmd, began := exec.CommandContext(ctx, b.gexrun, append(flags, args...)...), time.Now()
+	cmd.Env = append(os.Environ(), dirVariable+"="+b.dir)
 	cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 	out, err := cmd.CombinedOutput()
 	if err != nil {

@@ -12,7 +12,13 @@
 //   - segments/* has one rank make many segments, one large one or many pieces of a heap. The other updates each
 //     segment, page or piece four times. The first then closes them, or frees the pieces in random order.
 //   - flight/* starts all its operations before it waits: puts and then gets, by events or in a batch; allreduces;
-//     or a goroutine for each transfer or remote call.
+//     a goroutine for each transfer or remote call; or posted calls, all from one function.
+//   - messages/* sends tagged messages of one word, each with a tag of its own. They wait, and are received last first or
+//     by wildcards. In messages/backlog they overflow the receiver's room. Or else the receives wait: posted, or as
+//     goroutines in Probe.
+//   - arrays/* has a dist array of 32 rows. One rank gets and accumulates it 16 columns at a time, or gets and puts all
+//     of one that is block-cyclic; or both update the ghosts 10 times, or save and load it.
+//   - locks/* has goroutines on both ranks queue for one lock, or one rank hold many while the other tries each.
 //   - reads/kmer runs examples/kmer -k 31 on random reads of 100 bases, each given twice.
 //
 // The ranks/* trials make 25 barriers or sums of a word, 5 arrays, 50 exchanges of 8 KiB on a ring, or 3 all-to-alls of

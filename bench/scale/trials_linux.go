@@ -29,6 +29,21 @@ var trials = []trial{
 	{name: "flight/collectives", unit: "operations", size: 3000, run: manyCollectives},
 	{name: "flight/goroutines", unit: "goroutines", size: 2000, run: manyGoroutines},
 	{name: "flight/rpc", unit: "calls", size: 2000, run: manyCalls},
+	{name: "flight/posts", unit: "calls", size: 50_000, run: manyPosts},
+
+	{name: "messages/reverse", unit: "messages", size: 3000, run: inReverse},
+	{name: "messages/wildcards", unit: "messages", size: 3000, run: byWildcards},
+	{name: "messages/backlog", unit: "messages", size: 5000, run: backlog},
+	{name: "messages/posted", unit: "receives", size: 20_000, run: postedReceives},
+	{name: "messages/probes", unit: "goroutines", size: 500, run: probers},
+
+	{name: "arrays/patches", unit: "bytes", size: 32 * mib, run: smallPatches},
+	{name: "arrays/cyclic", unit: "bytes", size: 32 * mib, run: cyclicArray},
+	{name: "arrays/ghosts", unit: "bytes", size: 32 * mib, run: ghostUpdates},
+	{name: "arrays/file", unit: "bytes", size: 32 * mib, run: saveAndLoad},
+
+	{name: "locks/waiters", unit: "goroutines", size: 2000, run: lockWaiters},
+	{name: "locks/held", unit: "locks", size: 5000, run: locksHeld},
 
 	{name: "reads/kmer", unit: "reads", size: 20_000},
 
