@@ -230,7 +230,7 @@ func postedErrors(ctx context.Context, c *gex.Client) error {
 	must(0, errors.Join(f.Close(ctx), g.Close(ctx))) // neither repeats what Quiesce has given
 	checkError(f.Post(ctx, 0, 0), gex.ErrClosed, "Func is closed")
 	checkError(f.Quiesce(ctx), gex.ErrClosed, "Func is closed")
-	return nil
+	return f.Close(ctx)
 }
 
 func funcsQuiesceApart(ctx context.Context, c *gex.Client) error {
@@ -299,7 +299,7 @@ func closingWithPosts(ctx context.Context, c *gex.Client) error {
 	must(0, f.Post(ctx, c.Rank(), 0))
 	await(ctx, failed)
 	checkError(f.Close(ctx), nil, "nobody asked")
-	return nil
+	return f.Close(ctx) // it is given once
 }
 
 func TestClosingTheClientReportsPosts(t *testing.T) {
@@ -425,6 +425,8 @@ func TestQuiesceFailsOnAllIfOneCannotGoOn(t *testing.T) {
 		"rank 2 gave up Func.Quiesce":      func(_ context.Context, _ *gex.Client, two funcs) error { return two.f.Quiesce(ended) },
 		"rank 2 failed":                    func(_ context.Context, c *gex.Client, _ funcs) error { return c.Close(ended) },
 	} {
+		var ready sync.WaitGroup
+		ready.Add(3)
 		gextest.Run(t, 3, limited(func(ctx context.Context, c *gex.Client) error {
 			var two funcs
 			hold := func(ctx context.Context, _, _ int) error {
@@ -434,7 +436,8 @@ func TestQuiesceFailsOnAllIfOneCannotGoOn(t *testing.T) {
 			action(ctx, c.World(), &two.f, hold)
 			action(ctx, c.World(), &two.g, hold)
 			pair := must(c.World().Split(ctx, c.Rank()/2, 0))
-			if c.Rank() == 2 {
+			if ready.Done(); c.Rank() == 2 {
+				ready.Wait()
 				time.Sleep(20 * time.Millisecond)
 				check(last(ctx, c, two) != nil, "rank 2 got no error")
 			} else {
