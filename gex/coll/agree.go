@@ -12,7 +12,8 @@ import (
 // team stays whole. Call it after a step that only some may fail, such as reading a file, so that all take one path.
 //
 // On the member that failed, the result wraps err itself. On the others it keeps the text, and what [errors.Is] and
-// [errors.As] find of gogex's errors, a context's and a [syscall.Errno].
+// [errors.As] find of gogex's errors, a context's, a [syscall.Errno], io.EOF, io.ErrUnexpectedEOF, fs.ErrNotExist,
+// fs.ErrExist and fs.ErrPermission.
 //
 // If the members cannot agree, as after a death, it fails as any collective does, and the result wraps this member's err too.
 func Agree(ctx context.Context, t *gex.Team, err error) error {

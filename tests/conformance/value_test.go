@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"math"
 	"math/rand/v2"
@@ -77,6 +78,12 @@ func agreeOnFailures(r *rank) {
 		r.refused(err, fs.ErrNotExist)
 		equal("the error", err.Error(), fmt.Sprintf("gex: Agree: failed on rank %d: %v: open input-%[1]d: %[3]v", first, gex.ErrBounds, own.Err))
 		equal("it wraps this member's own", errors.Is(err, own), r.me == first)
+	}
+	// Members choose their next call by such tests, so all must get one answer.
+	for _, standard := range []error{io.EOF, io.ErrUnexpectedEOF, fs.ErrNotExist, fs.ErrExist, fs.ErrPermission} {
+		err := coll.Agree(r.ctx, r.world, either(r.me == 0, fmt.Errorf("reading: %w", standard), nil))
+		r.refused(err, standard)
+		equal("it is the end of a file", errors.Is(err, io.EOF), errors.Is(standard, io.EOF))
 	}
 	// Word of a death or of a context's end is only a value here, and breaks nothing.
 	err := coll.Agree(r.ctx, r.world, either(r.me == r.n-1, errors.Join(&gex.PeerError{Rank: 0, Err: fs.ErrClosed}, context.Canceled), nil))

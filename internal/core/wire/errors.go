@@ -3,6 +3,8 @@ package wire
 import (
 	"context"
 	"errors"
+	"io"
+	"io/fs"
 	"strings"
 	"syscall"
 
@@ -25,6 +27,7 @@ var ErrMalformed = errors.New("it sent a malformed message")
 var sentinels = [...]error{
 	errs.ErrBounds, errs.ErrClosed, errs.ErrSkipped, errs.ErrMismatch, errs.ErrWouldBlock, errs.ErrDeadlock, errs.ErrNoMemory,
 	errors.ErrUnsupported, syscall.ENOMEM, context.Canceled, context.DeadlineExceeded,
+	io.EOF, io.ErrUnexpectedEOF, fs.ErrNotExist, fs.ErrExist, fs.ErrPermission,
 }
 
 // encodedError is an error as it travels.
