@@ -41,9 +41,11 @@ func (r *rank) passed() {
 	fmt.Println("rank", r.me, "passed")
 }
 
-func namesDead(rank int, err error) {
+const victim = 2
+
+func namesDead(err error) {
 	dead, found := errors.AsType[*gex.PeerError](err)
-	check(found && dead.Rank == rank, "got %v, want the death of rank %d", err, rank)
+	check(found && dead.Rank == victim, "got %v, want the death of rank %d", err, victim)
 }
 
 func TestADeathEndsOnlyTheCallsThatMayNeedTheRank(t *testing.T) {
@@ -55,7 +57,7 @@ func TestADeathEndsOnlyTheCallsThatMayNeedTheRank(t *testing.T) {
 }
 
 func death(r *rank) {
-	const victim, early, never, sign = 2, 1, 2, 3
+	const early, never, sign = 1, 2, 3
 	switch r.me {
 	case victim:
 		r.send(0, early, 20)
@@ -64,26 +66,26 @@ func death(r *rank) {
 		r.expect(0, sign, 0)
 		ok(syscall.Kill(os.Getpid(), syscall.SIGKILL))
 	case 1:
-		namesDead(victim, errorOf(msg.Probe(r.ctx, r.m, victim, never)))
+		namesDead(errorOf(msg.Probe(r.ctx, r.m, victim, never)))
 		// It had no receive from any source waiting, so its next is told.
-		namesDead(victim, errorOf(msg.Recv(r.ctx, r.m, msg.AnySource, never, []int{})))
+		namesDead(errorOf(msg.Recv(r.ctx, r.m, msg.AnySource, never, []int{})))
 		r.expect(msg.AnySource, sign, 0)
 		r.send(0, never, 10)
 	case 0:
 		r.expect(victim, sign, 0)
 		fromAny, fromSurvivor := msg.RecvNB(r.m, msg.AnySource, early+10, []int{}), msg.RecvNB(r.m, 1, never, []int{0})
 		r.send(victim, sign, 0)
-		namesDead(victim, msg.Send(r.ctx, r.m, victim, never, make([]int, long)))
+		namesDead(msg.Send(r.ctx, r.m, victim, never, make([]int, long)))
 		status, err := fromAny.Wait(r.ctx)
-		namesDead(victim, err)
+		namesDead(err)
 		check(status == msg.Status{Source: victim, Tag: msg.AnyTag}, "got %+v", status)
 		r.expect(victim, early, 20)
-		namesDead(victim, errorOf(msg.Recv(r.ctx, r.m, victim, early, make([]int, long))))
-		namesDead(victim, msg.SendNB(r.m, victim, 0, []int{}).Wait(r.ctx))
+		namesDead(errorOf(msg.Recv(r.ctx, r.m, victim, early, make([]int, long))))
+		namesDead(msg.SendNB(r.m, victim, 0, []int{}).Wait(r.ctx))
 		fails(errorOf(msg.Recv(r.briefly(), r.m, msg.AnySource, early, []int{})), context.DeadlineExceeded, "")
 		r.send(1, sign, 0)
 		must(fromSurvivor.Wait(r.ctx))
-		namesDead(victim, errorOf(msg.Recv(r.ctx, r.m, msg.AnySource, early, []int{}))) // once rank 1 closes, nobody is left
+		namesDead(errorOf(msg.Recv(r.ctx, r.m, msg.AnySource, early, []int{}))) // once rank 1 closes, nobody is left
 	}
 	ok(r.m.Close(r.ctx))
 	team := must(r.c.World().Shrink(r.ctx))

@@ -176,8 +176,10 @@ func matchesInOrder(r *rank, p *plan) {
 		case 0:
 			probed = must(msg.Probe(r.ctx, r.m, from, tag))
 		case 1:
-			for found, err := false, error(nil); !found; ok(cmp.Or(err, r.ctx.Err())) {
+			for found := false; !found; {
+				var err error
 				probed, found, err = msg.TryProbe(r.m, from, tag)
+				ok(cmp.Or(err, r.ctx.Err()))
 			}
 		case 2:
 			data, status, err := msg.RecvNew[uint32](r.ctx, r.m, from, tag)
