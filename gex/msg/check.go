@@ -92,6 +92,15 @@ func (c *call) about(member int, remark string) engine.About {
 	return about
 }
 
+// aboutReceive also shows the messages that are here, since a wrong tag or source is the likeliest cause of a long wait.
+func (c *call) aboutReceive(r *match.Receive) engine.About {
+	remark := ""
+	if n, e := c.m.tagged.Unreceived(); n > 0 {
+		remark = fmt.Sprintf(", beside %d unmatched, the oldest from %s with tag %d", n, c.m.members.Name(e.Source), e.Tag)
+	}
+	return c.about(c.m.tagged.Sender(r), remark)
+}
+
 func contents(typ uint64, bytes int) string {
 	return fmt.Sprintf("%d of %s", count(typ, bytes), elem.NameOf(typ, false))
 }

@@ -143,7 +143,9 @@ func deadlock(r *rank) {
 	case 2:
 		err = errorOf(msg.Probe(r.ctx, r.m, msg.AnySource, msg.AnyTag))
 	}
-	for _, call := range []string{"Send(to rank 1, tag 5)", "Recv(from rank 0, tag 6)", "Probe(from any rank, any tag)"} {
+	for _, call := range []string{
+		"Send(to rank 1, tag 5)", "Recv(from rank 0, tag 6), beside 1 unmatched, the oldest from rank 0 with tag 5", "Probe(from any rank, any tag)",
+	} {
 		fails(err, gex.ErrDeadlock, call)
 	}
 	r.send((r.me+1)%3, 5, 1)

@@ -150,7 +150,7 @@ func (c *call) await(ctx context.Context, r *match.Receive) {
 	event := m.engine.Watch(op)
 	m.tagged.Attach(r, op)
 	done, err := event.WaitAbout(ctx, func() engine.About {
-		about := c.about(m.tagged.Sender(r), "")
+		about := c.aboutReceive(r)
 		about.Cancel = func(err error) { m.tagged.CancelReceive(r, err) }
 		return about
 	})

@@ -40,7 +40,7 @@ func recvNB(c call, info *elem.Info, dst []byte) *Request {
 	s.call, s.info, s.state = c, info, match.Receive{From: c.rank, Tag: c.tag, Type: info.Word(), Buffer: dst, Owner: s}
 	op := m.engine.NewOp()
 	r.event = gex.Event(m.engine.Watch(op))
-	op.Describe(func() engine.About { return s.about(m.tagged.Sender(&s.state), "") })
+	op.Describe(func() engine.About { return s.aboutReceive(&s.state) })
 	m.tagged.StartReceive(&s.state, op)
 	return r
 }

@@ -36,6 +36,7 @@ const maxSpare = 64
 type list[T any] struct {
 	pattern     pattern
 	first, last *link[T]
+	len         int
 }
 
 // A link is an item's place in one list.
@@ -60,6 +61,7 @@ func (ix *index[T]) add(p pattern, l *link[T], item *T, serial uint64) {
 		l.prev = l.next.prev
 	}
 	*in.after(l.prev), *in.before(l.next) = l, l
+	in.len++
 }
 
 func (ix *index[T]) open(p pattern) (in *list[T]) {
@@ -99,6 +101,7 @@ func (ix *index[T]) remove(links ...link[T]) {
 			continue
 		}
 		*in.after(l.prev), *in.before(l.next) = l.next, l.prev
+		in.len--
 		if *l = (link[T]{}); in.first != nil {
 			continue
 		}

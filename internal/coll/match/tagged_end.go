@@ -246,12 +246,7 @@ func (t *Tagged) Close(err error) (unreceived int, oldest Envelope) {
 	t.abandon(err)
 	t.lock()
 	defer t.unlock()
-	if in := t.unexpected.lists[pattern{Any, Any}]; in != nil {
-		oldest = in.first.item.Envelope
-		for l := in.first; l != nil; l = l.next {
-			unreceived++
-		}
-	}
+	unreceived, oldest = t.unreceived()
 	t.unexpected = index[letter]{}
 	return unreceived, oldest
 }

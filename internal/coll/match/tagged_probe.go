@@ -41,3 +41,17 @@ func (t *Tagged) answerProbes(p pattern, e *Envelope) {
 		r.end(nil)
 	}
 }
+
+// Unreceived returns how many messages wait for a receive, and the oldest.
+func (t *Tagged) Unreceived() (n int, oldest Envelope) {
+	t.lock()
+	defer t.unlock()
+	return t.unreceived()
+}
+
+func (t *Tagged) unreceived() (n int, oldest Envelope) {
+	if in := t.unexpected.find(pattern{Any, Any}); in != nil {
+		return in.len, in.first.item.Envelope
+	}
+	return 0, oldest
+}
