@@ -53,8 +53,8 @@ const (
 )
 
 // Main runs a program: it calls Init, fn and Close. An error from any of them is printed, and the process exits
-// with status 1, which ends the job. Of ranks that share an output and fail because one other has, or of one
-// deadlock, only one prints.
+// with status 1, which ends the job. Of ranks that share an output and fail because one other has, only one prints
+// after that one. A deadlock is printed once.
 func Main(fn func(ctx context.Context, c *Client) error) {
 	ctx := context.Background()
 	c, err := Init(ctx, Config{})
@@ -67,7 +67,7 @@ func Main(fn func(ctx context.Context, c *Client) error) {
 	}
 	if err != nil {
 		c.outwait(err)
-		err = c.detector.Yield(err)
+		err = c.detector.Yield(c.follow(err))
 		if failure := c.observer.Finish(); failure != nil && !errors.Is(err, failure) {
 			err = errors.Join(err, failure)
 		}

@@ -48,7 +48,7 @@ func Exchange[Info any](ctx context.Context, t *Team, call Call, info Info, fail
 // Agree is an Exchange of nothing but failures. If it cannot be had, this member's own failure is not lost.
 func (t *Team) Agree(ctx context.Context, failure error) error {
 	_, err := Exchange(ctx, t, Call{Kind: Agree}, struct{}{}, failure, nil)
-	if _, shared := errors.AsType[*sharedFailure](err); err == nil || failure == nil || shared {
+	if _, shared := errors.AsType[*SharedFailure](err); err == nil || failure == nil || shared {
 		return err
 	}
 	return errors.Join(err, failure)

@@ -67,13 +67,16 @@ func (a *agreement) failure(d decision, own error) error {
 	case d.Failed != a.rank || own == nil:
 		own = wire.DecodeError(d.Failure)
 	}
-	return &sharedFailure{fmt.Errorf("failed on %s: %w", a.members.Name(d.Failed), own)}
+	return &SharedFailure{fmt.Errorf("failed on %s: %w", a.members.Name(d.Failed), own), a.members.JobRank(d.Failed)}
 }
 
-// A sharedFailure is one that a member brought to a vote, and all were given.
-type sharedFailure struct{ error }
+// A SharedFailure is one that a member brought to a vote, and all were given.
+type SharedFailure struct {
+	error
+	Rank int // that member's, in the job
+}
 
-func (f *sharedFailure) Unwrap() error { return f.error }
+func (f *SharedFailure) Unwrap() error { return f.error }
 
 var errWithdrawn = errors.New("gave up")
 

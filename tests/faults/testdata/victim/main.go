@@ -5,6 +5,10 @@
 // HOW is kill, panic, error, unclosed, stop, abort or none. That rank prints "failing at" and the time. With GEX_KEEP_GOING
 // the others print "rank R names D at" and the time, and then the team to which they have shrunk.
 //
+//	victim agreed error|none RANK
+//
+// That rank gives an error to Agree, which the others return. With none it goes on waiting itself.
+//
 //	victim late|backlog|slow-backlog|slow-replies|slow-neighbour|handler|signals|grid|zombie
 //
 // In these a sound rank could be taken for dead or left waiting. They expect GEX_PEER_TIMEOUT=1s.
@@ -50,8 +54,19 @@ func main() {
 		"late":    func(ctx context.Context, c *gex.Client) error { return c.World().Barrier(ctx) },
 		"backlog": backlog(1000, 2*time.Millisecond), "slow-backlog": backlog(40, 100*time.Millisecond),
 		"slow-replies": slowReplies, "slow-neighbour": slowNeighbour,
-		"handler": stuckHandler, "signals": signals, "grid": grid, "zombie": zombie,
+		"handler": stuckHandler, "signals": signals, "grid": grid, "zombie": zombie, "agreed": agreed,
 	}[mode])
+}
+
+func agreed(ctx context.Context, c *gex.Client) error {
+	if c.Rank() != victim {
+		return coll.Agree(ctx, c.World(), nil)
+	}
+	err := coll.Agree(ctx, c.World(), errors.New("no input"))
+	if how == "none" {
+		time.Sleep(time.Minute)
+	}
+	return err
 }
 
 func failing() { fmt.Println("failing at", time.Now().UnixNano()) }
