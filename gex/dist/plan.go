@@ -8,7 +8,7 @@ import (
 )
 
 // maxMailed is the longest face, in bytes, that goes through an inbox for being short.
-const maxMailed = 8 << 10
+const maxMailed = 4 << 10
 
 // A plan is the copies that fill ghosts, as one member sees them.
 //
