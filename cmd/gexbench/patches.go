@@ -62,7 +62,11 @@ func (a *accumulate) loop(ctx context.Context, n int) (err error) {
 
 func (a *accumulate) check(n int) error {
 	for i, got := range a.dst {
-		if want := float64(n) * float64(pattern(a.dataSeed, origin, i)); a.isTarget() && got != want {
+		want := 0.0
+		if a.isTarget() {
+			want = float64(n) * float64(pattern(a.dataSeed, origin, i))
+		}
+		if got != want {
 			return fmt.Errorf("element %d is %v after %d accumulates, want %v", i, got, n, want)
 		}
 	}
@@ -91,6 +95,7 @@ type patch struct {
 	dataSeed uint32
 	places   []int // of a listed patch's runs
 	list     []gex.Ptr[float64]
+	dense    []float64 // the origin's end of a listed patch
 	packed   []float64
 }
 
@@ -116,6 +121,7 @@ func (p *patch) prepare(bytes int, seed uint32) {
 	}
 	if p.listed {
 		p.places = rand.New(rand.NewPCG(uint64(seed), 0)).Perm(p.count)
+		p.dense = slices.Clone(p.field()[:p.count])
 		for i := range p.places {
 			p.places[i] *= spread
 			p.list = append(p.list, p.fields.At(p.target(), p.places[i]))
@@ -146,9 +152,9 @@ func (p *patch) add() {
 	runs := gex.Dim{Count: p.count, DstStride: spread * p.run, SrcStride: spread * p.run}
 	switch {
 	case p.listed && p.get:
-		gex.GetIndexedNBI(p.batch, here[:p.count], p.list, 1)
+		gex.GetIndexedNBI(p.batch, p.dense, p.list, 1)
 	case p.listed:
-		gex.PutIndexedNBI(p.batch, p.list, here[:p.count], 1)
+		gex.PutIndexedNBI(p.batch, p.list, p.dense, 1)
 	case p.get:
 		gex.GetStridedNBI(p.batch, here, there, run, runs)
 	default:
@@ -157,21 +163,21 @@ func (p *patch) add() {
 }
 
 func (p *patch) check(int) error {
-	if p.get && !p.isOrigin() || !p.get && !p.isTarget() {
-		return nil
-	}
 	me, from := p.team.Rank(), p.target()-p.team.Rank()
+	receives := p.get && p.isOrigin() || !p.get && p.isTarget()
 	want := make([]float64, len(p.field()))
 	for i := range want {
-		if want[i] = p.value(me, i); !p.listed && i/p.run%spread == 0 {
+		if want[i] = p.value(me, i); receives && !p.listed && i/p.run%spread == 0 {
 			want[i] = p.value(from, i)
 		}
 	}
 	for i, place := range p.places {
-		if p.get {
-			want[i] = p.value(from, place)
-		} else {
+		switch {
+		case !receives:
+		case !p.get:
 			want[place] = p.value(from, i)
+		case p.dense[i] != p.value(from, place):
+			return fmt.Errorf("entry %d is %v, want %v", i, p.dense[i], p.value(from, place))
 		}
 	}
 	for i, got := range p.field() {

@@ -15,7 +15,7 @@ func (p *patch) ask(ctx context.Context, turn uint64) error {
 	switch {
 	case p.get:
 	case p.listed:
-		request = append(request, p.field()[:n]...)
+		request = append(request, p.dense...)
 	default:
 		request = p.packed[:n]
 		packRuns(request, p.field(), p.run)
@@ -23,11 +23,16 @@ func (p *patch) ask(ctx context.Context, turn uint64) error {
 	if err := p.tell(p.target(), request, turn); err != nil {
 		return err
 	}
+	if p.isTarget() { // the job has one rank
+		if err := p.answer(ctx, turn); err != nil {
+			return err
+		}
+	}
 	_, err := gex.WaitUntil(ctx, p.client, p.turns.At(origin, 0), gex.GE, turn)
 	switch {
 	case !p.get:
 	case p.listed:
-		copy(p.field(), p.inboxes.Local()[:n])
+		copy(p.dense, p.inboxes.Local()[:n])
 	default:
 		unpackRuns(p.field(), p.inboxes.Local()[:n], p.run)
 	}
