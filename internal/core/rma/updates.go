@@ -48,12 +48,12 @@ func (b *Batch) Update(a Addr, x Atomic) {
 	h.added++
 }
 
-// claimed is Claimed, and now and then looks whether other ranks have claimed the rest.
+// claimed makes sure of a word's claim, and now and then looks whether other ranks have claimed the rest.
 func (b *Batch) claimed(desc *SegmentDesc, offset int64, t simd.Type) bool {
 	if b.held != nil && b.held.added%(1<<14) == 1<<13 {
 		desc.noteClaims(t)
 	}
-	return desc.Claimed(offset, t)
+	return desc.Claimed(offset, t) || b.Table.claim(desc, offset, t) == nil
 }
 
 // applyHeld does the updates that are held, so that whatever comes next follows them.
