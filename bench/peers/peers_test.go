@@ -84,6 +84,22 @@ func TestBesideOpenMPI(t *testing.T) {
 	}
 }
 
+func TestIdioms(t *testing.T) {
+	needOpenMPI(t)
+	bases := map[string]side{"msg": mpiSide, "accumulate": mpiSide, "ghosts": baselineSide, "channel": baselineSide,
+		"strided": baselineSide, "rpc-floats": baselineSide}
+	out, err := compare(t, "-json", "-rounds", "1", "-scale", "0.002", "-rows", "msg,accumulate,ghosts,channel,strided,rpc-floats")
+	var got report
+	if err != nil || json.Unmarshal(out, &got) != nil || len(got.Rows) != len(bases) {
+		t.Fatalf("%v in\n%s", err, out)
+	}
+	for _, r := range got.Rows {
+		if len(r.Series) != 2 || r.Series[1].Side != bases[r.Name] || r.Met == nil || *r.Ratio <= 0 {
+			t.Errorf("row %s has the series %+v", r.Name, r.Series)
+		}
+	}
+}
+
 func TestBetweenHosts(t *testing.T) {
 	needOpenMPI(t)
 	if err := testnet.Available(); err != nil {

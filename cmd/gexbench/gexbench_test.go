@@ -92,7 +92,7 @@ func TestEveryBenchmark(t *testing.T) {
 			for _, r := range report.Results {
 				sizes[r.Benchmark] = append(sizes[r.Benchmark], r.Bytes)
 				moved, n := float64(r.Bytes), float64(c.ranks)
-				if r.Benchmark == "am" || r.Benchmark == "am-poll" || r.Benchmark == "put-signal" {
+				if slices.Contains([]string{"am", "am-poll", "put-signal", "msg"}, r.Benchmark) {
 					moved *= 2
 				}
 				if r.Benchmark == "put-fan-in" {

@@ -7,6 +7,7 @@ import (
 	"encoding/binary"
 	"errors"
 	"fmt"
+	"io/fs"
 	"net"
 	"os"
 	"strings"
@@ -34,7 +35,7 @@ import (
 
 // These keep the imports when no block uses them.
 var _ = []any{
-	errors.Is, strings.Cut, time.Sleep, am.MaxArgs, ccl.NewComm, clique.NewCache, coll.Broadcast[int], rpc.Register[int, int],
+	errors.Is, fs.ErrNotExist, strings.Cut, time.Sleep, am.MaxArgs, ccl.NewComm, clique.NewCache, coll.Broadcast[int], rpc.Register[int, int],
 	dist.NewGrid, msg.Open, testguest.New, testnet.New, testslurm.New, mktest.Run,
 }
 
@@ -48,6 +49,8 @@ var (
 	kind                 *mk.Kind
 	stream               *mk.Stream
 	buf, gradient        mk.Buf[float32]
+	field                *dist.Array[float64]
+	sweep                func(dist.Box)
 	n, next              int
 	gexrun, program, dir string
 	iterate, checkpoint  func(context.Context, *gex.Team) error
