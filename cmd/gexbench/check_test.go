@@ -11,6 +11,7 @@ import (
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/internal/diag/benchfmt"
+	"github.com/gogex/gogex/internal/sys/raw"
 )
 
 // corrupted changes the last element that one rank's operation received, just before the check.
@@ -27,6 +28,7 @@ func (f *fetchAdd) corrupt()      { f.counter.Local()[0]++; f.last++ }
 func (k *kindCopy) corrupt()      { k.to.Local()[len(k.dst)-1] ^= 1 }
 func (b *barrier) corrupt()       { b.seen-- }
 
+func (c *calls[T]) corrupt()         { raw.Bytes(*c.first.Load())[len(c.src)-1] ^= 1 }
 func (d *deviceBuffers[T]) corrupt() { d.windows[0].deviceDst.Local()[len(d.dst)-1]++ }
 
 // lazy does its work in the warm-up, and none in the timed pass.
@@ -80,7 +82,7 @@ func TestCorruptedDataIsNoticed(t *testing.T) {
 	receivers := map[string][]int{
 		"put": {1}, "put-flood": {1}, "put-fan-in": {1}, "get": {0}, "get-flood": {0}, "broadcast": {1}, "reduce": {0},
 		"copy": {1}, "copy-pull": {1}, "copy-flood": {1}, "copy-column": {1}, "copy-pages": {1}, "gather": {0}, "exscan": {1},
-		"ccl-broadcast": {1}, "ccl-reduce": {0},
+		"ccl-broadcast": {1}, "ccl-reduce": {0}, "rpc-floats": {1}, "rpc-bytes": {1}, "rpc-post": {1},
 	}
 	for _, b := range benchmarks {
 		victims, ok := receivers[b.name]
