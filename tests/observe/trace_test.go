@@ -162,19 +162,33 @@ func TestHeatOnTwoHostsWithSkewedClocks(t *testing.T) {
 	}
 	sends := 0
 	for rank := range ranks {
-		if len(l.find(rank, "transfer", "")) < steps || len(l.find(rank, "collective", "")) == 0 {
-			t.Errorf("rank %d lacks its transfers or collectives", rank)
+		if len(l.find(rank, "collective", "UpdateGhosts")) < steps || len(l.find(rank, "collective", "AllReduce")) == 0 {
+			t.Errorf("rank %d lacks its ghost updates or reductions", rank)
 		}
-		sends += len(l.find(rank, "send", "put"))
+		sends += len(l.find(rank, "send", "batch"))
 	}
 	crossed := 0
 	for _, a := range l.arrows {
-		if a[0].Name == "put" && (a[0].Pid <= 2) != (a[1].Pid <= 2) {
+		if a[0].Name == "batch" && (a[0].Pid <= 2) != (a[1].Pid <= 2) {
 			crossed++
 		}
 	}
 	if crossed < 2*steps || crossed != sends {
-		t.Errorf("%d puts have arrows between the hosts, of %d in %d steps", crossed, sends, steps)
+		t.Errorf("%d batches have arrows between the hosts, of %d in %d steps", crossed, sends, steps)
+	}
+}
+
+func TestTraceOfABlockingPut(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "trace.json")
+	run(t, 0, gexrun(t), "-n", "2", "-conduit", "udp", "-trace", path, job(t), "put")
+	l, arrows := load(t, path, 2), 0
+	for _, a := range l.arrows {
+		if a[0].Name == "put" {
+			arrows++
+		}
+	}
+	if spans := l.find(0, "transfer", ""); len(spans) != 1 || spans[0].Args.Bytes != 100_000 || arrows == 0 || arrows != len(l.find(0, "send", "put")) {
+		t.Errorf("the put has the spans %+v, and %d arrows", spans, arrows)
 	}
 }
 
