@@ -35,7 +35,7 @@ func TestBadAxesGiveTheNumbers(t *testing.T) {
 		g := must(dist.NewGrid(r.ctx, r.world, 0))
 		made := func(axes ...dist.Axis) error { return errOf(dist.New[float64](r.ctx, g, mk.Host, axes...)) }
 		refused(made(dist.Axis{Len: 11, Ghost: 4}), nil, "axis 0 has ghosts of 4", "11 cells on 3 ranks give blocks of 3")
-		refused(made(dist.Axis{Ghost: 1}), nil, "blocks of 0")
+		refused(made(dist.Axis{Ghost: 1}), nil, "axis 0 has Len 0")
 		refused(made(dist.Axis{Len: 11, Ghost: 1, Block: 2}), nil, "Ghost 1 and Block 2")
 		refused(made(dist.Axis{Len: -1}), gex.ErrBounds, "Len:-1")
 		refused(made(dist.Axis{Len: math.MaxInt}), gex.ErrBounds, "cells")

@@ -137,6 +137,52 @@ func ExampleArray_Put() {
 	// Output: [-1 -1 2 -2 -2 12]
 }
 
+func ExampleArray_PutNB() {
+	onRanks(2, func(ctx context.Context, world *gex.Team, say func(...any)) {
+		a, other := numbered(ctx, world, dist.Axis{Len: 2}, dist.Axis{Len: 3}), 1-world.Rank()
+		put := a.PutNB(dist.Box{Lo: []int{other, 1}, Hi: []int{other + 1, 3}}, []int{-1, -2}) // into the other's row
+		ok(put.Wait(ctx))
+		ok(world.Barrier(ctx))
+		say(a.Local())
+	})
+	// Output: [0 -1 -2]
+}
+
+func ExampleArray_PutNBI() {
+	onRanks(2, func(ctx context.Context, world *gex.Team, say func(...any)) {
+		a, b := numbered(ctx, world, dist.Axis{Len: 2}, dist.Axis{Len: 3}), world.Client().NewBatch()
+		if world.Rank() == 1 {
+			a.PutNBI(b, dist.Box{Lo: []int{0, 0}, Hi: []int{2, 1}}, []int{-1, -2})
+			a.PutNBI(b, dist.Box{Lo: []int{0, 2}, Hi: []int{2, 3}}, []int{-3, -4})
+		}
+		ok(b.Wait(ctx))
+		ok(world.Barrier(ctx))
+		say(a.Local())
+	})
+	// Output: [-1 1 -3]
+}
+
+func ExampleArray_Accumulate() {
+	onRanks(3, func(ctx context.Context, world *gex.Team, say func(...any)) {
+		a := numbered(ctx, world, dist.Axis{Len: 3}, dist.Axis{Len: 2})
+		ok(a.Accumulate(dist.Box{Lo: []int{0, 0}, Hi: []int{1, 2}}, []int{100, 200}, gex.Sum)) // once from each rank
+		ok(world.Barrier(ctx))
+		say(a.Local())
+	})
+	// Output: [300 601]
+}
+
+func ExampleArray_AccumulateNB() {
+	onRanks(3, func(ctx context.Context, world *gex.Team, say func(...any)) {
+		a, me := numbered(ctx, world, dist.Axis{Len: 3}, dist.Axis{Len: 2}), world.Rank()
+		largest := a.AccumulateNB(dist.Box{Lo: []int{0, 0}, Hi: []int{1, 2}}, []int{me, -me}, gex.Max)
+		ok(largest.Wait(ctx))
+		ok(world.Barrier(ctx))
+		say(a.Local())
+	})
+	// Output: [2 1]
+}
+
 func ExampleArray_AccumulateNBI() {
 	onRanks(3, func(ctx context.Context, world *gex.Team, say func(...any)) {
 		a, b := numbered(ctx, world, dist.Axis{Len: 3}, dist.Axis{Len: 2}), world.Client().NewBatch()
@@ -218,6 +264,30 @@ func ExampleArray_Save() {
 		say(shape, a.Local())
 	})
 	// Output: [3 4] [0 1 10 11 20 21]
+}
+
+func ExampleArray_SaveWith() {
+	dir := must(os.MkdirTemp("", "example"))
+	defer func() { _ = os.RemoveAll(dir) }()
+	path := filepath.Join(dir, "a.npy")
+	onRanks(2, func(ctx context.Context, world *gex.Team, say func(...any)) {
+		a := numbered(ctx, world, dist.Axis{Len: 2}, dist.Axis{Len: 2})
+		ok(a.SaveWith(ctx, path, 300, 1.5))
+		step, seconds := 0, 0.0
+		ok(a.LoadWith(ctx, path, &step, &seconds))
+		say(step, seconds)
+	})
+	// Output: 300 1.5
+}
+
+func ExampleArray_LoadWith() {
+	onRanks(2, func(ctx context.Context, world *gex.Team, say func(...any)) {
+		a, step := numbered(ctx, world, dist.Axis{Len: 2}, dist.Axis{Len: 2}), 0
+		if err := a.LoadWith(ctx, "no-such-checkpoint.npy", &step); errors.Is(err, fs.ErrNotExist) {
+			say("starting afresh at step", step)
+		}
+	})
+	// Output: starting afresh at step 0
 }
 
 func ExampleArray_Load() {

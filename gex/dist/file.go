@@ -1,11 +1,15 @@
 package dist
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"iter"
+	"os"
+	"path/filepath"
 	"reflect"
 	"slices"
 
@@ -15,7 +19,6 @@ import (
 	"github.com/gogex/gogex/gex/dist/internal/replace"
 	"github.com/gogex/gogex/internal/coll/collective"
 	"github.com/gogex/gogex/internal/numeric/elem"
-	"github.com/gogex/gogex/internal/numeric/simd"
 	"github.com/gogex/gogex/internal/sys/raw"
 )
 
@@ -28,9 +31,14 @@ const clerk, chunkBytes = 0, 2 << 20
 //
 // A file that exists is replaced only once the new one is whole and on the disk, and keeps its permissions. If path is a
 // symbolic link, its target is replaced. All members get the same error, and one about the file leaves the team whole.
-func (a *Array[T]) Save(ctx context.Context, path string) error {
+func (a *Array[T]) Save(ctx context.Context, path string) error { return a.SaveWith(ctx, path) }
+
+// SaveWith is Save that also stores some bools or numbers, such as the step and the time, for [Array.LoadWith]. Members pass
+// the same types, and the values of the team's rank 0 are stored. They follow the array in the same file, so the two are
+// replaced together. Each is a .npy record, which numpy.load reads next from an open file.
+func (a *Array[T]) SaveWith(ctx context.Context, path string, values ...any) error {
 	const call = collective.Save
-	header, err := a.meet(ctx, call, path)
+	header, extra, err := a.meet(ctx, call, path, values)
 	if err != nil {
 		return err
 	}
@@ -39,7 +47,7 @@ func (a *Array[T]) Save(ctx context.Context, path string) error {
 	if t.Rank() == clerk {
 		if file, err = replace.Create(path); err == nil {
 			defer file.Discard()
-			err = a.write(ctx, file, header)
+			err = a.write(ctx, file, header, encodeValues(extra))
 		}
 	}
 	// A member that has given up may have changed its cells while they were read, so all must still be here.
@@ -59,19 +67,34 @@ func (a *Array[T]) Save(ctx context.Context, path string) error {
 // may have written, in either order and either byte order. It changes no ghosts.
 //
 // A file that is cut short, or has another shape or type, is refused before any cell changes. All members get the same error,
-// which is fs.ErrNotExist to errors.Is if there is no file, and the team stays whole. If the disk fails or a context ends
-// while the cells are being read, some of them have changed.
-func (a *Array[T]) Load(ctx context.Context, path string) error {
+// which is fs.ErrNotExist to errors.Is if the folder exists and the file does not, and the team stays whole. If the disk
+// fails, the file is written to or a context ends while the cells are being read, some of them have changed.
+func (a *Array[T]) Load(ctx context.Context, path string) error { return a.LoadWith(ctx, path) }
+
+// LoadWith is Load that also sets, on every member, some variables to the values that [Array.SaveWith] has stored. It takes their
+// addresses, in the same order. A file with fewer values or other types is refused. If LoadWith fails, no variable changes.
+func (a *Array[T]) LoadWith(ctx context.Context, path string, pointers ...any) error {
 	const call = collective.Load
-	want, err := a.meet(ctx, call, path)
+	want, extra, err := a.meet(ctx, call, path, pointers)
 	if err != nil {
 		return err
 	}
-	if a.grid.team.Rank() == clerk {
-		err = a.read(ctx, path, want)
+	var packed []byte
+	for _, v := range extra {
+		packed = append(packed, v.memory...)
 	}
-	if err = agree(ctx, a.grid.team, call, err); err != nil {
+	t := a.grid.team
+	if t.Rank() == clerk {
+		err = a.read(ctx, path, want, extra, packed)
+	}
+	if err = agree(ctx, t, call, err); err == nil && len(packed) > 0 {
+		err = coll.Broadcast(ctx, t, packed, clerk)
+	}
+	if err != nil {
 		return fmt.Errorf("gex: %v of %s from %s: %w", call, a.name, path, err)
+	}
+	for _, v := range extra {
+		packed = packed[copy(v.memory, packed):]
 	}
 	return nil
 }
@@ -93,7 +116,7 @@ func Shape(ctx context.Context, t *gex.Team, path string) ([]int, error) {
 	}
 	if t.Rank() == clerk {
 		var file *npy.File
-		if file, err = npy.Open(path); err == nil {
+		if file, err = open(path); err == nil {
 			if shape.axes, err = copy(shape.lengths[:], file.Shape), file.Close(); shape.axes == 0 || len(file.Shape) > MaxAxes {
 				err = fmt.Errorf("the file has %d axes, and an array has 1 to %d", len(file.Shape), MaxAxes)
 			}
@@ -108,29 +131,48 @@ func Shape(ctx context.Context, t *gex.Team, path string) ([]int, error) {
 	return shape.lengths[:shape.axes], nil
 }
 
-// meet is the start of a Save or a Load. It returns the header that the array's file has.
-func (a *Array[T]) meet(ctx context.Context, call collective.Kind, path string) (npy.Header, error) {
+// meet is the start of a Save or a Load. It returns the header and the values that the array's file has.
+func (a *Array[T]) meet(ctx context.Context, call collective.Kind, path string, given []any) (npy.Header, []value, error) {
 	if a == nil || a.grid == nil {
-		return npy.Header{}, call.Wrap(errNilArray)
+		return npy.Header{}, nil, call.Wrap(errNilArray)
 	}
-	closed := a.usable()
-	shown := fmt.Sprintf("%q and %s (number %d)", path, a.name, a.id)
-	if err := compare(ctx, a.grid.team, call, fmt.Sprint(a.id, closed != nil, " ", path), shown); err != nil {
-		return npy.Header{}, err
+	values, failure := valuesOf(given, call == collective.Load)
+	var with string
+	for _, v := range values {
+		with += " and one " + v.String()
 	}
-	info := elem.Of[T]()
-	t, ok := npy.TypeOf(reflect.TypeFor[T]())
-	if info.Number == simd.Float16 {
-		t, ok = npy.Float16, true
+	if failure = cmp.Or(a.usable(), failure); failure != nil {
+		with += " (refused for bad arguments)"
 	}
-	if !ok && closed == nil {
-		return npy.Header{}, call.Wrap(fmt.Errorf("%w: a .npy file holds bools and numbers, and has no type for %s; "+
-			"give each field an array, or the array one more axis", errors.ErrUnsupported, info.Name))
+	shown := fmt.Sprintf("%q and %s (number %d)%s", path, a.name, a.id, with)
+	if err := compare(ctx, a.grid.team, call, fmt.Sprintf("%d %q%s", a.id, path, with), shown); err != nil {
+		return npy.Header{}, nil, err
 	}
-	return npy.Header{Type: t, Shape: a.Shape()}, call.Wrap(closed)
+	t, ok := fileType(reflect.TypeFor[T]())
+	if !ok && failure == nil {
+		failure = fmt.Errorf("%w: a .npy file holds bools and numbers, and has no type for %s; "+
+			"give each field an array, or the array one more axis", errors.ErrUnsupported, elem.Of[T]().Name)
+	}
+	return npy.Header{Type: t, Shape: a.Shape()}, values, call.Wrap(failure)
 }
 
-func (a *Array[T]) write(ctx context.Context, file *replace.File, header npy.Header) error {
+// open keeps fs.ErrNotExist for a file that Save could make. A program takes that error for a fresh start, and would otherwise
+// hear of a mistyped folder only when its results cannot be saved.
+func open(path string) (*npy.File, error) {
+	file, err := npy.Open(path)
+	if !errors.Is(err, fs.ErrNotExist) {
+		return file, err
+	}
+	target, _, failure := replace.Follow(path)
+	if dir, _ := filepath.Split(target); dir != "" {
+		if _, missing := os.Stat(dir); missing != nil {
+			failure = fmt.Errorf("the folder %s does not exist; make it, or correct the path", dir)
+		}
+	}
+	return nil, cmp.Or(failure, err)
+}
+
+func (a *Array[T]) write(ctx context.Context, file *replace.File, header npy.Header, trailer []byte) error {
 	ready := header.Encode()
 	b, buffers := a.grid.team.Client().NewBatch(), a.buffers()
 	for box := range chunks(header.Shape, len(buffers[0]), false) {
@@ -143,20 +185,22 @@ func (a *Array[T]) write(ctx context.Context, file *replace.File, header npy.Hea
 		}
 		ready, buffers[0], buffers[1] = raw.Bytes(chunk), buffers[1], buffers[0]
 	}
-	if _, err := file.Write(ready); err != nil {
-		return err
+	for _, last := range [][]byte{ready, trailer} {
+		if _, err := file.Write(last); err != nil {
+			return err
+		}
 	}
 	return file.Sync()
 }
 
-func (a *Array[T]) read(ctx context.Context, path string, want npy.Header) error {
-	file, err := npy.Open(path)
+func (a *Array[T]) read(ctx context.Context, path string, want npy.Header, values []value, packed []byte) error {
+	file, err := open(path)
 	if err != nil {
 		return err
 	}
 	defer func() { _ = file.Close() }()
-	if file.Type != want.Type || !slices.Equal(file.Shape, want.Shape) {
-		return fmt.Errorf("the file holds %v of %v, and the array %v of %v", file.Shape, file.Type, want.Shape, want.Type)
+	if err := cmp.Or(file.Matches(want), readValues(file, values, packed)); err != nil {
+		return err
 	}
 	b, buffers := a.grid.team.Client().NewBatch(), a.buffers()
 	for box := range chunks(want.Shape, len(buffers[0]), file.Fortran) {
@@ -173,7 +217,7 @@ func (a *Array[T]) read(ctx context.Context, path string, want npy.Header) error
 	if err == nil {
 		err = a.complete(ctx, b)
 	}
-	if err != nil {
+	if err = cmp.Or(file.Unchanged(), err); err != nil {
 		return fmt.Errorf("some cells may have been overwritten: %w", err)
 	}
 	return nil

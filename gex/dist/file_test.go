@@ -11,7 +11,9 @@ import (
 	"path/filepath"
 	"runtime"
 	"slices"
+	"sync"
 	"testing"
+	"time"
 
 	"github.com/gogex/gogex/gex"
 	"github.com/gogex/gogex/gex/dist"
@@ -117,6 +119,7 @@ func TestBadFilesLeaveTheArrayAsItWas(t *testing.T) {
 	dir := t.TempDir()
 	numpy(t, dir, `a = np.ones((4, 3)); np.save("good", a); np.save("turned", a.T.copy()); np.save("flat", a.ravel()); np.save("ints", a.astype(int))`+
 		`; np.savez("zip", a); np.save("objects", a.astype(object)); np.save("records", np.zeros(3, "f8,i4")); np.save("scalar", 1.0)`)
+	ok(os.Symlink("absent/a.npy", filepath.Join(dir, "astray.npy")))
 	good := must(os.ReadFile(filepath.Join(dir, "good.npy")))
 	for name, data := range map[string][]byte{"short": good[:len(good)-1], "header": good[:40], "empty": nil, "text": []byte("1,2,3\n4,5,6\n")} {
 		ok(os.WriteFile(filepath.Join(dir, name+".npy"), data, 0o644))
@@ -128,9 +131,14 @@ func TestBadFilesLeaveTheArrayAsItWas(t *testing.T) {
 		refused(load("header.npy"), nil, "cut short", "after 40 bytes")
 		refused(load("empty.npy"), nil, "cut short", "after 0 bytes")
 		refused(load("text.npy"), nil, "no .npy file")
-		refused(load("turned.npy"), nil, "holds [3 4] of float64, and the array [4 3] of float64")
-		refused(load("flat.npy"), nil, "holds [12] of")
-		refused(load("ints.npy"), nil, "[4 3] of int64")
+		refused(load("turned.npy"), nil, "the shape [3 4], not [4 3]")
+		refused(load("flat.npy"), nil, "the shape [12], not")
+		refused(load("ints.npy"), nil, "holds int64, not float64, and Load converts no types")
+		refused(load("scalar.npy"), nil, "the shape [], not")
+		for _, err := range []error{load("absent/a.npy"), load("astray.npy"), errOf(dist.Shape(r.ctx, r.world, filepath.Join(dir, "absent/a.npy")))} {
+			refused(err, nil, "absent/ does not exist")
+			prints(errors.Is(err, fs.ErrNotExist), "false")
+		}
 		refused(load("zip.npz"), nil, "zip archive")
 		refused(load("objects.npy"), errors.ErrUnsupported, "'|O'")
 		refused(load("records.npy"), errors.ErrUnsupported, "records")
@@ -142,6 +150,75 @@ func TestBadFilesLeaveTheArrayAsItWas(t *testing.T) {
 		prints(whole(a), fmt.Sprint(make([]float64, 12)))
 		ok(load("good.npy"))
 		prints(whole(a), fmt.Sprint(slices.Repeat([]float64{1}, 12)))
+	})
+}
+
+func TestValuesTravelWithTheArray(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	at := func(name string) string { return filepath.Join(dir, name) }
+	numpy(t, dir, `f = open("theirs", "wb"); [np.save(f, v) for v in (np.arange(8), np.array(7, ">i8"), 2.5, True)]; f.close()`+
+		`; open("short", "wb").write(open("theirs", "rb").read()[:-1])`)
+	run(t, 3, func(r *rank) {
+		a := array[int](r, ring)
+		var (
+			step   int
+			now    celsius
+			settle bool
+		)
+		refused(a.LoadWith(r.ctx, at("theirs"), &step, new(float32)), nil, "value 2 of 2", "holds float64, not float32")
+		refused(a.LoadWith(r.ctx, at("theirs"), &step, &now, &settle, &step), nil, "value 4 of 4", "ends before it")
+		refused(a.LoadWith(r.ctx, at("short"), &step, &now, &settle), nil, "value 3 of 3", "cut short")
+		refused(a.LoadWith(r.ctx, at("absent"), &step), fs.ErrNotExist)
+		for _, bad := range []any{step, nil, (*int)(nil)} {
+			refused(a.LoadWith(r.ctx, at("theirs"), bad), nil, "value 1", "pass the address")
+		}
+		refused(a.SaveWith(r.ctx, at("ours"), 1, "text"), errors.ErrUnsupported, "value 2 (string)")
+		refused(a.SaveWith(r.ctx, at("ours"), []any{1, 1, 1.0}[r.me]), gex.ErrMismatch, "one int64", "one float64")
+		refused(a.SaveWith(r.ctx, at("ours"), [][]any{nil, nil, {nil}}[r.me]...), gex.ErrMismatch, "refused")
+		prints([]any{step, now, whole(a)}, "[0 0 [0 0 0 0 0 0 0 0]]")
+
+		ok(a.LoadWith(r.ctx, at("theirs"), &step, &now, &settle))
+		prints([]any{step, now, settle, whole(a)}, "[7 2.5 true [0 1 2 3 4 5 6 7]]")
+		ok(a.SaveWith(r.ctx, at("ours"), step+r.me, &now, complex64(1i)))
+		ok(a.Load(r.ctx, at("ours")))
+	})
+	numpy(t, dir, `f = open("ours", "rb"); got = [np.load(f).tolist() for _ in range(4)]; assert got == [list(range(8)), 7, 2.5, 1j] and not f.read(), got`)
+}
+
+// A meddler is a context that does something to a file once Load has begun to fill the array.
+type meddler struct {
+	context.Context
+	meddle func()
+}
+
+func (m meddler) Err() error {
+	m.meddle()
+	return nil
+}
+
+func TestAFileThatChangesDuringLoad(t *testing.T) {
+	testenv.Linux(t)
+	path := filepath.Join(t.TempDir(), "a.npy")
+	run(t, 1, func(r *rank) {
+		const cells = 8 << 20
+		a := array[byte](r, dist.Axis{Len: cells})
+		load := func(change func() error) error {
+			copy(a.Local(), bytes.Repeat([]byte{1}, cells))
+			ok(a.Save(r.ctx, path))
+			ok(os.Chtimes(path, time.Time{}, time.Now().Add(-time.Minute))) // as the clock of files is coarse
+			clear(a.Local())
+			once := sync.OnceValue(change)
+			return a.Load(meddler{r.ctx, func() {
+				if a.Local()[0] == 1 {
+					ok(once())
+				}
+			}}, path)
+		}
+		refused(load(func() error { return os.Truncate(path, cells-1) }), nil, "changed while it was read")
+		refused(load(func() error { return os.WriteFile(path, make([]byte, cells+128), 0o644) }), nil, "changed while it was read")
+		ok(load(func() error { return errors.Join(os.WriteFile(path+".new", nil, 0o644), os.Rename(path+".new", path)) }))
+		prints(bytes.Count(a.Local(), []byte{1}), fmt.Sprint(cells))
 	})
 }
 

@@ -22,7 +22,7 @@ func TestAMemberThatDoesSomethingElseIsNamed(t *testing.T) {
 		want    string
 	}{
 		"another array": {func(r *rank, _, other *dist.Array[int]) error { return other.UpdateGhosts(r.ctx) }, "of another array"},
-		"a barrier":     {func(r *rank, _, _ *dist.Array[int]) error { return r.world.Barrier(r.ctx) }, "rank 1 called another collective"},
+		"a barrier":     {func(r *rank, _, _ *dist.Array[int]) error { return r.world.Barrier(r.ctx) }, ", but rank 1 called another collective after only 1"},
 		"Close":         {func(r *rank, a, _ *dist.Array[int]) error { return a.Close(r.ctx) }, "rank 1 called another collective"},
 		"Client.Close":  {func(r *rank, _, _ *dist.Array[int]) error { return r.c.Close(r.ctx) }, "rank 1"},
 	} {

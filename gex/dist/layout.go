@@ -51,13 +51,15 @@ func newLayout(dims []int, axes []Axis) (layout, error) {
 			return nil, fmt.Errorf("axis %d is %+v: %w (none of its numbers may be negative)", k, given, gex.ErrBounds)
 		case given.Block > 0 && given.Ghost > 0:
 			return nil, fmt.Errorf("axis %d has Ghost %d and Block %d, but ghosts need a Block of 0", k, given.Ghost, given.Block)
+		case given.Len == 0 && given.Ghost > 0:
+			return nil, fmt.Errorf("axis %d has Len 0, so its ghosts of %d cells have nothing to mirror; set its Len", k, given.Ghost)
 		case given.Len > maxCells || given.Len+2*min(given.Ghost, given.Len) > maxCells/cells:
 			return nil, fmt.Errorf("axis %d has Len %d, which gives the array over %d cells and ghosts: %w", k, given.Len, maxCells, gex.ErrBounds)
 		}
 		cells *= max(given.Len+2*min(given.Ghost, given.Len), 1)
-		if l[k] = newAxis(given, dims[k]); given.Ghost > min(l[k].length, given.Len) {
+		if l[k] = newAxis(given, dims[k]); given.Ghost > l[k].length {
 			return nil, fmt.Errorf("axis %d has ghosts of %d cells, which is wider than a block: %d cells on %d ranks give blocks of %d; "+
-				"use fewer ranks along it", k, given.Ghost, given.Len, dims[k], min(l[k].length, given.Len))
+				"use fewer ranks along it", k, given.Ghost, given.Len, dims[k], l[k].length)
 		}
 	}
 	return l, nil

@@ -164,8 +164,8 @@ func TestAKilledSaveLeavesTheOldFile(t *testing.T) {
 	t.Parallel()
 	path := filepath.Join(t.TempDir(), "a.npy")
 	ok(os.WriteFile(path, []byte("old"), 0o644))
-	for range 3 {
-		finish(t, gexrun(t, 3, "killed-save "+path))
+	for _, step := range []string{"", "", "-100", "-200"} {
+		finish(t, gexrun(t, 3, "killed-save "+path+step))
 		prints(string(must(os.ReadFile(path))), "old")
 		prints(len(names(filepath.Dir(path))), "2")
 	}

@@ -234,12 +234,17 @@ func (r *Rounds) judge(member int, counts []uint64) (wellFormed bool) {
 	}
 	t, round, theirCalls, theirRounds := r.team, counts[0], counts[1], counts[2]
 	calls, rounds := t.number.Load(), r.x.Begun.Load()
+	begun := r.begun.Load()
+	skipped := func(instead string) error {
+		return fmt.Errorf("%w: %s called %s, but %s called %s after only %d",
+			errs.ErrMismatch, t.members.Name(member), r.name(round), t.Self(), instead, begun)
+	}
 	switch {
-	case r.begun.Load() >= round:
+	case begun >= round:
 	case rounds >= theirRounds:
-		r.breakFrom(min(calls, theirCalls)+1, t.Mismatch(member, r.name(round), t.rank, fmt.Sprintf("%v of another array in its place", r.x.Kind)))
+		r.breakFrom(min(calls, theirCalls)+1, skipped(r.x.Kind.String()+" of another array"))
 	case calls > theirCalls:
-		r.breakFrom(theirCalls+1, t.Mismatch(member, r.name(round), t.rank, "another collective in its place"))
+		r.breakFrom(theirCalls+1, skipped("another collective"))
 	}
 	return true
 }

@@ -51,6 +51,9 @@ func TypeOf(t reflect.Type) (Type, bool) {
 	return Type{kind, int(t.Size())}, kind != 0
 }
 
+// Size returns that of an element, in bytes.
+func (t Type) Size() int { return t.size }
+
 // String returns the name that both NumPy and Go give the type.
 func (t Type) String() string {
 	if t.kind == 'b' {

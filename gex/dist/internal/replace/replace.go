@@ -22,8 +22,10 @@ import (
 const (
 	prefix   = ".gex-save-"
 	maxLinks = 40
-	// staleAfter is how long another file's leftover is spared, since some file systems keep locks within one host.
+	// staleAfter is how long a leftover of another file and another host is spared, since some file systems keep locks within one host.
 	staleAfter = time.Hour
+	// On Windows a lock would stop the writes, and an open file cannot be removed anyway.
+	writersLock = runtime.GOOS != "windows"
 )
 
 // A File is the new content of a path.
@@ -35,7 +37,7 @@ type File struct {
 
 // Create begins to replace or make the file at path, or that to which it links. The caller ends with Discard.
 func Create(path string) (*File, error) {
-	target, old, err := follow(path)
+	target, old, err := Follow(path)
 	if err != nil {
 		return nil, err
 	}
@@ -50,14 +52,15 @@ func Create(path string) (*File, error) {
 	if dir == "" {
 		dir = "." + string(filepath.Separator)
 	}
-	own := fmt.Sprintf("%s%08x-", prefix, crc32.ChecksumIEEE([]byte(name)))
-	sweep(dir, own)
-	file, err := os.OpenFile(dir+own+rand.Text(), os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	host, _ := os.Hostname()
+	own, here := fmt.Sprintf("%s%08x-", prefix, crc32.ChecksumIEEE([]byte(name))), fmt.Sprintf("-%08x", crc32.ChecksumIEEE([]byte(host)))
+	sweep(dir, own, here)
+	file, err := os.OpenFile(dir+own+rand.Text()+here, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 	if err != nil {
 		return nil, fmt.Errorf("making the new file in %s: %w", dir, errors.Unwrap(err))
 	}
 	f := &File{File: file, dir: dir, target: target, lock: lockOn(file.Name())}
-	if runtime.GOOS != "windows" { // where a lock would stop the writes, and an open file cannot be removed anyway
+	if writersLock {
 		_, _ = f.lock.TryLock() // some file systems have no locks
 	}
 	if old != nil {
@@ -67,8 +70,8 @@ func Create(path string) (*File, error) {
 	return f, nil
 }
 
-// follow returns the end of a chain of symbolic links, and the file that is there, if any.
-func follow(path string) (string, fs.FileInfo, error) {
+// Follow returns the end of a chain of symbolic links, and the file that is there, if any.
+func Follow(path string) (string, fs.FileInfo, error) {
 	if path == "" {
 		return "", nil, errors.New("the path is empty")
 	}
@@ -106,19 +109,26 @@ func checkWritable(path string, info fs.FileInfo) error {
 
 func lockOn(path string) *flock.Flock { return flock.New(path, flock.SetFlag(os.O_RDWR)) }
 
-// sweep removes what killed writers have left. At worst it takes the file of one that is alive, whose Commit then fails.
-func sweep(dir, own string) {
+// sweep removes what killed writers have left. Names start with own for this path, and end with here for this host.
+// At worst it takes the file of a writer of the same path that is alive, whose Commit then fails.
+func sweep(dir, own, here string) {
 	entries, _ := os.ReadDir(dir) // a folder that cannot be listed may still be written to
 	for _, entry := range entries {
 		if !strings.HasPrefix(entry.Name(), prefix) || !entry.Type().IsRegular() {
 			continue
 		}
-		if info, err := entry.Info(); err != nil || !strings.HasPrefix(entry.Name(), own) && time.Since(info.ModTime()) < staleAfter {
+		info, err := entry.Info()
+		if err != nil {
+			continue
+		}
+		due := strings.HasPrefix(entry.Name(), own) || time.Since(info.ModTime()) >= staleAfter
+		lockTells := strings.HasSuffix(entry.Name(), here) && writersLock && info.Size() > 0 // they lock before they write
+		if !due && !lockTells {
 			continue
 		}
 		lock := lockOn(dir + entry.Name())
 		free, err := lock.TryLock()
-		if _ = lock.Close(); free || err != nil {
+		if _ = lock.Close(); free || due && err != nil {
 			_ = os.Remove(dir + entry.Name())
 		}
 	}

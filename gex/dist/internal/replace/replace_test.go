@@ -8,11 +8,11 @@ import (
 	"time"
 )
 
-func TestWritersOfOnePathSpareEachOther(t *testing.T) {
+func TestWritersSpareEachOther(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "a")
 	var files []*File
-	for _, text := range []string{"first", "second"} {
-		f, err := Create(path)
+	for i, text := range []string{"first", "second", "of another path"} {
+		f, err := Create(path + []string{"", "", "2"}[i])
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -22,7 +22,7 @@ func TestWritersOfOnePathSpareEachOther(t *testing.T) {
 		}
 		files = append(files, f)
 	}
-	err := errors.Join(files[1].Commit(), files[0].Commit())
+	err := errors.Join(files[2].Commit(), files[1].Commit(), files[0].Commit())
 	if got, _ := os.ReadFile(path); err != nil || string(got) != "first" {
 		t.Errorf("got %q, %v", got, err)
 	}
