@@ -19,6 +19,7 @@ import (
 const withdrawalTime = 100 * time.Millisecond
 
 // lockCrowd is how many requests a member must have waiting for one to stand in line even if it is for another lock.
+// For an unlock, only unlocks count.
 const lockCrowd = 64
 
 var (
@@ -38,12 +39,13 @@ type Locks struct {
 	rank, n int
 	closing atomic.Bool
 
-	mu       sync.Mutex // the handler takes it, so no holder waits or polls
-	closed   error      // why this member asks for no more
-	requests pending.Table[lockRequest]
-	held     map[lockName]pending.ID // by the request that got it
-	asking   map[lockName]int        // how many requests are for it
-	home     lockHome
+	mu        sync.Mutex // the handler takes it, so no holder waits or polls
+	closed    error      // why this member asks for no more
+	requests  pending.Table[lockRequest]
+	held      map[lockName]pending.ID // by the request that got it
+	asking    map[lockName]int        // how many requests are for it
+	unlocking int                     // how many requests give up a lock
+	home      lockHome
 }
 
 type lockName struct{ home, index int }
@@ -161,7 +163,7 @@ func (l *Locks) request(ctx context.Context, kind lockKind, name lockName) error
 	if err != nil {
 		return err
 	}
-	if kind == lockRelease {
+	if kind == lockRelease && ahead == 0 {
 		return answer.WaitFor(ctx, l.members.JobRank(name.home))
 	}
 	err = answer.WaitLong(ctx, ahead, func(w *engine.Wait) {
@@ -196,7 +198,12 @@ func (l *Locks) ask(kind lockKind, name lockName) (id pending.ID, answer engine.
 	if kind == lockRelease && m.value == 0 {
 		return 0, answer, 0, fmt.Errorf("%s does not hold it", l.members.Name(l.rank))
 	}
-	if waits := l.requests.Len(); waits >= lockCrowd || l.asking[name] > 0 || l.held[name] != 0 {
+	waits := l.requests.Len()
+	behind := waits >= lockCrowd || l.asking[name] > 0 || l.held[name] != 0
+	if kind == lockRelease { // it is answered at once, so those that wait for locks do not hold it up
+		behind = l.unlocking >= lockCrowd
+	}
+	if behind {
 		ahead = waits + 1
 	}
 	id, answer = l.start(name, m)
@@ -214,7 +221,9 @@ func (l *Locks) start(name lockName, m lockMessage) (pending.ID, engine.Event) {
 	answer := l.engine.Watch(op)
 	m.id = l.requests.Add(name.home, lockRequest{lockName: name, op: op, unlocks: m.kind == lockRelease, holder: nobody})
 	l.requests.Find(name.home, m.id).id = m.id
-	l.asking[name]++
+	if l.asking[name]++; m.kind == lockRelease {
+		l.unlocking++
+	}
 	l.engine.Expect(l.members.JobRank(name.home), 1)
 	l.send(name.home, m)
 	return m.id, answer
@@ -228,7 +237,9 @@ func (l *Locks) finish(r lockRequest, err error) {
 	if l.asking[r.lockName]--; l.asking[r.lockName] == 0 {
 		delete(l.asking, r.lockName)
 	}
-	if err == nil && !r.unlocks {
+	if r.unlocks {
+		l.unlocking--
+	} else if err == nil {
 		l.held[r.lockName] = r.id
 	}
 	l.engine.Expect(l.members.JobRank(r.home), -1)

@@ -13,3 +13,10 @@ func (l *Locks) Entries() int {
 	defer l.mu.Unlock()
 	return l.requests.Len() + len(l.held) + len(l.asking) + len(l.home.taken) + len(l.home.waiting) + len(l.home.changed)
 }
+
+// Unlocking returns how many of this member's unlocks have yet to be answered.
+func (l *Locks) Unlocking() int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.unlocking
+}

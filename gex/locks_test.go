@@ -175,6 +175,45 @@ func TestTryLockSeesAnUnlockThatHasReturned(t *testing.T) {
 	})
 }
 
+// The home is held up in a handler until every Unlock has gone, so that most of them stand in line.
+func TestACrowdUnlocksAtOnce(t *testing.T) {
+	const crowd = 300
+	stopped, resume := make(chan bool), make(chan bool)
+	gextest.Run(t, 2, func(ctx context.Context, c *gex.Client) error {
+		reversed := must(c.World().Split(ctx, 0, -c.Rank()))
+		l := must(gex.NewLocks(ctx, reversed, crowd))
+		stop := must(reversed.Register(ctx, "stop", func(*gex.Handler, *am.Message) {
+			close(stopped)
+			<-resume
+		}))
+		if reversed.Rank() == 0 {
+			for i := range crowd {
+				check(l.Lock(ctx, 1, i))
+			}
+			check(stop.Request(1, nil))
+			<-stopped
+			var unlocks sync.WaitGroup
+			for i := range crowd {
+				unlocks.Go(func() { check(l.Unlock(1, i)) })
+			}
+			for l.Unlocking() < crowd {
+				time.Sleep(100 * time.Microsecond)
+			}
+			close(resume)
+			if unlocks.Wait(); l.Unlocking() != 0 {
+				t.Errorf("%d unlocks are still counted", l.Unlocking())
+			}
+		}
+		check(reversed.Barrier(ctx))
+		for i := range crowd * reversed.Rank() {
+			if !must(l.TryLock(1, i)) {
+				t.Errorf("lock %d is not free", i)
+			}
+		}
+		return errors.Join(stop.Close(ctx), l.Close(ctx))
+	})
+}
+
 func TestLocksRefuseMisuse(t *testing.T) {
 	onLocks(t, 2, func(ctx context.Context, c *gex.Client, l *gex.Locks) {
 		wantLockError(t, l.Lock(ctx, 2, 0), gex.ErrBounds, "the team has 2 ranks")
