@@ -11,12 +11,13 @@ import (
 )
 
 // restAfter returns the rest that a process takes after it has used so much CPU time to find itself busy. A long look is
-// that of a large heap, which would otherwise keep a waiting rank at work.
-func restAfter(look time.Duration) time.Duration {
+// that of a large heap or of many goroutines, which would otherwise keep a waiting rank at work. A shorter look's rest grows
+// with how long the rank has been silent, but leaves time to find a deadlock in a Close within 5 s.
+func restAfter(look, silent time.Duration) time.Duration {
 	if look > 50*time.Millisecond {
 		return min(100*look, time.Minute)
 	}
-	return 10 * look
+	return max(10*look, min(100*look, silent/4, 2*time.Second))
 }
 
 // A probe asks whether a rank is passive.
@@ -56,6 +57,9 @@ func (d *Detector) answer(p probe, coordinator int) answer {
 	before := d.ledger
 	ledger, idle := d.engine.Ledger()
 	d.ledger = ledger
+	if d.silentSince.IsZero() || !same(ledger, before) {
+		d.silentSince = time.Now()
+	}
 	waits := d.engine.Waits()
 	if !idle || !same(ledger, before) || slices.ContainsFunc(waits, (*engine.Wait).Ends) {
 		return busy
@@ -69,7 +73,7 @@ func (d *Detector) answer(p probe, coordinator int) answer {
 		began := machine.CPUTime()
 		var passive bool
 		if others, a.Mark, passive = d.look(p.Confirm); !passive {
-			d.restUntil = time.Now().Add(restAfter(machine.CPUTime() - began))
+			d.restUntil = time.Now().Add(restAfter(machine.CPUTime()-began, time.Since(d.silentSince)))
 			return busy
 		}
 		waits = d.engine.Waits()

@@ -60,11 +60,12 @@ type Detector struct {
 
 	answerTimeout time.Duration // the coordinator's own
 
-	answering sync.Mutex     // held throughout an answer, and over these
-	ledger    engine.Ledger  // at the latest probe
-	restUntil time.Time      // after a costly look
-	confirmed []*engine.Wait // in the latest second wave
-	unwinding bool           // likewise
+	answering   sync.Mutex     // held throughout an answer, and over these
+	ledger      engine.Ledger  // at the latest probe
+	silentSince time.Time      // when that last differed from the one before
+	restUntil   time.Time      // after a costly look
+	confirmed   []*engine.Wait // in the latest second wave
+	unwinding   bool           // likewise
 
 	mu              sync.Mutex
 	dead            []error
