@@ -109,7 +109,7 @@ func (n *endpoint) admit(ctx context.Context, c *call) error {
 	w.waiting.Remove(c.place)
 	if !urgent {
 		n.calls.Take(c.member, c.id)
-		return fmt.Errorf("%w while waiting behind %d calls in flight", cause, w.calls)
+		return fmt.Errorf("waiting behind %d calls in flight: %w", w.calls, cause)
 	}
 	n.launch(c, w)
 	return nil

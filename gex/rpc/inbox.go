@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"sync/atomic"
 
@@ -107,6 +108,9 @@ func (t *task) exhausted() bool { return int(t.next.Load()) == len(t.data) }
 // leave takes a worker off a task. The last to leave answers it, or arranges that.
 func (in *inbox) leave(t *task, err error) {
 	if in.stopped != nil { // which has answered it
+		if errors.Is(err, context.Canceled) {
+			err = fmt.Errorf("%w: %w", unfinished(1, in.stopped), err)
+		}
 		in.failHere(err)
 		return
 	}

@@ -5,6 +5,7 @@ import (
 	"container/list"
 	"context"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -112,7 +113,11 @@ func (o *outbox) awaitRoom(ctx context.Context, l *lane, request []byte) error {
 		return err
 	}
 	l.leaveLine(place, nil)
-	return fmt.Errorf("%w while waiting behind %d bytes of posted calls that have not returned", err, l.cost)
+	advice := ""
+	if errors.Is(err, gex.ErrDeadlock) {
+		advice = " (a goroutine that a function starts must post with the function's context)"
+	}
+	return fmt.Errorf("waiting behind %d bytes of posted calls that have not returned%s: %w", l.cost, advice, err)
 }
 
 func (l *lane) leaveLine(place *list.Element, err error) {

@@ -15,11 +15,16 @@ const (
 	quickCall = 5 * time.Microsecond
 	// stuckAfter is how long a pool waits for a call to return before it grows though no CPU is free.
 	stuckAfter = 100 * time.Millisecond
+	// Workers are taken to block if there are blockedShare of them for each goroutine that waits for a CPU.
+	blockedShare = 8
+	// maxShare bounds the workers that a pool has only because other goroutines crowd the CPUs.
+	maxShare = 64
 )
 
 // A pool is the goroutines that run an inbox's calls, since one for each call would cost more than a short call does.
 // While calls wait it is reviewed. It doubles if they are slow and a CPU is free, which is so when they block, and it
-// halves if they are quick or crowd the CPUs.
+// halves if they are quick or crowd the CPUs. If other goroutines do that, no CPU is free however its calls block, so it
+// keeps a share of workers for each of those.
 type pool struct {
 	workers  int
 	surplus  atomic.Int32 // how many of them are to end
@@ -60,17 +65,23 @@ func (in *inbox) review() {
 	if in.reviewed, in.stuck = (time.Time{}), in.stuck+elapsed; taken > 0 {
 		in.stuck = 0
 	}
+	share := 0
+	if runnable > 0 { // so every processor is in use, one of them by this review
+		share = min(blockedShare*max(runnable+processors-1-in.workers, 0), maxShare)
+	}
 	switch {
 	case !in.hasCalls():
 	case time.Duration(taken)*quickCall >= elapsed*time.Duration(in.workers):
 		surplus = in.workers / 2
-	case in.workers < processors || runnable <= in.workers/8:
+	case in.workers < share:
+		in.hire(share - in.workers)
+	case in.workers < processors || runnable <= in.workers/blockedShare:
 		in.hire(in.workers)
 	case in.stuck >= stuckAfter:
 		in.hire(1)
 		in.stuck = 0
 	case in.workers > 2*processors && runnable > in.workers/2:
-		surplus = in.workers / 2
+		surplus = min(in.workers/2, in.workers-share)
 	}
 	in.surplus.Store(int32(surplus))
 	in.planReview()

@@ -292,6 +292,14 @@ func closingWithPosts(ctx context.Context, c *gex.Client) error {
 		}
 	}
 	failed := make(chan bool, 1)
+	action(ctx, c.World(), &f, func(ctx context.Context, _, _ int) error {
+		failed <- true
+		<-ctx.Done()
+		return ctx.Err()
+	})
+	must(0, f.Post(ctx, next(c.World()), 0))
+	await(ctx, failed)
+	checkError(f.Close(ctx), gex.ErrClosed, "call Quiesce first")
 	action(ctx, c.World(), &f, func(context.Context, int, int) error {
 		failed <- true
 		return errors.New("nobody asked")
@@ -390,6 +398,63 @@ func TestPostNeverWaitsInAFunction(t *testing.T) {
 		}
 		return nil
 	}))
+}
+
+// No CPU is ever free, and calls keep returning, so neither shows that the calls block.
+func TestPostsThatBlockOverlapBesideAProgramThatComputes(t *testing.T) {
+	const overlap = 24
+	gextest.Run(t, 1, limited(func(ctx context.Context, c *gex.Client) error {
+		var f *Func[int, none]
+		var running atomic.Int64
+		var reached, ended atomic.Bool
+		action(ctx, c.World(), &f, func(context.Context, int, int) error {
+			defer running.Add(-1)
+			if running.Add(1) >= overlap {
+				reached.Store(true)
+			}
+			if !reached.Load() {
+				time.Sleep(20 * time.Millisecond)
+			}
+			return nil
+		})
+		var computing sync.WaitGroup
+		defer computing.Wait()
+		defer ended.Store(true)
+		for range runtime.GOMAXPROCS(0) + 16 {
+			computing.Go(func() {
+				for !reached.Load() && !ended.Load() {
+					continue
+				}
+			})
+		}
+		for i := range 10 * overlap {
+			must(0, f.Post(ctx, 0, i))
+		}
+		must(0, f.Quiesce(ctx))
+		check(reached.Load(), "%d calls never ran at once", overlap)
+		return f.Close(ctx)
+	}))
+}
+
+// The program's posts fill the window, and each of their functions waits for a post that needs room in it too.
+func TestAPostWithoutItsFunctionsContextNamesTheWayOut(t *testing.T) {
+	testenv.Linux(t)
+	gextest.Run(t, 1, func(outer context.Context, c *gex.Client) error {
+		var f *Func[[]byte, none]
+		full, failed := make(chan bool), make(chan error, windowBatches)
+		action(outer, c.World(), &f, func(context.Context, int, []byte) error {
+			<-full
+			failed <- together(1, func(int) error { return f.Post(outer, 0, nil) })
+			return nil
+		})
+		for range windowBatches {
+			must(0, f.Post(outer, 0, make([]byte, postWindow/windowBatches)))
+		}
+		close(full)
+		checkError(<-failed, gex.ErrDeadlock, "must post with the function's context): deadlock")
+		_ = f.Close(outer) // it may report the posts
+		return nil
+	}, gextest.WithConfig(gex.Config{PeerTimeout: time.Second}))
 }
 
 func TestManyPostsTakeFewGoroutinesAndMessages(t *testing.T) {

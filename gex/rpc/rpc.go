@@ -148,7 +148,8 @@ var errNoFunc = errors.New("a Func that is nil, or that Register did not make")
 // that ends only when the Func or the client is closed.
 //
 // Post waits while too much that the program has posted to that member has not returned, and ctx bounds only that. In a
-// function, of any Func, it never waits. If it gives an error the call does not run.
+// function, of any Func, it never waits, nor on another goroutine that is given the function's context. If it gives an error
+// the call does not run.
 func (f *Func[Req, Resp]) Post(ctx context.Context, rank int, req Req) error {
 	n, err := f.reach("post", rank)
 	if err != nil {
@@ -218,7 +219,8 @@ func (f *Func[Req, Resp]) Quiesce(ctx context.Context) error {
 // get gex.ErrClosed.
 //
 // Call [Func.Quiesce] first if there were posts. Close drops those that have not begun, and then gives gex.ErrClosed. It
-// also gives the error of a posted call that no Quiesce has. Client.Close does the same for a Func that is still open.
+// also gives any error of a posted call that no Quiesce has given. For a Func that is still open, Client.Close does so too,
+// and fails if this member's posts have not returned.
 func (f *Func[Req, Resp]) Close(ctx context.Context) error {
 	if f == nil || f.endpoint == nil {
 		return nil
