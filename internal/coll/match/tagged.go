@@ -3,7 +3,6 @@ package match
 import (
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/gogex/gogex/internal/core/engine"
 	"github.com/gogex/gogex/internal/core/pending"
@@ -28,11 +27,6 @@ type Tagged struct {
 	eagerBytes    int
 	note          func(member int, counts ...uint64) // reaches the member's Hear, behind earlier messages
 	stopListening func()
-
-	// gate is 1 while someone has the receiving side. The handler of an eager message takes it in place of the lock, which
-	// saves a locked instruction. Other handlers need only the lock, since handlers run one at a time.
-	gate   atomic.Uint64
-	sender *member // of the latest message. It belongs to the handlers
 
 	addressee atomic.Pointer[member] // of the latest eager message, whose outlet the next tries first
 	justSent  atomic.Uint64          // 1 if that has been used since the last Spin
@@ -102,22 +96,6 @@ func NewTagged(p *Endpoint, note func(member int, counts ...uint64)) *Tagged {
 	return t
 }
 
-// lock is for any caller but a handler.
-func (t *Tagged) lock() {
-	t.p.mu.Lock()
-	for tries := 0; !t.gate.CompareAndSwap(0, 1); tries++ {
-		if raw.Relax(); tries > 200 {
-			// The handler has lost its CPU. It may wait for the garbage collector, which a loop of yields can hold off for ever.
-			time.Sleep(50 * time.Microsecond)
-		}
-	}
-}
-
-func (t *Tagged) unlock() {
-	raw.StoreRelease(&t.gate, 0) // publishes the receiving side
-	t.p.mu.Unlock()
-}
-
 func (t *Tagged) member(rank int) *member {
 	if x := t.latest; x != nil && x.rank == rank {
 		return x
@@ -157,13 +135,6 @@ var headerWords = [256]uint8{Eager: 2, RequestToSend: 3, offered: 3, clearToSend
 
 // Serve handles all that a member sends.
 func (t *Tagged) Serve(c *engine.Call, from int) {
-	if x, args := t.sender, c.Args; len(args) == 4 && Sort(args[1]) == Eager && x != nil && x.rank == from && t.gate.CompareAndSwap(0, 1) {
-		wellFormed := t.shut || t.arrive(x, &Envelope{from, int(args[2]), args[3], len(c.Payload)}, 0, c.Payload)
-		if raw.StoreRelease(&t.gate, 0); !wellFormed {
-			c.Reject()
-		}
-		return
-	}
 	if KeyIndex(c) == DataKey {
 		t.p.ServeData(c, from)
 		return
@@ -180,8 +151,7 @@ func (t *Tagged) Serve(c *engine.Call, from int) {
 		return
 	}
 	t.p.mu.Lock()
-	t.sender = t.member(from)
-	wellFormed := t.shut || t.serve(t.sender, sort, pending.ID(c.Args[1]>>8), c.Args[2:], c.Payload)
+	wellFormed := t.shut || t.serve(t.member(from), sort, pending.ID(c.Args[1]>>8), c.Args[2:], c.Payload)
 	if t.p.mu.Unlock(); !wellFormed {
 		c.Reject()
 	}

@@ -49,8 +49,8 @@ func (t *Tagged) failed(jobRank int, err error) {
 	if !isMember {
 		return
 	}
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	if t.shut || slices.Contains(t.dead, rank) {
 		return
 	}
@@ -156,8 +156,8 @@ func (t *Tagged) deserted() (member int, err error) {
 
 // Leave makes later calls, and the receives that have no match, end with err. It may be repeated.
 func (t *Tagged) Leave(err error) {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	if !t.leave(err) {
 		return
 	}
@@ -193,8 +193,8 @@ func (t *Tagged) tellIfMute(x *member) {
 
 // Hear takes a member's note.
 func (t *Tagged) Hear(rank int, note []uint64) (wellFormed bool) {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	x := t.member(rank)
 	if t.shut || errors.As(x.deaf, new(*errs.PeerError)) {
 		return true
@@ -215,8 +215,8 @@ func (t *Tagged) Arrivals() uint64 { return t.p.Arrivals() }
 // Unsettled is for a member that has left. It returns those that it has yet to hear the last of, or that it has data to write
 // for. If there are none because this member is cut off, it says why.
 func (t *Tagged) Unsettled() (late []int, err error) {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	if t.shut {
 		return nil, t.broken
 	}
@@ -244,15 +244,15 @@ func (t *Tagged) Unsettled() (late []int, err error) {
 func (t *Tagged) Close(err error) (unreceived int, oldest Envelope) {
 	t.stopListening()
 	t.abandon(err)
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	unreceived, oldest = t.unreceived()
 	t.unexpected = index[letter]{}
 	return unreceived, oldest
 }
 
 func (t *Tagged) abandon(err error) {
-	t.lock()
+	t.p.mu.Lock()
 	t.leave(err)
 	if !t.shut {
 		t.shut, t.broken = true, err
@@ -269,7 +269,7 @@ func (t *Tagged) abandon(err error) {
 		}
 	}
 	t.long = nil
-	t.unlock()
+	t.p.mu.Unlock()
 	t.p.revoke(posted)
 	t.p.arrived()
 }

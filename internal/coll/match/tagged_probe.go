@@ -2,8 +2,8 @@ package match
 
 // Probe returns the message that a receive would take now, if there is one, or the error with which it would end.
 func (t *Tagged) Probe(from, tag int) (e Envelope, found bool, err error) {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	return t.probe(from, tag)
 }
 
@@ -44,8 +44,8 @@ func (t *Tagged) answerProbes(p pattern, e *Envelope) {
 
 // Unreceived returns how many messages wait for a receive, and the oldest.
 func (t *Tagged) Unreceived() (n int, oldest Envelope) {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	return t.unreceived()
 }
 

@@ -38,11 +38,11 @@ type Receive struct {
 
 // StartReceive takes over the caller's part of op, which ends with the receive. op may be nil.
 func (t *Tagged) StartReceive(r *Receive, op *engine.Op) {
-	t.lock()
+	t.p.mu.Lock()
 	r.op, r.serial, r.regret = op, t.nextSerial(), nil
 	raw.StoreRelease(&r.ended, 0)
 	t.seek(r)
-	t.unlock()
+	t.p.mu.Unlock()
 }
 
 // Spin polls for a moment, unless a receive ends sooner, and reports whether it has.
@@ -57,8 +57,8 @@ func (r *Receive) hasEnded() bool { return r.ended.Load() != 0 }
 
 // Attach gives an operation to a receive that has none, and takes over the caller's part of it.
 func (t *Tagged) Attach(r *Receive, op *engine.Op) {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	if r.hasEnded() {
 		op.Done(r.Err)
 	} else {
@@ -308,8 +308,8 @@ func (t *Tagged) retract(x *member, send pending.ID, tag int) {
 // landing in new memory, and takes its old place in the order. One that was offered has no such place, so it is then too late:
 // the receive ends when that has landed, or with err if it is retracted.
 func (t *Tagged) CancelReceive(r *Receive, err error) bool {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	switch l := r.letter; {
 	case r.hasEnded():
 		return false
@@ -330,8 +330,8 @@ func (t *Tagged) CancelReceive(r *Receive, err error) bool {
 
 // Sender returns the member that a receive waits for, or Any.
 func (t *Tagged) Sender(r *Receive) int {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	if r.letter != nil {
 		return r.letter.Source
 	}

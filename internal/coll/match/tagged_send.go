@@ -41,7 +41,7 @@ func (t *Tagged) SendEager(to, tag int, typ uint64, data []byte) (sent bool, que
 	if len(data) > t.eagerBytes {
 		return false, nil
 	}
-	t.p.mu.Lock() // without the gate, as it touches nothing that an arrival does
+	t.p.mu.Lock()
 	defer t.p.mu.Unlock()
 	again := t.latest != nil && t.latest.rank == to
 	x := t.member(to)
@@ -74,8 +74,8 @@ func (x *member) disallow() {
 
 // StartSend takes over the caller's part of op, which ends when s.Data may be reused.
 func (t *Tagged) StartSend(s *Send, op *engine.Op) {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	x := t.member(s.To)
 	x.disallow()
 	switch s.op = op; {
@@ -202,8 +202,8 @@ func (t *Tagged) sweepWrites() {
 // CancelSend ends a send with err, and reports whether it did. No receive then gets
 // the message. It is too late once the data has begun to leave.
 func (t *Tagged) CancelSend(s *Send, err error) bool {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	if s.op == nil {
 		return false
 	}
@@ -231,7 +231,7 @@ func (t *Tagged) failSend(s *Send, err error) {
 
 // Backlogged reports whether a send waits for room in the window.
 func (t *Tagged) Backlogged(s *Send) bool {
-	t.lock()
-	defer t.unlock()
+	t.p.mu.Lock()
+	defer t.p.mu.Unlock()
 	return s.links[0].list != nil
 }
