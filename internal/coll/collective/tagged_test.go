@@ -128,3 +128,19 @@ func TestATaggedTransferEndsAtAnyStep(t *testing.T) {
 		}
 	}
 }
+
+// A death is reported on any goroutine, so it may overtake a handler that has already been given the member's message.
+func TestATaggedMessageThatADeathOvertakesIsDropped(t *testing.T) {
+	withAdapters(t, 2, 0, func(t *testing.T, s *simulation) {
+		p := s.newTaggedPair(t, nil)
+		p.ticks(4)
+		s.worlds[1].Engine().Fail(0, errors.New("gone"))
+		const key, send, tag, typ, bytes = 0, 1 << 8, 0, 0, 1 << 20
+		p.to.Serve(&engine.Call{Args: []uint64{key, send | uint64(match.RequestToSend), tag, typ, bytes}}, 0)
+		p.startReceive(bytes)
+		p.ticks(4)
+		if ended, err := p.landed.Peek(); !ended || err == nil {
+			t.Errorf("a receive from the dead member: ended %v, with %v", ended, err)
+		}
+	})
+}

@@ -59,6 +59,7 @@ type member struct {
 	jam
 
 	deaf, mute error // why it takes no more messages, and why it sends no more
+	dead       bool  // a handler may have been given a message of its just before, which is dropped
 	told       bool  // it has heard that this member sends no more
 }
 
@@ -151,7 +152,8 @@ func (t *Tagged) Serve(c *engine.Call, from int) {
 		return
 	}
 	t.p.mu.Lock()
-	wellFormed := t.shut || t.serve(t.member(from), sort, pending.ID(c.Args[1]>>8), c.Args[2:], c.Payload)
+	x := t.member(from)
+	wellFormed := t.shut || x.dead || t.serve(x, sort, pending.ID(c.Args[1]>>8), c.Args[2:], c.Payload)
 	if t.p.mu.Unlock(); !wellFormed {
 		c.Reject()
 	}

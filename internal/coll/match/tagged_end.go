@@ -1,7 +1,6 @@
 package match
 
 import (
-	"errors"
 	"fmt"
 	"slices"
 
@@ -51,11 +50,11 @@ func (t *Tagged) failed(jobRank int, err error) {
 	}
 	t.p.mu.Lock()
 	defer t.p.mu.Unlock()
-	if t.shut || slices.Contains(t.dead, rank) {
+	x := t.member(rank)
+	if t.shut || x.dead {
 		return
 	}
-	x := t.member(rank)
-	t.dead = append(t.dead, rank)
+	x.dead, t.dead = true, append(t.dead, rank)
 	t.endJam(x)
 	t.stopWrites(x, err)
 	t.deafen(x, err)
@@ -196,7 +195,7 @@ func (t *Tagged) Hear(rank int, note []uint64) (wellFormed bool) {
 	t.p.mu.Lock()
 	defer t.p.mu.Unlock()
 	x := t.member(rank)
-	if t.shut || errors.As(x.deaf, new(*errs.PeerError)) {
+	if t.shut || x.dead {
 		return true
 	}
 	if x.deaf == nil {
