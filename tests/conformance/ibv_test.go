@@ -38,7 +38,8 @@ func TestIBV(t *testing.T) {
 		{"root", root, onHost(3)},
 		{"emu-user", user, onEmu(2, piecesCases)},
 		{"emu-root", root, onEmu(3, longPiecesCases)}, // whose segments are more than a user may lock
-		{"mixed-2+1", root, mixed.running(jobCases, rmaCases, atomicCases, signalCases, messageCases, collectiveCases, closingCases)},
+		{"mixed-2+1", root, mixed.running(jobCases, rmaCases, atomicCases, signalCases, messageCases, taggedCases,
+			collectiveCases, closingCases)},
 	}
 	if race.Enabled && !testguest.Hardware() { // the detector and the emulator multiply each other's cost
 		jobs = jobs[:1]

@@ -112,7 +112,7 @@ func onGPU(spec string) bool {
 
 func suite() []testCase {
 	return slices.Concat(jobCases, memoryCases, rmaCases, piecesCases, accumulateCases, patchCases,
-		modelCases, eventCases, atomicCases, signalCases, messageCases,
+		modelCases, eventCases, atomicCases, signalCases, messageCases, taggedCases,
 		collectiveCases, reductionCases, teamCases, visibilityCases, badInputCases, allocationCases, closingCases,
 		brokenCases())
 }
