@@ -104,8 +104,9 @@ var errSendFailed = errors.New("the send has failed")
 
 // A receiving is the state of a blocking receive.
 type receiving struct {
-	state match.Receive
-	loan  *raw.Loan
+	state  match.Receive
+	loan   *raw.Loan
+	listed bool // so the detector of deadlocks may cancel it even after its end, and it is not reused
 }
 
 var receivings = sync.Pool{New: func() any { return new(receiving) }}
@@ -123,7 +124,7 @@ func (c *call) start(info *elem.Info, dst []byte, allocate bool) *receiving {
 // complete waits for a receive, if it has to, and frees it.
 func (c *call) complete(ctx context.Context, r *receiving, info *elem.Info, dst []byte) (allocated []byte, _ Status, _ error) {
 	s := &r.state
-	c.await(ctx, s)
+	c.await(ctx, r)
 	status, allocated, err := statusOf(&s.Got), s.Buffer, s.Err
 	if err == nil {
 		r.loan.Return(dst[:min(s.Got.Bytes, len(dst))])
@@ -136,13 +137,15 @@ func (c *call) complete(ctx context.Context, r *receiving, info *elem.Info, dst 
 }
 
 func (r *receiving) free() {
-	r.state.Buffer, r.loan = nil, nil
-	receivings.Put(r)
+	if !r.listed {
+		r.state.Buffer, r.loan = nil, nil
+		receivings.Put(r)
+	}
 }
 
 // await returns once a receive has ended, or been cancelled.
-func (c *call) await(ctx context.Context, r *match.Receive) {
-	m := c.m
+func (c *call) await(ctx context.Context, receiving *receiving) {
+	m, r := c.m, &receiving.state
 	if m.tagged.Spin(r) {
 		return
 	}
@@ -150,6 +153,7 @@ func (c *call) await(ctx context.Context, r *match.Receive) {
 	event := m.engine.Watch(op)
 	m.tagged.Attach(r, op)
 	done, err := event.WaitAbout(ctx, func() engine.About {
+		receiving.listed = true
 		about := c.aboutReceive(r)
 		about.Cancel = func(err error) { m.tagged.CancelReceive(r, err) }
 		return about
@@ -174,11 +178,11 @@ func Probe(ctx context.Context, m *Mailbox, from, tag int) (Status, error) {
 		return noMessage, err
 	}
 	r, _ := receivings.Get().(*receiving)
-	defer receivings.Put(r)
+	defer r.free()
 	s := &r.state
 	s.From, s.Tag, s.Probe = from, tag, true
 	m.tagged.StartReceive(s, nil)
-	c.await(ctx, s)
+	c.await(ctx, r)
 	return statusOf(&s.Got), c.fail(s.Err)
 }
 

@@ -60,7 +60,9 @@ func (c *call) sendInTurn(ctx context.Context, typ uint64, src []byte) error {
 	op := m.engine.NewOp()
 	event := m.engine.Watch(op)
 	m.tagged.StartSend(s, op)
+	listed := false
 	done, err := event.WaitAbout(ctx, func() engine.About {
+		listed = true
 		about := c.aboutSend(s)
 		about.Cancel = func(err error) { m.tagged.CancelSend(s, err) }
 		return about
@@ -68,8 +70,10 @@ func (c *call) sendInTurn(ctx context.Context, typ uint64, src []byte) error {
 	if !done && !m.tagged.CancelSend(s, err) {
 		err = c.finish(event, c.rank)
 	}
-	s.Data = nil
-	sends.Put(s)
+	if !listed { // else the detector of deadlocks may yet cancel it
+		s.Data = nil
+		sends.Put(s)
+	}
 	loan.Return(nil)
 	return c.fail(err)
 }
