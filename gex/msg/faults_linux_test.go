@@ -19,7 +19,7 @@ import (
 
 func init() {
 	roles["death"], roles["stop"], roles["deadlock"], roles["stall"] = death, stop, deadlock, stall
-	roles["defer"] = deferClose
+	roles["defer"], roles["lone-close"] = deferClose, loneClose
 }
 
 // launch runs a role in processes of its own, and checks that its output matches some patterns.
@@ -155,6 +155,22 @@ func deadlock(r *rank) {
 
 func TestADeferredCloseHidesNoError(t *testing.T) {
 	launch(t, "defer", "-n 3", "", "rank 1: the input is bad")
+}
+
+func TestACloseInADeadlockGivesTheReportAsItIs(t *testing.T) {
+	launch(t, "lone-close", "-n 2", "", "rank 0 passed", "rank 1 passed")
+}
+
+func loneClose(r *rank) {
+	if r.me == 0 {
+		err := r.m.Close(r.ctx)
+		fails(err, gex.ErrDeadlock, "Mailbox.Close")
+		check(!strings.Contains(err.Error(), " while "), "the report has a tail: %v", err)
+	} else {
+		fails(errorOf(msg.Recv(r.ctx, r.m, msg.AnySource, 0, []int{})), gex.ErrDeadlock, "Recv(from any rank, tag 0)")
+		_ = r.m.Close(r.ctx) // which may have heard that the other gave up
+	}
+	fmt.Println("rank", r.me, "passed")
 }
 
 func deferClose(r *rank) {

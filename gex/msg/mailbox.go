@@ -161,7 +161,9 @@ func (m *Mailbox) settle(ctx context.Context) (err error) {
 				return err
 			}
 		}
-		if err := w.Pause(); err != nil {
+		if err := w.Pause(); errors.Is(err, gex.ErrDeadlock) { // which says who waits for whom
+			return err
+		} else if err != nil {
 			return fmt.Errorf("%w while %s waits for %s", err, m.team.Self(), m.members.Name(late...))
 		}
 		if wait := w.Listed(); wait != nil {
