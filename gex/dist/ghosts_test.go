@@ -117,6 +117,21 @@ func TestCloseWaitsForAnUpdate(t *testing.T) {
 	})
 }
 
+func TestCloseReportsAnUpdateThatFailedUnseen(t *testing.T) {
+	run(t, 2, func(r *rank) {
+		a := wide(r)
+		if r.me == 0 {
+			a.UpdateGhostsNB()
+			refused(a.Close(r.ctx), nil, "rank 1 gave up UpdateGhosts")
+			return
+		}
+		ended, end := context.WithCancel(r.ctx)
+		end()
+		refused(a.UpdateGhosts(ended), context.Canceled)
+		ok(a.Close(r.ctx))
+	})
+}
+
 func TestAnArrayOutlastsItsGridAndTeam(t *testing.T) {
 	run(t, 3, func(r *rank) {
 		r.world = must(r.world.Split(r.ctx, 0, -r.me))

@@ -128,13 +128,17 @@ func (r *Rounds) whole(ctx context.Context, round uint64) error {
 	return r.x.Finish(ctx, round)
 }
 
-// Close waits for the rounds that were started, and refuses later ones. Release follows it.
+// Close waits for the rounds that were started, and refuses later ones. It returns their failure if no call has yet.
+// Release follows it.
 func (r *Rounds) Close(ctx context.Context) error {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.closed = true
+	reported := r.team.reported.Load() // first, since a look at a failed round sets it
 	err := r.fail(ctx, r.awaitLast(ctx))
-	_ = r.last.Wait(context.Background()) // on a team that is now broken, it ends soon
+	if failure := r.last.Wait(context.Background()); err == nil && !reported { // on a team that is now broken, it ends soon
+		return failure
+	}
 	return err
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/gogex/gogex/internal/core/engine"
+	"github.com/gogex/gogex/internal/diag/trace"
 )
 
 // A started round has begun, and its operation ends when it has finished.
@@ -38,6 +39,10 @@ func (r *Rounds) Start() engine.Event {
 	defer r.mu.Unlock()
 	before, op := r.last, e.NewOp()
 	op.SetHelper(&r.unfinished.helper)
+	if m := e.Meter; m != nil && m.Trace != nil {
+		span := m.Begin(trace.Collective, r.x.Kind.String(), trace.NoPeer, 0)
+		op.Then(func(error) { m.End(span) })
+	}
 	r.last = e.Delegated(op)
 	if done, _ := before.Peek(); !done || r.x.BeginWaits {
 		go func() {
