@@ -27,8 +27,8 @@ func TestDist(t *testing.T) {
 	everyCount.sizes, overMessages.sizes = []int{1, 2, 3, 4, 5, 6, 7}, []int{4}
 	hosts := func(ranks ...int) configuration { return across(fmt.Sprint("hosts", ranks), cluster{ranks: ranks}) }
 	for kinds, places := range map[string][]configuration{
-		"host":       {everyCount, overMessages, hosts(1, 1, 1), hosts(2, 1, 1), hosts(4, 2, 1)},
-		"emu:0":      {everyCount, hosts(3, 2, 1)},
+		"host":       {everyCount, overMessages, hosts(1, 1), hosts(1, 1, 1), hosts(2, 1, 1), hosts(4, 2, 1)},
+		"emu:0":      {everyCount, hosts(1, 1), hosts(3, 2, 1)},
 		"emu:0+host": {overSMP, hosts(2, 2, 1)},
 		"cuda":       {overSMP},
 	} {

@@ -87,6 +87,7 @@ func runBlock(t *testing.T, b block, argv ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Dir = t.TempDir() // a program may write files
 	cmd.Env = append(os.Environ(), "BLOCK="+b.String(), "GORACE=atexit_sleep_ms=0")
 	out, err := cmd.CombinedOutput()
 	return string(out), err
