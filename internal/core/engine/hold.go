@@ -126,6 +126,8 @@ func (l *load) saturated() bool {
 		return false
 	}
 	l[0].Name, l[1].Name = "/sched/goroutines/running:goroutines", "/sched/goroutines/runnable:goroutines"
-	metrics.Read(l[:])
+	if metrics.Read(l[:]); l[0].Value.Kind() != metrics.KindUint64 || l[1].Value.Kind() != metrics.KindUint64 {
+		return false // a later Go may drop a metric, and reading that would panic
+	}
 	return l[0].Value.Uint64() >= uint64(count) && l[1].Value.Uint64() > 0
 }
