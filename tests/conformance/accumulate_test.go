@@ -3,6 +3,7 @@ package conformance
 import (
 	"errors"
 	"fmt"
+	"runtime"
 	"slices"
 	"testing"
 	"unsafe"
@@ -22,6 +23,7 @@ var accumulateCases = []testCase{
 // patchCases are for host memory.
 var patchCases = []testCase{
 	{"accumulate-under-two-names", accumulateUnderTwoNames, anyJob},
+	{"accumulate-on-a-wrapped-neighbour", accumulateOnAWrappedNeighbour, peers},
 	{"many-short-pieces", manyShortPieces, anyJob},
 	{"no-allocation-in-patches", patchesAllocateNothing, withoutRace},
 }
@@ -242,6 +244,34 @@ func accumulateUnderTwoNames(r *rank) {
 	for i, got := range own {
 		equal("a sum with the element before", got, int64(max(2*i-1, 0)))
 	}
+}
+
+// accumulateOnAWrappedNeighbour has rank 1 wrap rank 0's memory, and use atomics there while the owner accumulates.
+func accumulateOnAWrappedNeighbour(r *rank) {
+	const n, rounds = 1000, 100
+	a, stop, ones := alloc[int64](r, n), alloc[uint64](r, 1), filled[int64](n, 1)
+	if theirs, mapped := gex.Direct(r.c, a.At(0, 0), n); r.me == 1 && mapped {
+		alias := must(gex.WrapSegment(r.c, mk.Of(theirs)))
+		for must(gex.Load(r.c, a.At(0, 0))) == 0 {
+			runtime.Gosched()
+		}
+		for range rounds {
+			ok(gex.Accumulate(r.c, alias.At(0), ones, gex.Sum))
+			for i := range n {
+				must(gex.FetchAdd(r.c, alias.At(i), -1))
+			}
+		}
+		ok(alias.Close())
+	}
+	if r.me == 1 {
+		ok(gex.Store(r.c, stop.At(0, 0), 1))
+	}
+	var added int64
+	for ; r.me == 0 && must(gex.Load(r.c, stop.At(0, 0))) == 0; added++ {
+		ok(gex.Accumulate(r.c, a.At(0, 0), ones, gex.Sum))
+	}
+	r.barrier()
+	allEqual("the owner's sums", a.Local(), added)
 }
 
 func accumulateBadInput(r *rank) {

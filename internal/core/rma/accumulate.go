@@ -141,11 +141,18 @@ func (st *SegmentTable) accumulateHere(desc *SegmentDesc, src []byte, set pieces
 			src, set = loan.Bytes(), set.Shift(0, -low.Src)
 		}
 	}
-	if whole, start := st.shared(desc); whole != nil {
-		return st.accumulateInZones(whole, src, set.Shift(int(start), 0), x)
+	whole, start := st.shared(desc)
+	if whole == nil {
+		accumulateWrapped(desc, src, set, x)
+		return nil
 	}
-	accumulateWrapped(desc, src, set, x)
-	return nil
+	if whole != desc { // whose pin would not keep the lock mapped
+		if !whole.pin() {
+			return st.whyClosed(whole)
+		}
+		defer whole.Unpin()
+	}
+	return st.accumulateInZones(whole, src, set.Shift(int(start), 0), x)
 }
 
 func (st *SegmentTable) accumulateInZones(desc *SegmentDesc, src []byte, set pieces.Set, x Atomic) (err error) {

@@ -165,6 +165,9 @@ func (st *SegmentTable) known(id SegmentID) *SegmentDesc {
 // add and remove are called with st.mu held.
 func (st *SegmentTable) add(desc *SegmentDesc) {
 	st.descs[desc.id], desc.handling = desc, st.Engine.Mark()
+	if desc.region != nil {
+		st.nearby.Store(st.nearby.Load().with(desc))
+	}
 	if desc.meter = st.Engine.Meter; desc.meter == nil {
 		st.recent[slot(desc.id)].Store(desc)
 	}
@@ -180,6 +183,9 @@ func (st *SegmentTable) remove(desc *SegmentDesc) {
 	}
 	if desc.window != nil {
 		desc.window.Revoked.Store(true)
+	}
+	if desc.region != nil {
+		st.nearby.Store(st.nearby.Load().without(desc))
 	}
 	delete(st.descs, desc.id)
 	st.recent[slot(desc.id)].CompareAndSwap(desc, nil)

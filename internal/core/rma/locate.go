@@ -76,6 +76,14 @@ func (t *addressTree) floor(address uintptr) (desc *SegmentDesc) {
 	return desc
 }
 
+// holding returns the descriptor whose memory has an address, or nil.
+func (t *addressTree) holding(address uintptr) *SegmentDesc {
+	if desc := t.floor(address); desc != nil && uint64(address-uintptr(desc.base)) < desc.size {
+		return desc
+	}
+	return nil
+}
+
 // Locate returns the address of b if it lies in one of this rank's segments that neighbours can map, or else nil.
 func (st *SegmentTable) Locate(b []byte) Addr {
 	address := uintptr(raw.Data(b))
@@ -92,8 +100,7 @@ func (st *SegmentTable) Locate(b []byte) Addr {
 
 // lend notes that b will be used after its call has returned. If it lies in a segment, CloseSegment then waits for that.
 func (st *SegmentTable) lend(b []byte) {
-	address := uintptr(raw.Data(b))
-	if desc := st.byAddress.Load().floor(address); desc != nil && uint64(address-uintptr(desc.base)) < desc.size && !desc.lent.Load() {
+	if desc := st.byAddress.Load().holding(uintptr(raw.Data(b))); desc != nil && !desc.lent.Load() {
 		desc.lent.Store(true)
 	}
 }

@@ -66,6 +66,7 @@ type SegmentTable struct {
 	closed    bool
 	unmapped  atomic.Bool                 // some segment has siblings
 	byAddress atomic.Pointer[addressTree] // own shared segments
+	nearby    atomic.Pointer[addressTree] // the neighbours' that are mapped
 
 	// PerKind holds an io.Closer for any *mk.Kind that has had a segment. It is closed when the kind or the table
 	// is, by which time those segments are gone.

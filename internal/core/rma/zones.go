@@ -73,11 +73,14 @@ func (st *SegmentTable) shared(desc *SegmentDesc) (whole *SegmentDesc, start int
 	if desc.mappedID == desc.id {
 		return desc, 0
 	}
-	whole = st.byAddress.Load().floor(uintptr(desc.base))
-	if whole == nil || uint64(uintptr(desc.base)-uintptr(whole.base)) >= whole.size {
+	address := uintptr(desc.base)
+	if whole = st.byAddress.Load().holding(address); whole == nil {
+		whole = st.nearby.Load().holding(address)
+	}
+	if whole == nil {
 		return nil, 0
 	}
-	return whole, int64(uintptr(desc.base) - uintptr(whole.base))
+	return whole, int64(address - uintptr(whole.base))
 }
 
 // claim precedes an atomic that changes a word which this process can reach.
