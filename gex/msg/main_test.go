@@ -33,7 +33,6 @@ func TestMain(m *testing.M) {
 		gex.Main(program(roles[os.Args[1]]))
 		return
 	}
-	testenv.OnlyOnRequest("TestModelOnThreeHosts/n=[1256]")
 	testenv.Main(m)
 }
 
