@@ -22,6 +22,7 @@ const (
 	magic     = "\x93NUMPY"
 	alignment = 64       // of the first element
 	maxDict   = 64 << 10 // that of an array of numbers has under 2 KiB
+	maxAxes   = 64       // which keeps errors that show a shape short
 )
 
 // A Type is that of an element, without its byte order.
@@ -178,6 +179,9 @@ func parse(dict string) (h Header, err error) {
 			return h, damaged
 		}
 		h.Shape = append(h.Shape, n)
+	}
+	if len(h.Shape) > maxAxes {
+		return h, fmt.Errorf("the file has %d axes, and the limit is %d", len(h.Shape), maxAxes)
 	}
 	m := descr.FindStringSubmatch(values["descr"])
 	if m == nil {

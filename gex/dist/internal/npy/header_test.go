@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -76,4 +77,12 @@ func FuzzHeader(f *testing.F) {
 			t.Errorf("%+v was written as %q, and read as %+v, %v", h, encoded, again, err)
 		}
 	})
+}
+
+func TestCountlessAxesGiveAShortError(t *testing.T) {
+	file := Header{Type: Float16, Shape: slices.Repeat([]int{1}, 20000)}.Encode()
+	_, err := ReadHeader(bytes.NewReader(file), int64(len(file)+2))
+	if want := "the file has 20000 axes, and the limit is 64"; err == nil || err.Error() != want {
+		t.Errorf("got %v, want %s", err, want)
+	}
 }
