@@ -121,7 +121,8 @@ func TestCloseReportsAnUpdateThatFailedUnseen(t *testing.T) {
 	run(t, 2, func(r *rank) {
 		a := wide(r)
 		if r.me == 0 {
-			a.UpdateGhostsNB()
+			<-a.UpdateGhostsNB().Done()
+			a.UpdateGhostsNB() // which is no look at the first one's outcome
 			refused(a.Close(r.ctx), nil, "rank 1 gave up UpdateGhosts")
 			return
 		}

@@ -44,9 +44,9 @@ func (r *Rounds) Start() engine.Event {
 		op.Then(func(error) { m.End(span) })
 	}
 	r.last = e.Delegated(op)
-	if done, _ := before.Peek(); !done || r.x.BeginWaits {
+	if before.Pending() || r.x.BeginWaits {
 		go func() {
-			_ = before.Wait(ctx) // if it has failed, the team is broken
+			<-before.Done() // Wait would count as a report of its failure, which has broken the team
 			r.end(op, r.whole(ctx, round))
 		}()
 	} else if err := r.begin(ctx, round); err != nil || r.x.Alone {

@@ -120,7 +120,8 @@ func Failed(err error) Event {
 	return Event{op: op}
 }
 
-func (v Event) pending() bool { return v.op != nil && v.op.state.Load() == v.state }
+// Pending reports whether the operation is still under way. It does not count as a look at the outcome.
+func (v Event) Pending() bool { return v.op != nil && v.op.state.Load() == v.state }
 
 // outcome is for an Event that is not pending.
 func (v Event) outcome() error {
@@ -135,7 +136,7 @@ func (v Event) outcome() error {
 
 // Test reports whether the operation is complete, and its error.
 func (v Event) Test() (bool, error) {
-	if v.pending() && !v.delegated {
+	if v.Pending() && !v.delegated {
 		v.engine.Poll()
 	}
 	v.detach()
@@ -144,7 +145,7 @@ func (v Event) Test() (bool, error) {
 
 // Peek is Test without the poll, so it runs no handler.
 func (v Event) Peek() (done bool, err error) {
-	if v.pending() {
+	if v.Pending() {
 		return false, nil
 	}
 	return true, v.outcome()
@@ -155,14 +156,14 @@ func (v Event) Wait(ctx context.Context) error { return v.WaitFor(ctx, Everyone)
 
 // WaitFor is Wait for an event that one rank holds up, or that Everyone may.
 func (v Event) WaitFor(ctx context.Context, rank int) error {
-	if v.pending() {
+	if v.Pending() {
 		if err := v.engine.OutsideHandler(); err != nil {
 			return err
 		}
 		v.help(ctx)
 		w := v.waiter(ctx)
 		defer w.End()
-		for v.pending() {
+		for v.Pending() {
 			if err := w.Pause(); err != nil {
 				return err
 			}
@@ -190,12 +191,12 @@ var closedChannel = func() chan struct{} {
 
 // Done returns a channel that is closed once the operation is complete.
 func (v Event) Done() <-chan struct{} {
-	if !v.pending() {
+	if !v.Pending() {
 		return closedChannel
 	}
 	v.detach()
 	c := v.op.waiters.channel()
-	if !v.pending() {
+	if !v.Pending() {
 		return closedChannel
 	}
 	if !v.delegated {
@@ -207,7 +208,7 @@ func (v Event) Done() <-chan struct{} {
 // WaitAny returns the index and outcome of a complete one among n events, or -1 and the context's error.
 func WaitAny(ctx context.Context, n int, event func(int) Event) (int, error) {
 	first := event(0)
-	if !first.pending() {
+	if !first.Pending() {
 		return 0, first.outcome()
 	}
 	if err := first.engine.OutsideHandler(); err != nil {
@@ -218,7 +219,7 @@ func WaitAny(ctx context.Context, n int, event func(int) Event) (int, error) {
 	for {
 		for i := range n {
 			v := event(i)
-			if !v.pending() {
+			if !v.Pending() {
 				return i, v.outcome()
 			}
 			v.detach()

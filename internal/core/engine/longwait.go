@@ -28,11 +28,11 @@ func (e *Engine) StandInLine(ctx context.Context, done <-chan struct{}, ahead in
 func (v Event) WaitLong(ctx context.Context, ahead int, listed func(*Wait)) error {
 	w := v.waiter(ctx)
 	defer w.End()
-	if ahead > 0 && v.pending() {
+	if ahead > 0 && v.Pending() {
 		w.begin(clock())
 		v.follow(ctx, ahead)
 	}
-	for v.pending() {
+	for v.Pending() {
 		if err := w.Pause(); err != nil {
 			return err
 		}
@@ -50,7 +50,7 @@ func (v Event) follow(ctx context.Context, ahead int) {
 	e := v.engine
 	e.followers.Add(1)
 	defer e.followers.Add(-1)
-	if done := v.op.waiters.channel(); v.pending() {
+	if done := v.op.waiters.channel(); v.Pending() {
 		doorbell.BeginRest()
 		defer doorbell.EndRest()
 		e.callServer()

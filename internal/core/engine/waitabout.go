@@ -5,10 +5,10 @@ import "context"
 // WaitAbout is Wait outside a handler, for an operation that about describes in a stall report. It tells the operation's
 // outcome from the error that ends the wait alone.
 func (v Event) WaitAbout(ctx context.Context, about func() About) (done bool, err error) {
-	if v.pending() {
+	if v.Pending() {
 		w := v.waiter(ctx)
 		defer w.End()
-		for v.pending() {
+		for v.Pending() {
 			if err := w.Pause(); err != nil {
 				return false, err
 			}
