@@ -55,7 +55,7 @@ func TestLongWaitsLeaveTheCrowdAndAreListed(t *testing.T) {
 		w := event.waiter(t.Context())
 		_ = w.Pause()
 		go func() {
-			for event.pending() && w.Pause() == nil {
+			for event.Pending() && w.Pause() == nil {
 			}
 			w.End()
 			ended <- struct{}{}

@@ -84,7 +84,7 @@ func (e *Engine) timeOut(rank int, cause error) {
 
 // check makes a peer owe this rank an answer.
 func (e *Engine) check(p *peer) {
-	if p.rank == e.Rank || p.failure.Load() != nil || p.ping.pending() {
+	if p.rank == e.Rank || p.failure.Load() != nil || p.ping.Pending() {
 		return
 	}
 	if !p.owes() {
