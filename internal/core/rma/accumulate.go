@@ -97,11 +97,9 @@ func (b *Batch) accumulate(desc *SegmentDesc, dst Addr, src []byte, set pieces.S
 	}
 }
 
-// spareBatches serve the operations that need one to themselves. Event readies a batch for its return.
-var spareBatches sync.Pool
-
+// spareBatch is for an operation that needs one to itself. Event readies it for its return to spareBatches.
 func (st *SegmentTable) spareBatch() *Batch {
-	if b, _ := spareBatches.Get().(*Batch); b != nil && b.Table == st {
+	if b, _ := st.spareBatches.Get().(*Batch); b != nil {
 		return b
 	}
 	return &Batch{Table: st}
@@ -123,7 +121,7 @@ func (st *SegmentTable) AccumulateNB(dst Addr, src []byte, t simd.Type, op mk.Op
 		return engine.Failed(accessError("accumulate", dst, len(src), err))
 	}
 	b := st.spareBatch()
-	defer spareBatches.Put(b)
+	defer st.spareBatches.Put(b)
 	b.AccumulateAll(dst, src, t, op)
 	return b.Event()
 }

@@ -72,7 +72,7 @@ func (b *Batch) copyHostPieces(dst, src *SegmentDesc, set pieces.Set) {
 		gets.operation().Then(func(error) { dst.Unpin() })
 		gets.getHostPieces(dst.all(), src, set)
 		b.track(gets.Event())
-		spareBatches.Put(gets)
+		b.Table.spareBatches.Put(gets)
 	case set.Run <= maxPacked:
 		b.getThenPut(dst, src, set)
 	default:

@@ -74,6 +74,8 @@ type SegmentTable struct {
 
 	deviceWords sync.Mutex // held while a word of device memory is updated by copies
 
+	spareBatches sync.Pool
+
 	scratch   scratch
 	stranded  atomic.Int64 // waits: see desertion
 	streams   streams
