@@ -6891,7 +6891,7 @@ done:
 	RET
 
 // func combineSumInt8AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, n int)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·combineSumInt8AVX512(SB), NOSPLIT, $0-32
 	MOVQ n+24(FP), AX
 	CMPQ AX, $0x00000200
@@ -6911,9 +6911,45 @@ vectors:
 	MOVQ    CX, SI
 	ORQ     $-64, SI
 	NEGQ    SI
+	CMPQ    AX, $0x0000c000
+	JLT     prefetchedDone
 	LEAQ    -256(AX), DI
 	CMPQ    SI, DI
-	JGT     unrolledDone
+	JGT     prefetchedDone
+
+prefetched:
+	PREFETCHT0 1024(DX)(SI*1)
+	PREFETCHT0 1024(BX)(SI*1)
+	VMOVUPS    (DX)(SI*1), Z2
+	VMOVUPS    (BX)(SI*1), Z3
+	VPADDB     Z3, Z2, Z2
+	PREFETCHT0 1088(DX)(SI*1)
+	PREFETCHT0 1088(BX)(SI*1)
+	VMOVUPS    64(DX)(SI*1), Z3
+	VMOVUPS    64(BX)(SI*1), Z4
+	VPADDB     Z4, Z3, Z3
+	PREFETCHT0 1152(DX)(SI*1)
+	PREFETCHT0 1152(BX)(SI*1)
+	VMOVUPS    128(DX)(SI*1), Z4
+	VMOVUPS    128(BX)(SI*1), Z5
+	VPADDB     Z5, Z4, Z4
+	PREFETCHT0 1216(DX)(SI*1)
+	PREFETCHT0 1216(BX)(SI*1)
+	VMOVUPS    192(DX)(SI*1), Z5
+	VMOVUPS    192(BX)(SI*1), Z6
+	VPADDB     Z6, Z5, Z5
+	VMOVUPS    Z2, (CX)(SI*1)
+	VMOVUPS    Z3, 64(CX)(SI*1)
+	VMOVUPS    Z4, 128(CX)(SI*1)
+	VMOVUPS    Z5, 192(CX)(SI*1)
+	ADDQ       $0x00000100, SI
+	CMPQ       SI, DI
+	JLE        prefetched
+
+prefetchedDone:
+	LEAQ -256(AX), DI
+	CMPQ SI, DI
+	JGT  unrolledDone
 
 unrolled:
 	VMOVUPS (DX)(SI*1), Z2
@@ -7520,7 +7556,7 @@ singleDone:
 	RET
 
 // func combineSumInt16AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, n int)
-// Requires: AVX, AVX512BW, AVX512F
+// Requires: AVX, AVX512BW, AVX512F, MMX+
 TEXT ·combineSumInt16AVX512(SB), NOSPLIT, $0-32
 	MOVQ n+24(FP), AX
 	CMPQ AX, $0x00000100
@@ -7541,9 +7577,45 @@ vectors:
 	ORQ     $-64, SI
 	NEGQ    SI
 	SHRQ    $0x01, SI
+	CMPQ    AX, $0x00006000
+	JLT     prefetchedDone
 	LEAQ    -128(AX), DI
 	CMPQ    SI, DI
-	JGT     unrolledDone
+	JGT     prefetchedDone
+
+prefetched:
+	PREFETCHT0 1024(DX)(SI*2)
+	PREFETCHT0 1024(BX)(SI*2)
+	VMOVUPS    (DX)(SI*2), Z2
+	VMOVUPS    (BX)(SI*2), Z3
+	VPADDW     Z3, Z2, Z2
+	PREFETCHT0 1088(DX)(SI*2)
+	PREFETCHT0 1088(BX)(SI*2)
+	VMOVUPS    64(DX)(SI*2), Z3
+	VMOVUPS    64(BX)(SI*2), Z4
+	VPADDW     Z4, Z3, Z3
+	PREFETCHT0 1152(DX)(SI*2)
+	PREFETCHT0 1152(BX)(SI*2)
+	VMOVUPS    128(DX)(SI*2), Z4
+	VMOVUPS    128(BX)(SI*2), Z5
+	VPADDW     Z5, Z4, Z4
+	PREFETCHT0 1216(DX)(SI*2)
+	PREFETCHT0 1216(BX)(SI*2)
+	VMOVUPS    192(DX)(SI*2), Z5
+	VMOVUPS    192(BX)(SI*2), Z6
+	VPADDW     Z6, Z5, Z5
+	VMOVUPS    Z2, (CX)(SI*2)
+	VMOVUPS    Z3, 64(CX)(SI*2)
+	VMOVUPS    Z4, 128(CX)(SI*2)
+	VMOVUPS    Z5, 192(CX)(SI*2)
+	ADDQ       $0x00000080, SI
+	CMPQ       SI, DI
+	JLE        prefetched
+
+prefetchedDone:
+	LEAQ -128(AX), DI
+	CMPQ SI, DI
+	JGT  unrolledDone
 
 unrolled:
 	VMOVUPS (DX)(SI*2), Z2
@@ -8123,7 +8195,7 @@ singleDone:
 	RET
 
 // func combineSumInt32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, n int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·combineSumInt32AVX512(SB), NOSPLIT, $0-32
 	MOVQ n+24(FP), AX
 	CMPQ AX, $0x00000080
@@ -8144,9 +8216,45 @@ vectors:
 	ORQ     $-64, SI
 	NEGQ    SI
 	SHRQ    $0x02, SI
+	CMPQ    AX, $0x00003000
+	JLT     prefetchedDone
 	LEAQ    -64(AX), DI
 	CMPQ    SI, DI
-	JGT     unrolledDone
+	JGT     prefetchedDone
+
+prefetched:
+	PREFETCHT0 1024(DX)(SI*4)
+	PREFETCHT0 1024(BX)(SI*4)
+	VMOVUPS    (DX)(SI*4), Z2
+	VMOVUPS    (BX)(SI*4), Z3
+	VPADDD     Z3, Z2, Z2
+	PREFETCHT0 1088(DX)(SI*4)
+	PREFETCHT0 1088(BX)(SI*4)
+	VMOVUPS    64(DX)(SI*4), Z3
+	VMOVUPS    64(BX)(SI*4), Z4
+	VPADDD     Z4, Z3, Z3
+	PREFETCHT0 1152(DX)(SI*4)
+	PREFETCHT0 1152(BX)(SI*4)
+	VMOVUPS    128(DX)(SI*4), Z4
+	VMOVUPS    128(BX)(SI*4), Z5
+	VPADDD     Z5, Z4, Z4
+	PREFETCHT0 1216(DX)(SI*4)
+	PREFETCHT0 1216(BX)(SI*4)
+	VMOVUPS    192(DX)(SI*4), Z5
+	VMOVUPS    192(BX)(SI*4), Z6
+	VPADDD     Z6, Z5, Z5
+	VMOVUPS    Z2, (CX)(SI*4)
+	VMOVUPS    Z3, 64(CX)(SI*4)
+	VMOVUPS    Z4, 128(CX)(SI*4)
+	VMOVUPS    Z5, 192(CX)(SI*4)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JLE        prefetched
+
+prefetchedDone:
+	LEAQ -64(AX), DI
+	CMPQ SI, DI
+	JGT  unrolledDone
 
 unrolled:
 	VMOVUPS (DX)(SI*4), Z2
@@ -8726,7 +8834,7 @@ singleDone:
 	RET
 
 // func combineSumInt64AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, n int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·combineSumInt64AVX512(SB), NOSPLIT, $0-32
 	MOVQ n+24(FP), AX
 	CMPQ AX, $0x00000040
@@ -8747,9 +8855,45 @@ vectors:
 	ORQ     $-64, SI
 	NEGQ    SI
 	SHRQ    $0x03, SI
+	CMPQ    AX, $0x00001800
+	JLT     prefetchedDone
 	LEAQ    -32(AX), DI
 	CMPQ    SI, DI
-	JGT     unrolledDone
+	JGT     prefetchedDone
+
+prefetched:
+	PREFETCHT0 1024(DX)(SI*8)
+	PREFETCHT0 1024(BX)(SI*8)
+	VMOVUPS    (DX)(SI*8), Z2
+	VMOVUPS    (BX)(SI*8), Z3
+	VPADDQ     Z3, Z2, Z2
+	PREFETCHT0 1088(DX)(SI*8)
+	PREFETCHT0 1088(BX)(SI*8)
+	VMOVUPS    64(DX)(SI*8), Z3
+	VMOVUPS    64(BX)(SI*8), Z4
+	VPADDQ     Z4, Z3, Z3
+	PREFETCHT0 1152(DX)(SI*8)
+	PREFETCHT0 1152(BX)(SI*8)
+	VMOVUPS    128(DX)(SI*8), Z4
+	VMOVUPS    128(BX)(SI*8), Z5
+	VPADDQ     Z5, Z4, Z4
+	PREFETCHT0 1216(DX)(SI*8)
+	PREFETCHT0 1216(BX)(SI*8)
+	VMOVUPS    192(DX)(SI*8), Z5
+	VMOVUPS    192(BX)(SI*8), Z6
+	VPADDQ     Z6, Z5, Z5
+	VMOVUPS    Z2, (CX)(SI*8)
+	VMOVUPS    Z3, 64(CX)(SI*8)
+	VMOVUPS    Z4, 128(CX)(SI*8)
+	VMOVUPS    Z5, 192(CX)(SI*8)
+	ADDQ       $0x00000020, SI
+	CMPQ       SI, DI
+	JLE        prefetched
+
+prefetchedDone:
+	LEAQ -32(AX), DI
+	CMPQ SI, DI
+	JGT  unrolledDone
 
 unrolled:
 	VMOVUPS (DX)(SI*8), Z2
@@ -9329,7 +9473,7 @@ singleDone:
 	RET
 
 // func combineSumFloat32AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, n int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·combineSumFloat32AVX512(SB), NOSPLIT, $0-32
 	MOVQ n+24(FP), AX
 	CMPQ AX, $0x00000080
@@ -9350,9 +9494,45 @@ vectors:
 	ORQ     $-64, SI
 	NEGQ    SI
 	SHRQ    $0x02, SI
+	CMPQ    AX, $0x00003000
+	JLT     prefetchedDone
 	LEAQ    -64(AX), DI
 	CMPQ    SI, DI
-	JGT     unrolledDone
+	JGT     prefetchedDone
+
+prefetched:
+	PREFETCHT0 1024(DX)(SI*4)
+	PREFETCHT0 1024(BX)(SI*4)
+	VMOVUPS    (DX)(SI*4), Z2
+	VMOVUPS    (BX)(SI*4), Z3
+	VADDPS     Z3, Z2, Z2
+	PREFETCHT0 1088(DX)(SI*4)
+	PREFETCHT0 1088(BX)(SI*4)
+	VMOVUPS    64(DX)(SI*4), Z3
+	VMOVUPS    64(BX)(SI*4), Z4
+	VADDPS     Z4, Z3, Z3
+	PREFETCHT0 1152(DX)(SI*4)
+	PREFETCHT0 1152(BX)(SI*4)
+	VMOVUPS    128(DX)(SI*4), Z4
+	VMOVUPS    128(BX)(SI*4), Z5
+	VADDPS     Z5, Z4, Z4
+	PREFETCHT0 1216(DX)(SI*4)
+	PREFETCHT0 1216(BX)(SI*4)
+	VMOVUPS    192(DX)(SI*4), Z5
+	VMOVUPS    192(BX)(SI*4), Z6
+	VADDPS     Z6, Z5, Z5
+	VMOVUPS    Z2, (CX)(SI*4)
+	VMOVUPS    Z3, 64(CX)(SI*4)
+	VMOVUPS    Z4, 128(CX)(SI*4)
+	VMOVUPS    Z5, 192(CX)(SI*4)
+	ADDQ       $0x00000040, SI
+	CMPQ       SI, DI
+	JLE        prefetched
+
+prefetchedDone:
+	LEAQ -64(AX), DI
+	CMPQ SI, DI
+	JGT  unrolledDone
 
 unrolled:
 	VMOVUPS (DX)(SI*4), Z2
@@ -9639,7 +9819,7 @@ singleDone:
 	RET
 
 // func combineSumFloat64AVX512(dst unsafe.Pointer, a unsafe.Pointer, b unsafe.Pointer, n int)
-// Requires: AVX, AVX512F
+// Requires: AVX, AVX512F, MMX+
 TEXT ·combineSumFloat64AVX512(SB), NOSPLIT, $0-32
 	MOVQ n+24(FP), AX
 	CMPQ AX, $0x00000040
@@ -9660,9 +9840,45 @@ vectors:
 	ORQ     $-64, SI
 	NEGQ    SI
 	SHRQ    $0x03, SI
+	CMPQ    AX, $0x00001800
+	JLT     prefetchedDone
 	LEAQ    -32(AX), DI
 	CMPQ    SI, DI
-	JGT     unrolledDone
+	JGT     prefetchedDone
+
+prefetched:
+	PREFETCHT0 1024(DX)(SI*8)
+	PREFETCHT0 1024(BX)(SI*8)
+	VMOVUPS    (DX)(SI*8), Z2
+	VMOVUPS    (BX)(SI*8), Z3
+	VADDPD     Z3, Z2, Z2
+	PREFETCHT0 1088(DX)(SI*8)
+	PREFETCHT0 1088(BX)(SI*8)
+	VMOVUPS    64(DX)(SI*8), Z3
+	VMOVUPS    64(BX)(SI*8), Z4
+	VADDPD     Z4, Z3, Z3
+	PREFETCHT0 1152(DX)(SI*8)
+	PREFETCHT0 1152(BX)(SI*8)
+	VMOVUPS    128(DX)(SI*8), Z4
+	VMOVUPS    128(BX)(SI*8), Z5
+	VADDPD     Z5, Z4, Z4
+	PREFETCHT0 1216(DX)(SI*8)
+	PREFETCHT0 1216(BX)(SI*8)
+	VMOVUPS    192(DX)(SI*8), Z5
+	VMOVUPS    192(BX)(SI*8), Z6
+	VADDPD     Z6, Z5, Z5
+	VMOVUPS    Z2, (CX)(SI*8)
+	VMOVUPS    Z3, 64(CX)(SI*8)
+	VMOVUPS    Z4, 128(CX)(SI*8)
+	VMOVUPS    Z5, 192(CX)(SI*8)
+	ADDQ       $0x00000020, SI
+	CMPQ       SI, DI
+	JLE        prefetched
+
+prefetchedDone:
+	LEAQ -32(AX), DI
+	CMPQ SI, DI
+	JGT  unrolledDone
 
 unrolled:
 	VMOVUPS (DX)(SI*8), Z2

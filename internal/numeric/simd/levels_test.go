@@ -154,6 +154,21 @@ func TestSpecialValuesMatchTwin(t *testing.T) {
 	})
 }
 
+// Long operands take a loop that prefetches, which here reaches into the guard pages.
+func TestLongOperandsMatchTwin(t *testing.T) {
+	const size = 64 << 10
+	regionA, regionB := guarded(t, size), guarded(t, size)
+	eachLoop(t, []int{3}, func(t *testing.T, l, twin loop) {
+		n := 50<<10/l.src.Size() + 37
+		a, b := regionA[len(regionA)-n*l.src.Size():], regionB[len(regionB)-n*l.src.Size():]
+		copy(a, mixed(l.src, n, 5))
+		copy(b, mixed(l.src, n, 6))
+		if i := firstDifference(l.dst, l.results(a, b, n), twin.results(a, b, n)); i >= 0 {
+			t.Fatalf("element %d of %d differs", i, n)
+		}
+	})
+}
+
 // A placement puts an array so many elements after the guard page before it, or with atEnd, before the one after it.
 type placement struct {
 	gap   int

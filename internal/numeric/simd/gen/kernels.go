@@ -22,7 +22,7 @@ func kernels() []kernel {
 func combine(op string, size int, body binary, t string) kernel {
 	return kernel{
 		name: "combine" + op + t, slot: "combine[" + t + "][" + op + "]", dst: "dst", srcs: []string{"a", "b"},
-		dstSize: size, srcSize: size, laneSize: size,
+		dstSize: size, srcSize: size, laneSize: size, prefetched: op == "Sum",
 		body: func(width int, in []vec) vec { return body(width, in[0], in[1]) },
 	}
 }

@@ -19,6 +19,9 @@ const (
 	// Below this many bytes an AVX-512 kernel jumps to its AVX2 sibling: waking the 512-bit units
 	// stalls some processors for longer than so short a loop takes.
 	leastAVX512Bytes = 512
+
+	// From this many bytes the operands outgrow the first cache, and a prefetch so far ahead makes a sum a few percent quicker.
+	leastPrefetchedBytes, prefetchBytes = 48 << 10, 1 << 10
 )
 
 // A kernel maps each element of its sources to an element of its destination.
@@ -32,6 +35,8 @@ type kernel struct {
 	srcSize int
 	// laneSize is the bytes that an element takes while it is worked on.
 	laneSize int
+	// prefetched gives the AVX-512 kernel a second loop, for long operands.
+	prefetched bool
 	// divisor, if set, gives the kernel a parameter "by" and fills a register of width bytes with it.
 	divisor func(width int, by reg.Register) vec
 	// body emits the work on one vector of each source, followed by the divisor if any. It may overwrite
@@ -163,8 +168,13 @@ func (f *function) vectors(lanes int) {
 	if shift := log2(f.dstSize); shift > 0 {
 		asm.SHRQ(operand.U8(shift), i)
 	}
-	f.loop("unrolled", i, lanes, unroll, divisor)
-	f.loop("single", i, lanes, 1, divisor)
+	if f.prefetched && f.width(lanes) == avx512.vectorBytes {
+		asm.CMPQ(f.n, operand.U32(leastPrefetchedBytes/f.srcSize))
+		asm.JLT(operand.LabelRef("prefetchedDone"))
+		f.loop("prefetched", i, lanes, unroll, divisor, true)
+	}
+	f.loop("unrolled", i, lanes, unroll, divisor, false)
+	f.loop("single", i, lanes, 1, divisor, false)
 
 	storeEnds()
 	asm.VZEROUPPER()
@@ -172,7 +182,7 @@ func (f *function) vectors(lanes int) {
 }
 
 // loop advances i by count vectors at a time, while that stays within n.
-func (f *function) loop(label string, i reg.Register, lanes, count int, divisor []vec) {
+func (f *function) loop(label string, i reg.Register, lanes, count int, divisor []vec, prefetch bool) {
 	last := asm.GP64()
 	asm.LEAQ(operand.Mem{Base: f.n, Disp: -count * lanes}, last)
 	asm.CMPQ(i, last)
@@ -180,6 +190,11 @@ func (f *function) loop(label string, i reg.Register, lanes, count int, divisor 
 	asm.Label(label)
 	results := make([]vec, count)
 	for v := range results {
+		for _, src := range f.srcs {
+			if prefetch { // which cannot fault, even past the end
+				asm.PREFETCHT0(position{i, v*lanes + prefetchBytes/f.srcSize}.in(f.pointers[src], f.srcSize))
+			}
+		}
 		results[v] = f.compute(lanes, divisor, position{i, v * lanes})
 	}
 	for v, result := range results {
