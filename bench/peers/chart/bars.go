@@ -15,8 +15,11 @@ var headlines = []struct {
 }{
 	{"One host", []headline{
 		{"am", "Active-message round trip"},
+		{"msg", "Tagged ping-pong, 8 bytes"},
+		{"msg-1m", "Tagged ping-pong, 1 MiB"},
 		{"put", "Put, 8 bytes"},
 		{"put-1m", "Put, 1 MiB"},
+		{"accumulate", "Accumulate, 1 MiB"},
 		{"barrier", "Barrier"},
 		{"allreduce", "Allreduce, 8 bytes"},
 		{"allreduce-1m-slices", "Allreduce, 1 MiB"},
